@@ -1,0 +1,65 @@
+// What a caller asks of the executor. Everything is in token ids.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace trtstack {
+
+using TokenId = std::int32_t;
+using Tokens = std::vector<TokenId>;
+using RequestId = std::uint64_t;
+
+// With neither top_k nor top_p set, decoding is greedy whatever the temperature, as in
+// TensorRT-LLM. A temperature of 0 or a top_k of 1 is greedy too.
+struct SamplingConfig {
+  std::optional<std::int32_t> top_k;  // 0 keeps every token
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> temperature;         // unset: 1
+  std::optional<std::uint64_t> seed;        // unset: 0; sequence i draws from seed + i
+  std::optional<std::int32_t> min_tokens;   // unset: 1; counts the token that ends the sequence
+  std::optional<float> repetition_penalty;  // counts the prompt and the generated tokens
+  std::optional<float> presence_penalty;    // counts generated tokens
+  std::optional<float> frequency_penalty;   // counts generated tokens
+  std::optional<std::int32_t> num_return_sequences;
+
+  // Throws std::invalid_argument naming the field and its range.
+  void validate() const;
+};
+
+// Log-probabilities are the log-softmax of the model's logits, before bias, penalties and
+// temperature.
+struct OutputConfig {
+  bool exclude_input_from_output = false;
+  bool return_log_probs = false;
+  bool return_context_logits = false;
+  bool return_generation_logits = false;
+  bool return_perf_metrics = false;
+  // When set: score each generated (or prompt) token and give this many top alternatives.
+  std::optional<std::int32_t> top_log_probs;
+  std::optional<std::int32_t> prompt_log_probs;
+};
+
+struct Request {
+  Tokens input_token_ids;
+  std::int32_t max_tokens = 0;
+  bool streaming = false;
+  SamplingConfig sampling_config;
+  OutputConfig output_config;
+  Tokens end_ids;                  // any of them ends a sequence and is left out of the output
+  std::vector<Tokens> stop_words;  // a match ends the sequence and stays in the output
+  std::vector<Tokens> bad_words;   // never completed
+  std::map<TokenId, float> logit_bias;
+  std::optional<std::uint64_t> client_id;
+  float priority = 0.5F;  // in [0, 1]; higher runs first
+  bool return_all_generated_tokens = false;
+  std::optional<std::chrono::milliseconds> allotted_time;  // counted from enqueue
+  std::string cache_salt;  // requests share cached KV only when their salts are equal
+};
+
+}  // namespace trtstack

@@ -1,0 +1,72 @@
+// Statistics, with TensorRT-LLM's field names.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "trtstack/request.h"
+
+namespace trtstack {
+
+struct KvCacheStats {
+  std::int64_t max_num_blocks = 0;
+  std::int64_t free_num_blocks = 0;  // includes cached blocks that no request holds
+  std::int64_t used_num_blocks = 0;
+  std::int32_t tokens_per_block = 0;
+  // Totals since the executor started.
+  std::int64_t alloc_total_blocks = 0;
+  std::int64_t alloc_new_blocks = 0;
+  std::int64_t reused_blocks = 0;
+  std::int64_t missed_blocks = 0;
+  float cache_hit_rate = 0;
+};
+
+struct InflightBatchingStats {
+  std::int32_t num_scheduled_requests = 0;
+  std::int32_t num_context_requests = 0;
+  std::int32_t num_gen_requests = 0;
+  std::int32_t num_paused_requests = 0;
+  std::int32_t num_ctx_tokens = 0;
+  float avg_num_decoded_tokens_per_iter = 0;
+};
+
+// The state after one iteration, once its finished requests have released their blocks.
+struct IterationStats {
+  std::string timestamp;
+  std::uint64_t iter = 0;
+  double iter_latency_ms = 0;
+  std::int32_t num_active_requests = 0;
+  std::int32_t num_queued_requests = 0;
+  std::int32_t num_completed_requests = 0;
+  std::int32_t max_num_active_requests = 0;
+  std::size_t gpu_mem_usage = 0;
+  std::size_t cpu_mem_usage = 0;
+  std::size_t pinned_mem_usage = 0;
+  KvCacheStats kv_cache_stats;
+  InflightBatchingStats inflight_batching_stats;
+};
+
+enum class RequestStage : std::uint8_t {
+  kQueued,
+  kContextInProgress,
+  kGenerationInProgress,
+  kGenerationComplete,
+};
+
+struct RequestStats {
+  RequestId id = 0;
+  RequestStage stage = RequestStage::kQueued;
+  std::int32_t context_prefill_position = 0;
+  std::int32_t num_generated_tokens = 0;
+  bool scheduled = false;
+  bool paused = false;
+};
+
+struct RequestStatsPerIteration {
+  std::uint64_t iter = 0;
+  std::vector<RequestStats> request_stats;
+};
+
+}  // namespace trtstack

@@ -1,0 +1,79 @@
+// One step of work for a runner, and its outcome. Flat arrays, so that a step is one upload.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "runtime/sampling_spec.h"
+#include "trtstack/request.h"
+
+namespace trtstack {
+
+using BlockId = std::int32_t;
+
+// In a block table: a block that has left its group's attention window. It is never read.
+inline constexpr BlockId kReleasedBlock = -1;
+
+// Consecutive tokens of one sequence. Slices lie in Batch::tokens in order, with no gaps.
+struct SequenceSlice {
+  std::int32_t first_token = 0;  // index into Batch::tokens
+  std::int32_t num_tokens = 0;
+  std::int32_t start_position = 0;  // tokens of this sequence that are already in the cache
+  // Index into each of Batch::block_tables. The table has an entry for every block up to the one
+  // that holds the slice's last token.
+  std::int32_t first_block = 0;
+};
+
+// Batch::tokens[token] is not known to the host yet: it is what the step before this one drew
+// for its Batch::samples[sample].
+struct ForwardedToken {
+  std::int32_t token = 0;
+  std::int32_t sample = 0;
+};
+
+// Copies a whole block, for every layer of its group, before the step computes anything.
+// No copy's destination is another's source.
+struct BlockCopy {
+  std::int32_t group = 0;
+  BlockId source = 0;
+  BlockId destination = 0;
+};
+
+struct Batch {
+  Tokens tokens;
+  std::vector<ForwardedToken> forwarded_tokens;
+  std::vector<SequenceSlice> slices;
+  std::vector<std::vector<BlockId>> block_tables;  // [KV group][all slices' tables, end to end]
+  std::vector<BlockCopy> block_copies;
+
+  std::vector<std::int32_t> output_rows;  // ascending indices into tokens: the rows with logits
+  std::vector<SampleSpec> samples;        // any number for one output row
+  std::vector<TokenAdjustment> adjustments;
+  std::vector<std::uint32_t> masks;
+  std::vector<std::int32_t> returned_logits;  // indices into output_rows
+
+  // Empties every array and keeps its capacity.
+  void clear() {
+    tokens.clear();
+    forwarded_tokens.clear();
+    slices.clear();
+    for (auto& table : block_tables) table.clear();
+    block_copies.clear();
+    output_rows.clear();
+    samples.clear();
+    adjustments.clear();
+    masks.clear();
+    returned_logits.clear();
+  }
+};
+
+// Views of the runner's memory, valid until its next submit() or collect().
+struct StepResult {
+  std::span<const SampledToken> samples;  // one for each of Batch::samples
+  // For each sample in order, its num_alternatives likeliest tokens, best first.
+  std::span<const Alternative> alternatives;
+  std::span<const float> logits;  // [Batch::returned_logits, vocab], as the model gave them
+};
+
+}  // namespace trtstack

@@ -1,0 +1,93 @@
+// What a back end gives the plan runner.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/batch.h"
+#include "runtime/plan.h"
+#include "runtime/runner.h"
+
+namespace trtstack {
+
+// Sizes that are fixed for a runner's life.
+struct StepLimits {
+  std::int32_t max_slices = 0;
+  std::int32_t max_tokens = 0;
+  std::int32_t max_outputs = 0;
+  std::int32_t max_seq_len = 0;
+  std::int32_t tokens_per_block = 0;
+};
+
+// Device memory, freed with its handle. Only the back end may dereference it.
+using DeviceBuffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+// (num_blocks + 1) * tokens_per_block * KvGroup::bytes_per_token() bytes. The extra block, with
+// id num_blocks, is the null block: no sequence owns it, and padding rows may write to it.
+struct KvPool {
+  std::byte* data = nullptr;
+  std::int32_t num_blocks = 0;
+};
+
+// Where a plan's arrays are on the device. It outlives the kernels.
+struct MemoryMap {
+  const std::byte* constants = nullptr;
+  std::byte* arena = nullptr;
+  std::size_t arena_rows = 0;  // a multiple of kAlignment, so that every value is aligned
+  float* logits = nullptr;     // [max_outputs, Plan::logits_width]
+  // These are replaced after the kernels are bound, so a kernel reads them when it runs.
+  std::vector<KvPool> kv_pools;
+
+  template <class T = void>
+  const T* address(const Constant& constant) const {
+    return static_cast<const T*>(static_cast<const void*>(constants + constant.offset));
+  }
+  template <class T = void>
+  T* address(const Value& value) const {
+    return static_cast<T*>(value.offset ? static_cast<void*>(arena + *value.offset * arena_rows)
+                                        : logits);
+  }
+  // Null for an absent constant or value.
+  template <class T = void, class Array>
+  auto address(const std::optional<Array>& array) const {
+    return array ? address<T>(*array) : nullptr;
+  }
+};
+
+// One bound operation. It runs on, or is enqueued for, the step that its device is submitting.
+using Kernel = std::function<void()>;
+
+// The plan runner calls load_constants, allocate, bind, warm_up with pools of no blocks,
+// free_memory, allocate and warm_up again; then submit and collect.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::int32_t max_steps_in_flight() const = 0;
+  virtual MemoryUsage memory_usage() const = 0;
+
+  // `constants` is the mapped data section, which outlives the device.
+  virtual const std::byte* load_constants(std::span<const std::byte> constants) = 0;
+  // Uninitialized, and aligned to kAlignment. `purpose` is for the out-of-memory message.
+  virtual DeviceBuffer allocate(std::size_t bytes, std::string_view purpose) = 0;
+  // The plan's shapes and offsets have been checked. A device checks its own layouts' sizes, and
+  // throws std::runtime_error for whatever it does not implement.
+  virtual std::vector<Kernel> bind(const Plan& plan, const StepLimits& limits,
+                                   const MemoryMap& memory) = 0;
+  // Makes whatever depends on the pools' addresses, such as CUDA graphs.
+  virtual void warm_up(std::span<const Kernel> /*kernels*/) {}
+  virtual std::size_t free_memory() const = 0;
+  // Bytes for the KV pools when the user has set no limit.
+  virtual std::size_t default_kv_bytes() const = 0;
+
+  // Copies blocks, forwards tokens, runs the kernels in order and samples. See Runner.
+  virtual void submit(const Batch& batch, std::span<const Kernel> kernels) = 0;
+  virtual StepResult collect() = 0;
+};
+
+}  // namespace trtstack

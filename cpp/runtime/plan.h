@@ -1,0 +1,171 @@
+// A compiled model: fused operations over arena offsets and packed weights.
+// docs/engine-format.md describes how it is stored.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace trtstack {
+
+// kUint8 is packed bytes, whose meaning a layout gives.
+enum class DataType : std::uint8_t {
+  kFloat32,
+  kFloat16,
+  kBFloat16,
+  kFloat8E4M3,
+  kInt32,
+  kInt8,
+  kInt4,
+  kUint8,
+};
+
+std::string_view name_of(DataType type);
+std::size_t bytes_of(DataType type, std::size_t count);
+
+// An array in the engine's data section.
+struct Constant {
+  DataType dtype = DataType::kUint8;
+  std::size_t offset = 0;  // a multiple of kAlignment
+  std::size_t size = 0;    // bytes
+};
+
+inline constexpr std::size_t kAlignment = 256;
+
+// How a linear layer's input is rounded before the product.
+enum class ActivationFormat : std::uint8_t {
+  kUnquantized,
+  kInt8Blocks,  // a scale for each block of a row, found at run time
+  kFloat8Rows,  // a scale for each row, found at run time
+  kFloat8Static,
+  kInt8Static,
+};
+
+// A matrix [rows, columns] that maps `columns` inputs to `rows` outputs:
+//   y[r] = sum over c of (element[r, c] - zero[r, g]) * scale[r, g] * x'[c],  g = c / group_size
+//   x'[c] = x[permutation[c]] * pre_quant_scale[c]
+// A scale for each row also carries the differing scales of a fused matrix's slices.
+struct Weight {
+  std::string name;
+  std::int32_t rows = 0;
+  std::int32_t columns = 0;
+  DataType element = DataType::kFloat32;
+  std::int32_t group_size = 0;  // `columns` where there is one scale a row, or none
+  std::string layout;           // versioned id of the packing, which its back end owns
+  Constant data;
+  std::optional<Constant> scales;  // a layout may keep scales and zero points inside `data`
+  std::optional<Constant> zero_points;
+  std::optional<Constant> permutation;      // int32 [columns]: act-order
+  std::optional<Constant> pre_quant_scale;  // float32 [columns]
+  ActivationFormat activations = ActivationFormat::kUnquantized;
+  std::optional<float> activation_scale;  // for the static formats
+};
+
+// A value has a row for each token of the step, or for each token that wants logits.
+enum class Rows : std::uint8_t { kTokens, kOutputs };
+
+// A dense row-major activation [rows, width]. It starts at byte `offset * capacity` of the arena,
+// where capacity is the most rows that a step may have, so limits can change without a rebuild.
+// The logits alone live outside the arena.
+struct Value {
+  Rows rows = Rows::kTokens;
+  DataType dtype = DataType::kFloat32;
+  std::int32_t width = 0;
+  std::optional<std::size_t> offset;  // unset for the logits
+
+  bool operator==(const Value&) const = default;
+};
+
+// No operation's output overlaps one of its inputs.
+
+// output = table[token] + position_table[position]
+struct EmbeddingOp {
+  Weight table;
+  std::optional<Weight> position_table;
+  Value output;
+};
+
+enum class NormKind : std::uint8_t { kRms, kLayer };
+
+// sum = input + residual, rounded to its type; output = norm(sum) * scale + bias
+struct NormOp {
+  NormKind kind = NormKind::kRms;
+  float epsilon = 0;
+  Constant scale;                // float32 [width]
+  std::optional<Constant> bias;  // float32 [width]
+  Value input;
+  std::optional<Value> residual;
+  Value output;
+  std::optional<Value> sum;  // only with a residual, and only where something reads it
+};
+
+enum class Activation : std::uint8_t { kIdentity, kSilu, kGeluTanh, kGelu, kRelu };
+
+// y = input * weight^T + bias; output = activation(y).
+// Gated: the rows alternate gate, up, gate, up, and output[i] = activation(y[2i]) * y[2i + 1].
+struct LinearOp {
+  Weight weight;
+  std::optional<Constant> bias;  // float32 [weight.rows]
+  Activation activation = Activation::kIdentity;
+  bool gated = false;
+  Value input;
+  Value output;
+};
+
+// Dimension i of a head pairs with i + n, n being the number of frequencies. The angle is the
+// float32 product of position and frequency; cosine and sine are multiplied by `magnitude`.
+struct Rope {
+  Constant inverse_frequencies;  // float32 [n], 2n <= head size
+  float magnitude = 1;
+};
+
+// Rotates Q and K, writes K and V to the cache, and attends causally to what the cache holds.
+struct AttentionOp {
+  std::int32_t num_heads = 0;
+  float scale = 0;  // of the scores
+  std::optional<Rope> rope;
+  std::int32_t kv_group = 0;
+  std::int32_t kv_layer = 0;  // within the group
+  float k_scale = 1;          // an 8-bit cache holds K / k_scale and V / v_scale
+  float v_scale = 1;
+  Value qkv;     // [tokens, (heads + 2 * KV heads) * head size]: all of Q, then K, then V
+  Value output;  // [tokens, heads * head size]
+};
+
+// output[i] = input[Batch::output_rows[i]]
+struct SelectRowsOp {
+  Value input;
+  Value output;
+};
+
+struct Operation {
+  std::string name;
+  std::variant<EmbeddingOp, NormOp, LinearOp, AttentionOp, SelectRowsOp> op;
+};
+
+// Layers that share a pool and block tables. The back end lays out the inside of a pool.
+struct KvGroup {
+  std::int32_t num_layers = 0;
+  std::int32_t num_kv_heads = 0;
+  std::int32_t head_size = 0;
+  DataType dtype = DataType::kFloat16;
+  std::optional<std::int32_t> window;
+
+  std::size_t bytes_per_token() const;
+};
+
+struct Plan {
+  std::string target;
+  std::int32_t vocab_size = 0;
+  // The logits are float32 [outputs, logits_width]. Columns past the vocabulary are padding.
+  std::int32_t logits_width = 0;
+  std::size_t arena_bytes_per_row = 0;
+  std::vector<KvGroup> kv_groups;
+  std::vector<Operation> operations;
+};
+
+}  // namespace trtstack

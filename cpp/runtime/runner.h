@@ -1,0 +1,64 @@
+// All that the executor knows of a target.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/batch.h"
+#include "trtstack/config.h"
+
+namespace trtstack {
+
+// The pool of one group of layers. A block id means the same place on every rank.
+struct KvPoolInfo {
+  std::int32_t num_blocks = 0;  // ids are 0 to num_blocks - 1
+  // A token attends to this many positions, its own included. Unset: to all before it.
+  std::optional<std::int32_t> window;
+};
+
+struct RunnerInfo {
+  std::int32_t vocab_size = 0;
+  std::int32_t tokens_per_block = 0;
+  std::vector<KvPoolInfo> kv_pools;  // one for each KV group
+  std::int32_t max_seq_len = 0;      // a sequence of this length fits in every pool
+  // What one Batch may hold.
+  std::int32_t max_slices = 0;
+  std::int32_t max_tokens = 0;
+  std::int32_t max_outputs = 0;  // bounds output_rows, and samples too; at least max_slices
+  std::int32_t max_block_copies = 0;  // max_slices for each group
+  // 1 where submit() itself computes the step; 2 where the device works while the host plans.
+  std::int32_t max_steps_in_flight = 1;
+};
+
+struct MemoryUsage {
+  std::size_t gpu = 0;
+  std::size_t cpu = 0;
+  std::size_t pinned = 0;
+};
+
+// Used by one thread at a time. Steps run, and are collected, in the order of submission. A step
+// writes the K and V of its tokens into the blocks of its tables, so a block may be given to
+// another owner only once every step that names it has been collected. After an exception from
+// submit() or collect(), no step is in flight.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  virtual const RunnerInfo& info() const = 0;
+  virtual MemoryUsage memory_usage() const = 0;
+
+  // The batch has at least one token, and need not outlive the call.
+  virtual void submit(const Batch& batch) = 0;
+  // Waits for the oldest step in flight.
+  virtual StepResult collect() = 0;
+};
+
+// Opens an engine directory on the back end that it was built for.
+std::unique_ptr<Runner> open_runner(const std::filesystem::path& engine_dir,
+                                    const ExecutorConfig& config);
+
+}  // namespace trtstack

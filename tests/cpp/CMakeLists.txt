@@ -1,0 +1,4 @@
+add_subdirectory(runtime)
+add_subdirectory(kv_cache)
+add_subdirectory(executor)
+add_subdirectory(cpu)
