@@ -1,1 +1,5 @@
 add_subdirectory(cpu)
+
+add_library(trtstack_backends STATIC open_runner.cpp)
+target_link_libraries(trtstack_backends
+  PUBLIC trtstack_cpu trtstack_runtime PRIVATE ${CMAKE_DL_LIBS})

@@ -24,6 +24,19 @@ enum class DataType : std::uint8_t {
   kUint8,
 };
 
+struct DataTypeInfo {
+  DataType type;
+  std::string_view name;
+  std::size_t bits;
+};
+
+inline constexpr DataTypeInfo kDataTypes[] = {
+    {DataType::kFloat32, "float32", 32},   {DataType::kFloat16, "float16", 16},
+    {DataType::kBFloat16, "bfloat16", 16}, {DataType::kFloat8E4M3, "float8_e4m3", 8},
+    {DataType::kInt32, "int32", 32},       {DataType::kInt8, "int8", 8},
+    {DataType::kInt4, "int4", 4},          {DataType::kUint8, "uint8", 8},
+};
+
 std::string_view name_of(DataType type);
 std::size_t bytes_of(DataType type, std::size_t count);
 
@@ -146,6 +159,13 @@ struct Operation {
   std::string name;
   std::variant<EmbeddingOp, NormOp, LinearOp, AttentionOp, SelectRowsOp> op;
 };
+
+struct Operands {
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+};
+
+Operands operands_of(const Operation& operation);
 
 // Layers that share a pool and block tables. The back end lays out the inside of a pool.
 struct KvGroup {

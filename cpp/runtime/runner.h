@@ -28,7 +28,7 @@ struct RunnerInfo {
   // What one Batch may hold.
   std::int32_t max_slices = 0;
   std::int32_t max_tokens = 0;
-  std::int32_t max_outputs = 0;  // bounds output_rows, and samples too; at least max_slices
+  std::int32_t max_outputs = 0;       // bounds output_rows, and samples too; at least max_slices
   std::int32_t max_block_copies = 0;  // max_slices for each group
   // 1 where submit() itself computes the step; 2 where the device works while the host plans.
   std::int32_t max_steps_in_flight = 1;

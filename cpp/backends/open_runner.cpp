@@ -1,0 +1,61 @@
+// Chooses the back end that an engine was built for.
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <stdexcept>
+
+#include "backends/cpu/cpu_device.h"
+#include "backends/loadable.h"
+#include "runtime/message.h"
+#include "runtime/plan_runner.h"
+
+namespace trtstack {
+namespace {
+
+// Back ends lie beside the program or library that holds this code.
+std::filesystem::path backend_folder() {
+  if (const char* folder = std::getenv("TRTSTACK_BACKEND_PATH")) return folder;
+  static const char kAnchor = 0;
+  Dl_info module{};
+  dladdr(&kAnchor, &module);
+  std::error_code unknown;
+  // For a program, the name is only how it was called.
+  const std::filesystem::path name = module.dli_fname != nullptr ? module.dli_fname : "";
+  return (name.has_parent_path() ? name : std::filesystem::read_symlink("/proc/self/exe", unknown))
+      .parent_path();
+}
+
+std::unique_ptr<Device> open_cuda_device(const ExecutorConfig& config) {
+  const auto path = std::filesystem::absolute(backend_folder() / "libtrtstack_cuda.so");
+  // Never closed: the device's code, and any exception that it throws, live in the library.
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* symbol = library != nullptr ? dlsym(library, kOpenDeviceSymbol) : nullptr;
+  if (symbol == nullptr) {
+    throw std::runtime_error(
+        message("this engine needs the CUDA back end, which did not load (", dlerror(),
+                "). Reinstall trtstack where nvcc is on the path, adding "
+                "`-C cmake.define.TRTSTACK_CUDA=ON` to pip's command, or build the engine with "
+                "`--target cpu`."));
+  }
+  std::unique_ptr<Device> device;
+  reinterpret_cast<OpenDevice*>(symbol)(config, device);
+  return device;
+}
+
+std::unique_ptr<Device> open_device(const std::string& target, const ExecutorConfig& config) {
+  if (target == "cpu") return cpu::open_device(config);
+  if (target == "cuda") return open_cuda_device(config);
+  throw std::runtime_error(
+      message("the engine's target is '", target, "'; this release runs cpu and cuda engines"));
+}
+
+}  // namespace
+
+std::unique_ptr<Runner> open_runner(const std::filesystem::path& engine_dir,
+                                    const ExecutorConfig& config) {
+  Engine engine = open_engine(engine_dir);
+  std::unique_ptr<Device> device = open_device(engine.plan.target, config);
+  return std::make_unique<PlanRunner>(std::move(engine), std::move(device), config);
+}
+
+}  // namespace trtstack

@@ -1,0 +1,126 @@
+#include "runtime/engine.h"
+
+#include <bit>
+#include <cstring>
+
+#include "runtime/json_fields.h"
+#include "runtime/plan_reader.h"
+
+namespace trtstack {
+namespace {
+
+constexpr std::string_view kFormatName = "trtstack-engine";
+constexpr std::string_view kMagic = "TRTSTACK";
+constexpr const char* kRankFile = "rank0.engine";
+constexpr std::int32_t kMinTokensPerBlock = 16;
+constexpr std::int32_t kMaxTokensPerBlock = 256;
+
+struct FileHeader {
+  char magic[8];
+  std::uint32_t format_version;
+  std::uint32_t zero;
+  std::uint64_t data_offset;
+  std::uint64_t data_size;
+  std::uint64_t plan_offset;
+  std::uint64_t plan_size;
+};
+static_assert(sizeof(FileHeader) == 48 && std::endian::native == std::endian::little);
+
+struct EngineConfig {
+  BuildLimits limits;
+  std::size_t rank_file_size = 0;
+};
+
+void check_format_version(std::uint32_t version) {
+  if (version == kEngineFormatVersion) return;
+  throw std::runtime_error(message("it has format version ", version, " and this release reads ",
+                                   kEngineFormatVersion, "; a newer trtstack may open it"));
+}
+
+std::int32_t get_limit(const Json& object, const std::string& key) {
+  const auto limit = get<std::int32_t>(object, key);
+  if (limit == 0) throw std::runtime_error(message("'", key, "' must be at least 1"));
+  return limit;
+}
+
+EngineConfig read_config(const MappedFile& file) {
+  const Json json = parse_json(file.bytes());
+  if (get_optional<std::string>(json, "format") != kFormatName) {
+    throw std::runtime_error("it does not describe a trtstack engine");
+  }
+  check_format_version(get<std::uint32_t>(json, "format_version"));
+  const Json& build = field(json, "build_config");
+  const BuildLimits limits{
+      .max_positions = get_limit(field(json, "pretrained_config"), "max_position_embeddings"),
+      .max_seq_len = get_limit(build, "max_seq_len"),
+      .max_batch_size = get_limit(build, "max_batch_size"),
+      .max_num_tokens = get_limit(build, "max_num_tokens"),
+      .tokens_per_block = get_limit(build, "tokens_per_block")};
+  const std::int32_t block = limits.tokens_per_block;
+  if (block < kMinTokensPerBlock || block > kMaxTokensPerBlock ||
+      !std::has_single_bit(static_cast<std::uint32_t>(block))) {
+    throw std::runtime_error(message("'tokens_per_block' must be a power of two from ",
+                                     kMinTokensPerBlock, " to ", kMaxTokensPerBlock));
+  }
+  return {limits, get<std::size_t>(field(field(json, "files"), kRankFile), "size")};
+}
+
+std::span<const std::byte> section(std::span<const std::byte> file, std::string_view name,
+                                   std::size_t offset, std::size_t size) {
+  if (offset > file.size() || size > file.size() - offset) {
+    throw std::runtime_error(message("its ", name, " lies outside the file"));
+  }
+  return file.subspan(offset, size);
+}
+
+void check_position_tables(const Plan& plan, const BuildLimits& limits) {
+  for (const Operation& operation : plan.operations) {
+    const auto* op = std::get_if<EmbeddingOp>(&operation.op);
+    if (op != nullptr && op->position_table && op->position_table->rows < limits.max_positions) {
+      throw std::runtime_error(message("it has ", op->position_table->rows,
+                                       " positions, and config.json says ", limits.max_positions));
+    }
+  }
+}
+
+Engine read_rank(MappedFile file, const EngineConfig& config) {
+  const auto bytes = file.bytes();
+  if (bytes.size() != config.rank_file_size) {
+    throw std::runtime_error(
+        message("it has ", bytes.size(), " bytes, and config.json says ", config.rank_file_size));
+  }
+  FileHeader header{};
+  std::memcpy(&header, section(bytes, "header", 0, sizeof header).data(), sizeof header);
+  if (std::string_view(header.magic, sizeof header.magic) != kMagic) {
+    throw std::runtime_error("it is not a trtstack engine file");
+  }
+  check_format_version(header.format_version);
+  if (header.data_offset % kAlignment != 0) {
+    throw std::runtime_error("its data section is not aligned");
+  }
+  const auto constants = section(bytes, "data section", header.data_offset, header.data_size);
+  Plan plan =
+      read_plan(section(bytes, "plan", header.plan_offset, header.plan_size), constants.size());
+  check_position_tables(plan, config.limits);
+  return {config.limits, std::move(plan), std::move(file), constants};
+}
+
+template <class Read>
+auto read_file(const std::filesystem::path& path, const Read& read) {
+  try {
+    return read(MappedFile(path));
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(message("cannot use ", path.string(), ": ", error.what(),
+                                     ". Make an engine with `trtstack build MODEL -o DIR`."));
+  }
+}
+
+}  // namespace
+
+Engine open_engine(const std::filesystem::path& directory) {
+  const EngineConfig config = read_file(directory / "config.json", read_config);
+  return read_file(directory / kRankFile,
+                   [&](MappedFile file) { return read_rank(std::move(file), config); });
+}
+
+}  // namespace trtstack

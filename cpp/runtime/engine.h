@@ -1,0 +1,34 @@
+// An engine directory, opened and checked. docs/engine-format.md describes its files.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+
+#include "runtime/mapped_file.h"
+#include "runtime/plan.h"
+
+namespace trtstack {
+
+inline constexpr std::uint32_t kEngineFormatVersion = 1;
+
+struct BuildLimits {
+  std::int32_t max_positions = 0;  // the model's own; max_seq_len cannot be raised past it
+  std::int32_t max_seq_len = 0;
+  std::int32_t max_batch_size = 0;
+  std::int32_t max_num_tokens = 0;
+  std::int32_t tokens_per_block = 0;
+};
+
+struct Engine {
+  BuildLimits limits;
+  Plan plan;
+  MappedFile file;
+  std::span<const std::byte> constants;  // the file's data section
+};
+
+// Throws std::runtime_error with the file's name, the fault and what to do.
+Engine open_engine(const std::filesystem::path& directory);
+
+}  // namespace trtstack

@@ -1,0 +1,187 @@
+#include "runtime/plan_reader.h"
+
+#include "runtime/json_fields.h"
+#include "runtime/plan_check.h"
+
+namespace trtstack {
+namespace {
+
+template <class Enum>
+struct Spelling {
+  Enum type;
+  std::string_view name;
+};
+
+constexpr Spelling<Rows> kRows[] = {{Rows::kTokens, "tokens"}, {Rows::kOutputs, "outputs"}};
+constexpr Spelling<NormKind> kNormKinds[] = {{NormKind::kRms, "rms"}, {NormKind::kLayer, "layer"}};
+constexpr Spelling<Activation> kActivations[] = {
+    {Activation::kIdentity, "identity"},  {Activation::kSilu, "silu"},
+    {Activation::kGeluTanh, "gelu_tanh"}, {Activation::kGelu, "gelu"},
+    {Activation::kRelu, "relu"},
+};
+constexpr Spelling<ActivationFormat> kActivationFormats[] = {
+    {ActivationFormat::kUnquantized, "unquantized"},
+    {ActivationFormat::kInt8Blocks, "int8_blocks"},
+    {ActivationFormat::kFloat8Rows, "float8_rows"},
+    {ActivationFormat::kFloat8Static, "float8_static"},
+    {ActivationFormat::kInt8Static, "int8_static"},
+};
+
+template <class Spellings>
+auto get_enum(const Json& object, const std::string& key, const Spellings& spellings) {
+  const auto name = get<std::string>(object, key);
+  for (const auto& spelling : spellings) {
+    if (spelling.name == name) return spelling.type;
+  }
+  throw std::runtime_error(message("'", key, "' has the unknown value '", name, "'"));
+}
+
+KvGroup read_kv_group(const Json& json) {
+  return {.num_layers = get<std::int32_t>(json, "num_layers"),
+          .num_kv_heads = get<std::int32_t>(json, "num_kv_heads"),
+          .head_size = get<std::int32_t>(json, "head_size"),
+          .dtype = get_enum(json, "dtype", kDataTypes),
+          .window = get_optional<std::int32_t>(json, "window")};
+}
+
+// Resolves the names and constants that operations hold.
+class OperationReader {
+ public:
+  OperationReader(const Json& plan, std::size_t data_size)
+      : values_(field(plan, "values")), weights_(field(plan, "weights")), data_size_(data_size) {}
+
+  decltype(Operation::op) read(const Json& op) const {
+    const auto kind = get<std::string>(op, "op");
+    if (kind == "embedding") return embedding(op);
+    if (kind == "norm") return norm(op);
+    if (kind == "linear") return linear(op);
+    if (kind == "attention") return attention(op);
+    if (kind == "select_rows") return SelectRowsOp{value(op, "input"), value(op, "output")};
+    throw std::runtime_error(message("'", kind, "' is not an operation of this release"));
+  }
+
+ private:
+  template <class T>
+  using Getter = T (OperationReader::*)(const Json&, const std::string&) const;
+
+  template <class T>
+  std::optional<T> optional(Getter<T> getter, const Json& owner, const std::string& key) const {
+    if (find_field(owner, key) == nullptr) return std::nullopt;
+    return (this->*getter)(owner, key);
+  }
+
+  Constant constant(const Json& owner, const std::string& key) const {
+    const Json& json = field(owner, key);
+    const Constant constant{.dtype = get_enum(json, "dtype", kDataTypes),
+                            .offset = get<std::size_t>(json, "offset"),
+                            .size = get<std::size_t>(json, "size")};
+    if (constant.offset % kAlignment != 0) {
+      throw std::runtime_error(message("'", key, "' is not aligned to ", kAlignment, " bytes"));
+    }
+    if (constant.offset > data_size_ || constant.size > data_size_ - constant.offset) {
+      throw std::runtime_error(message("'", key, "' lies outside the data section"));
+    }
+    return constant;
+  }
+
+  Value value(const Json& owner, const std::string& key) const {
+    const Json& json = field(values_, get<std::string>(owner, key));
+    return {.rows = get_enum(json, "rows", kRows),
+            .dtype = get_enum(json, "dtype", kDataTypes),
+            .width = get<std::int32_t>(json, "width"),
+            .offset = get_optional<std::size_t>(json, "offset")};
+  }
+
+  Weight weight(const Json& owner, const std::string& key) const {
+    const auto name = get<std::string>(owner, key);
+    const Json& json = field(weights_, name);
+    return {.name = name,
+            .rows = get<std::int32_t>(json, "rows"),
+            .columns = get<std::int32_t>(json, "columns"),
+            .element = get_enum(json, "element", kDataTypes),
+            .group_size = get<std::int32_t>(json, "group_size"),
+            .layout = get<std::string>(json, "layout"),
+            .data = constant(json, "data"),
+            .scales = optional(&OperationReader::constant, json, "scales"),
+            .zero_points = optional(&OperationReader::constant, json, "zero_points"),
+            .permutation = optional(&OperationReader::constant, json, "permutation"),
+            .pre_quant_scale = optional(&OperationReader::constant, json, "pre_quant_scale"),
+            .activations = get_enum(json, "activations", kActivationFormats),
+            .activation_scale = get_optional<float>(json, "activation_scale")};
+  }
+
+  Rope rope(const Json& owner, const std::string& key) const {
+    const Json& json = field(owner, key);
+    return {constant(json, "inverse_frequencies"), get<float>(json, "magnitude")};
+  }
+
+  EmbeddingOp embedding(const Json& op) const {
+    return {.table = weight(op, "table"),
+            .position_table = optional(&OperationReader::weight, op, "position_table"),
+            .output = value(op, "output")};
+  }
+
+  NormOp norm(const Json& op) const {
+    return {.kind = get_enum(op, "kind", kNormKinds),
+            .epsilon = get<float>(op, "epsilon"),
+            .scale = constant(op, "scale"),
+            .bias = optional(&OperationReader::constant, op, "bias"),
+            .input = value(op, "input"),
+            .residual = optional(&OperationReader::value, op, "residual"),
+            .output = value(op, "output"),
+            .sum = optional(&OperationReader::value, op, "sum")};
+  }
+
+  LinearOp linear(const Json& op) const {
+    return {.weight = weight(op, "weight"),
+            .bias = optional(&OperationReader::constant, op, "bias"),
+            .activation = get_enum(op, "activation", kActivations),
+            .gated = get<bool>(op, "gated"),
+            .input = value(op, "input"),
+            .output = value(op, "output")};
+  }
+
+  AttentionOp attention(const Json& op) const {
+    return {.num_heads = get<std::int32_t>(op, "num_heads"),
+            .scale = get<float>(op, "scale"),
+            .rope = optional(&OperationReader::rope, op, "rope"),
+            .kv_group = get<std::int32_t>(op, "kv_group"),
+            .kv_layer = get<std::int32_t>(op, "kv_layer"),
+            .k_scale = get_optional<float>(op, "k_scale").value_or(1),
+            .v_scale = get_optional<float>(op, "v_scale").value_or(1),
+            .qkv = value(op, "qkv"),
+            .output = value(op, "output")};
+  }
+
+  const Json& values_;
+  const Json& weights_;
+  std::size_t data_size_;
+};
+
+}  // namespace
+
+Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
+  const Json json = parse_json(text);
+  Plan plan{.target = get<std::string>(json, "target"),
+            .vocab_size = get<std::int32_t>(json, "vocab_size"),
+            .arena_bytes_per_row = get<std::size_t>(json, "arena_bytes_per_row")};
+  for (const Json& group : list_field(json, "kv_groups")) {
+    plan.kv_groups.push_back(read_kv_group(group));
+  }
+  check_plan_sizes(plan);
+
+  const OperationReader reader(json, data_size);
+  for (const Json& op : list_field(json, "operations")) {
+    const auto name = get<std::string>(op, "name");
+    try {
+      plan.operations.push_back({name, reader.read(op)});
+      check_operation(plan, plan.operations.back());
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(message("operation '", name, "': ", error.what()));
+    }
+  }
+  plan.logits_width = checked_logits(plan).width;
+  return plan;
+}
+
+}  // namespace trtstack
