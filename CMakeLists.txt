@@ -19,10 +19,15 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 
+add_subdirectory(plugins)
 add_subdirectory(cpp)
 
 if(TRTSTACK_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  if(TRTSTACK_CUDA_ENABLED)
+    add_subdirectory(benchmarks/cuda)
+  endif()
 endif()

@@ -14,3 +14,4 @@ function(trtstack_add_test name)
 endfunction()
 
 add_subdirectory(cpp)
+add_subdirectory(cuda)

@@ -1,0 +1,12 @@
+add_custom_target(gpu_benchmarks)
+
+# trtstack_add_kernel_benchmark(<name> SOURCES ... PLUGINS <op>... [LIBRARIES ...])
+function(trtstack_add_kernel_benchmark name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PLUGINS;LIBRARIES")
+  list(TRANSFORM arg_PLUGINS PREPEND trtstack_)
+  add_executable(${name} ${arg_SOURCES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE trtstack_cudart ${arg_PLUGINS} ${arg_LIBRARIES})
+  add_dependencies(gpu_benchmarks ${name})
+endfunction()
+

@@ -1,0 +1,63 @@
+# CUDA code builds in up to two flavours, from the same sources:
+#   real      compiled by nvcc, when TRTSTACK_CUDA_ENABLED;
+#   emulated  compiled by the host compiler for tests/cuda/emulator, when TRTSTACK_CUDA_EMULATED.
+# An emulated target has its real twin's name followed by _emulated.
+
+set(TRTSTACK_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (nvcc and a GPU)")
+set_property(CACHE TRTSTACK_CUDA PROPERTY STRINGS AUTO ON OFF)
+# sm_86 and sm_87 run the sm_80 code; cards that are not listed compile sm_100's PTX.
+set(TRTSTACK_CUDA_ARCHITECTURES "80-real;89-real;90a-real;100;120-real"
+    CACHE STRING "GPU architectures, spelled as in CMAKE_CUDA_ARCHITECTURES")
+option(TRTSTACK_CUDA_EMULATED "Build the CUDA code for the emulator too" OFF)
+
+set(TRTSTACK_CUDA_ENABLED ${TRTSTACK_CUDA})
+if(TRTSTACK_CUDA STREQUAL AUTO)
+  find_package(CUDAToolkit QUIET)
+  execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
+  if(CUDAToolkit_NVCC_EXECUTABLE AND gpus MATCHES "GPU 0")
+    set(TRTSTACK_CUDA_ENABLED ON)
+  else()
+    set(TRTSTACK_CUDA_ENABLED OFF)
+  endif()
+endif()
+message(STATUS "CUDA back end: ${TRTSTACK_CUDA_ENABLED} (TRTSTACK_CUDA=${TRTSTACK_CUDA})")
+
+if(NOT TRTSTACK_CUDA_ENABLED AND NOT TRTSTACK_CUDA_EMULATED)
+  return()
+endif()
+
+find_package(CUDAToolkit 12.8 REQUIRED)
+trtstack_header_library(trtstack_cutlass cutlass/cutlass.h cutlass_library/source/include
+  "run `pip install --no-deps nvidia-cutlass`, or name its folder in CMAKE_INCLUDE_PATH")
+
+# The runtime API's declarations, and the root of includes such as "common/check.h".
+add_library(trtstack_cuda_headers INTERFACE)
+target_include_directories(trtstack_cuda_headers INTERFACE ${PROJECT_SOURCE_DIR}/plugins)
+target_include_directories(trtstack_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(trtstack_cuda_headers INTERFACE trtstack_headers)
+
+# Host code links trtstack_cudart or trtstack_cudart_emulated.
+if(TRTSTACK_CUDA_ENABLED)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${TRTSTACK_CUDA_ARCHITECTURES})
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
+  if(TRTSTACK_WERROR)
+    add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
+  endif()
+  add_library(trtstack_cudart INTERFACE)
+  target_link_libraries(trtstack_cudart INTERFACE trtstack_cuda_headers CUDA::cudart_static)
+endif()
+
+if(TRTSTACK_CUDA_EMULATED)
+  if(TRTSTACK_SANITIZE)
+    message(FATAL_ERROR "The emulator brings its own sanitizer: leave TRTSTACK_SANITIZE empty")
+  endif()
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/cuda/emulator)
+endif()

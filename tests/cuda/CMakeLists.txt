@@ -1,0 +1,42 @@
+if(TRTSTACK_CUDA_ENABLED)
+  add_library(trtstack_cuda_test_main STATIC support/main.cpp support/real_card.cpp)
+  target_include_directories(trtstack_cuda_test_main PUBLIC ..)
+  target_link_libraries(trtstack_cuda_test_main PUBLIC trtstack_doctest trtstack_cudart)
+endif()
+if(TRTSTACK_CUDA_EMULATED)
+  add_library(trtstack_cuda_test_main_emulated STATIC support/main.cpp support/emulated_cards.cpp)
+  target_link_libraries(trtstack_cuda_test_main_emulated
+                        PUBLIC trtstack_doctest trtstack_cudart_emulated)
+endif()
+
+# Builds everything that the label `cuda` or `gpu` runs.
+add_custom_target(cuda_tests)
+add_custom_target(gpu_tests)
+
+# trtstack_add_kernel_test(<name> SOURCES ... PLUGINS <op>...)
+#
+# Defines <name>_emulated (label cuda) and <name>_gpu (label gpu; skipped where there is none).
+# The emulated test leaves the doctest suite "slow" to <name>_emulated_slow (label slow).
+function(trtstack_add_kernel_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PLUGINS")
+  list(TRANSFORM arg_PLUGINS PREPEND trtstack_)
+  if(TRTSTACK_CUDA_ENABLED)
+    add_executable(${name}_gpu ${arg_SOURCES})
+    target_link_libraries(${name}_gpu PRIVATE trtstack_cuda_test_main ${arg_PLUGINS})
+    add_dependencies(gpu_tests ${name}_gpu)
+    add_test(NAME ${name}_gpu COMMAND ${name}_gpu)
+    set_tests_properties(${name}_gpu PROPERTIES LABELS gpu TIMEOUT 900 SKIP_RETURN_CODE 77)
+  endif()
+  if(TRTSTACK_CUDA_EMULATED)
+    list(TRANSFORM arg_PLUGINS APPEND _emulated)
+    add_executable(${name}_emulated ${arg_SOURCES})
+    target_link_libraries(${name}_emulated PRIVATE trtstack_cuda_test_main_emulated ${arg_PLUGINS})
+    add_dependencies(cuda_tests ${name}_emulated)
+    add_test(NAME ${name}_emulated COMMAND ${name}_emulated --test-suite-exclude=slow)
+    set_tests_properties(${name}_emulated PROPERTIES LABELS cuda TIMEOUT 900)
+    add_test(NAME ${name}_emulated_slow COMMAND ${name}_emulated --test-suite=slow)
+    set_tests_properties(${name}_emulated_slow PROPERTIES LABELS slow TIMEOUT 3600)
+  endif()
+endfunction()
+
+add_subdirectory(kernels)
