@@ -1,0 +1,79 @@
+# Every target works in a fresh clone. docs/development.md describes them.
+
+PYTHON ?= python3
+VENV := .venv
+BUILD := build/dev
+JOBS ?= $(shell nproc)
+DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
+PYTEST := $(IN_VENV) pytest
+CTEST := $(IN_VENV) ctest --output-on-failure --no-tests=error --parallel $(JOBS)
+
+HAVE_NVCC := $(if $(shell command -v nvcc),ON,OFF)
+# The tests compile for one architecture; test-full leaves the choice to CMake, which takes all.
+CUDA_ARCHITECTURES := -DTRTSTACK_CUDA_ARCHITECTURES=90a-real
+SELECTED_TESTS := not slow
+CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
+
+.NOTPARALLEL:
+.PHONY: demo build lint format test test-full test-host test-sanitizers test-python test-cuda \
+        gpu-bundle gpu-check clean
+
+demo: $(VENV)/bin/pip
+	$(IN_VENV) pip install --quiet .
+	$(IN_VENV) trtstack build $(DEMO_MODEL) --qformat int4 -o build/demo-engine
+	$(IN_VENV) trtstack run build/demo-engine "Why is the sky blue?" --temperature 0 --max-tokens 200
+
+test: lint test-host test-sanitizers test-python test-cuda
+
+test-full:
+	TRTSTACK_SLOW_TESTS=1 $(MAKE) test SELECTED_TESTS= CUDA_ARCHITECTURES=-UTRTSTACK_CUDA_ARCHITECTURES
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.tools: $(VENV)/bin/pip requirements-dev.txt
+	scripts/install-system-packages
+	$(IN_VENV) pip install --quiet --no-compile -r requirements-dev.txt
+	touch $@
+
+# An editable install, and beside it the C++ tests, examples and benchmarks.
+build: $(VENV)/.tools
+	$(IN_VENV) pip install --no-build-isolation --editable . -Cbuild-dir=$(BUILD) \
+	  -Ccmake.define.TRTSTACK_TESTS=ON -Ccmake.define.TRTSTACK_WERROR=ON \
+	  -Ccmake.define.TRTSTACK_CUDA=$(HAVE_NVCC) -Ccmake.define.TRTSTACK_CUDA_EMULATED=$(HAVE_NVCC) \
+	  -Ccmake.args=$(CUDA_ARCHITECTURES)
+
+lint: build
+	$(IN_VENV) ruff check .
+	$(IN_VENV) ruff format --check .
+	$(IN_VENV) mypy
+	@$(IN_VENV) clang-format --dry-run --Werror $(CXX_FILES)
+	$(IN_VENV) scripts/tidy $(BUILD) $(JOBS)
+
+format: $(VENV)/.tools
+	$(IN_VENV) ruff format .
+	@$(IN_VENV) clang-format -i $(CXX_FILES)
+
+test-host: build
+	$(CTEST) --test-dir $(BUILD) -L host
+
+test-sanitizers: $(VENV)/.tools
+	$(IN_VENV) scripts/test-sanitized address,undefined
+	$(IN_VENV) scripts/test-sanitized thread
+
+test-python: build
+	$(PYTEST) -m "$(SELECTED_TESTS)" --ignore tests/cuda
+
+test-cuda: build
+ifeq ($(HAVE_NVCC),ON)
+	$(CTEST) --test-dir $(BUILD) -L cuda
+	$(PYTEST) -m "$(SELECTED_TESTS)" tests/cuda
+else
+	@echo "Skipping the CUDA tests: nvcc is not on the path."
+endif
+
+clean:
+	rm -rf build

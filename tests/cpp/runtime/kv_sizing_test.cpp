@@ -1,0 +1,46 @@
+#include "runtime/kv_sizing.h"
+
+#include <doctest/doctest.h>
+
+#include <stdexcept>
+
+namespace trtstack {
+namespace {
+
+// Memory for 1,000 blocks, of which the device would choose 100.
+constexpr KvBudget kBudget{.bytes_per_block = 1000,
+                           .tokens_per_block = 32,
+                           .max_seq_len = 64,
+                           .free_bytes = 1'000'500,
+                           .default_bytes = 100'000};
+
+TEST_CASE("the default pool is the device's choice, less the null block") {
+  CHECK(count_kv_blocks({}, kBudget) == 99);
+}
+
+TEST_CASE("the default pool grows to one full sequence, as far as memory allows") {
+  KvBudget budget = kBudget;
+  budget.max_seq_len = 200 * 32 + 1;
+  CHECK(count_kv_blocks({}, budget) == 201);
+  budget.max_seq_len = 1 << 30;
+  CHECK(count_kv_blocks({}, budget) == 899);
+}
+
+TEST_CASE("the smaller of the two limits wins") {
+  CHECK(count_kv_blocks({.max_tokens = 33}, kBudget) == 2);
+  CHECK(count_kv_blocks({.free_gpu_memory_fraction = 0.5F}, kBudget) == 499);
+  CHECK(count_kv_blocks({.max_tokens = 320, .free_gpu_memory_fraction = 0.5F}, kBudget) == 10);
+  CHECK(count_kv_blocks({.max_tokens = INT64_MAX, .free_gpu_memory_fraction = 0.5F}, kBudget) ==
+        499);
+}
+
+TEST_CASE("limits out of range are refused") {
+  CHECK_THROWS_AS(count_kv_blocks({.max_tokens = 0}, kBudget), std::invalid_argument);
+  CHECK_THROWS_AS(count_kv_blocks({.free_gpu_memory_fraction = 1.0F}, kBudget),
+                  std::invalid_argument);
+  CHECK_THROWS_WITH(count_kv_blocks({.free_gpu_memory_fraction = 0.001F}, kBudget),
+                    doctest::Contains("no room for the KV cache"));
+}
+
+}  // namespace
+}  // namespace trtstack
