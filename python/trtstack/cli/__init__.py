@@ -1,0 +1,71 @@
+"""The `trtstack` command.
+
+Each subcommand is a module of this package with a click `command`. A subcommand reports bad input
+by raising ValueError, OSError or a click exception; the user sees its message on one line.
+"""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from trtstack import __version__
+
+_SUBCOMMANDS = ("build", "run", "inspect", "doctor")
+
+
+class _LazyGroup(click.Group):
+    """Imports only the subcommand that is used, so that none pays for another's libraries."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _SUBCOMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="trtstack", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Compile a language model into an engine, and run it."""
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    try:
+        status = _invoke(list(sys.argv[1:] if args is None else args))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except (KeyboardInterrupt, click.Abort):
+        if sys.stderr.isatty():
+            click.echo(err=True)  # ends the line that holds ^C
+        status = 128 + signal.SIGINT
+    except click.ClickException as error:
+        report_error(error.format_message())
+        status = error.exit_code
+    except (ValueError, OSError, MemoryError) as error:
+        report_error(str(error) or type(error).__name__)
+        status = 1
+    sys.exit(status)
+
+
+def report_error(message: str) -> None:
+    click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+
+
+def _invoke(args: list[str]) -> int:
+    try:
+        with cli.make_context("trtstack", args or ["--help"]) as context:
+            cli.invoke(context)
+    except click.exceptions.Exit as early_exit:
+        return early_exit.exit_code
+    return 0

@@ -1,0 +1,3 @@
+from trtstack.cli import main
+
+main()

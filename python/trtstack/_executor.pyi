@@ -1,0 +1,71 @@
+"""The C++ executor. Dicts are keyed by the field names in cpp/include/trtstack."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypedDict, type_check_only
+
+_Fields: TypeAlias = dict[str, Any]
+_Response: TypeAlias = tuple[
+    int,  # request_id
+    int | None,  # client_id
+    str | None,  # error
+    bool,  # is_final
+    list[int],  # output_token_ids
+    int,  # the value of a FinishReason
+    int,  # sequence_index
+    bool,  # is_sequence_final
+    int,  # decoding_iter
+    int | None,  # end_token
+    int,  # num_cached_tokens
+    _Fields,  # the optional outputs that are present
+]
+
+@type_check_only
+class _CpuInfo(TypedDict):
+    kernels: str
+    threads: int
+
+class QueueFullError(RuntimeError): ...
+
+class FinishReason(enum.Enum):
+    NOT_FINISHED = 0
+    END_ID = 1
+    STOP_WORDS = 2
+    LENGTH = 3
+    TIMED_OUT = 4
+    CANCELLED = 5
+
+class CapacitySchedulerPolicy(enum.Enum):
+    GUARANTEED_NO_EVICT = 0
+    MAX_UTILIZATION = 1
+    STATIC_BATCH = 2
+
+class ContextChunkingPolicy(enum.Enum):
+    FIRST_COME_FIRST_SERVED = 0
+    EQUAL_PROGRESS = 1
+
+class RequestStage(enum.Enum):
+    QUEUED = 0
+    CONTEXT_IN_PROGRESS = 1
+    GENERATION_IN_PROGRESS = 2
+    GENERATION_COMPLETE = 3
+
+@type_check_only
+class _Pybind11Type(type): ...
+
+class Executor(metaclass=_Pybind11Type):
+    def __init__(self, engine_dir: bytes, config: _Fields) -> None: ...
+    def enqueue_requests(self, requests: Sequence[_Fields]) -> list[int]: ...
+    def await_responses(self, id: int | None, timeout_ms: int) -> list[_Response]: ...
+    def get_num_responses_ready(self, id: int | None) -> int: ...
+    def cancel_request(self, id: int) -> None: ...
+    def cancel_sequence(self, id: int, sequence_index: int) -> None: ...
+    def cancel_all_requests(self) -> None: ...
+    def get_latest_iteration_stats(self) -> list[_Fields]: ...
+    def get_latest_request_stats(self) -> list[_Fields]: ...
+    def limits(self) -> dict[str, int]: ...
+    def can_enqueue_requests(self) -> bool: ...
+    def shutdown(self, timeout_ms: int) -> bool: ...
+
+def validate_sampling_config(fields: _Fields) -> None: ...
+def cpu_info() -> _CpuInfo: ...

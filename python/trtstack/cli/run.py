@@ -1,0 +1,160 @@
+"""`trtstack run`: answer one prompt, or chat."""
+
+import contextlib
+import io
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+
+from trtstack.cli import report_error
+from trtstack.llm import LLM, RequestError, SamplingParams
+
+_RANDOM_SAMPLING_OPTIONS = ("top_k", "top_p", "min_p", "seed")
+
+
+@click.command()
+@click.argument("engine_or_model")
+@click.argument("prompt", required=False)
+@click.option("--raw", is_flag=True, help="Continue the text as it is, with no chat template.")
+@click.option("--system", metavar="TEXT", help="The system message.")
+@click.option(
+    "--max-tokens",
+    "--max_tokens",
+    "--max_output_len",
+    type=int,
+    default=512,
+    show_default=True,
+    help="The longest answer.",
+)
+@click.option(
+    "--temperature",
+    type=float,
+    help="0 is greedy.  [default: 0, or 1 with --top-k, --top-p, --min-p or --seed]",
+)
+@click.option("--top-k", "--top_k", type=int, help="Sample from this many of the likeliest tokens.")
+@click.option("--top-p", "--top_p", type=float, help="Sample from this share of the probability.")
+@click.option("--min-p", "--min_p", type=float, help="Drop tokens this much below the likeliest.")
+@click.option("--seed", "--random_seed", type=int, help="Makes sampling repeatable.")
+@click.option(
+    "--repetition-penalty", "--repetition_penalty", type=float, help="Above 1 discourages repeats."
+)
+@click.option("--stop", metavar="TEXT", multiple=True, help="End the answer here. May be repeated.")
+@click.option("--threads", type=int, help="Threads of a cpu engine.  [default: every core]")
+@click.option("--qformat", help="For a model: the weight format, as in `trtstack build`.")
+@click.option("--dtype", help="For a model: the type of what is not quantized.")
+@click.option("--target", help="For a model: what to build for.")
+@click.option("--revision", help="For a hub model: a branch, tag or commit.")
+def command(
+    engine_or_model: str,
+    prompt: str | None,
+    raw: bool,
+    system: str | None,
+    threads: int | None,
+    **options: Any,
+) -> None:
+    """Stream an answer to PROMPT, or to piped input. With neither, chat.
+
+    A model (a hub name or a checkpoint folder) is built into the cache folder on first use.
+    """
+    build_options = {name: options.pop(name) for name in ("qformat", "dtype", "target", "revision")}
+    params = _sampling_params(options)
+    if raw and system is not None:
+        raise click.UsageError("--system needs the chat template, which --raw turns off")
+    if prompt is None and not sys.stdin.isatty():
+        prompt = _read_piped_prompt()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a model can write what the locale cannot
+
+    with LLM(engine_or_model, num_threads=threads, **build_options) as llm:
+        if llm.tokenizer is None:
+            raise ValueError(f"{engine_or_model} has no tokenizer, so it serves token ids only")
+        if not raw and not llm.tokenizer.has_chat_template:
+            if system is not None:
+                raise ValueError(f"--system needs a chat template, and {engine_or_model} has none")
+            _note("This model has no chat template, so it continues the text.")
+            raw = True
+        conversation = _Conversation(llm, params, raw, system)
+        if prompt is None:
+            _chat(conversation)
+        else:
+            conversation.answer(prompt)
+
+
+@dataclass
+class _Conversation:
+    llm: LLM
+    params: SamplingParams
+    raw: bool  # each prompt stands alone
+    system: str | None
+    turns: list[dict[str, str]] = field(default_factory=list)
+
+    def answer(self, text: str) -> None:
+        """Prints the answer as it comes. What was printed joins the history, even if cut short."""
+        question = {"role": "user", "content": text}
+        opening = [] if self.system is None else [{"role": "system", "content": self.system}]
+        prompt = text if self.raw else self.llm.chat_prompt([*opening, *self.turns, question])
+        answer, length = "", 0
+        try:
+            with contextlib.closing(self.llm.stream(prompt, self.params)) as stream:
+                for delta in stream:
+                    output = delta.outputs[0]
+                    answer += output.text
+                    length += len(output.token_ids)
+                    print(output.text, end="", flush=True)
+        finally:
+            if length:
+                self.turns += [question, {"role": "assistant", "content": answer}]
+                print(end="" if answer.endswith("\n") else "\n", flush=True)
+        if output.finish_reason == "length":
+            limit = "--max-tokens" if length == self.params.max_tokens else "the engine's context"
+            _note(f"Stopped after {length} tokens, the limit of {limit}.")
+
+
+def _chat(conversation: _Conversation) -> None:
+    _note("Ctrl-C stops an answer, /clear forgets the conversation, Ctrl-D quits.")
+    while (line := _read_line()) is not None:
+        if line.strip() == "/clear":
+            conversation.turns.clear()
+        elif line.strip():
+            try:
+                conversation.answer(line)
+            except RequestError as error:
+                report_error(str(error))
+            except KeyboardInterrupt:
+                continue
+
+
+def _read_line() -> str | None:
+    try:
+        if not sys.stdout.isatty():
+            click.echo("> ", nl=False, err=True)
+            return input()
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401 (gives input() line editing and history)
+        return input("> ")
+    except EOFError:
+        click.echo(err=True)
+        return None
+
+
+def _read_piped_prompt() -> str:
+    try:
+        text = sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"the input is not UTF-8 text (see byte {error.start})") from None
+    if not text.strip():
+        raise click.UsageError("there is no prompt: give one as an argument, or pipe one in")
+    return text.replace("\r\n", "\n").removesuffix("\n")
+
+
+def _sampling_params(options: dict[str, Any]) -> SamplingParams:
+    given = {name: value for name, value in options.items() if value is not None}
+    if not any(name in given for name in _RANDOM_SAMPLING_OPTIONS):
+        given.setdefault("temperature", 0.0)
+    return SamplingParams(**given)
+
+
+def _note(message: str) -> None:
+    click.echo(message, err=True)

@@ -1,0 +1,106 @@
+"""Engines built on demand, and kept in the user's cache folder."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from trtstack import __version__
+from trtstack.engine import Engine, EngineError, is_engine
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("TRTSTACK_CACHE"):
+        return Path(folder).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "trtstack"
+
+
+def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | None) -> Path:
+    """Returns `model` if it is an engine. Otherwise returns the cached engine built from it.
+
+    Options are those of `BuildOptions`; None stands for the default. A hit imports no builder and
+    uses no network.
+    """
+    options = {name: value for name, value in build_options.items() if value is not None}
+    path = Path(model).expanduser()
+    if is_engine(path):
+        if options:
+            raise ValueError(
+                f"{model} is already an engine, so {' and '.join(options)} cannot apply: "
+                "give the model instead"
+            )
+        return path
+    if not path.exists() and not _could_be_hub_name(model):
+        raise ValueError(f"{model} does not exist")
+    return _cached_engine(path.resolve() if path.exists() else str(model), options)
+
+
+def _could_be_hub_name(model: str | os.PathLike[str]) -> bool:
+    return isinstance(model, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) is not None
+
+
+def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
+    """Each source and set of options has one folder, rebuilt when the stamp beside it is stale."""
+    from trtstack.gpu import resolve_target
+
+    target = resolve_target(options.get("target", "auto"))
+    options = {"qformat": "full_prec", "dtype": "auto", **options, "target": target.name}
+    key = json.dumps([str(source), __version__, options], sort_keys=True)
+    name = f"{Path(source).name[:64]}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+    engine, stamp = cache_folder() / name, cache_folder() / f"{name}.stamp"
+
+    def fingerprint() -> str | None:
+        if isinstance(source, Path):
+            return _folder_fingerprint(source)
+        return _downloaded_commit(source, options.get("revision"))
+
+    if _is_current(engine, stamp, fingerprint()):
+        return engine
+    engine.parent.mkdir(parents=True, exist_ok=True)
+    with (cache_folder() / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another process may be building the same engine
+        before = fingerprint()
+        if not _is_current(engine, stamp, before):
+            stamp.unlink(missing_ok=True)
+            _build(source, engine, options)
+            # A folder may have changed meanwhile; a hub model has only now been downloaded.
+            stamp.write_text((before if isinstance(source, Path) else fingerprint()) or "")
+    return engine
+
+
+def _is_current(engine: Path, stamp: Path, fingerprint: str | None) -> bool:
+    """With no fingerprint the download has been deleted, and any engine built from it serves."""
+    with contextlib.suppress(EngineError, FileNotFoundError):
+        Engine.open(engine)
+        return fingerprint in (stamp.read_text(), None)
+    return False
+
+
+def _folder_fingerprint(source: Path) -> str:
+    """Sizes and times stand for the contents, which are too large to hash at every start."""
+    folder = source if source.is_dir() else source.parent
+    files = {
+        str(path.relative_to(folder)): (path.stat().st_size, path.stat().st_mtime_ns)
+        for pattern in ("*.json", "*.jinja", "*.safetensors", "*/*.jinja", "*/*.safetensors")
+        for path in folder.glob(pattern)
+        if path.is_file()
+    }
+    return json.dumps(files, sort_keys=True)
+
+
+def _downloaded_commit(model: str, revision: str | None) -> str | None:
+    from huggingface_hub import try_to_load_from_cache  # reads the hub's cache on disk, no more
+
+    config = try_to_load_from_cache(model, "config.json", revision=revision)
+    return Path(config).parent.name if isinstance(config, str) else None
+
+
+def _build(source: Path | str, engine: Path, options: dict[str, Any]) -> None:
+    from trtstack.cli.build import build_with_progress
+    from trtstack_builder import BuildOptions
+
+    build_with_progress(source, engine, BuildOptions(**options))

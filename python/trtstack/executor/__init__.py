@@ -1,0 +1,88 @@
+"""Runs an engine on token ids. Replaces `tensorrt_llm.bindings.executor`."""
+
+from typing import TYPE_CHECKING
+
+from trtstack._executor import (
+    CapacitySchedulerPolicy,
+    ContextChunkingPolicy,
+    FinishReason,
+    QueueFullError,
+    RequestStage,
+)
+from trtstack.executor.config import (
+    BatchingType,
+    ExecutorConfig,
+    ExecutorLimits,
+    KvCacheConfig,
+    ModelType,
+    SchedulerConfig,
+)
+from trtstack.executor.executor import Executor
+from trtstack.executor.request import OutputConfig, Request, SamplingConfig
+from trtstack.executor.response import (
+    KvCacheMetrics,
+    RequestPerfMetrics,
+    Response,
+    Result,
+    ScoredToken,
+    TimingMetrics,
+)
+from trtstack.executor.stats import (
+    InflightBatchingStats,
+    IterationStats,
+    KvCacheStats,
+    RequestStats,
+    RequestStatsPerIteration,
+)
+
+__all__ = [
+    "BatchingType",
+    "CapacitySchedulerPolicy",
+    "ContextChunkingPolicy",
+    "Executor",
+    "ExecutorConfig",
+    "ExecutorLimits",
+    "FinishReason",
+    "InflightBatchingStats",
+    "IterationStats",
+    "KvCacheConfig",
+    "KvCacheMetrics",
+    "KvCacheStats",
+    "ModelType",
+    "OutputConfig",
+    "QueueFullError",
+    "Request",
+    "RequestPerfMetrics",
+    "RequestStage",
+    "RequestStats",
+    "RequestStatsPerIteration",
+    "Response",
+    "Result",
+    "SamplingConfig",
+    "SchedulerConfig",
+    "ScoredToken",
+    "TimingMetrics",
+]
+
+_UNSUPPORTED_CLASSES = {
+    "CommunicationMode",
+    "CommunicationType",
+    "DecodingConfig",
+    "ExternalDraftTokensConfig",
+    "GuidedDecodingConfig",
+    "GuidedDecodingParams",
+    "KvCacheRetentionConfig",
+    "LogitsPostProcessorConfig",
+    "LoraConfig",
+    "OrchestratorConfig",
+    "ParallelConfig",
+    "PeftCacheConfig",
+    "PromptTuningConfig",
+}
+
+if not TYPE_CHECKING:  # a type checker would take any name for valid
+
+    def __getattr__(name):
+        if name in _UNSUPPORTED_CLASSES:
+            raise AttributeError(f"TensorRT-LLM's {name} is not supported by trtstack")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,95 @@
+"""How an executor is set up. Fields come in TensorRT-LLM's positional order."""
+
+import enum
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from trtstack._executor import CapacitySchedulerPolicy, ContextChunkingPolicy
+from trtstack.executor.options import Options, unsupported
+
+
+class ModelType(enum.Enum):
+    DECODER_ONLY = 0
+    ENCODER_ONLY = 1  # refused
+    ENCODER_DECODER = 2  # refused
+
+
+class BatchingType(enum.Enum):
+    STATIC = 0  # the same as CapacitySchedulerPolicy.STATIC_BATCH
+    INFLIGHT = 1
+
+
+@dataclass
+class SchedulerConfig(Options):
+    capacity_scheduler_policy: CapacitySchedulerPolicy = CapacitySchedulerPolicy.GUARANTEED_NO_EVICT
+    context_chunking_policy: ContextChunkingPolicy | None = None  # None: first come, first served
+
+
+@dataclass
+class KvCacheConfig(Options):
+    """With both `max_tokens` and `free_gpu_memory_fraction` set, the smaller pool wins."""
+
+    enable_block_reuse: bool = True
+    max_tokens: int | None = None
+    max_attention_window: list[int] | None = unsupported(None)
+    sink_token_length: int | None = unsupported(None)
+    free_gpu_memory_fraction: float | None = None
+    host_cache_size: int | None = unsupported(None)
+    onboard_blocks: bool = unsupported(True)
+    cross_kv_cache_fraction: float | None = unsupported(None)
+    secondary_offload_min_priority: int | None = unsupported(None)
+    event_buffer_max_size: int = unsupported(0)
+    _: KW_ONLY
+    enable_partial_reuse: bool = True
+
+
+@dataclass
+class ExecutorConfig(Options):
+    """Limits left at None take the engine's values; others may be higher or lower than those."""
+
+    max_beam_width: int = unsupported(1)
+    scheduler_config: SchedulerConfig = field(default_factory=SchedulerConfig)
+    kv_cache_config: KvCacheConfig = field(default_factory=KvCacheConfig)
+    enable_chunked_context: bool = True
+    # Under either value, log-probabilities are the model's log-softmax over the vocabulary.
+    normalize_log_probs: bool = True
+    iter_stats_max_iterations: int = 1000
+    request_stats_max_iterations: int = 0
+    batching_type: BatchingType = BatchingType.INFLIGHT
+    max_batch_size: int | None = None
+    max_num_tokens: int | None = None
+    parallel_config: object = unsupported(None)
+    _: KW_ONLY
+    peft_cache_config: object = unsupported(None)
+    logits_post_processor_config: object = unsupported(None)
+    decoding_config: object = unsupported(None)
+    guided_decoding_config: object = unsupported(None)
+    gpu_weights_percent: float = unsupported(1.0)
+    max_queue_size: int | None = None
+    # Requests may ask for generation logits under either value.
+    gather_generation_logits: bool = False
+
+    # Not in TensorRT-LLM.
+    max_seq_len: int | None = None
+    num_threads: int | None = None  # cpu target; None: every core that this process may use
+
+    def _check(self, name: str, value: object) -> None:
+        if name == "batching_type" and not isinstance(value, BatchingType):
+            raise TypeError(f"ExecutorConfig.batching_type must be a BatchingType, not {value!r}")
+
+    def _to_native(self) -> dict[str, Any]:
+        fields = super()._to_native()
+        if self.batching_type is BatchingType.STATIC:
+            policy = CapacitySchedulerPolicy.STATIC_BATCH
+            fields["scheduler_config"]["capacity_scheduler_policy"] = policy
+        return fields
+
+
+@dataclass(frozen=True)
+class ExecutorLimits:
+    """What a running executor enforces."""
+
+    vocab_size: int
+    max_seq_len: int  # prompt plus output; never more than the KV pool can hold
+    max_batch_size: int
+    max_num_tokens: int

@@ -1,0 +1,157 @@
+"""The executor's Python face: argument forms, and waits that Ctrl-C can interrupt."""
+
+import math
+import os
+import time
+import weakref
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any, Self, overload
+
+from trtstack import _executor
+from trtstack.executor.config import ExecutorConfig, ExecutorLimits, ModelType
+from trtstack.executor.request import Request
+from trtstack.executor.response import Response, response_from_native
+from trtstack.executor.stats import (
+    IterationStats,
+    RequestStatsPerIteration,
+    iteration_stats_from_native,
+    request_stats_from_native,
+)
+
+# Python handles signals only between calls into C++, so no call waits for longer than this.
+_LONGEST_WAIT_MS = 100
+
+
+class Executor:
+    """Runs an engine directory on its own thread. Every method may be called from any thread."""
+
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str],
+        model_type: ModelType = ModelType.DECODER_ONLY,
+        executor_config: ExecutorConfig | None = None,
+    ) -> None:
+        if model_type is not ModelType.DECODER_ONLY:
+            raise ValueError(f"model_type must be ModelType.DECODER_ONLY, not {model_type}")
+        config = executor_config or ExecutorConfig()
+        self._native = _executor.Executor(os.fsencode(model_path), config._to_native())
+        self.limits = ExecutorLimits(**self._native.limits())
+        # Also runs at exit, so that the engine's threads have stopped before the process does.
+        weakref.finalize(self, _shut_down, self._native, cancel=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.shutdown(cancel=error_type is not None)
+
+    def shutdown(self, *, cancel: bool = False) -> None:
+        """Refuses new requests, and waits for the accepted ones to finish or to be cancelled."""
+        _shut_down(self._native, cancel)
+
+    def can_enqueue_requests(self) -> bool:
+        return self._native.can_enqueue_requests()
+
+    def enqueue_request(self, request: Request) -> int:
+        return self.enqueue_requests([request])[0]
+
+    def enqueue_requests(self, requests: Iterable[Request]) -> list[int]:
+        """Enqueues all of the requests, or raises and enqueues none.
+
+        Raises QueueFullError, or ValueError for a field of the wrong type. A request that the
+        engine cannot serve does not raise: it gets an error response.
+        """
+        return self._native.enqueue_requests([self._to_native(request) for request in requests])
+
+    @overload
+    def await_responses(self, timeout: timedelta | None = None) -> list[Response]: ...
+    @overload
+    def await_responses(self, id: int, timeout: timedelta | None = None) -> list[Response]: ...
+    @overload
+    def await_responses(
+        self, ids: Iterable[int], timeout: timedelta | None = None
+    ) -> list[list[Response]]: ...
+
+    def await_responses(self, *args: Any, **keywords: Any) -> list[Response] | list[list[Response]]:
+        """Waits until there is a response, the timeout has passed, or the executor has stopped.
+
+        Waiting for one request that is unknown, or whose last response was taken, is a ValueError.
+        In a list of ids, such a request gets an empty list.
+        """
+        selection, timeout = _selection_and_timeout(*args, **keywords)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout.total_seconds()
+        if isinstance(selection, Iterable):
+            return [self._await_unless_ended(request_id, deadline) for request_id in selection]
+        return self._await(selection, deadline)
+
+    def get_num_responses_ready(self, id: int | None = None) -> int:
+        return self._native.get_num_responses_ready(id)
+
+    def cancel_request(self, id: int) -> None:
+        """Asynchronous. The request ends as CANCELLED and keeps its tokens."""
+        self._native.cancel_request(id)
+
+    def cancel_sequence(self, id: int, sequence_index: int) -> None:
+        """Cancels one sequence of a request; its other sequences go on."""
+        self._native.cancel_sequence(id, sequence_index)
+
+    def get_latest_iteration_stats(self) -> list[IterationStats]:
+        """Takes what has been buffered since the previous call."""
+        return list(map(iteration_stats_from_native, self._native.get_latest_iteration_stats()))
+
+    def get_latest_request_stats(self) -> list[RequestStatsPerIteration]:
+        """Empty unless `ExecutorConfig.request_stats_max_iterations` is set."""
+        return list(map(request_stats_from_native, self._native.get_latest_request_stats()))
+
+    def _to_native(self, request: Request) -> dict[str, Any]:
+        fields = request._to_native()
+        dense_bias = fields["embedding_bias"]
+        if dense_bias is not None and len(dense_bias) != self.limits.vocab_size:
+            raise ValueError(
+                f"embedding_bias has {len(dense_bias)} values, "
+                f"but the vocabulary has {self.limits.vocab_size} tokens"
+            )
+        return fields
+
+    def _await(self, request_id: int | None, deadline: float) -> list[Response]:
+        native = self._native
+        while True:
+            # Asked first: once the executor has stopped, the next wait sees all it will ever say.
+            stopped = not native.can_enqueue_requests() and native.shutdown(0)
+            left_ms = max(0.0, 1000 * (deadline - time.monotonic()))
+            responses = native.await_responses(
+                request_id, math.ceil(min(left_ms, _LONGEST_WAIT_MS))
+            )
+            if responses or stopped or left_ms <= _LONGEST_WAIT_MS:
+                return list(map(response_from_native, responses))
+
+    def _await_unless_ended(self, request_id: int, deadline: float) -> list[Response]:
+        try:
+            return self._await(request_id, deadline)
+        except ValueError:  # raising would lose the responses already taken for earlier ids
+            return []
+
+
+def _selection_and_timeout(
+    first: Any = None, /, timeout: Any = None, *, id: Any = None, ids: Any = None
+) -> tuple[int | Iterable[int] | None, timedelta | None]:
+    """Sorts out the three forms of `await_responses`."""
+    if timeout is None and isinstance(first, timedelta | float):
+        first, timeout = None, first
+    if isinstance(timeout, float):  # seconds, which TensorRT-LLM's bindings accept too
+        timeout = timedelta(seconds=timeout)
+    if not isinstance(timeout, timedelta | None):
+        raise TypeError(f"timeout must be a datetime.timedelta, not {timeout!r}")
+    selections = [given for given in (first, id, ids) if given is not None]
+    if len(selections) > 1:
+        raise TypeError("await_responses takes either one id or one list of ids")
+    return (selections[0] if selections else None), timeout
+
+
+def _shut_down(native: _executor.Executor, cancel: bool) -> None:
+    if cancel:
+        native.shutdown(0)  # first, so that no request slips in after the cancellation
+        native.cancel_all_requests()
+    while not native.shutdown(_LONGEST_WAIT_MS):
+        pass

@@ -1,0 +1,120 @@
+"""What a caller asks of the executor. Fields come in TensorRT-LLM's positional order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from trtstack._executor import validate_sampling_config
+from trtstack.executor.options import Options, former_names, unsupported
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+
+_NO_END_ID = -1  # how TensorRT-LLM's own runners spell None
+
+
+@former_names(random_seed="seed", min_length="min_tokens")
+@dataclass
+class SamplingConfig(Options):
+    """With neither `top_k` nor `top_p`, decoding is greedy whatever the temperature."""
+
+    beam_width: int = unsupported(1)
+    _: KW_ONLY
+    top_k: int | None = None  # 0 keeps every token
+    top_p: float | None = None
+    min_p: float | None = None
+    temperature: float | None = None
+    seed: int | None = None  # None: 0; sequence i draws from seed + i
+    min_tokens: int | None = None  # counts the token that ends the sequence
+    repetition_penalty: float | None = None  # counts the prompt and the generated tokens
+    presence_penalty: float | None = None  # counts generated tokens
+    frequency_penalty: float | None = None  # counts generated tokens
+    num_return_sequences: int | None = None
+    length_penalty: float | None = unsupported(None)
+    no_repeat_ngram_size: int | None = unsupported(None)
+    beam_search_diversity_rate: float | None = unsupported(None)
+    early_stopping: int | None = unsupported(None)
+    top_p_min: float | None = unsupported(None)
+    top_p_decay: float | None = unsupported(None)
+    top_p_reset_ids: int | None = unsupported(None)
+
+    def _check(self, name: str, value: object) -> None:
+        validate_sampling_config({name: value})
+
+
+@dataclass
+class OutputConfig(Options):
+    """Log-probabilities are the model's log-softmax, before bias, penalties and temperature."""
+
+    return_log_probs: bool = False
+    return_context_logits: bool = False
+    return_generation_logits: bool = False
+    exclude_input_from_output: bool = False
+    return_encoder_output: bool = unsupported(False)
+    return_perf_metrics: bool = False
+
+    # Not in TensorRT-LLM: score each generated (or prompt) token, with this many alternatives.
+    _: KW_ONLY
+    top_log_probs: int | None = None
+    prompt_log_probs: int | None = None
+
+
+@former_names(max_new_tokens="max_tokens")
+@dataclass
+class Request(Options):
+    input_token_ids: Sequence[int] | NDArray[np.integer[Any]]
+    max_tokens: int
+    _: KW_ONLY
+    streaming: bool = False
+    sampling_config: SamplingConfig = field(default_factory=SamplingConfig)
+    output_config: OutputConfig = field(default_factory=OutputConfig)
+    end_id: int | None = None  # ends a sequence, and is left out of the output
+    pad_id: int | None = None  # nothing is ever padded
+    stop_words: Sequence[Sequence[int]] | None = None  # a match stays in the output
+    bad_words: Sequence[Sequence[int]] | None = None
+    embedding_bias: ArrayLike | None = None  # [vocab_size], added to the logits
+    client_id: int | None = None
+    priority: float = 0.5  # in [0, 1]; higher runs first
+    return_all_generated_tokens: bool = False
+    allotted_time_ms: int | None = None
+    cache_salt_id: int | None = None
+    lora_config: object = unsupported(None)
+    guided_decoding_params: object = unsupported(None)
+    external_draft_tokens_config: object = unsupported(None)
+    kv_cache_retention_config: object = unsupported(None)
+    prompt_tuning_config: object = unsupported(None)
+    lookahead_config: object = unsupported(None)
+    logits_post_processor_name: str | None = unsupported(None)
+    encoder_input_token_ids: Sequence[int] | None = unsupported(None)
+    position_ids: Sequence[int] | None = unsupported(None)
+
+    # Not in TensorRT-LLM.
+    end_ids: Sequence[int] | None = None  # more ids that act like end_id
+    logit_bias: Mapping[int, float] | None = None  # a sparse embedding_bias; the two add up
+    cache_salt: str | None = None  # requests share cached KV only when their salts are equal
+
+    def _to_native(self) -> dict[str, Any]:
+        fields = super()._to_native()
+        if self.end_id is not None and self.end_id != _NO_END_ID:
+            fields["end_ids"] = [self.end_id, *(() if self.end_ids is None else self.end_ids)]
+        if self.embedding_bias is not None:
+            fields["logit_bias"] = _add_biases(self.embedding_bias, self.logit_bias or {})
+        if self.cache_salt_id is not None or self.cache_salt:
+            fields["cache_salt"] = f"{self.cache_salt_id}:{self.cache_salt or ''}"
+        return fields
+
+
+def _add_biases(dense: ArrayLike, sparse: Mapping[int, float]) -> dict[int, float]:
+    import numpy as np  # here, so that programs which pass no arrays start sooner
+
+    values = np.asarray(dense, dtype=np.float32)
+    if values.ndim != 1:
+        raise ValueError(f"embedding_bias must have the shape [vocab_size], not {values.shape}")
+    tokens = np.flatnonzero(values)
+    total: dict[int, float] = dict(zip(tokens.tolist(), values[tokens].tolist(), strict=True))
+    for token, bias in sparse.items():
+        total[token] = total.get(token, 0.0) + bias
+    return total

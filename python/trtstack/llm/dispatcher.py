@@ -1,0 +1,128 @@
+"""The one thread that takes the executor's responses and hands them to their callers."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
+
+from trtstack.executor import Executor, Response
+from trtstack.llm.generation import Generation
+from trtstack.llm.outputs import RequestError, RequestOutput
+from trtstack.llm.requests import PreparedRequest
+
+if TYPE_CHECKING:
+    import asyncio
+
+# A delta of the request's output, or the error that ended it.
+Event: TypeAlias = RequestOutput | Exception
+Receiver: TypeAlias = Callable[[Event], object]
+
+
+@dataclass(eq=False)
+class Job:
+    """A request and where its events go. `receive` runs in `loop`, or on the dispatcher's thread."""
+
+    prepared: PreparedRequest
+    receive: Receiver
+    loop: asyncio.AbstractEventLoop | None = None
+    generation: Generation = field(init=False)
+    request_id: int | None = None
+    settled: bool = False  # its last event has been sent
+
+    def __post_init__(self) -> None:
+        self.generation = Generation(self.prepared)
+
+
+class Dispatcher:
+    """Owns an executor. Text is decoded here, so a stop string works however slow the caller is.
+
+    It takes no lock, because the garbage collector may end a stream, or close the dispatcher, at
+    any point on any thread. Instead a job is registered under its client id before it is enqueued.
+    """
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self._jobs: dict[int | None, Job] = {}
+        self._client_ids = itertools.count()
+        self._thread = threading.Thread(target=self._run, name="trtstack-dispatcher", daemon=True)
+        self._thread.start()
+
+    @contextlib.contextmanager
+    def running(self, jobs: list[Job]) -> Iterator[None]:
+        """Starts the jobs. Those that are unfinished when the block is left are cancelled."""
+        try:
+            self._enqueue(jobs)
+            yield
+        finally:
+            self.cancel(jobs)
+
+    def cancel(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            if job.request_id is not None and not job.settled:
+                self.executor.cancel_request(job.request_id)
+
+    def close(self) -> None:
+        """Cancels every job; each still gets its last event."""
+        self.executor.shutdown(cancel=True)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _enqueue(self, jobs: list[Job]) -> None:
+        requests = [job.prepared.request for job in jobs]
+        for job, request in zip(jobs, requests, strict=True):
+            request.client_id = next(self._client_ids)
+            self._jobs[request.client_id] = job
+        try:
+            request_ids = self.executor.enqueue_requests(requests)
+        except Exception:
+            for request in requests:
+                del self._jobs[request.client_id]
+            raise
+        for job, request_id in zip(jobs, request_ids, strict=True):
+            job.request_id = request_id
+
+    def _run(self) -> None:
+        while responses := self.executor.await_responses():
+            by_loop: dict[asyncio.AbstractEventLoop | None, list[tuple[Job, Event]]] = {}
+            for response in responses:
+                job = self._jobs[response.client_id]
+                if response.has_error() or response.result.is_final:
+                    del self._jobs[response.client_id]
+                if not job.settled and (event := self._advance(job, response)):
+                    job.settled = isinstance(event, Exception) or event.finished
+                    by_loop.setdefault(job.loop, []).append((job, event))
+            for loop, events in by_loop.items():
+                self._send(loop, events)
+
+    def _advance(self, job: Job, response: Response) -> Event | None:
+        if response.has_error():
+            return RequestError(response.error_msg)
+        result = response.result
+        try:
+            delta = job.generation.advance(response.request_id, result)
+        except Exception as error:  # it fails alone: other callers depend on this thread
+            self.executor.cancel_request(response.request_id)
+            return error
+        if delta and delta.outputs[0].finish_reason and not result.is_sequence_final:
+            self.executor.cancel_sequence(response.request_id, result.sequence_index)
+        return delta
+
+    def _send(
+        self, loop: asyncio.AbstractEventLoop | None, events: list[tuple[Job, Event]]
+    ) -> None:
+        if loop is None:
+            _deliver(events)
+            return
+        try:
+            loop.call_soon_threadsafe(_deliver, events)  # one wake-up for a whole step's tokens
+        except RuntimeError:  # the loop is closed, so nobody is listening
+            self.cancel([job for job, _ in events])
+
+
+def _deliver(events: list[tuple[Job, Event]]) -> None:
+    for job, event in events:
+        job.receive(event)

@@ -1,0 +1,240 @@
+"""The text API."""
+
+import contextlib
+import os
+import queue
+import weakref
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from trtstack.engine import Engine
+from trtstack.engine_cache import find_or_build_engine
+from trtstack.executor import Executor, ExecutorConfig, IterationStats
+from trtstack.llm.dispatcher import Dispatcher, Event, Job
+from trtstack.llm.generation import join
+from trtstack.llm.outputs import RequestError, RequestOutput
+from trtstack.llm.requests import PreparedRequest, Prompt, RequestFactory, as_batch
+from trtstack.llm.sampling_params import SamplingParams
+from trtstack.text import Tokenizer
+from trtstack.text.tokenizer import Message
+
+
+class LLM:
+    """Generates text. Any thread or event loop may call it; their requests share each step.
+
+    `model` is an engine directory, or a hub name or checkpoint folder to build one from. `target`,
+    `qformat`, `dtype` and `revision` are the options of that build. Other keywords are fields of
+    `trtstack.executor.ExecutorConfig`, such as `max_batch_size` and `num_threads`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        target: str | None = None,
+        qformat: str | None = None,
+        dtype: str | None = None,
+        revision: str | None = None,
+        **executor_options: Any,
+    ) -> None:
+        config = ExecutorConfig(**executor_options)
+        self.engine = Engine.open(
+            find_or_build_engine(
+                model, target=target, qformat=qformat, dtype=dtype, revision=revision
+            )
+        )
+        self.tokenizer = _load_tokenizer(self.engine.path)
+        executor = Executor(self.engine.path, executor_config=config)
+        self.limits = executor.limits
+        self._factory = RequestFactory(self.tokenizer, self.engine.eos_token_ids, self.limits)
+        self._dispatcher: Dispatcher | None = Dispatcher(executor)
+        self._finalizer = weakref.finalize(self, self._dispatcher.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends running requests with the reason "abort", and frees the engine's memory."""
+        self._dispatcher = None
+        self._finalizer()
+
+    def generate(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        *,
+        priority: int | Sequence[int] = 0,
+        cache_salt: str | None = None,
+    ) -> list[RequestOutput]:
+        """Returns one output for each prompt, in order. A lower `priority` runs sooner.
+
+        If a prompt is refused or fails, the others are cancelled and a RequestError names it.
+        """
+        batch = as_batch(prompts)
+        all_params = _one_each("sampling_params", sampling_params, len(batch))
+        priorities = _one_each("priority", priority, len(batch))
+        requests = []
+        for index, arguments in enumerate(zip(batch, all_params, priorities, strict=True)):
+            with _as_request_error(f"prompt {index}: "):
+                requests.append(self._prepare(*arguments, cache_salt, streaming=False))
+        return _run_batch(self._open_dispatcher(), requests)
+
+    def chat(
+        self,
+        messages: Sequence[Message] | Sequence[Sequence[Message]],
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        *,
+        priority: int | Sequence[int] = 0,
+        cache_salt: str | None = None,
+        **template_options: Any,
+    ) -> list[RequestOutput]:
+        """`generate` for one conversation or several. Other keywords go to `chat_prompt`."""
+        several = isinstance(messages, Sequence) and messages and isinstance(messages[0], list)
+        conversations: Sequence[Any] = messages if several else [messages]
+        prompts = []
+        for index, conversation in enumerate(conversations):
+            with _as_request_error(f"conversation {index}: "):
+                prompts.append(self.chat_prompt(conversation, **template_options))
+        return self.generate(prompts, sampling_params, priority=priority, cache_salt=cache_salt)
+
+    def chat_prompt(
+        self,
+        messages: Sequence[Message],
+        *,
+        add_generation_prompt: bool = True,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        chat_template: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Applies the chat template. The result is a prompt for any of the other methods."""
+        tokenizer = self._factory.require_tokenizer("conversations")
+        text = tokenizer.render_chat(
+            messages,
+            add_generation_prompt=add_generation_prompt,
+            tools=tools,
+            chat_template=chat_template,
+            variables=chat_template_kwargs,
+        )
+        token_ids = tokenizer.encode(text, add_special_tokens=False)
+        return {"prompt": text, "prompt_token_ids": token_ids}
+
+    def stream(
+        self,
+        prompt: Prompt,
+        sampling_params: SamplingParams | None = None,
+        *,
+        priority: int = 0,
+        cache_salt: str | None = None,
+    ) -> Generator[RequestOutput, None, None]:
+        """Yields what is new, one sequence at a time. Closing or dropping it cancels the request."""
+        with _as_request_error():
+            request = self._prepare(prompt, sampling_params, priority, cache_salt, streaming=True)
+        events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        job = Job(request, events.put)
+        with self._open_dispatcher().running([job]):
+            while True:
+                yield (delta := _unwrap(events.get()))
+                if delta.finished:
+                    return
+
+    async def generate_async(
+        self,
+        prompt: Prompt,
+        sampling_params: SamplingParams | None = None,
+        *,
+        priority: int = 0,
+        cache_salt: str | None = None,
+    ) -> AsyncGenerator[RequestOutput, None]:
+        """`stream` for `async for`. Cancelling the task cancels the request."""
+        import asyncio  # here: it is slow to import, and a caller of this method has it already
+
+        with _as_request_error():
+            request = self._prepare(prompt, sampling_params, priority, cache_salt, streaming=True)
+        events: asyncio.Queue[Event] = asyncio.Queue()
+        job = Job(request, events.put_nowait, asyncio.get_running_loop())
+        with self._open_dispatcher().running([job]):
+            while True:
+                yield (delta := _unwrap(await events.get()))
+                if delta.finished:
+                    return
+
+    def get_stats(self) -> list[IterationStats]:
+        """Takes the executor's statistics for the steps since the previous call."""
+        return self._open_dispatcher().executor.get_latest_iteration_stats()
+
+    def _prepare(
+        self,
+        prompt: Prompt,
+        params: SamplingParams | None,
+        priority: int,
+        cache_salt: str | None,
+        *,
+        streaming: bool,
+    ) -> PreparedRequest:
+        params = SamplingParams() if params is None else params
+        prepared = self._factory.prepare(prompt, params, priority, cache_salt)
+        prepared.request.streaming = streaming or bool(params.stop)  # stops are matched as text
+        return prepared
+
+    def _open_dispatcher(self) -> Dispatcher:
+        dispatcher = self._dispatcher
+        if dispatcher is None:
+            raise RuntimeError("this LLM is closed")
+        return dispatcher
+
+
+def _load_tokenizer(engine_dir: Path) -> Tokenizer | None:
+    return Tokenizer(engine_dir) if (engine_dir / "tokenizer.json").is_file() else None
+
+
+def _run_batch(dispatcher: Dispatcher, requests: list[PreparedRequest]) -> list[RequestOutput]:
+    events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
+
+    def make_job(index: int) -> Job:
+        return Job(requests[index], lambda event: events.put((index, event)))
+
+    jobs = [make_job(index) for index in range(len(requests))]
+    deltas: list[list[RequestOutput]] = [[] for _ in jobs]
+    errors: dict[int, Exception] = {}
+    unfinished = len(jobs)
+    with dispatcher.running(jobs):
+        while unfinished:  # after an error too, so that nothing is running when it is raised
+            index, event = events.get()
+            if isinstance(event, RequestOutput):
+                deltas[index].append(event)
+                unfinished -= event.finished
+                continue
+            if not errors:
+                dispatcher.cancel(jobs)
+            errors[index] = event
+            unfinished -= 1
+    if errors:
+        with _as_request_error(f"prompt {min(errors)}: "):
+            raise errors[min(errors)]
+    return [join(request_deltas) for request_deltas in deltas]
+
+
+def _one_each(name: str, given: Any, count: int) -> Sequence[Any]:
+    if not isinstance(given, Sequence):
+        return [given] * count
+    if len(given) != count:
+        raise ValueError(f"{name} has {len(given)} entries for {count} prompts")
+    return given
+
+
+def _unwrap(event: Event) -> RequestOutput:
+    if isinstance(event, Exception):
+        raise event
+    return event
+
+
+@contextlib.contextmanager
+def _as_request_error(prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise RequestError(f"{prefix}{error}") from None

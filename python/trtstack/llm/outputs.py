@@ -1,0 +1,46 @@
+"""What `LLM` gives back."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+
+class RequestError(ValueError):
+    """One request was refused, or failed. The `LLM` goes on serving others."""
+
+
+@dataclass(slots=True)
+class Logprob:
+    logprob: float
+    rank: int | None  # 1 for the likeliest token; None for one outside the requested top
+    decoded_token: str | None  # None without a tokenizer
+
+
+# One position's token, then its likeliest alternatives, by token id.
+PositionLogprobs: TypeAlias = dict[int, Logprob]
+
+
+@dataclass(slots=True)
+class CompletionOutput:
+    """One sequence. In a stream, `text`, `token_ids` and `logprobs` hold only what is new."""
+
+    index: int
+    text: str
+    token_ids: list[int]  # includes the token that ended the sequence
+    cumulative_logprob: float | None = None
+    logprobs: list[PositionLogprobs] | None = None
+    finish_reason: Literal["stop", "length", "abort"] | None = None
+    stop_reason: int | str | None = None  # the stop token id or stop string; None for EOS
+
+    def finished(self) -> bool:
+        return self.finish_reason is not None
+
+
+@dataclass(slots=True)
+class RequestOutput:
+    request_id: str
+    prompt: str | None  # None when the prompt was token ids
+    prompt_token_ids: list[int]
+    prompt_logprobs: list[PositionLogprobs | None] | None  # the first token has none
+    outputs: list[CompletionOutput]
+    finished: bool
+    num_cached_tokens: int

@@ -1,0 +1,132 @@
+"""Turns a prompt and its `SamplingParams` into a request for the executor."""
+
+import copy
+import operator
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any, TypeAlias
+
+from trtstack.executor import ExecutorLimits, OutputConfig, Request
+from trtstack.llm.sampling_params import SamplingParams
+from trtstack.text import Tokenizer
+
+# Text, token ids, or a dict with "prompt" or "prompt_token_ids", and optionally "cache_salt".
+Prompt: TypeAlias = str | Iterable[int] | Mapping[str, Any]
+
+_PROMPT_KEYS = {"prompt", "prompt_token_ids", "cache_salt"}
+# Integers up to this size map to distinct float32 values in the executor's range of [0, 1].
+_MAX_PRIORITY = 1 << 23
+
+
+@dataclass(frozen=True)
+class PreparedRequest:
+    request: Request
+    text: str | None
+    token_ids: list[int]
+    params: SamplingParams
+    tokenizer: Tokenizer | None  # None: the outputs have no text
+
+
+def as_batch(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
+    """Tells one prompt from several."""
+    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+        return [prompts]
+    items = list(prompts)
+    return [items] if items and isinstance(items[0], Number) else items
+
+
+@dataclass(frozen=True)
+class RequestFactory:
+    tokenizer: Tokenizer | None
+    eos_token_ids: Sequence[int]
+    limits: ExecutorLimits
+
+    def prepare(
+        self, prompt: Prompt, params: SamplingParams, priority: int, cache_salt: str | None
+    ) -> PreparedRequest:
+        if not isinstance(params, SamplingParams):
+            raise ValueError(f"expected SamplingParams, not {reprlib.repr(params)}")
+        params = copy.copy(params)  # the caller may change its own while this request runs
+        params.validate()
+        if params.stop:
+            self.require_tokenizer("stop strings")
+        fields = _prompt_fields(prompt)
+        token_ids = self._token_ids(fields)
+        room = max(1, self.limits.max_seq_len - len(token_ids))
+        eos_token_ids = () if params.ignore_eos else self.eos_token_ids
+        request = Request(
+            token_ids,
+            min(params.max_tokens or room, room),
+            sampling_config=params.to_sampling_config(),
+            output_config=OutputConfig(
+                exclude_input_from_output=True,
+                top_log_probs=params.logprobs,
+                prompt_log_probs=params.prompt_logprobs,
+            ),
+            end_ids=[*eos_token_ids, *self._stop_token_ids(params)],
+            bad_words=self._bad_words(params.bad_words or ()),
+            logit_bias=params.logit_bias,
+            priority=_executor_priority(priority),
+            cache_salt=fields.get("cache_salt") or cache_salt,
+        )
+        tokenizer = self.tokenizer if params.detokenize else None
+        return PreparedRequest(request, fields.get("prompt"), token_ids, params, tokenizer)
+
+    def require_tokenizer(self, feature: str) -> Tokenizer:
+        if self.tokenizer is None:
+            raise ValueError(f"{feature} need a tokenizer, and this engine serves token ids only")
+        return self.tokenizer
+
+    def _token_ids(self, fields: Mapping[str, Any]) -> list[int]:
+        if (given := fields.get("prompt_token_ids")) is not None:
+            return self._checked_ids("the prompt", given)
+        if not isinstance(fields.get("prompt"), str):
+            raise ValueError("a prompt dict needs text in 'prompt', or 'prompt_token_ids'")
+        return self.require_tokenizer("text prompts").encode(fields["prompt"])
+
+    def _stop_token_ids(self, params: SamplingParams) -> list[int]:
+        given = params.stop_token_ids
+        return [] if given is None else self._checked_ids("stop_token_ids", given)
+
+    def _checked_ids(self, name: str, given: Any) -> list[int]:
+        try:
+            token_ids = list(map(operator.index, given))
+        except TypeError:
+            raise ValueError(f"{name} is not a list of token ids: {reprlib.repr(given)}") from None
+        vocabulary = range(self.limits.vocab_size)
+        for token_id in token_ids:
+            if token_id not in vocabulary:
+                raise ValueError(
+                    f"{name} has the token id {token_id}, "
+                    f"outside the vocabulary of {len(vocabulary)} tokens"
+                )
+        return token_ids
+
+    def _bad_words(self, words: Sequence[str]) -> list[list[int]]:
+        """A word has other tokens at the start of a text than after a space."""
+        spellings = {space + (word.lstrip() or word) for word in words for space in ("", " ")}
+        return [
+            self.require_tokenizer("bad_words").encode(spelling, add_special_tokens=False)
+            for spelling in sorted(spellings)
+        ]
+
+
+def _prompt_fields(prompt: Prompt) -> Mapping[str, Any]:
+    if isinstance(prompt, str):
+        return {"prompt": prompt}
+    if isinstance(prompt, bytes) or not isinstance(prompt, Iterable):
+        raise ValueError(f"a prompt is text or token ids, not {reprlib.repr(prompt)}")
+    if not isinstance(prompt, Mapping):
+        return {"prompt_token_ids": prompt}
+    if unknown := sorted(set(prompt) - _PROMPT_KEYS):
+        raise ValueError(f"a prompt dict may hold {sorted(_PROMPT_KEYS)}, not {unknown}")
+    return prompt
+
+
+def _executor_priority(priority: int) -> float:
+    """vLLM runs the lowest integer first; the executor runs the highest fraction first."""
+    if not isinstance(priority, Number) or not -_MAX_PRIORITY <= priority <= _MAX_PRIORITY:
+        raise ValueError(f"priority must be an integer within ±{_MAX_PRIORITY}, not {priority!r}")
+    return 0.5 - priority / (2 * _MAX_PRIORITY)

@@ -1,0 +1,122 @@
+"""The tokenizer and chat templates that travel in an engine."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+Message = Mapping[str, Any]
+
+
+class Tokenizer:
+    """Reads a folder's tokenizer files, and gives the ids that transformers would. Thread-safe."""
+
+    def __init__(self, folder: Path) -> None:
+        self._tokenizer = _read_tokenizer(folder / "tokenizer.json")
+        self.special_ids = frozenset(
+            token_id
+            for token_id, token in self._tokenizer.get_added_tokens_decoder().items()
+            if token.special
+        )
+        config = _read_config(folder / "tokenizer_config.json")
+        self._special_tokens = _named_special_tokens(config)
+        self._templates = _read_templates(folder, config)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return "default" in self._templates
+
+    def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(f"the text is not valid Unicode at character {error.start}") from None
+        # The batch form releases the GIL, so a long prompt holds up no other request.
+        [encoding] = self._tokenizer.encode_batch_fast(
+            [text], add_special_tokens=add_special_tokens
+        )
+        return list(encoding.ids)
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        """Special tokens are kept. An id that the tokenizer lacks has no text."""
+        return self._tokenizer.decode(token_ids, skip_special_tokens=False)
+
+    def knows(self, token_id: int) -> bool:
+        """A model's vocabulary may be padded beyond its tokenizer's."""
+        return self._tokenizer.id_to_token(token_id) is not None
+
+    def render_chat(
+        self,
+        messages: Sequence[Message],
+        *,
+        add_generation_prompt: bool = True,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        chat_template: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+    ) -> str:
+        """`chat_template` is the name of one of the model's templates, or Jinja source.
+
+        The text has its special tokens already: encode it with `add_special_tokens=False`.
+        """
+        from trtstack.text.chat_template import render  # here: plain prompts need no Jinja
+
+        context = {"tools": tools, "documents": None, **self._special_tokens, **(variables or {})}
+        context["add_generation_prompt"] = add_generation_prompt
+        return render(self._choose_template(chat_template, tools is not None), messages, context)
+
+    def _choose_template(self, requested: str | None, with_tools: bool) -> str:
+        if requested is not None and "{" in requested:
+            return requested
+        name = requested or (
+            "tool_use" if with_tools and "tool_use" in self._templates else "default"
+        )
+        if name in self._templates:
+            return self._templates[name]
+        if not self._templates:
+            raise ValueError("this model has no chat template: pass one, or use a plain prompt")
+        raise ValueError(
+            f"this model has no chat template named {name!r}; it has {sorted(self._templates)}"
+        )
+
+
+def _read_tokenizer(path: Path) -> tokenizers.Tokenizer:
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
+    except Exception as error:  # the library raises nothing narrower
+        raise ValueError(f"{path} cannot be read: {error}") from None
+    # Left over from training, these would silently cut or pad prompts.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} cannot be read: {error}") from None
+
+
+def _named_special_tokens(config: dict[str, Any]) -> dict[str, str]:
+    """`bos_token` and the like, which older files save as objects."""
+    tokens = {
+        name: value.get("content") if isinstance(value, dict) else value
+        for name, value in config.items()
+        if name.endswith("_token")
+    }
+    return {name: text for name, text in tokens.items() if isinstance(text, str)}
+
+
+def _read_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    saved = config.get("chat_template") or {}
+    if isinstance(saved, str):
+        templates = {"default": saved}
+    elif isinstance(saved, list):
+        templates = {entry["name"]: entry["template"] for entry in saved}
+    else:
+        templates = dict(saved)
+    if (path := folder / "chat_template.jinja").is_file():
+        templates["default"] = path.read_text("utf-8-sig")
+    return templates
