@@ -1,0 +1,60 @@
+// What the bound operations of one device share.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "backends/cpu/host_memory.h"
+#include "backends/cpu/kernels/kernel_set.h"
+#include "backends/cpu/rope_table.h"
+#include "backends/cpu/thread_pool.h"
+#include "runtime/device.h"
+
+namespace trtstack::cpu {
+
+// The step being computed.
+struct Step {
+  const Batch* batch = nullptr;
+  // For each token:
+  std::vector<std::int32_t> tokens;  // with the forwarded ones filled in
+  std::vector<std::int32_t> positions;
+  std::vector<std::int32_t> first_blocks;  // SequenceSlice::first_block
+
+  int num_rows(const Value& value) const {
+    return static_cast<int>(value.rows == Rows::kTokens ? tokens.size()
+                                                        : batch->output_rows.size());
+  }
+};
+
+struct Context {
+  Context(const KernelSet& kernel_set, int num_threads) : kernels(kernel_set), pool(num_threads) {}
+
+  // Calls body(row) for each row. Rows are shared among threads only in amounts that repay it.
+  template <class Body>
+  void for_rows(int num_rows, int row_width, const Body& body) {
+    constexpr int kMinElements = 8192;
+    pool.for_ranges(num_rows, std::max(1, kMinElements / row_width), [&](int begin, int end, int) {
+      for (int row = begin; row < end; ++row) body(row);
+    });
+  }
+
+  float* row_of(const Value& value, std::ptrdiff_t row) const {
+    return memory->address<float>(value) + row * value.width;
+  }
+
+  const KernelSet& kernels;
+  ThreadPool pool;
+  HostMemory host_memory;
+  const MemoryMap* memory = nullptr;
+  StepLimits limits;
+  Step step;
+
+  Scratch<ActivationBlock> quantized_input;
+  Scratch<float> attention_scratch;
+  std::vector<std::unique_ptr<RopeTable>> rope_tables;
+};
+
+}  // namespace trtstack::cpu

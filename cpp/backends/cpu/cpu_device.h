@@ -1,0 +1,24 @@
+// The CPU back end. docs/cpu-target.md describes its kernels, layouts, threads and memory.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "runtime/device.h"
+#include "trtstack/config.h"
+
+namespace trtstack::cpu {
+
+// Both throw std::invalid_argument if TRTSTACK_CPU_KERNELS names no kernels of this processor.
+
+std::unique_ptr<Device> open_device(const ExecutorConfig& config);
+
+// What open_device uses by default on this machine.
+struct Description {
+  std::string kernels;
+  int threads = 0;
+};
+
+Description describe();
+
+}  // namespace trtstack::cpu

@@ -1,0 +1,35 @@
+#include "backends/cpu/host_memory.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+
+namespace trtstack::cpu {
+namespace {
+
+constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+
+}  // namespace
+
+// The C library maps large blocks afresh and does not touch them.
+DeviceBuffer HostMemory::allocate(std::size_t bytes, std::string_view purpose) {
+  const bool is_large = bytes >= 2 * kHugePage;
+  void* address = nullptr;
+  if (posix_memalign(&address, is_large ? kHugePage : kAlignment, bytes) != 0) {
+    throw std::runtime_error("out of memory: cannot reserve " + std::to_string(bytes >> 20U) +
+                             " MiB for " + std::string(purpose));
+  }
+#ifdef MADV_HUGEPAGE
+  // Fewer page faults and TLB misses. It is only advice, so a refusal does not matter.
+  if (is_large) madvise(address, bytes, MADV_HUGEPAGE);
+#endif
+  *reserved_ += bytes;
+  return {static_cast<std::byte*>(address), [reserved = reserved_, bytes](std::byte* data) {
+            std::free(data);
+            *reserved -= bytes;
+          }};
+}
+
+}  // namespace trtstack::cpu

@@ -1,0 +1,174 @@
+// Products with floating-point panels. Each output is one chain of fused multiply-adds over the
+// columns, in whatever tile it falls.
+#include <immintrin.h>
+
+#include "backends/cpu/kernels/avx2.h"
+
+namespace trtstack::cpu::avx2 {
+namespace {
+
+constexpr int kMaxTileRows = 6;  // 12 sums, 2 weights and an input fill the 16 registers
+
+// One column of a panel.
+struct Column {
+  __m256 halves[2];
+};
+
+__m128i load_16_bytes(const char* address) {
+  return _mm_loadu_si128(reinterpret_cast<const __m128i*>(address));
+}
+
+struct Float32Format {
+  static constexpr int kBytes = 4;
+  static Column load(const char* address) {
+    const auto* values = reinterpret_cast<const float*>(address);
+    return {_mm256_loadu_ps(values), _mm256_loadu_ps(values + 8)};
+  }
+};
+
+struct Float16Format {
+  static constexpr int kBytes = 2;
+  static Column load(const char* address) {
+    return {_mm256_cvtph_ps(load_16_bytes(address)), _mm256_cvtph_ps(load_16_bytes(address + 16))};
+  }
+};
+
+struct BFloat16Format {
+  static constexpr int kBytes = 2;
+  static Column load(const char* address) { return {widen(address), widen(address + 16)}; }
+  static __m256 widen(const char* address) {
+    const __m256i to_high_halves =
+        _mm256_setr_epi16(-1, 0x0100, -1, 0x0302, -1, 0x0504, -1, 0x0706,  //
+                          -1, 0x0908, -1, 0x0B0A, -1, 0x0D0C, -1, 0x0F0E);
+    return _mm256_castsi256_ps(
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_16_bytes(address)), to_high_halves));
+  }
+};
+
+// Moved into a float16's fields, an E4M3 reads as 1/256 of its value. So the sums are kept at
+// 1/256 too, which changes no rounding.
+struct Float8Format {
+  static constexpr int kBytes = 1;
+  static Column load(const char* address) {
+    const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load_16_bytes(address)), 7);
+    const __m256i halves = _mm256_and_si256(shifted, _mm256_set1_epi16(~0x4000));
+    return {_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
+            _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+  }
+};
+
+template <class Format>
+constexpr float kSumScale = Format::kBytes == 1 ? 256.0F : 1.0F;
+
+struct Tile {
+  const char* panels;
+  const float* x;
+  float* y;
+  std::uintptr_t prefetch;  // an integer, because it may run past the matrix
+  std::ptrdiff_t prefetch_step;
+};
+
+template <class Format, int Rows, int Panels>
+void multiply_tile(const FloatProduct& product, Tile tile) {
+  const std::ptrdiff_t panel_bytes = product.panel_stride * Format::kBytes;
+  const std::ptrdiff_t column_bytes = product.column_stride * Format::kBytes;
+  const std::ptrdiff_t x_stride = product.x_stride;
+  const std::ptrdiff_t y_stride = product.y_stride;
+  constexpr int kVectors = 2 * Panels;
+
+  __m256 sums[Rows * kVectors];
+#pragma GCC unroll 12
+  for (int i = 0; i < Rows * kVectors; ++i) {
+    const float* y = tile.y + i / kVectors * y_stride + i % kVectors * 8;
+    sums[i] = product.accumulate ? _mm256_loadu_ps(y) / kSumScale<Format> : _mm256_setzero_ps();
+  }
+#pragma GCC unroll 2
+  for (const float* end = tile.x + product.num_columns; tile.x != end; ++tile.x) {
+#pragma GCC unroll 4
+    for (int p = 0; p < Panels; ++p) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(tile.prefetch + p * panel_bytes));
+      const Column weights = Format::load(tile.panels + p * panel_bytes);
+#pragma GCC unroll 6
+      for (int r = 0; r < Rows; ++r) {
+        const __m256 x = _mm256_set1_ps(tile.x[r * x_stride]);
+        const int i = r * kVectors + 2 * p;
+        sums[i] = _mm256_fmadd_ps(x, weights.halves[0], sums[i]);
+        sums[i + 1] = _mm256_fmadd_ps(x, weights.halves[1], sums[i + 1]);
+      }
+    }
+    tile.panels += column_bytes;
+    tile.prefetch += tile.prefetch_step;
+  }
+#pragma GCC unroll 12
+  for (int i = 0; i < Rows * kVectors; ++i) {
+    _mm256_storeu_ps(tile.y + i / kVectors * y_stride + i % kVectors * 8,
+                     sums[i] * kSumScale<Format>);
+  }
+}
+
+template <class Format>
+Tile first_tile(const FloatProduct& product, int panel) {
+  const char* panels =
+      static_cast<const char*>(product.panels) + panel * product.panel_stride * Format::kBytes;
+  return {panels, product.x, product.y + panel * kPanelRows,
+          reinterpret_cast<std::uintptr_t>(panels) + product.prefetch_distance,
+          product.column_stride * Format::kBytes};
+}
+
+// A row or two make too few chains to hide the latency of an FMA, so they take several panels at
+// once. Returns the first panel left.
+template <class Format, int Rows, int Panels>
+int multiply_side_by_side(const FloatProduct& product, int panel) {
+  for (; panel + Panels <= product.num_panels; panel += Panels) {
+    multiply_tile<Format, Rows, Panels>(product, first_tile<Format>(product, panel));
+  }
+  return panel;
+}
+
+template <class Format>
+void multiply(const FloatProduct& product) {
+  constexpr void (*kTiles[kMaxTileRows])(const FloatProduct&, Tile) = {
+      multiply_tile<Format, 1, 1>, multiply_tile<Format, 2, 1>, multiply_tile<Format, 3, 1>,
+      multiply_tile<Format, 4, 1>, multiply_tile<Format, 5, 1>, multiply_tile<Format, 6, 1>};
+  int panel = 0;
+  if (product.num_rows == 1) {
+    panel = multiply_side_by_side<Format, 1, 4>(product, panel);
+    panel = multiply_side_by_side<Format, 1, 2>(product, panel);
+  } else if (product.num_rows == 2) {
+    panel = multiply_side_by_side<Format, 2, 2>(product, panel);
+  }
+  // Rows are shared evenly among the tiles, and so is the prefetching.
+  const int num_tiles = (product.num_rows + kMaxTileRows - 1) / kMaxTileRows;
+  const int short_rows = product.num_rows / num_tiles;
+  const int num_long_tiles = product.num_rows % num_tiles;
+  const auto prefetch_step = (product.column_stride * Format::kBytes + num_tiles - 1) / num_tiles;
+  for (; panel < product.num_panels; ++panel) {
+    Tile tile = first_tile<Format>(product, panel);
+    tile.prefetch_step = prefetch_step;
+    for (int t = 0; t < num_tiles; ++t) {
+      const int rows = short_rows + (t < num_long_tiles ? 1 : 0);
+      kTiles[rows - 1](product, tile);
+      tile.x += rows * product.x_stride;
+      tile.y += rows * product.y_stride;
+      tile.prefetch += prefetch_step * product.num_columns;
+    }
+  }
+}
+
+}  // namespace
+
+void multiply_floats(const FloatProduct& product) {
+  switch (product.element) {
+    case DataType::kFloat16:
+      return multiply<Float16Format>(product);
+    case DataType::kBFloat16:
+      return multiply<BFloat16Format>(product);
+    case DataType::kFloat8E4M3:
+      return multiply<Float8Format>(product);
+    default:
+      return multiply<Float32Format>(product);
+  }
+}
+
+}  // namespace trtstack::cpu::avx2

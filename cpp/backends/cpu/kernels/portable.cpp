@@ -1,0 +1,141 @@
+// The reference kernels: plain C++ that runs on any processor.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "backends/cpu/kernels/kernel_set.h"
+#include "backends/cpu/number_formats.h"
+#include "backends/cpu/packed_matrix.h"
+
+namespace trtstack::cpu {
+namespace {
+
+// Unlike std::max, this keeps a NaN from either side.
+float larger(float a, float b) { return a > b || std::isnan(a) ? a : b; }
+
+void quantize(const float* x, int num_blocks, ActivationBlock* blocks) {
+  for (int b = 0; b < num_blocks; ++b, x += kBlockColumns) {
+    float largest = 0;
+    for (int c = 0; c < kBlockColumns; ++c) largest = larger(largest, std::abs(x[c]));
+    const float inverse = 127 / largest;
+    const bool representable = std::isfinite(largest) && std::isfinite(inverse);
+    int sum = 0;
+    for (int c = 0; c < kBlockColumns; ++c) {
+      blocks[b].values[c] = static_cast<std::int8_t>(representable ? std::rint(x[c] * inverse) : 0);
+      sum += blocks[b].values[c];
+    }
+    blocks[b].scale = largest / 127;
+    blocks[b].nibble_correction = static_cast<std::uint16_t>(-8 * sum);
+  }
+}
+
+// Adds the products of one row of a panel's block with that block of every row of x.
+template <int Bits>
+void add_block_row(const WeightBlock<Bits>& block, int row, const ActivationBlock* x, float* y,
+                   const IntegerProduct& product) {
+  std::array<std::int16_t, kBlockColumns> weights{};
+  for (int c = 0; c < kBlockColumns; ++c) weights[c] = weight_at(block, row, c);
+  const auto scale = static_cast<float>(std::bit_cast<Float16>(block.scales[row]));
+  for (int r = 0; r < product.num_rows; ++r, x += product.num_blocks, y += product.y_stride) {
+    int dot = 0;
+    for (int c = 0; c < kBlockColumns; ++c) dot += weights[c] * x->values[c];
+    *y += static_cast<float>(dot) * (scale * x->scale);
+  }
+}
+
+template <int Bits>
+void multiply_blocks(const IntegerProduct& product) {
+  for (int r = 0; r < product.num_rows; ++r) {
+    std::fill_n(product.y + r * product.y_stride, product.num_panels * kPanelRows, 0.0F);
+  }
+  const auto* block = static_cast<const WeightBlock<Bits>*>(product.panels);
+  for (int p = 0; p < product.num_panels; ++p) {
+    for (int b = 0; b < product.num_blocks; ++b, ++block) {
+      for (int i = 0; i < kPanelRows; ++i) {
+        add_block_row(*block, i, product.x + b, product.y + p * kPanelRows + i, product);
+      }
+    }
+  }
+}
+
+void multiply_integers(const IntegerProduct& product) {
+  product.element == DataType::kInt4 ? multiply_blocks<4>(product) : multiply_blocks<8>(product);
+}
+
+template <class Element>
+void multiply_panel(const Element* panel, float* y, const FloatProduct& product) {
+  for (int r = 0; r < product.num_rows && !product.accumulate; ++r) {
+    std::fill_n(y + r * product.y_stride, kPanelRows, 0.0F);
+  }
+  for (int c = 0; c < product.num_columns; ++c, panel += product.column_stride) {
+    std::array<float, kPanelRows> weights;
+    for (int i = 0; i < kPanelRows; ++i) weights[i] = static_cast<float>(panel[i]);
+    for (int r = 0; r < product.num_rows; ++r) {
+      const float x = product.x[r * product.x_stride + c];
+      for (int i = 0; i < kPanelRows; ++i) y[r * product.y_stride + i] += x * weights[i];
+    }
+  }
+}
+
+void multiply_floats(const FloatProduct& product) {
+  visit_float_type(product.element, [&]<class Element>(Element) {
+    for (int p = 0; p < product.num_panels; ++p) {
+      multiply_panel(static_cast<const Element*>(product.panels) + p * product.panel_stride,
+                     product.y + p * kPanelRows, product);
+    }
+  });
+}
+
+float apply(Activation activation, float x) {
+  constexpr float kSqrtTwoOverPi = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  switch (activation) {
+    case Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case Activation::kGeluTanh:
+      return 0.5F * x * (1 + std::tanh(kSqrtTwoOverPi * (x + 0.044715F * x * x * x)));
+    case Activation::kGelu:
+      return 0.5F * x * std::erfc(-x / std::numbers::sqrt2_v<float>);
+    case Activation::kRelu:
+      return larger(x, 0);
+    case Activation::kIdentity:
+      break;
+  }
+  return x;
+}
+
+void activate(Activation activation, bool gated, const float* y, int count, float* output) {
+  for (int i = 0; i < count; ++i) {
+    output[i] = gated ? apply(activation, y[2 * i]) * y[2 * i + 1] : apply(activation, y[i]);
+  }
+}
+
+float maximum(const float* x, int count) {
+  float largest = -std::numeric_limits<float>::infinity();
+  for (int i = 0; i < count; ++i) largest = larger(largest, x[i]);
+  return largest;
+}
+
+float exponentiate(const float* x, int count, float shift, float* output) {
+  double sum = 0;
+  for (int i = 0; i < count; ++i) {
+    output[i] = std::exp(x[i] - shift);
+    sum += output[i];
+  }
+  return static_cast<float>(sum);
+}
+
+}  // namespace
+
+const KernelSet kPortableKernels{
+    .name = "portable",
+    .quantize = quantize,
+    .multiply_integers = multiply_integers,
+    .multiply_floats = multiply_floats,
+    .activate = activate,
+    .maximum = maximum,
+    .exponentiate = exponentiate,
+};
+
+}  // namespace trtstack::cpu

@@ -1,0 +1,83 @@
+#include "backends/cpu/packed_matrix.h"
+
+#include <stdexcept>
+#include <string>
+
+#include "backends/cpu/number_formats.h"
+
+namespace trtstack::cpu {
+namespace {
+
+[[noreturn]] void refuse(const Weight& weight, const std::string& reason) {
+  throw std::runtime_error("the cpu back end cannot read weight '" + weight.name + "': " + reason);
+}
+
+void check_format(const Weight& weight, bool is_integer) {
+  if (weight.element == DataType::kInt32 || weight.element == DataType::kUint8) {
+    refuse(weight, "its elements are " + std::string(name_of(weight.element)));
+  }
+  const std::string layout(is_integer ? kIntegerLayout : kFloatLayout);
+  if (weight.layout != layout) {
+    refuse(weight,
+           "its layout is '" + weight.layout + "', not '" + layout + "'; rebuild the engine");
+  }
+  if (weight.zero_points) refuse(weight, "zero_points are not supported");
+  if (weight.permutation) refuse(weight, "a permutation is not supported");
+  if (weight.pre_quant_scale) refuse(weight, "a pre_quant_scale is not supported");
+  if (weight.activation_scale) refuse(weight, "a static activation_scale is not supported");
+  if (weight.activations !=
+      (is_integer ? ActivationFormat::kInt8Blocks : ActivationFormat::kUnquantized)) {
+    refuse(weight, is_integer ? "its activations must be int8_blocks"
+                              : "its activations must be unquantized");
+  }
+}
+
+void check_size(const Weight& weight, const char* part, std::size_t size, std::size_t expected) {
+  if (size == expected) return;
+  refuse(weight, std::to_string(size) + " bytes of " + part + ", where its layout has " +
+                     std::to_string(expected));
+}
+
+template <int Bits>
+void add_integer_row(const void* panel, int row, int columns, float row_scale, float* output) {
+  const auto* blocks = static_cast<const WeightBlock<Bits>*>(panel);
+  for (int c = 0; c < columns; ++c) {
+    const WeightBlock<Bits>& block = blocks[c / kBlockColumns];
+    const auto scale = static_cast<float>(std::bit_cast<Float16>(block.scales[row]));
+    output[c] += static_cast<float>(weight_at(block, row, c % kBlockColumns)) * scale * row_scale;
+  }
+}
+
+}  // namespace
+
+PackedMatrix::PackedMatrix(const Weight& weight, const MemoryMap& memory)
+    : element(weight.element),
+      rows(weight.rows),
+      columns(weight.columns),
+      data(memory.address<std::byte>(weight.data)),
+      row_scales(memory.address<float>(weight.scales)) {
+  check_format(weight, is_integer());
+  if (is_integer()) {
+    panel_bytes = num_blocks() *
+                  (element == DataType::kInt4 ? sizeof(WeightBlock<4>) : sizeof(WeightBlock<8>));
+  } else {
+    panel_bytes = bytes_of(element, kPanelRows) * columns;
+  }
+  check_size(weight, "data", weight.data.size, panel_bytes * num_panels());
+  if (weight.scales) check_size(weight, "scales", weight.scales->size, sizeof(float) * rows);
+}
+
+void PackedMatrix::add_row(int row, float* output) const {
+  const void* source = panel(row / kPanelRows);
+  const int lane = row % kPanelRows;
+  const float scale = row_scales != nullptr ? row_scales[row] : 1;
+  if (element == DataType::kInt4) return add_integer_row<4>(source, lane, columns, scale, output);
+  if (element == DataType::kInt8) return add_integer_row<8>(source, lane, columns, scale, output);
+  visit_float_type(element, [&]<class Element>(Element) {
+    const Element* values = static_cast<const Element*>(source) + lane;
+    for (int c = 0; c < columns; ++c)
+      output[c] += static_cast<float>(values[c * kPanelRows]) * scale;
+  });
+}
+
+}  // namespace trtstack::cpu

@@ -1,0 +1,17 @@
+// How much of the machine this process may use.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+
+namespace trtstack::cpu {
+
+// `root` is where /proc and /sys are found.
+
+// The cores in the affinity mask, or the cgroup's CPU quota rounded up if that is less.
+int usable_cores(const std::filesystem::path& root = "/");
+
+// Bytes that the system has available, or that the cgroup's limit leaves if that is less.
+std::size_t available_memory(const std::filesystem::path& root = "/");
+
+}  // namespace trtstack::cpu
