@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(trtstack LANGUAGES CXX)
 
-option(TRTSTACK_PYTHON "Build the Python module" ${SKBUILD})
+if(SKBUILD)
+  set(TRTSTACK_PYTHON ON)
+endif()
 option(TRTSTACK_TESTS "Build the C++ tests, examples and benchmarks" OFF)
 option(TRTSTACK_WERROR "Treat warnings as errors" OFF)
 set(TRTSTACK_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
