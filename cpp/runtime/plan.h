@@ -2,6 +2,7 @@
 // docs/engine-format.md describes how it is stored.
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -45,6 +46,8 @@ struct Constant {
   DataType dtype = DataType::kUint8;
   std::size_t offset = 0;  // a multiple of kAlignment
   std::size_t size = 0;    // bytes
+
+  auto operator<=>(const Constant&) const = default;
 };
 
 inline constexpr std::size_t kAlignment = 256;
@@ -134,6 +137,11 @@ struct LinearOp {
 struct Rope {
   Constant inverse_frequencies;  // float32 [n], 2n <= head size
   float magnitude = 1;
+
+  std::int32_t num_pairs() const {
+    return static_cast<std::int32_t>(inverse_frequencies.size / sizeof(float));
+  }
+  auto operator<=>(const Rope&) const = default;
 };
 
 // Rotates Q and K, writes K and V to the cache, and attends causally to what the cache holds.
