@@ -1,0 +1,1 @@
+"""Reads Hugging Face checkpoints: safetensors and JSON only, and never their code."""

@@ -1,0 +1,84 @@
+"""A checkpoint's JSON files, and checked access to the fields of its config."""
+
+import json
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtstack_builder.errors import BuildError
+from trtstack_builder.options import INT32_MAX
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise BuildError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise BuildError(f"{path} must hold a JSON object")
+    return content
+
+
+def read_optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
+
+
+@dataclass(frozen=True)
+class Config:
+    """The fields of config.json, or of an object inside it. A null counts as absent."""
+
+    fields: dict[str, Any]
+    prefix: str = ""  # of these fields' names in messages
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = self.fields.get(name)
+        return default if value is None else value
+
+    def size(self, name: str, default: int | None = None, most: int = INT32_MAX) -> int:
+        value = self._required(name, default)
+        if type(value) is not int or not 1 <= value <= most:
+            raise self.error(name, f"must be a whole number from 1 to {most}")
+        return value
+
+    def positive(self, name: str, default: float | None = None) -> float:
+        value = self._required(name, default)
+        if type(value) not in (int, float) or not 0 < value < math.inf:
+            raise self.error(name, "must be a positive number")
+        return float(value)
+
+    def flag(self, name: str, default: bool) -> bool:
+        value = self.get(name, default)
+        if value not in (True, False):
+            raise self.error(name, "must be true or false")
+        return bool(value)
+
+    def choice(self, name: str, choices: Collection[str], default: str) -> str:
+        value = self.get(name, default)
+        if not isinstance(value, str) or value not in choices:
+            raise self.error(name, f"is not supported (supported: {', '.join(choices)})")
+        return value
+
+    def section(self, name: str) -> "Config":
+        value = self.get(name, {})
+        if not isinstance(value, dict):
+            raise self.error(name, "must be an object")
+        return Config(value, f"{self.prefix}{name}.")
+
+    def refuse_unless(self, **neutral: object) -> None:
+        """Refuses features that we do not implement, given the value that turns each one off."""
+        for name, value in neutral.items():
+            if self.get(name, value) != value:
+                raise self.error(name, "is not supported")
+
+    def error(self, name: str, problem: str) -> BuildError:
+        value = json.dumps(self.fields.get(name))
+        shown = value if len(value) <= 80 else value[:77] + "..."
+        return BuildError(f"config.json: {self.prefix}{name} = {shown} {problem}")
+
+    def _required(self, name: str, default: object) -> Any:
+        value = self.get(name, default)
+        if value is None:
+            raise BuildError(f"config.json: {self.prefix}{name} is missing")
+        return value

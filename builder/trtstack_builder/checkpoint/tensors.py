@@ -1,0 +1,168 @@
+"""Where a model's parameters come from: safetensors files, or a random number generator."""
+
+import math
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import ml_dtypes  # noqa: F401  # teaches NumPy, and so safetensors, bfloat16
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.checkpoint.source import Source
+from trtstack_builder.errors import BuildError, listing
+from trtstack_builder.parameter import Floats, Parameter
+
+_DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_ROWS_PER_COMPARISON = 1024
+
+
+class Tensors(Protocol):
+    """A family declares its parameters first, so a bad config fails before any download."""
+
+    def declare(
+        self, name: str, dims: Sequence[int], *, transposed: bool = False, twin: str | None = None
+    ) -> Parameter:
+        """`transposed`: stored as [inputs, outputs]. `twin`: a tied tensor's other name."""
+
+    def open(self) -> str:
+        """Makes the declared parameters readable, and returns the checkpoint's dtype."""
+
+
+@dataclass(frozen=True)
+class Naming:
+    """How a family's checkpoints differ in what they call their tensors."""
+
+    optional_prefix: str
+    buffers: str  # matches saved tensors that follow from the config, such as causal masks
+
+
+class StoredTensors:
+    def __init__(self, source: Source, naming: Naming) -> None:
+        self._source = source
+        self._naming = naming
+        self._shapes: dict[str, list[int]] = {}  # as declared, in stored order
+        self._twins: dict[str, str] = {}
+        self._slices: dict[str, Any] = {}  # safetensors' lazy slices, by declared name
+
+    def declare(
+        self, name: str, dims: Sequence[int], *, transposed: bool = False, twin: str | None = None
+    ) -> Parameter:
+        self._shapes[name] = list(reversed(dims) if transposed else dims)
+        if twin is not None:
+            self._twins[name] = twin
+
+        def read_rows(start: int, stop: int) -> Floats:
+            stored = self._slices[name]
+            rows = stored[:, start:stop].T if transposed else stored[start:stop]
+            floats = np.ascontiguousarray(rows, dtype=np.float32)
+            if not np.isfinite(floats).all():
+                raise BuildError(f"the checkpoint's {name} holds NaN or infinite values")
+            return floats
+
+        return Parameter(name, dims, read_rows)
+
+    def open(self) -> str:
+        for path in self._source.weight_files():
+            self._add_file(path)
+        for name, twin in self._twins.items():
+            self._merge_twin(name, twin)
+        self._check_against_declarations()
+        sizes: Counter[str] = Counter()
+        for name, shape in self._shapes.items():
+            sizes[_DTYPES[self._slices[name].get_dtype()]] += math.prod(shape)
+        return sizes.most_common(1)[0][0]
+
+    def _add_file(self, path: Path) -> None:
+        try:
+            file: Any = safe_open(path, framework="numpy")
+        except SafetensorError as error:
+            raise BuildError(
+                f"{path} is damaged, truncated or a Git LFS pointer ({error}): download it again"
+            ) from None
+        for stored_name in file.offset_keys():
+            prefixed = self._naming.optional_prefix + stored_name
+            name = prefixed if prefixed in self._shapes else stored_name
+            if name in self._slices:
+                raise BuildError(f"the checkpoint stores {name} twice")
+            if not re.search(self._naming.buffers, name):
+                self._slices[name] = file.get_slice(stored_name)
+
+    def _merge_twin(self, name: str, twin: str) -> None:
+        """A tied tensor may be stored under either name, or under both."""
+        second = self._slices.pop(twin, None)
+        if second is None:
+            return
+        first = self._slices.setdefault(name, second)
+        if first is not second and not _are_equal(first, second):
+            raise BuildError(
+                f"config.json ties {twin} to {name}, but the checkpoint stores different values "
+                "for them: set tie_word_embeddings to false to use both"
+            )
+
+    def _check_against_declarations(self) -> None:
+        found: dict[str, list[str]] = {
+            "missing weights": [name for name in self._shapes if name not in self._slices],
+            "unexpected tensors": [name for name in self._slices if name not in self._shapes],
+            "wrong shapes": [],
+            "types other than float32, float16 and bfloat16": [],
+        }
+        *_, wrong_shapes, wrong_types = found.values()
+        for name, shape in self._shapes.items():
+            if (stored := self._slices.get(name)) is None:
+                continue
+            if stored.get_shape() != shape:
+                wrong_shapes.append(f"{name} is {stored.get_shape()}, not {shape}")
+            if stored.get_dtype() not in _DTYPES:
+                wrong_types.append(f"{name} is {stored.get_dtype()}")
+        problems = [f"{kind}: {listing(items)}" for kind, items in found.items() if items]
+        if problems:
+            raise BuildError(
+                f"{self._source.model} does not match its config.json; {'; '.join(problems)}"
+            )
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    if first.get_shape() != second.get_shape() or not first.get_shape():
+        return False
+    if not {first.get_dtype(), second.get_dtype()} <= _DTYPES.keys():
+        return False
+    rows = first.get_shape()[0]
+    spans = (
+        slice(start, min(start + _ROWS_PER_COMPARISON, rows))
+        for start in range(0, rows, _ROWS_PER_COMPARISON)
+    )
+    return all(
+        np.array_equal(first[span].astype(np.float32), second[span].astype(np.float32), True)
+        for span in spans
+    )
+
+
+class RandomTensors:
+    """Parameters, fixed by their names, under which each layer keeps its input's magnitude."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def declare(
+        self, name: str, dims: Sequence[int], *, transposed: bool = False, twin: str | None = None
+    ) -> Parameter:
+        is_norm_scale = len(dims) == 1 and not name.endswith("bias")
+        mean = 1.0 if is_norm_scale else 0.0
+        deviation = 0.05 if len(dims) == 1 else dims[1] ** -0.5
+
+        def read_rows(start: int, stop: int) -> Floats:
+            generator = np.random.default_rng([zlib.crc32(name.encode()), start])
+            noise = generator.standard_normal((stop - start, *dims[1:]), dtype=np.float32)
+            return (mean + deviation * noise).astype(np.float32)
+
+        return Parameter(name, dims, read_rows)
+
+    def open(self) -> str:
+        name = "dtype" if self._config.get("dtype") else "torch_dtype"
+        return self._config.choice(name, _DTYPES.values(), "float32")

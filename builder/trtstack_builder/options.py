@@ -1,0 +1,55 @@
+"""What a user may ask of a build."""
+
+from dataclasses import dataclass
+
+from trtstack_builder.errors import BuildError
+
+INT32_MAX = 2**31 - 1
+
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "target": ("cpu", "cuda"),
+    "dtype": ("auto", "float32", "bfloat16", "float16"),
+    "qformat": ("full_prec", "fp8", "int8", "int4"),
+    "kv_cache_dtype": ("auto", "fp8"),
+    "tp_size": (1,),
+}
+_BLOCK_SIZES = (16, 32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """The flags of `trtstack build`. A limit left at None takes the target's default."""
+
+    target: str = "cpu"  # never "auto": the caller knows the machine
+    dtype: str = "auto"
+    qformat: str = "full_prec"
+    kv_cache_dtype: str = "auto"
+    tp_size: int = 1
+    revision: str | None = None
+    max_seq_len: int | None = None
+    max_batch_size: int | None = None
+    max_num_tokens: int | None = None
+    tokens_per_block: int | None = None
+    random_weights: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            _check_choice(name, getattr(self, name), choices)
+        for name in ("max_seq_len", "max_batch_size", "max_num_tokens", "tokens_per_block"):
+            value = getattr(self, name)
+            if value is not None and not (type(value) is int and 1 <= value <= INT32_MAX):
+                raise BuildError(
+                    f"{_flag(name)} must be a whole number from 1 to {INT32_MAX}, not {value!r}"
+                )
+        if self.tokens_per_block is not None:
+            _check_choice("tokens_per_block", self.tokens_per_block, _BLOCK_SIZES)
+
+
+def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        supported = ", ".join(map(str, choices))
+        raise BuildError(f"{_flag(name)} {value} is not supported (supported: {supported})")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,26 @@
+"""Rewrites of the graph. Each takes a graph and changes it in place."""
+
+import onnx_ir as ir
+
+from trtstack_builder.passes.attention import fuse_attention, fuse_qkv
+from trtstack_builder.passes.embedding import fuse_embeddings
+from trtstack_builder.passes.linear import fuse_activations, fuse_biases, fuse_gates
+from trtstack_builder.passes.norm import fuse_residuals
+from trtstack_builder.passes.rows import hoist_row_selection
+
+_FUSIONS = (
+    fuse_embeddings,
+    fuse_biases,
+    fuse_activations,
+    fuse_gates,
+    fuse_qkv,
+    fuse_attention,
+    fuse_residuals,
+    hoist_row_selection,
+)
+
+
+def fuse(graph: ir.Graph) -> None:
+    """Turns plain operations into Embedding, Linear, Attention, Norm and SelectRows."""
+    for fusion in _FUSIONS:
+        fusion(graph)

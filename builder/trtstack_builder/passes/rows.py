@@ -1,0 +1,45 @@
+"""Drops the tokens that want no logits as early as possible: after the last attention."""
+
+import onnx_ir as ir
+
+from trtstack_builder import graph as g
+
+_ROW_WISE = ("trtstack.Linear", "trtstack.Norm")
+
+
+def hoist_row_selection(graph: ir.Graph) -> None:
+    for gather in g.nodes_of(graph, "Gather"):
+        if g.operand(gather, 1).name == g.OUTPUT_ROWS:
+            _hoist(graph, gather)
+
+
+def _hoist(graph: ir.Graph, gather: ir.Node) -> None:
+    tail = _row_wise_tail(graph, gather)
+    selected: dict[ir.Value, ir.Value] = {}
+    for node in tail:
+        for index, value in enumerate(node.inputs):
+            if value is None or value.producer() is None or value.producer() in tail:
+                continue
+            if value not in selected:
+                name = f"{value.name}.selected"
+                selected[value] = g.activation(name, g.OUTPUTS, g.width_of(value))
+                inputs = [value, gather.inputs[1]]
+                select = g.make_node("trtstack.SelectRows", name, inputs, [selected[value]])
+                graph.insert_before(tail[0], select)
+            node.replace_input_with(index, selected[value])
+        for output in node.outputs:
+            output.shape = ir.Shape([g.OUTPUTS, g.width_of(output)])
+    gather.outputs[0].replace_all_uses_with(g.operand(gather, 0))
+    graph.remove(gather, safe=True)
+
+
+def _row_wise_tail(graph: ir.Graph, gather: ir.Node) -> list[ir.Node]:
+    """The gather, after the run of operations that treat each row alone and feed nothing else."""
+    tail = [gather]
+    nodes = list(graph)
+    for node in reversed(nodes[: nodes.index(gather)]):
+        readers = [reader for output in node.outputs for reader in output.consumers()]
+        if g.op_of(node) not in _ROW_WISE or any(reader not in tail for reader in readers):
+            break
+        tail.insert(0, node)
+    return tail

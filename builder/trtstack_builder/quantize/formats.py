@@ -1,0 +1,35 @@
+"""What a target asks of the quantizer for one matrix."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+from trtstack_builder.quantize.weight import ActivationFormat, ElementType
+
+Role = Literal["linear", "embedding", "head", "positions"]  # a tied embedding counts as the head
+
+NUMPY_TYPES: dict[str, np.dtype[Any]] = {
+    "float32": np.dtype(np.float32),
+    "float16": np.dtype(np.float16),
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "float8_e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "int32": np.dtype(np.int32),
+    "int8": np.dtype(np.int8),
+    "uint8": np.dtype(np.uint8),
+}
+
+
+@dataclass(frozen=True)
+class WeightFormat:
+    element: ElementType
+    group_size: int | None = None  # None: one scale a row, or none for 16 bits and wider
+    scale_dtype: str = "float32"  # the type that holds each scale exactly
+    activations: ActivationFormat = "unquantized"
+    row_multiple: int = 1  # rows of zeros pad the matrix to a multiple of this
+    caveat: str | None = None  # why this is not the format that was asked for
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.element in ("float8_e4m3", "int8", "int4")

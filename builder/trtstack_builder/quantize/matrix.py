@@ -1,0 +1,79 @@
+"""Quantizes whole matrices, in chunks of rows that are spread over threads."""
+
+import dataclasses
+from concurrent.futures import Executor
+
+import ml_dtypes
+import numpy as np
+
+from trtstack_builder.errors import BuildError
+from trtstack_builder.parameter import Parameter
+from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
+from trtstack_builder.quantize.rounding import round_rows
+from trtstack_builder.quantize.weight import QuantizedWeight
+
+_CHUNK_ELEMENTS = (
+    1 << 17
+)  # the int4 search passes over a chunk many times, so it should stay cached
+
+
+def quantize(
+    parameter: Parameter, fmt: WeightFormat, dtype: str, threads: Executor
+) -> QuantizedWeight:
+    """`dtype` is the engine's, whose range the weights must fit."""
+    rows, columns = parameter.dims
+    values = np.empty(
+        (rows, columns), NUMPY_TYPES["int8" if fmt.element == "int4" else fmt.element]
+    )
+    scales = np.empty((rows, columns // (fmt.group_size or columns)), np.float32)
+    step = max(1, _CHUNK_ELEMENTS // columns)
+
+    def quantize_chunk(start: int) -> None:
+        stop = min(start + step, rows)
+        chunk = parameter.read_rows(start, stop)
+        peak = max(float(chunk.max()), -float(chunk.min()))
+        if peak > float(ml_dtypes.finfo(NUMPY_TYPES[dtype]).max):
+            raise BuildError(
+                f"{parameter.name} holds {peak:g}, which overflows {dtype}: choose a wider --dtype"
+            )
+        values[start:stop], chunk_scales = round_rows(chunk, fmt)
+        if chunk_scales is None:
+            return
+        if not np.isfinite(chunk_scales).all():
+            raise BuildError(
+                f"{parameter.name} holds {peak:g}, which overflows the {fmt.scale_dtype} scales "
+                f"of {fmt.element}: choose --qformat fp8 or full_prec"
+            )
+        scales[start:stop] = chunk_scales
+
+    list(threads.map(quantize_chunk, range(0, rows, step)))
+    weight = QuantizedWeight(
+        fmt.element, values, scales if fmt.is_scaled else None, activations=fmt.activations
+    )
+    return _padded(weight, fmt.row_multiple)
+
+
+def quantize_sample(parameter: Parameter, fmt: WeightFormat) -> QuantizedWeight:
+    """A stand-in for a random matrix, made at the speed of copying.
+
+    Only a few rows are drawn and rounded. Row r is the stretch of their codes that starts at r,
+    so all rows differ and each has the right distribution.
+    """
+    rows, columns = parameter.dims
+    codes, scales = round_rows(parameter.read_rows(0, rows // columns + 2), fmt)
+    windows = np.lib.stride_tricks.sliding_window_view(codes.ravel(), columns)
+    if scales is not None:
+        scales = np.resize(scales, (rows, scales.shape[1]))
+    weight = QuantizedWeight(
+        fmt.element, windows[:rows].copy(), scales, activations=fmt.activations
+    )
+    return _padded(weight, fmt.row_multiple)
+
+
+def _padded(weight: QuantizedWeight, row_multiple: int) -> QuantizedWeight:
+    extra = -weight.rows % row_multiple
+    if extra == 0:
+        return weight
+    values = np.concatenate([weight.values, np.zeros((extra, weight.columns), weight.values.dtype)])
+    scales = None if weight.scales is None else np.pad(weight.scales, ((0, extra), (0, 0)))
+    return dataclasses.replace(weight, values=values, scales=scales)

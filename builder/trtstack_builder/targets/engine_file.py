@@ -1,0 +1,71 @@
+"""Writes rankN.engine, as docs/engine-format.md describes it."""
+
+import hashlib
+import json
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trtstack_builder.quantize.formats import NUMPY_TYPES
+from trtstack_builder.targets.arena import align
+
+FORMAT_VERSION = 1
+_HEADER = struct.Struct("<8sIIQQQQ")
+_DATA_OFFSET = 4096
+_TYPE_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
+
+Json = dict[str, Any]
+
+
+class EngineFile:
+    """Normally writes each array at once, so that none need stay in memory.
+
+    With `hold`, meant for a few arrays that are added many times, it writes nothing until
+    `finish`. The header is then known from the start, and hashing can run beside writing.
+    """
+
+    def __init__(self, file: BinaryIO, *, hold: bool) -> None:
+        self._file = file
+        self._held: list[bytes | memoryview] | None = [] if hold else None
+        self._data_size = 0
+        file.seek(_DATA_OFFSET)
+
+    def add(self, array: NDArray[Any]) -> Json:
+        """Appends an array to the data section, and returns it as a constant of the plan."""
+        constant = {
+            "dtype": _TYPE_NAMES[array.dtype],
+            "offset": self._data_size,
+            "size": array.nbytes,
+        }
+        self._append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        self._append(bytes(align(array.nbytes) - array.nbytes))
+        self._data_size += align(array.nbytes)
+        return constant
+
+    def finish(self, plan: Json) -> str:
+        """Completes the file, and returns its SHA-256."""
+        text = json.dumps(plan, separators=(",", ":")).encode()
+        self._append(text)
+        sections = (_DATA_OFFSET, self._data_size, _DATA_OFFSET + self._data_size, len(text))
+        header = _HEADER.pack(b"TRTSTACK", FORMAT_VERSION, 0, *sections).ljust(_DATA_OFFSET, b"\0")
+        self._file.seek(0)
+        self._file.write(header)
+        if self._held is None:
+            self._file.seek(0)
+            return hashlib.file_digest(self._file, "sha256").hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.sha256(header)
+        with ThreadPoolExecutor(1) as hasher:
+            for piece in self._held:
+                hashing = hasher.submit(digest.update, piece)
+                self._file.write(piece)
+                hashing.result()
+        return digest.hexdigest()
+
+    def _append(self, piece: bytes | memoryview) -> None:
+        if self._held is None:
+            self._file.write(piece)
+        else:
+            self._held.append(piece)

@@ -1,0 +1,28 @@
+"""What the compiler needs to know about a target."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: ElementType  # the engine's: that of its unquantized weights
+    values: ElementType  # of the activations between operations
+    kv_cache: ElementType
+
+
+class Target(Protocol):
+    """Constructing one refuses the options and model sizes that its kernels cannot take."""
+
+    name: str
+    max_batch_size: int
+    max_num_tokens: int
+
+    def precision(self, checkpoint_dtype: str) -> Precision: ...
+
+    def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat: ...
+
+    def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight: ...

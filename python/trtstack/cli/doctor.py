@@ -1,0 +1,83 @@
+"""`trtstack doctor`."""
+
+import dataclasses
+import importlib
+import json
+import platform
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from trtstack import __version__, gpu
+from trtstack.cli.tables import aligned
+
+Json = dict[str, Any]
+
+
+@click.command("doctor")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(as_json: bool) -> None:
+    """Show what this machine can run, and what is missing.
+
+    The exit status is 1 if `--target auto` would fail, or choose a target that cannot run.
+    """
+    report = _examine()
+    click.echo(json.dumps(report, indent=2) if as_json else "\n".join(aligned([*_rows(report)])))
+    if report["auto_target"] is None or not report["targets"][report["auto_target"]]["can_run"]:
+        raise click.exceptions.Exit(1)
+
+
+def _examine() -> Json:
+    probe, backend = gpu.probe_gpus(), gpu.find_cuda_backend()
+    try:
+        cpu, missing = importlib.import_module("trtstack._executor").cpu_info(), []
+    except ImportError as error:
+        cpu, missing = None, [f"the C++ executor does not load ({error}): reinstall trtstack"]
+    except ValueError as error:
+        cpu, missing = None, [str(error)]
+    missing_for_cuda = list(missing)
+    if probe.usable_gpu is None:
+        missing_for_cuda.append(probe.why_no_gpu)
+    if backend is None:
+        missing_for_cuda.append(f"the CUDA back end is not installed: {gpu.INSTALL_BACKEND}")
+    try:
+        auto_target = gpu.choose_target(probe, backend).name
+    except gpu.TargetError:
+        auto_target = None
+    return {
+        "version": __version__,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": cpu,
+        "gpus": [dataclasses.asdict(found) for found in probe.gpus],
+        "cuda_backend": backend and str(backend),
+        "targets": {
+            "cpu": {"can_run": not missing, "missing": missing},
+            "cuda": {"can_run": not missing_for_cuda, "missing": missing_for_cuda},
+        },
+        "auto_target": auto_target,
+    }
+
+
+def _rows(report: Json) -> Iterator[tuple[str, str]]:
+    yield "trtstack", "{version}, Python {python}, {system}".format_map(report)
+    if report["cpu"]:
+        yield "CPU", "{kernels} kernels, {threads} threads".format_map(report["cpu"])
+    for found in report["gpus"]:
+        if found["sm"] is None:
+            yield "GPU", f"{found['name']} (`pip install cuda-bindings` shows its details)"
+        else:
+            yield (
+                "GPU",
+                f"{found['name']}, sm_{found['sm']}, {found['memory_bytes'] / 2**30:.0f} GiB",
+            )
+    if report["cuda_backend"]:
+        yield "CUDA back end", report["cuda_backend"]
+    for name, target in report["targets"].items():
+        yield (
+            f"Target {name}",
+            "builds and runs" if target["can_run"] else "builds, but cannot run:",
+        )
+        yield from (("", f"- {problem}") for problem in target["missing"])
+    yield "--target auto", report["auto_target"] or "fails until the CUDA back end is installed"

@@ -1,0 +1,153 @@
+"""Reads an engine directory's description, without the builder or the C++ module.
+
+docs/engine-format.md describes what is read here.
+"""
+
+import json
+import os
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+FORMAT_NAME = "trtstack-engine"
+FORMAT_VERSION = 1
+
+_RANK_FILE = "rank0.engine"
+_HEADER = struct.Struct("<8sIIQQQQ")
+_REBUILD = "rebuild it with `trtstack build`"
+
+# The fields that front ends rely on: a type, a list of one kind of item, or an object.
+_CONFIG_SHAPE = {
+    "target": str,
+    "source": {"model": str},
+    "pretrained_config": {"vocab_size": int, "max_position_embeddings": int, "quantization": dict},
+    "build_config": dict.fromkeys(
+        ("max_seq_len", "max_batch_size", "max_num_tokens", "tokens_per_block"), int
+    ),
+    "eos_token_ids": [int],
+    "files": {_RANK_FILE: {"size": int}},
+}
+
+
+class EngineError(ValueError):
+    """A folder is not an engine, or is a damaged one. The message is one line."""
+
+
+def is_engine(path: str | os.PathLike[str]) -> bool:
+    """Whether a folder claims to be an engine. Opening it says if it is a sound one."""
+    try:
+        return _read_config(Path(path)).get("format") == FORMAT_NAME
+    except EngineError:
+        return os.path.isfile(Path(path) / _RANK_FILE)  # noqa: PTH113  # this one never raises
+
+
+@dataclass(frozen=True)
+class Engine:
+    path: Path
+    config: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Engine":
+        """Checks config.json, that its files are there, and the size of the engine file."""
+        engine = cls(Path(path), _read_config(Path(path)))
+        engine._check_format()
+        engine._check_shape(engine.config, _CONFIG_SHAPE, "")
+        engine._check_files()
+        return engine
+
+    @property
+    def target(self) -> str:
+        return str(self.config["target"])
+
+    @property
+    def qformat(self) -> str:
+        quantization = self.config["pretrained_config"]["quantization"]
+        return str(quantization.get("quant_algo") or "full_prec")
+
+    @property
+    def vocab_size(self) -> int:
+        return int(self.config["pretrained_config"]["vocab_size"])
+
+    @property
+    def max_seq_len(self) -> int:
+        return int(self.config["build_config"]["max_seq_len"])
+
+    @property
+    def eos_token_ids(self) -> list[int]:
+        return list(self.config["eos_token_ids"])
+
+    def read_plan(self) -> dict[str, Any]:
+        with (self.path / _RANK_FILE).open("rb") as file:
+            header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
+            magic, version, _, _, _, offset, size = _HEADER.unpack(header)
+            ends_with_plan = offset + size == os.fstat(file.fileno()).st_size
+            if (magic, version) != (b"TRTSTACK", FORMAT_VERSION) or not ends_with_plan:
+                raise self.damaged(f"{_RANK_FILE} has a bad header")
+            file.seek(offset)
+            plan = _parse_object(file.read(size))
+        if plan is None:
+            raise self.damaged(f"the plan in {_RANK_FILE} is not a JSON object")
+        return plan
+
+    def damaged(self, problem: str) -> EngineError:
+        return EngineError(f"the engine {self.path} is damaged: {problem}; {_REBUILD}")
+
+    def _check_format(self) -> None:
+        if self.config.get("format") != FORMAT_NAME:
+            if "pretrained_config" in self.config:
+                raise EngineError(
+                    f"{self.path} is a TensorRT-LLM engine, which trtstack cannot open: "
+                    "run `trtstack build` on its Hugging Face checkpoint"
+                )
+            raise EngineError(
+                f"{self.path} is not an engine; if it is a checkpoint, run `trtstack build` on it"
+            )
+        if (version := self.config.get("format_version")) != FORMAT_VERSION:
+            raise EngineError(
+                f"the engine {self.path} has format version {version}, but this trtstack reads "
+                f"version {FORMAT_VERSION}: upgrade trtstack, or {_REBUILD}"
+            )
+
+    def _check_shape(self, value: Any, shape: Any, name: str) -> None:
+        if type(value) is not (shape if isinstance(shape, type) else type(shape)):
+            raise self.damaged(f"{name} in config.json is missing or has the wrong type")
+        if isinstance(shape, list):
+            for item in value:
+                self._check_shape(item, shape[0], name)
+        elif isinstance(shape, dict):
+            for key, inner in shape.items():
+                self._check_shape(value.get(key), inner, f"{name}.{key}" if name else key)
+
+    def _check_files(self) -> None:
+        for name in self.config["files"]:
+            if not (self.path / name).is_file():
+                raise self.damaged(f"{name} is missing")
+        size = (self.path / _RANK_FILE).stat().st_size
+        if size != (expected := self.config["files"][_RANK_FILE]["size"]):
+            raise self.damaged(f"{_RANK_FILE} has {size} bytes instead of {expected}")
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    try:
+        config = _parse_object((folder / "config.json").read_bytes())
+    except FileNotFoundError:
+        problem = "is not an engine: it has no config.json" if folder.exists() else "does not exist"
+        raise EngineError(f"{folder} {problem}") from None
+    except NotADirectoryError:
+        raise EngineError(f"{folder} is a file: give the engine's folder") from None
+    except OSError as error:
+        raise EngineError(f"cannot read {folder / 'config.json'}: {error.strerror}") from None
+    if config is None:
+        raise EngineError(
+            f"{folder / 'config.json'} is damaged: it is not a JSON object; {_REBUILD}"
+        )
+    return config
+
+
+def _parse_object(text: bytes) -> dict[str, Any] | None:
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return content if isinstance(content, dict) else None
