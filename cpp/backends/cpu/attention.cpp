@@ -8,12 +8,12 @@
 #include <cmath>
 #include <limits>
 #include <stdexcept>
-#include <string>
 #include <vector>
 
 #include "backends/cpu/kv_layout.h"
 #include "backends/cpu/operations.h"
-#include "backends/cpu/packed_matrix.h"
+#include "runtime/arithmetic.h"
+#include "runtime/message.h"
 
 namespace trtstack::cpu {
 namespace {
@@ -139,7 +139,7 @@ class TileAttention {
           .panels = keys,
           .panel_stride = kPanelRows * head_size_,
           .column_stride = kPanelRows,
-          .num_panels = divide_up(end - at, kPanelRows),
+          .num_panels = ceil_div(end - at, kPanelRows),
           .num_columns = head_size_,
           .x = queries_,
           .x_stride = stride_,
@@ -300,8 +300,8 @@ void share_rope_table(const Rope& rope, Layer& layer) {
 Kernel bind_attention(const AttentionOp& op, const KvGroup& group, Context& context) {
   if (group.dtype != DataType::kFloat32 && group.dtype != DataType::kFloat16 &&
       group.dtype != DataType::kBFloat16) {
-    throw std::runtime_error("the cpu back end has no KV cache of type " +
-                             std::string(name_of(group.dtype)));
+    throw std::runtime_error(
+        message("the cpu back end has no KV cache of type ", name_of(group.dtype)));
   }
   if (op.k_scale != 1 || op.v_scale != 1) {
     throw std::runtime_error("the cpu back end does not support k_scale or v_scale");

@@ -8,6 +8,7 @@
 #include "backends/cpu/operations.h"
 #include "backends/cpu/sampler.h"
 #include "backends/cpu/system_limits.h"
+#include "runtime/message.h"
 
 namespace trtstack::cpu {
 namespace {
@@ -15,12 +16,13 @@ namespace {
 constexpr std::size_t kDefaultKvBytes = std::size_t{1} << 30U;
 constexpr int kMaxThreads = 1024;
 
-void require_float32(std::initializer_list<std::optional<Value>> values) {
-  for (const auto& value : values) {
-    if (value && value->dtype != DataType::kFloat32) {
-      throw std::runtime_error(
-          "the cpu back end computes in float32, but the plan has a value of " +
-          std::string(name_of(value->dtype)));
+void require_float32(const Operation& operation) {
+  const Operands operands = operands_of(operation);
+  for (const auto& values : {operands.inputs, operands.outputs}) {
+    for (const Value& value : values) {
+      if (value.dtype == DataType::kFloat32) continue;
+      throw std::runtime_error(message("the cpu back end computes in float32, but operation '",
+                                       operation.name, "' has a value of ", name_of(value.dtype)));
     }
   }
 }
@@ -29,26 +31,13 @@ struct Binder {
   const Plan& plan;
   Context& context;
 
-  Kernel operator()(const EmbeddingOp& op) const {
-    require_float32({op.output});
-    return bind_embedding(op, context);
-  }
-  Kernel operator()(const NormOp& op) const {
-    require_float32({op.input, op.residual, op.output, op.sum});
-    return bind_norm(op, context);
-  }
-  Kernel operator()(const LinearOp& op) const {
-    require_float32({op.input, op.output});
-    return bind_linear(op, context);
-  }
+  Kernel operator()(const EmbeddingOp& op) const { return bind_embedding(op, context); }
+  Kernel operator()(const NormOp& op) const { return bind_norm(op, context); }
+  Kernel operator()(const LinearOp& op) const { return bind_linear(op, context); }
   Kernel operator()(const AttentionOp& op) const {
-    require_float32({op.qkv, op.output});
     return bind_attention(op, plan.kv_groups.at(op.kv_group), context);
   }
-  Kernel operator()(const SelectRowsOp& op) const {
-    require_float32({op.input, op.output});
-    return bind_select_rows(op, context);
-  }
+  Kernel operator()(const SelectRowsOp& op) const { return bind_select_rows(op, context); }
 };
 
 class CpuDevice final : public Device {
@@ -84,6 +73,7 @@ class CpuDevice final : public Device {
     std::vector<Kernel> kernels;
     kernels.reserve(plan.operations.size());
     for (const Operation& operation : plan.operations) {
+      require_float32(operation);
       kernels.push_back(std::visit(Binder{plan, context_}, operation.op));
     }
     return kernels;
@@ -184,8 +174,8 @@ class CpuDevice final : public Device {
 std::unique_ptr<Device> open_device(const ExecutorConfig& config) {
   const int threads = config.num_threads ? *config.num_threads : usable_cores();
   if (threads < 1 || threads > kMaxThreads) {
-    throw std::invalid_argument("num_threads must be from 1 to " + std::to_string(kMaxThreads) +
-                                ", not " + std::to_string(threads));
+    throw std::invalid_argument(
+        message("num_threads must be from 1 to ", kMaxThreads, ", not ", threads));
   }
   return std::make_unique<CpuDevice>(choose_kernel_set(), threads);
 }

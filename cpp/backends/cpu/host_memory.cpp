@@ -4,7 +4,8 @@
 
 #include <cstdlib>
 #include <stdexcept>
-#include <string>
+
+#include "runtime/message.h"
 
 namespace trtstack::cpu {
 namespace {
@@ -18,8 +19,8 @@ DeviceBuffer HostMemory::allocate(std::size_t bytes, std::string_view purpose) {
   const bool is_large = bytes >= 2 * kHugePage;
   void* address = nullptr;
   if (posix_memalign(&address, is_large ? kHugePage : kAlignment, bytes) != 0) {
-    throw std::runtime_error("out of memory: cannot reserve " + std::to_string(bytes >> 20U) +
-                             " MiB for " + std::string(purpose));
+    throw std::runtime_error(
+        message("out of memory: cannot reserve ", mebibytes(bytes), " for ", purpose));
   }
 #ifdef MADV_HUGEPAGE
   // Fewer page faults and TLB misses. It is only advice, so a refusal does not matter.

@@ -52,10 +52,10 @@ class Linear {
     if (matrix_.is_integer()) {
       context_.for_rows(num_rows, matrix_.columns, [&](int row) { quantize_row(row); });
     }
-    const int band_rows = divide_up(num_rows, divide_up(num_rows, max_band_rows_));
+    const int band_rows = ceil_div(num_rows, ceil_div(num_rows, max_band_rows_));
     const int num_panels = matrix_.num_panels();
     const auto grain = static_cast<int>(kMinTaskBytes / (matrix_.panel_bytes * band_rows)) + 1;
-    const int num_items = divide_up(num_rows, band_rows) * num_panels;
+    const int num_items = ceil_div(num_rows, band_rows) * num_panels;
     context_.pool.for_ranges(num_items, grain, [&](int item, int end, int) {
       while (item < end) {
         const int row = item / num_panels * band_rows;

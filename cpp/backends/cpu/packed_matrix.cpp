@@ -4,6 +4,7 @@
 #include <string>
 
 #include "backends/cpu/number_formats.h"
+#include "runtime/message.h"
 
 namespace trtstack::cpu {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 
 void check_format(const Weight& weight, bool is_integer) {
   if (weight.element == DataType::kInt32 || weight.element == DataType::kUint8) {
-    refuse(weight, "its elements are " + std::string(name_of(weight.element)));
+    refuse(weight, message("its elements are ", name_of(weight.element)));
   }
   const std::string layout(is_integer ? kIntegerLayout : kFloatLayout);
   if (weight.layout != layout) {
@@ -34,8 +35,7 @@ void check_format(const Weight& weight, bool is_integer) {
 
 void check_size(const Weight& weight, const char* part, std::size_t size, std::size_t expected) {
   if (size == expected) return;
-  refuse(weight, std::to_string(size) + " bytes of " + part + ", where its layout has " +
-                     std::to_string(expected));
+  refuse(weight, message(size, " bytes of ", part, ", where its layout has ", expected));
 }
 
 template <int Bits>

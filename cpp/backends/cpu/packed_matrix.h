@@ -6,15 +6,13 @@
 #include <string_view>
 
 #include "backends/cpu/kernels/kernel_set.h"
+#include "runtime/arithmetic.h"
 #include "runtime/device.h"
 
 namespace trtstack::cpu {
 
 inline constexpr std::string_view kFloatLayout = "cpu_float_panels_v1";
 inline constexpr std::string_view kIntegerLayout = "cpu_integer_panels_v1";
-
-constexpr int divide_up(int count, int unit) { return count / unit + (count % unit != 0 ? 1 : 0); }
-constexpr int round_up(int count, int unit) { return divide_up(count, unit) * unit; }
 
 template <int Bits>
 std::int16_t weight_at(const WeightBlock<Bits>& block, int row, int column) {
@@ -30,8 +28,8 @@ struct PackedMatrix {
   PackedMatrix(const Weight& weight, const MemoryMap& memory);
 
   bool is_integer() const { return element == DataType::kInt4 || element == DataType::kInt8; }
-  int num_panels() const { return divide_up(rows, kPanelRows); }
-  int num_blocks() const { return divide_up(columns, kBlockColumns); }
+  int num_panels() const { return ceil_div(rows, kPanelRows); }
+  int num_blocks() const { return ceil_div(columns, kBlockColumns); }
   const void* panel(int index) const { return data + index * panel_bytes; }
 
   // output[c] += the matrix's value at [row, c]

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <stdexcept>
-#include <string>
 #include <system_error>
+
+#include "runtime/message.h"
 
 namespace trtstack::cpu {
 namespace {
@@ -63,8 +64,8 @@ ThreadPool::ThreadPool(int num_threads) : num_threads_(num_threads) {
     }
   } catch (const std::system_error& error) {
     stop();
-    throw std::runtime_error("cannot start " + std::to_string(num_threads) +
-                             " threads; lower num_threads: " + error.what());
+    throw std::runtime_error(
+        message("cannot start ", num_threads, " threads; lower num_threads: ", error.what()));
   }
 }
 

@@ -1,0 +1,25 @@
+// Random weights, packed byte by byte as docs/cpu-target.md draws the layouts.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "cpp/cpu/rig.h"
+
+namespace trtstack::testing {
+
+inline constexpr std::array kElements{DataType::kFloat32,  DataType::kFloat16,
+                                      DataType::kBFloat16, DataType::kFloat8E4M3,
+                                      DataType::kInt8,     DataType::kInt4};
+
+struct Matrix {
+  Weight weight;
+  std::vector<double> values;  // [rows, columns]
+};
+
+enum class Codes { kRandom, kLowest, kHighest };
+
+// fp8, and integers whose columns are no multiple of 32, get a scale for each row.
+Matrix add_matrix(Rig& rig, DataType element, int rows, int columns, Codes codes = Codes::kRandom);
+
+}  // namespace trtstack::testing
