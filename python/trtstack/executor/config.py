@@ -1,6 +1,7 @@
 """How an executor is set up. Fields come in TensorRT-LLM's positional order."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -31,7 +32,7 @@ class KvCacheConfig(Options):
 
     enable_block_reuse: bool = True
     max_tokens: int | None = None
-    max_attention_window: list[int] | None = unsupported(None)
+    max_attention_window: Sequence[int] | None = unsupported(None)
     sink_token_length: int | None = unsupported(None)
     free_gpu_memory_fraction: float | None = None
     host_cache_size: int | None = unsupported(None)

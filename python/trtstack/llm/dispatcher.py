@@ -24,7 +24,7 @@ Receiver: TypeAlias = Callable[[Event], object]
 
 @dataclass(eq=False)
 class Job:
-    """A request and where its events go. `receive` runs in `loop`, or on the dispatcher's thread."""
+    """A request and where its events go. `receive` runs in `loop`, else on the dispatcher."""
 
     prepared: PreparedRequest
     receive: Receiver

@@ -130,7 +130,7 @@ class LLM:
         priority: int = 0,
         cache_salt: str | None = None,
     ) -> Generator[RequestOutput, None, None]:
-        """Yields what is new, one sequence at a time. Closing or dropping it cancels the request."""
+        """Yields what is new in one sequence. Closing or dropping it cancels the request."""
         with _as_request_error():
             request = self._prepare(prompt, sampling_params, priority, cache_salt, streaming=True)
         events: queue.SimpleQueue[Event] = queue.SimpleQueue()

@@ -52,6 +52,7 @@ class RequestFactory:
         params.validate()
         if params.stop:
             self.require_tokenizer("stop strings")
+        self._checked_ids("logit_bias", params.logit_bias or ())
         fields = _prompt_fields(prompt)
         token_ids = self._token_ids(fields)
         room = max(1, self.limits.max_seq_len - len(token_ids))
@@ -94,7 +95,7 @@ class RequestFactory:
         try:
             token_ids = list(map(operator.index, given))
         except TypeError:
-            raise ValueError(f"{name} is not a list of token ids: {reprlib.repr(given)}") from None
+            raise ValueError(f"{name} must hold token ids, but is {reprlib.repr(given)}") from None
         vocabulary = range(self.limits.vocab_size)
         for token_id in token_ids:
             if token_id not in vocabulary:

@@ -63,8 +63,9 @@ class Detokenizer:
 
     def _decode(self, token_ids: list[int]) -> str:
         text = self._tokenizer.decode(self._context + token_ids)
-        if text.startswith(self._context_text):
-            return text[len(self._context_text) :]
+        new_text = text[len(self._context_text) :]
+        if text.startswith(self._context_text) and not new_text.startswith(_REPLACEMENT):
+            return new_text
         # With byte fallback, one invalid byte spoils the valid bytes before it.
         return self._tokenizer.decode(token_ids)
 

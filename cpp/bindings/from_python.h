@@ -1,0 +1,126 @@
+// Requests and configs arrive as dicts keyed by the C++ field names.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <chrono>
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "trtstack/config.h"
+#include "trtstack/request.h"
+
+namespace trtstack::bindings {
+
+namespace py = pybind11;
+
+// Whether T is an integer, or holds only integers.
+template <typename T>
+constexpr bool holds_integers() {
+  if constexpr (requires { typename T::value_type; }) {
+    return holds_integers<typename T::value_type>();
+  } else {
+    return std::integral<T> && !std::same_as<T, bool>;
+  }
+}
+
+// Leaves `field` at its default when the entry is missing or None.
+template <typename T>
+void read(const py::dict& fields, const char* name, T& field) {
+  const py::handle value = PyDict_GetItemString(fields.ptr(), name);
+  if (!value || value.is_none()) return;
+  py::detail::make_caster<T> caster;
+  // Converting would truncate a NumPy float to an integer.
+  if (!caster.load(value, /*convert=*/!holds_integers<T>())) {
+    const py::object shown = py::module_::import("reprlib").attr("repr")(value);
+    throw std::invalid_argument(
+        std::string(name) + " has the wrong type or is out of range: " + shown.cast<std::string>());
+  }
+  field = py::detail::cast_op<T>(std::move(caster));
+}
+
+inline SamplingConfig to_sampling_config(const py::dict& fields) {
+  SamplingConfig config;
+  read(fields, "top_k", config.top_k);
+  read(fields, "top_p", config.top_p);
+  read(fields, "min_p", config.min_p);
+  read(fields, "temperature", config.temperature);
+  read(fields, "seed", config.seed);
+  read(fields, "min_tokens", config.min_tokens);
+  read(fields, "repetition_penalty", config.repetition_penalty);
+  read(fields, "presence_penalty", config.presence_penalty);
+  read(fields, "frequency_penalty", config.frequency_penalty);
+  read(fields, "num_return_sequences", config.num_return_sequences);
+  return config;
+}
+
+inline OutputConfig to_output_config(const py::dict& fields) {
+  OutputConfig config;
+  read(fields, "exclude_input_from_output", config.exclude_input_from_output);
+  read(fields, "return_log_probs", config.return_log_probs);
+  read(fields, "return_context_logits", config.return_context_logits);
+  read(fields, "return_generation_logits", config.return_generation_logits);
+  read(fields, "return_perf_metrics", config.return_perf_metrics);
+  read(fields, "top_log_probs", config.top_log_probs);
+  read(fields, "prompt_log_probs", config.prompt_log_probs);
+  return config;
+}
+
+inline Request to_request(const py::dict& fields) {
+  Request request;
+  request.sampling_config = to_sampling_config(fields["sampling_config"]);
+  request.output_config = to_output_config(fields["output_config"]);
+  read(fields, "input_token_ids", request.input_token_ids);
+  read(fields, "max_tokens", request.max_tokens);
+  read(fields, "streaming", request.streaming);
+  read(fields, "end_ids", request.end_ids);
+  read(fields, "stop_words", request.stop_words);
+  read(fields, "bad_words", request.bad_words);
+  read(fields, "logit_bias", request.logit_bias);
+  read(fields, "client_id", request.client_id);
+  read(fields, "priority", request.priority);
+  read(fields, "return_all_generated_tokens", request.return_all_generated_tokens);
+  read(fields, "cache_salt", request.cache_salt);
+  std::optional<std::int32_t> allotted_time_ms;
+  read(fields, "allotted_time_ms", allotted_time_ms);
+  if (allotted_time_ms) request.allotted_time = std::chrono::milliseconds(*allotted_time_ms);
+  return request;
+}
+
+inline SchedulerConfig to_scheduler_config(const py::dict& fields) {
+  SchedulerConfig config;
+  read(fields, "capacity_scheduler_policy", config.capacity_scheduler_policy);
+  read(fields, "context_chunking_policy", config.context_chunking_policy);
+  return config;
+}
+
+inline KvCacheConfig to_kv_cache_config(const py::dict& fields) {
+  KvCacheConfig config;
+  read(fields, "enable_block_reuse", config.enable_block_reuse);
+  read(fields, "enable_partial_reuse", config.enable_partial_reuse);
+  read(fields, "max_tokens", config.max_tokens);
+  read(fields, "free_gpu_memory_fraction", config.free_gpu_memory_fraction);
+  return config;
+}
+
+inline ExecutorConfig to_executor_config(const py::dict& fields) {
+  ExecutorConfig config;
+  config.scheduler_config = to_scheduler_config(fields["scheduler_config"]);
+  config.kv_cache_config = to_kv_cache_config(fields["kv_cache_config"]);
+  read(fields, "enable_chunked_context", config.enable_chunked_context);
+  read(fields, "max_batch_size", config.max_batch_size);
+  read(fields, "max_num_tokens", config.max_num_tokens);
+  read(fields, "max_seq_len", config.max_seq_len);
+  read(fields, "max_queue_size", config.max_queue_size);
+  read(fields, "num_threads", config.num_threads);
+  read(fields, "iter_stats_max_iterations", config.iter_stats_max_iterations);
+  read(fields, "request_stats_max_iterations", config.request_stats_max_iterations);
+  return config;
+}
+
+}  // namespace trtstack::bindings

@@ -1,0 +1,143 @@
+// trtstack._executor. Plain data crosses this boundary; the classes that users see are written in
+// Python, in trtstack.executor.
+#include <pybind11/native_enum.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "backends/cpu/cpu_device.h"
+#include "bindings/from_python.h"
+#include "bindings/to_python.h"
+#include "trtstack/executor.h"
+
+namespace trtstack::bindings {
+namespace {
+
+using std::chrono::milliseconds;
+
+// Like py::gil_scoped_release, but safe in a daemon thread. An exiting interpreter unwinds any
+// thread that asks for the GIL, and unwinding out of a destructor aborts the process. This parks
+// the thread instead, as Python itself does from 3.14 on.
+class GilRelease {
+ public:
+  GilRelease() : thread_(PyEval_SaveThread()) {}
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+  ~GilRelease() {
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      while (true) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  }
+
+ private:
+  PyThreadState* thread_;
+};
+
+template <typename Work>
+auto without_gil(Work work) {
+  const GilRelease release;
+  return work();
+}
+
+std::unique_ptr<Executor> open_executor(const std::string& engine_dir, const py::dict& fields) {
+  const ExecutorConfig config = to_executor_config(fields);
+  return without_gil([&] { return std::make_unique<Executor>(engine_dir, config); });
+}
+
+std::vector<RequestId> enqueue_requests(Executor& executor, const std::vector<py::dict>& fields) {
+  std::vector<Request> requests;
+  requests.reserve(fields.size());
+  for (const py::dict& request : fields) requests.push_back(to_request(request));
+  return without_gil([&] { return executor.enqueue_requests(std::move(requests)); });
+}
+
+py::list await_responses(Executor& executor, std::optional<RequestId> id, std::int32_t timeout_ms) {
+  const milliseconds timeout(timeout_ms);
+  return to_python(without_gil([&] {
+    return id ? executor.await_responses(*id, timeout) : executor.await_responses(timeout);
+  }));
+}
+
+bool shutdown(Executor& executor, std::int32_t timeout_ms) {
+  return without_gil([&] { return executor.shutdown(milliseconds(timeout_ms)); });
+}
+
+template <auto kGetLatest>
+py::list latest_stats(Executor& executor) {
+  py::list list;
+  for (const auto& stats : (executor.*kGetLatest)()) list.append(to_python(stats));
+  return list;
+}
+
+py::dict cpu_info() {
+  const auto description = cpu::describe();
+  return py::dict("kernels"_a = description.kernels, "threads"_a = description.threads);
+}
+
+void bind_enums(py::module_& module) {
+  py::native_enum<FinishReason>(module, "FinishReason", "enum.Enum")
+      .value("NOT_FINISHED", FinishReason::kNotFinished)
+      .value("END_ID", FinishReason::kEndId)
+      .value("STOP_WORDS", FinishReason::kStopWords)
+      .value("LENGTH", FinishReason::kLength)
+      .value("TIMED_OUT", FinishReason::kTimedOut)
+      .value("CANCELLED", FinishReason::kCancelled)
+      .finalize();
+  py::native_enum<CapacitySchedulerPolicy>(module, "CapacitySchedulerPolicy", "enum.Enum")
+      .value("GUARANTEED_NO_EVICT", CapacitySchedulerPolicy::kGuaranteedNoEvict)
+      .value("MAX_UTILIZATION", CapacitySchedulerPolicy::kMaxUtilization)
+      .value("STATIC_BATCH", CapacitySchedulerPolicy::kStaticBatch)
+      .finalize();
+  py::native_enum<ContextChunkingPolicy>(module, "ContextChunkingPolicy", "enum.Enum")
+      .value("FIRST_COME_FIRST_SERVED", ContextChunkingPolicy::kFirstComeFirstServed)
+      .value("EQUAL_PROGRESS", ContextChunkingPolicy::kEqualProgress)
+      .finalize();
+  py::native_enum<RequestStage>(module, "RequestStage", "enum.Enum")
+      .value("QUEUED", RequestStage::kQueued)
+      .value("CONTEXT_IN_PROGRESS", RequestStage::kContextInProgress)
+      .value("GENERATION_IN_PROGRESS", RequestStage::kGenerationInProgress)
+      .value("GENERATION_COMPLETE", RequestStage::kGenerationComplete)
+      .finalize();
+}
+
+// Every wait is bounded: the caller repeats short ones, so that Python can handle Ctrl-C.
+void bind_executor(py::module_& module) {
+  py::class_<Executor>(module, "Executor")
+      .def(py::init(&open_executor), "engine_dir"_a, "config"_a)
+      .def("enqueue_requests", &enqueue_requests, "requests"_a)
+      .def("await_responses", &await_responses, "id"_a, "timeout_ms"_a)
+      .def("get_num_responses_ready", &Executor::get_num_responses_ready, "id"_a)
+      .def("cancel_request", &Executor::cancel_request, "id"_a)
+      .def("cancel_sequence", &Executor::cancel_sequence, "id"_a, "sequence_index"_a)
+      .def("cancel_all_requests", &Executor::cancel_all_requests)
+      .def("get_latest_iteration_stats", &latest_stats<&Executor::get_latest_iteration_stats>)
+      .def("get_latest_request_stats", &latest_stats<&Executor::get_latest_request_stats>)
+      .def("limits", [](const Executor& executor) { return to_python(executor.limits()); })
+      .def("can_enqueue_requests", &Executor::can_enqueue_requests)
+      .def("shutdown", &shutdown, "timeout_ms"_a);
+}
+
+void bind_module(py::module_& module) {
+  py::register_exception<QueueFullError>(module, "QueueFullError", PyExc_RuntimeError);
+  bind_enums(module);
+  bind_executor(module);
+  module.def(
+      "validate_sampling_config",
+      [](const py::dict& fields) { to_sampling_config(fields).validate(); }, "fields"_a);
+  module.def("cpu_info", &cpu_info);
+}
+
+}  // namespace
+}  // namespace trtstack::bindings
+
+PYBIND11_MODULE(_executor, module) { trtstack::bindings::bind_module(module); }

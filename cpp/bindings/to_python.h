@@ -1,0 +1,147 @@
+// Responses and statistics leave as tuples and dicts, which trtstack.executor puts in classes.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "trtstack/config.h"
+#include "trtstack/response.h"
+#include "trtstack/stats.h"
+
+namespace trtstack::bindings {
+
+namespace py = pybind11;
+using py::literals::operator""_a;
+
+inline py::tuple to_python(const TokenLogProb& entry) {
+  return py::make_tuple(entry.token, entry.log_prob);
+}
+
+inline py::tuple to_python(const ScoredToken& scored) {
+  py::list top;
+  for (const TokenLogProb& entry : scored.top) top.append(to_python(entry));
+  return py::make_tuple(scored.chosen.token, scored.chosen.log_prob, top);
+}
+
+inline py::list to_python(const std::vector<ScoredToken>& tokens) {
+  py::list list;
+  for (const ScoredToken& token : tokens) list.append(to_python(token));
+  return list;
+}
+
+// A [rows, vocab_size] array that takes over the values.
+inline py::array to_python(Logits logits) {
+  using Values = std::vector<float>;
+  auto values = std::make_unique<Values>(std::move(logits.values));
+  const py::capsule owner(values.get(), [](void* held) { delete static_cast<Values*>(held); });
+  const Values& held = *values.release();
+  const py::ssize_t columns = logits.vocab_size;
+  const py::ssize_t rows = columns > 0 ? std::ssize(held) / columns : 0;
+  return py::array_t<float>({rows, columns}, held.data(), owner);
+}
+
+// Seconds on the clock of Python's time.monotonic().
+inline std::optional<double> to_seconds(std::optional<RequestPerfMetrics::TimePoint> time) {
+  if (!time) return std::nullopt;
+  return std::chrono::duration<double>(time->time_since_epoch()).count();
+}
+
+inline py::dict to_python(const RequestPerfMetrics& metrics) {
+  const py::dict timing("arrival_time"_a = to_seconds(metrics.arrival_time),
+                        "first_scheduled_time"_a = to_seconds(metrics.first_scheduled_time),
+                        "first_token_time"_a = to_seconds(metrics.first_token_time),
+                        "last_token_time"_a = to_seconds(metrics.last_token_time));
+  const py::dict kv_cache("num_total_allocated_blocks"_a = metrics.num_total_allocated_blocks,
+                          "num_new_allocated_blocks"_a = metrics.num_new_allocated_blocks,
+                          "num_reused_blocks"_a = metrics.num_reused_blocks,
+                          "num_missed_blocks"_a = metrics.num_missed_blocks);
+  return py::dict("timing_metrics"_a = timing, "kv_cache_metrics"_a = kv_cache);
+}
+
+// What OutputConfig asked for; usually empty. Takes the logits out of `result`.
+inline py::dict take_optional_outputs(Result& result) {
+  py::dict outputs;
+  if (result.log_probs) outputs["log_probs"] = *result.log_probs;
+  if (result.cum_log_prob) outputs["cum_log_prob"] = *result.cum_log_prob;
+  if (!result.scored_tokens.empty()) outputs["scored_tokens"] = to_python(result.scored_tokens);
+  if (result.scored_prompt) outputs["scored_prompt"] = to_python(*result.scored_prompt);
+  if (result.perf_metrics) outputs["perf_metrics"] = to_python(*result.perf_metrics);
+  if (result.context_logits) {
+    outputs["context_logits"] = to_python(std::move(*result.context_logits));
+  }
+  if (result.generation_logits) {
+    outputs["generation_logits"] = to_python(std::move(*result.generation_logits));
+  }
+  return outputs;
+}
+
+// Flat tuples, because a stream makes one of them for every token.
+inline py::list to_python(std::vector<Response> responses) {
+  py::list list;
+  for (Response& response : responses) {
+    Result& result = response.result;
+    list.append(py::make_tuple(response.request_id, response.client_id, response.error,
+                               result.is_final, result.output_token_ids,
+                               static_cast<int>(result.finish_reason), result.sequence_index,
+                               result.is_sequence_final, result.decoding_iter, result.end_token,
+                               result.num_cached_tokens, take_optional_outputs(result)));
+  }
+  return list;
+}
+
+inline py::dict to_python(const KvCacheStats& stats) {
+  return py::dict(
+      "max_num_blocks"_a = stats.max_num_blocks, "free_num_blocks"_a = stats.free_num_blocks,
+      "used_num_blocks"_a = stats.used_num_blocks, "tokens_per_block"_a = stats.tokens_per_block,
+      "alloc_total_blocks"_a = stats.alloc_total_blocks,
+      "alloc_new_blocks"_a = stats.alloc_new_blocks, "reused_blocks"_a = stats.reused_blocks,
+      "missed_blocks"_a = stats.missed_blocks, "cache_hit_rate"_a = stats.cache_hit_rate);
+}
+
+inline py::dict to_python(const InflightBatchingStats& stats) {
+  return py::dict("num_scheduled_requests"_a = stats.num_scheduled_requests,
+                  "num_context_requests"_a = stats.num_context_requests,
+                  "num_gen_requests"_a = stats.num_gen_requests,
+                  "num_paused_requests"_a = stats.num_paused_requests,
+                  "num_ctx_tokens"_a = stats.num_ctx_tokens,
+                  "avg_num_decoded_tokens_per_iter"_a = stats.avg_num_decoded_tokens_per_iter);
+}
+
+inline py::dict to_python(const IterationStats& stats) {
+  return py::dict("timestamp"_a = stats.timestamp, "iter"_a = stats.iter,
+                  "iter_latency_ms"_a = stats.iter_latency_ms,
+                  "num_active_requests"_a = stats.num_active_requests,
+                  "num_queued_requests"_a = stats.num_queued_requests,
+                  "num_completed_requests"_a = stats.num_completed_requests,
+                  "max_num_active_requests"_a = stats.max_num_active_requests,
+                  "gpu_mem_usage"_a = stats.gpu_mem_usage, "cpu_mem_usage"_a = stats.cpu_mem_usage,
+                  "pinned_mem_usage"_a = stats.pinned_mem_usage,
+                  "kv_cache_stats"_a = to_python(stats.kv_cache_stats),
+                  "inflight_batching_stats"_a = to_python(stats.inflight_batching_stats));
+}
+
+inline py::dict to_python(const RequestStatsPerIteration& iteration) {
+  py::list requests;
+  for (const RequestStats& stats : iteration.request_stats) {
+    requests.append(py::dict("id"_a = stats.id, "stage"_a = stats.stage,
+                             "context_prefill_position"_a = stats.context_prefill_position,
+                             "num_generated_tokens"_a = stats.num_generated_tokens,
+                             "scheduled"_a = stats.scheduled, "paused"_a = stats.paused));
+  }
+  return py::dict("iter"_a = iteration.iter, "request_stats"_a = requests);
+}
+
+inline py::dict to_python(const ExecutorLimits& limits) {
+  return py::dict("vocab_size"_a = limits.vocab_size, "max_seq_len"_a = limits.max_seq_len,
+                  "max_batch_size"_a = limits.max_batch_size,
+                  "max_num_tokens"_a = limits.max_num_tokens);
+}
+
+}  // namespace trtstack::bindings
