@@ -1,0 +1,1 @@
+trtstack_add_plugin(batch_ops SOURCES batch_ops.cu)

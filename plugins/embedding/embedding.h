@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "common/half_type.h"
+
+namespace trtstack::cuda {
+
+// output[r] = table[tokens[r]] + position_table[positions[r]]. Matrices are dense and `width`
+// wide, are aligned to 16 bytes, and have the 16-bit type unless said otherwise.
+struct EmbeddingArguments {
+  HalfType type = HalfType::kFloat16;
+  int rows = 0;
+  int width = 0;  // a multiple of 8, at most 16,384
+  const std::int32_t* tokens = nullptr;
+  const void* table = nullptr;
+  const float* table_scales = nullptr;   // if given, the table is int8 with a scale for each row
+  const void* position_table = nullptr;  // optional
+  const std::int32_t* positions = nullptr;
+  void* output = nullptr;
+};
+
+void launch_embedding(const EmbeddingArguments& arguments, cudaStream_t stream);
+
+}  // namespace trtstack::cuda

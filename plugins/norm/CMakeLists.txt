@@ -1,0 +1,1 @@
+trtstack_add_plugin(norm SOURCES norm.cu)
