@@ -110,7 +110,8 @@ class Engine:
             )
 
     def _check_shape(self, value: Any, shape: Any, name: str) -> None:
-        if type(value) is not (shape if isinstance(shape, type) else type(shape)):
+        expected_type: Any = shape if isinstance(shape, type) else type(shape)
+        if not isinstance(value, expected_type):
             raise self.damaged(f"{name} in config.json is missing or has the wrong type")
         if isinstance(shape, list):
             for item in value:

@@ -75,12 +75,14 @@ def choose_target(probe: Probe, backend: Path | None) -> ResolvedTarget:
 
 
 def find_cuda_backend() -> Path | None:
-    module = importlib.util.find_spec("trtstack._executor")
-    folders = [os.environ.get("TRTSTACK_BACKEND_PATH")]
-    if module is not None and module.origin is not None:
-        folders.append(str(Path(module.origin).parent))
-    candidates = (Path(folder) / BACKEND_LIBRARY for folder in folders if folder)
-    return next((path for path in candidates if path.is_file()), None)
+    """Looks where the C++ executor does."""
+    if (folder := os.environ.get("TRTSTACK_BACKEND_PATH")) is not None:
+        path = Path(folder) / BACKEND_LIBRARY
+    elif (module := importlib.util.find_spec("trtstack._executor")) and module.origin:
+        path = Path(module.origin).with_name(BACKEND_LIBRARY)
+    else:
+        return None
+    return path if path.is_file() else None
 
 
 def probe_gpus() -> Probe:

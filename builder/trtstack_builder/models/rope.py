@@ -25,6 +25,8 @@ def inverse_frequencies(config: Config, dims: Dimensions) -> Floats:
     rope.refuse_unless(partial_rotary_factor=1)
 
     kind = rope.choice("rope_type" if rope.get("rope_type") else "type", _KINDS, "default")
+    if not (rope.get("rope_type") or rope.get("type")) and rope.get("factor", 1) != 1:
+        raise rope.error("factor", "needs a rope_type")
     theta = rope.positive("rope_theta", config.positive("rope_theta", _DEFAULT_THETA))
     plain = theta ** -(np.arange(0, dims.head_size, 2) / dims.head_size)
     return _KINDS[kind](plain.astype(np.float32), rope, dims).astype(np.float32)

@@ -33,10 +33,7 @@ def format_of(weight: ir.Value) -> WeightFormat:
 
 
 def _role_of(weight: ir.Value) -> Role:
-    roles: set[Role] = set()
-    for node, index in weight.uses():
-        if g.op_of(node) == "trtstack.Embedding":
-            roles.add("embedding" if index == 0 else "positions")
-        else:
-            roles.add("head" if node.outputs[0].is_graph_output() else "linear")
-    return "head" if "head" in roles else roles.pop()
+    node, index = next(iter(weight.uses()))
+    if g.op_of(node) == "trtstack.Embedding":
+        return "vocabulary" if index == 0 else "positions"
+    return "vocabulary" if node.outputs[0].is_graph_output() else "linear"

@@ -8,7 +8,7 @@ import numpy as np
 
 from trtstack_builder.quantize.weight import ActivationFormat, ElementType
 
-Role = Literal["linear", "embedding", "head", "positions"]  # a tied embedding counts as the head
+Role = Literal["linear", "vocabulary", "positions"]  # the vocabulary is the embedding and head
 
 NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "float32": np.dtype(np.float32),

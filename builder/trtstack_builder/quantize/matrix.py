@@ -1,9 +1,9 @@
 """Quantizes whole matrices, in chunks of rows that are spread over threads."""
 
 import dataclasses
+import math
 from concurrent.futures import Executor
 
-import ml_dtypes
 import numpy as np
 
 from trtstack_builder.errors import BuildError
@@ -12,9 +12,9 @@ from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 from trtstack_builder.quantize.rounding import round_rows
 from trtstack_builder.quantize.weight import QuantizedWeight
 
-_CHUNK_ELEMENTS = (
-    1 << 17
-)  # the int4 search passes over a chunk many times, so it should stay cached
+# The int4 search passes over a chunk many times, so it should stay cached.
+_CHUNK_ELEMENTS = 1 << 17
+_LARGEST = {"float32": math.inf, "bfloat16": (2 - 2**-7) * 2.0**127, "float16": 65504.0}
 
 
 def quantize(
@@ -32,7 +32,7 @@ def quantize(
         stop = min(start + step, rows)
         chunk = parameter.read_rows(start, stop)
         peak = max(float(chunk.max()), -float(chunk.min()))
-        if peak > float(ml_dtypes.finfo(NUMPY_TYPES[dtype]).max):
+        if peak > _LARGEST[dtype]:
             raise BuildError(
                 f"{parameter.name} holds {peak:g}, which overflows {dtype}: choose a wider --dtype"
             )

@@ -1,6 +1,5 @@
 """The cuda target: 16-bit activations and tensor-core products. Building needs no GPU."""
 
-from dataclasses import replace
 from typing import cast
 
 from trtstack_builder.errors import BuildError
@@ -48,14 +47,15 @@ class CudaTarget:
 
     def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat:
         qformat = self._options.qformat
+        if role == "positions":
+            return WeightFormat(dtype)
         if role == "linear" and qformat == "fp8":
             return WeightFormat("float8_e4m3", activations="float8_rows")
         if role == "linear" and qformat == "int4":
             group_size = next(size for size in _INT4_GROUP_SIZES if columns % size == 0)
             return WeightFormat("int4", group_size, scale_dtype=dtype)
-        quantized = qformat in ("int8", "int4") and role != "positions"
-        chosen = WeightFormat("int8" if quantized else dtype)
-        return replace(chosen, row_multiple=_VOCABULARY_MULTIPLE) if role == "head" else chosen
+        element: ElementType = "int8" if qformat in ("int8", "int4") else dtype
+        return WeightFormat(element, row_multiple=1 if role == "linear" else _VOCABULARY_MULTIPLE)
 
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
         return cuda_packing.pack_weight(weight, dtype)

@@ -4,7 +4,8 @@ import hashlib
 import json
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO
+from io import BufferedRandom
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ class EngineFile:
     `finish`. The header is then known from the start, and hashing can run beside writing.
     """
 
-    def __init__(self, file: BinaryIO, *, hold: bool) -> None:
+    def __init__(self, file: BufferedRandom, *, hold: bool) -> None:
         self._file = file
         self._held: list[bytes | memoryview] | None = [] if hold else None
         self._data_size = 0
@@ -55,7 +56,7 @@ class EngineFile:
         self._file.write(header)
         if self._held is None:
             self._file.seek(0)
-            return hashlib.file_digest(self._file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(self._file, "sha256").hexdigest()
         digest = hashlib.sha256(header)
         with ThreadPoolExecutor(1) as hasher:
             for piece in self._held:

@@ -19,7 +19,7 @@ def lower(
     operations = [{"name": node.name} | without_none(lowering.lower(node)) for node in graph]
     weights = writer.write(graph, file)
     values, arena_bytes_per_row = _place_values(graph, precision.values)
-    logits_width = weights[operations[-1]["weight"]]["rows"]  # the head may have been padded
+    logits_width = weights[str(operations[-1]["weight"])]["rows"]  # the head may have been padded
     values[str(graph.outputs[0].name)] = {
         "rows": g.OUTPUTS,
         "dtype": "float32",

@@ -1,0 +1,133 @@
+"""Whatever cannot be built faithfully is refused by name."""
+
+import numpy as np
+import pytest
+from support.checkpoints import edit_json, edit_tensors
+
+UP = "model.layers.1.mlp.up_proj.weight"
+
+
+@pytest.mark.parametrize(
+    ("family", "fields", "named"),
+    [
+        ("llama", {"model_type": "mamba"}, "mamba is not supported"),
+        ("llama", {"model_type": None}, "names no model"),
+        ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
+        ("llama", {"model_type": "own", "auto_map": {"AutoModel": "a.B"}}, "auto_map is never run"),
+        ("llama", {"quantization_config": {"quant_method": "gptq"}}, "quantization_config"),
+        ("llama", {"sliding_window": 128}, "sliding_window = 128"),
+        ("llama", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("llama", {"is_causal": False}, "is_causal"),
+        ("llama", {"hidden_act": "mish"}, 'hidden_act = "mish"'),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, '.type = "dynamic"'),
+        ("llama", {"rope_parameters": {"rope_type": "yarn"}}, '.rope_type = "yarn"'),
+        ("llama", {"rope_scaling": {"rope_type": "linear"}}, "rope_scaling.factor is missing"),
+        ("llama", {"rope_scaling": {"factor": 8.0}}, "rope_scaling.factor"),
+        ("llama", {"rope_parameters": {"full_attention": {}}}, "share one RoPE"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        ("llama", {"rope_interleaved": True}, "rope_interleaved"),
+        ("llama", {"rope_theta": "1e4"}, "rope_theta"),
+        ("llama", {"head_dim": 33}, "even size, not 33"),
+        ("llama", {"num_key_value_heads": 3}, "not a multiple of num_key_value_heads = 3"),
+        ("llama", {"hidden_size": None}, "hidden_size is missing"),
+        ("llama", {"vocab_size": 0}, "vocab_size = 0"),
+        ("llama", {"num_hidden_layers": 10**9}, "num_hidden_layers"),
+        ("llama", {"tie_word_embeddings": "false"}, "true or false"),
+        ("llama", {"eos_token_id": "</s>"}, "eos_token_id"),
+        ("gpt2", {"scale_attn_weights": False}, "scale_attn_weights"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
+        ("gpt2", {"n_head": 5}, "n_embd = 128 is not a multiple of n_head = 5"),
+    ],
+)
+def test_config(family, fields, named, config_only, refusal):
+    assert named in refusal(config_only(family, **fields))
+
+
+@pytest.mark.parametrize(
+    ("options", "fields", "named"),
+    [
+        ({"target": "tensorrt"}, {}, "--target tensorrt is not supported"),
+        ({"tp_size": 2}, {}, "--tp-size 2 is not supported"),
+        ({"qformat": "int4_awq"}, {}, "--qformat int4_awq is not supported"),
+        ({"kv_cache_dtype": "fp8"}, {}, "--kv-cache-dtype fp8 is not supported on the cpu"),
+        ({"kv_cache_dtype": "int8"}, {}, "--kv-cache-dtype int8 is not supported"),
+        ({"tokens_per_block": 24}, {}, "--tokens-per-block 24"),
+        ({"max_batch_size": 0}, {}, "--max-batch-size must be"),
+        ({"max_seq_len": 1025}, {}, "1025 exceeds the model's 1024"),
+        ({"revision": "main"}, {}, "--revision applies to hub models"),
+        ({"target": "cuda", "dtype": "float32"}, {}, "--dtype float32"),
+        ({"target": "cuda"}, {"head_dim": 80}, "80, but the cuda target supports 64, 96, 128, 256"),
+        ({"target": "cuda"}, {"intermediate_size": 100}, "100, but the cuda target needs a"),
+    ],
+)
+def test_options(options, fields, named, config_only, refusal):
+    assert named in refusal(config_only(**fields), **options)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"model.layers.0.self_attn.q_norm.weight": np.ones(64, np.float32)}, "unexpected tensors"),
+        ({"model.layers.0.self_attn.q_proj.bias": np.ones(256, np.float32)}, "unexpected tensors"),
+        ({"lm_head.weight": np.ones((300, 256), np.float32)}, "stores different values"),
+        ({UP: np.ones((352, 128), np.float32)}, "[352, 128], not [352, 256]"),
+        ({UP: np.ones((352, 256), np.int8)}, "is I8"),
+        ({UP: np.full((352, 256), np.nan, np.float32)}, "NaN or infinite"),
+        ({"model.norm.weight": np.full(256, np.inf, np.float32)}, "NaN or infinite"),
+    ],
+)
+def test_tensors(change, named, tiny_llama, copy_of, refusal):
+    edit_tensors(folder := copy_of(tiny_llama), lambda tensors: tensors.update(change))
+    message = refusal(folder, qformat="int4")
+    assert named in message and next(iter(change)) in message
+
+
+def test_missing_weights_are_reported_together(tiny_llama, copy_of, refusal):
+    edit_tensors(folder := copy_of(tiny_llama), lambda t: (t.pop(UP), t.pop("model.norm.weight")))
+    edit_json(folder / "config.json", tie_word_embeddings=False)
+    assert f"missing weights: {UP}, model.norm.weight, lm_head.weight" in refusal(folder)
+
+
+def test_pickled_weights(config_only, refusal):
+    ((folder := config_only()) / "pytorch_model.bin").write_bytes(b"")
+    assert "Pickled weights (pytorch_model.bin) are never loaded" in refusal(folder)
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 100, -1])
+def test_truncated_weights(kept_bytes, tiny_llama, copy_of, refusal):
+    path = copy_of(tiny_llama) / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:kept_bytes])
+    assert f"{path} is damaged" in refusal(path.parent)
+
+
+def test_missing_shard(tiny_checkpoint, copy_of, refusal):
+    folder = copy_of(tiny_checkpoint("llama", max_shard_size="1MB"))
+    (shard := max(folder.glob("*.safetensors"))).unlink()
+    assert f"lacks {shard.name}" in refusal(folder)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_an_index_cannot_point_outside(absolute, tiny_llama, copy_of, config_only, refusal):
+    outside, folder = copy_of(tiny_llama) / "model.safetensors", config_only()
+    (index := folder / "model.safetensors.index.json").write_text("{}")
+    name = str(outside) if absolute else f"../{outside.parent.name}/{outside.name}"
+    edit_json(index, weight_map={UP: name})
+    assert "outside the checkpoint" in refusal(folder)
+
+
+@pytest.mark.parametrize("content", ["", "{", "[]"])
+@pytest.mark.parametrize("name", ["config.json", "generation_config.json", "tokenizer.json"])
+def test_damaged_json(name, content, config_only, refusal):
+    ((folder := config_only()) / name).write_text(content)
+    assert name in refusal(folder, random_weights=True)
+
+
+def test_paths_that_are_not_checkpoints(tmp_path, tiny_llama, engine_for, config_only, refusal):
+    assert "does not exist" in refusal(str(tmp_path / "absent"))
+    assert "has no config.json" in refusal(tmp_path)
+    assert "give the checkpoint's folder" in refusal(tiny_llama / "model.safetensors")
+    assert "is a built engine" in refusal(engine_for(tiny_llama))
+    assert "--random-weights" in refusal(config_only())
+    assert "no such folder, and no such model" in refusal("not a name")
