@@ -35,7 +35,7 @@ struct ExecutorConfig {
   std::optional<std::int32_t> max_batch_size;
   std::optional<std::int32_t> max_num_tokens;
   std::optional<std::int32_t> max_seq_len;
-  std::optional<std::int32_t> max_queue_size;  // requests waiting to start; unset: no bound
+  std::optional<std::int32_t> max_queue_size;  // requests waiting to start; unset or 0: any
   std::optional<std::int32_t> num_threads;     // cpu target; unset: every core that we may use
   std::int32_t iter_stats_max_iterations = 1000;
   std::int32_t request_stats_max_iterations = 0;

@@ -42,6 +42,7 @@ struct RequestPerfMetrics {
   std::optional<TimePoint> first_scheduled_time;
   std::optional<TimePoint> first_token_time;
   std::optional<TimePoint> last_token_time;
+  // Of the sequence that the result belongs to, summed over the KV groups.
   std::int64_t num_total_allocated_blocks = 0;
   std::int64_t num_new_allocated_blocks = 0;
   std::int64_t num_reused_blocks = 0;
@@ -67,7 +68,7 @@ struct Result {
   std::vector<ScoredToken> scored_tokens;
   // prompt_log_probs: prompt tokens from the second on, in each sequence's first response.
   std::optional<std::vector<ScoredToken>> scored_prompt;
-  std::optional<Logits> context_logits;     // a row per prompt token, in the first response
+  std::optional<Logits> context_logits;     // a row per prompt token, along with scored_prompt
   std::optional<Logits> generation_logits;  // a row per generated token in output_token_ids
   std::optional<RequestPerfMetrics> perf_metrics;
 };

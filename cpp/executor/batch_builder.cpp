@@ -1,0 +1,95 @@
+#include "executor/batch_builder.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace trtstack {
+namespace {
+
+template <typename T>
+std::int32_t size_of(const std::vector<T>& values) {
+  return static_cast<std::int32_t>(values.size());
+}
+
+void add_tokens(const StepSlice& slice, Batch& batch) {
+  const Sequence& sequence = *slice.sequence;
+  batch.slices.push_back({.first_token = size_of(batch.tokens),
+                          .num_tokens = slice.end - slice.start,
+                          .start_position = slice.start,
+                          .first_block = size_of(batch.block_tables.front())});
+  if (sequence.draws_in_flight > 0) {
+    batch.forwarded_tokens.push_back({size_of(batch.tokens), sequence.latest_sample});
+    batch.tokens.push_back(0);
+  } else {
+    batch.tokens.insert(batch.tokens.end(), sequence.tokens.begin() + slice.start,
+                        sequence.tokens.begin() + slice.end);
+  }
+}
+
+// Asks for logits at a position of the latest slice. Returns its index into Batch::output_rows.
+std::int32_t output_at(std::int32_t position, Batch& batch) {
+  const SequenceSlice& slice = batch.slices.back();
+  const std::int32_t row = slice.first_token + position - slice.start_position;
+  if (batch.output_rows.empty() || batch.output_rows.back() != row)
+    batch.output_rows.push_back(row);
+  return size_of(batch.output_rows) - 1;
+}
+
+void return_logits(std::int32_t output, Batch& batch) {
+  if (batch.returned_logits.empty() || batch.returned_logits.back() != output) {
+    batch.returned_logits.push_back(output);
+  }
+}
+
+void add_prompt_rows(StepSlice& slice, Batch& batch) {
+  const RequestState& request = *slice.sequence->request;
+  const OutputConfig& config = request.spec.output_config;
+  slice.first_prompt_row = std::max(slice.start, request.prompt_output.rows_done);
+  slice.end_prompt_row = std::min(slice.end, request.prompt_output.rows_wanted);
+  for (std::int32_t row = slice.first_prompt_row; row < slice.end_prompt_row; ++row) {
+    const std::int32_t output = output_at(row, batch);
+    if (config.return_context_logits) return_logits(output, batch);
+    if (config.prompt_log_probs && row + 1 < request.prompt_length()) {
+      batch.samples.push_back({.output = output,
+                               .given_token = request.spec.input_token_ids[row + 1],
+                               .position = row + 1,
+                               .want_log_prob = true,
+                               .num_alternatives = *config.prompt_log_probs});
+    }
+  }
+}
+
+void add_draw(const StepSlice& slice, Batch& batch) {
+  Sequence& sequence = *slice.sequence;
+  const std::int32_t output = output_at(slice.end - 1, batch);
+  if (sequence.request->spec.output_config.return_generation_logits) return_logits(output, batch);
+  sequence.latest_sample = size_of(batch.samples);
+  sequence.sampling.add_draw(sequence.tokens, sequence.draws_in_flight > 0, output, batch);
+  ++sequence.draws_in_flight;
+}
+
+}  // namespace
+
+void build_batch(Step& step, const KvCache& cache, Batch& batch) {
+  batch.clear();
+  std::int32_t num_alternatives = 0;
+  for (StepSlice& slice : step.slices) {
+    Sequence& sequence = *slice.sequence;
+    slice.first_sample = size_of(batch.samples);
+    slice.first_alternative = num_alternatives;
+    slice.first_logits_row = size_of(batch.returned_logits);
+    slice.draws = slice.end >= sequence.context_length;
+
+    add_tokens(slice, batch);
+    cache.add_to_batch(sequence.kv, slice.start, step.id, batch);
+    if (slice.start < sequence.context_length) add_prompt_rows(slice, batch);
+    if (slice.draws) add_draw(slice, batch);
+
+    for (auto i = slice.first_sample; i < size_of(batch.samples); ++i) {
+      num_alternatives += batch.samples[i].num_alternatives;
+    }
+  }
+}
+
+}  // namespace trtstack

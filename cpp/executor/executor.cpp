@@ -1,0 +1,127 @@
+#include "trtstack/executor.h"
+
+#include <atomic>
+#include <numeric>
+#include <thread>
+#include <utility>
+
+#include "executor/admission.h"
+#include "executor/responses.h"
+#include "executor/step_loop.h"
+
+namespace trtstack {
+
+class Executor::Impl {
+ public:
+  Impl(std::unique_ptr<Runner> runner, const ExecutorConfig& config)
+      : channels(config), config_(config) {
+    auto loop = std::make_unique<StepLoop>(std::move(runner), config, channels);
+    limits = loop->limits();
+    thread_ = std::jthread([this, loop = std::move(loop)]() mutable {
+      loop->run();
+      loop.reset();  // shutdown gives the engine's memory back
+      channels.responses.stop();
+    });
+  }
+
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ~Impl() {
+    channels.inbox.post(CancelAll{});
+    channels.inbox.close();
+  }
+
+  // Checking and setting up happen here, on the caller's thread, so that no step waits for them.
+  std::vector<RequestId> enqueue(std::vector<Request> requests) {
+    std::vector<RequestId> ids(requests.size());
+    std::iota(ids.begin(), ids.end(), next_id_.fetch_add(ids.size()));
+    Arrivals accepted;
+    std::vector<Response> refusals;
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      try {
+        admit(requests[i], limits, config_.enable_chunked_context);
+      } catch (const std::invalid_argument& error) {
+        refusals.push_back(error_response(ids[i], requests[i].client_id, error.what()));
+        continue;
+      }
+      accepted.push_back(std::make_unique<RequestState>(
+          ids[i], std::move(requests[i]), config_.kv_cache_config.enable_block_reuse));
+    }
+
+    channels.responses.expect(ids);
+    try {
+      channels.inbox.enqueue(std::move(accepted));
+    } catch (...) {
+      channels.responses.withdraw(ids);
+      throw;
+    }
+    channels.responses.deliver(refusals);
+    return ids;
+  }
+
+  Channels channels;
+  ExecutorLimits limits;
+
+ private:
+  ExecutorConfig config_;
+  std::atomic<RequestId> next_id_ = 1;
+  std::jthread thread_;  // last, so that it is joined first
+};
+
+Executor::Executor(std::unique_ptr<Runner> runner, const ExecutorConfig& config) {
+  validate_config(config);
+  if (runner == nullptr) throw std::invalid_argument("an executor needs a runner");
+  impl_ = std::make_unique<Impl>(std::move(runner), config);
+}
+
+Executor::~Executor() = default;
+
+RequestId Executor::enqueue_request(Request request) {
+  std::vector<Request> requests;
+  requests.push_back(std::move(request));
+  return impl_->enqueue(std::move(requests)).front();
+}
+
+std::vector<RequestId> Executor::enqueue_requests(std::vector<Request> requests) {
+  return impl_->enqueue(std::move(requests));
+}
+
+std::vector<Response> Executor::await_responses(Timeout timeout) {
+  return impl_->channels.responses.await_any(timeout);
+}
+
+std::vector<Response> Executor::await_responses(RequestId id, Timeout timeout) {
+  return impl_->channels.responses.await(id, timeout);
+}
+
+std::size_t Executor::get_num_responses_ready(std::optional<RequestId> id) const {
+  return impl_->channels.responses.num_ready(id);
+}
+
+void Executor::cancel_request(RequestId id) { impl_->channels.inbox.post(Cancel{id}); }
+
+void Executor::cancel_sequence(RequestId id, std::int32_t sequence_index) {
+  impl_->channels.inbox.post(Cancel{id, sequence_index});
+}
+
+void Executor::cancel_all_requests() { impl_->channels.inbox.post(CancelAll{}); }
+
+std::vector<IterationStats> Executor::get_latest_iteration_stats() {
+  return impl_->channels.iteration_stats.take();
+}
+
+std::vector<RequestStatsPerIteration> Executor::get_latest_request_stats() {
+  return impl_->channels.request_stats.take();
+}
+
+const ExecutorLimits& Executor::limits() const { return impl_->limits; }
+
+bool Executor::can_enqueue_requests() const { return impl_->channels.inbox.is_open(); }
+
+bool Executor::shutdown(Timeout timeout) {
+  impl_->channels.inbox.close();
+  return impl_->channels.responses.await_stop(timeout);
+}
+
+}  // namespace trtstack

@@ -1,0 +1,60 @@
+#include "executor/inbox.h"
+
+#include <iterator>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "trtstack/executor.h"
+
+namespace trtstack {
+
+void Inbox::enqueue(Arrivals arrivals) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!open_) throw std::runtime_error("the executor has been shut down");
+    const std::int64_t waiting = num_enqueued_ - num_dequeued_;
+    if (max_queue_size_ > 0 && waiting + std::ssize(arrivals) > max_queue_size_) {
+      throw QueueFullError("the queue is full: it holds " + std::to_string(waiting) +
+                           " requests and was offered " + std::to_string(arrivals.size()) +
+                           " more, but max_queue_size is " + std::to_string(max_queue_size_));
+    }
+    num_enqueued_ += std::ssize(arrivals);
+    commands_.emplace_back(std::move(arrivals));
+  }
+  changed_.notify_one();
+}
+
+void Inbox::post(Command cancellation) {
+  {
+    const std::lock_guard lock(mutex_);
+    commands_.push_back(std::move(cancellation));
+  }
+  changed_.notify_one();
+}
+
+void Inbox::close() {
+  {
+    const std::lock_guard lock(mutex_);
+    open_ = false;
+  }
+  changed_.notify_one();
+}
+
+bool Inbox::is_open() const {
+  const std::lock_guard lock(mutex_);
+  return open_;
+}
+
+std::vector<Command> Inbox::take(bool wait) {
+  std::unique_lock lock(mutex_);
+  if (wait) changed_.wait(lock, [this] { return !commands_.empty() || !open_; });
+  return std::exchange(commands_, {});
+}
+
+void Inbox::set_num_dequeued(std::int64_t count) {
+  const std::lock_guard lock(mutex_);
+  num_dequeued_ = count;
+}
+
+}  // namespace trtstack

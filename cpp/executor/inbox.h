@@ -1,0 +1,53 @@
+// What callers' threads have for the executor's thread, in the order in which they gave it.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "executor/sequence.h"
+
+namespace trtstack {
+
+using Arrivals = std::vector<std::unique_ptr<RequestState>>;
+
+struct Cancel {
+  RequestId id = 0;
+  std::optional<std::int32_t> sequence_index;  // unset: all of the request
+};
+
+struct CancelAll {};
+
+using Command = std::variant<Arrivals, Cancel, CancelAll>;
+
+class Inbox {
+ public:
+  // 0 sets no bound.
+  explicit Inbox(std::int32_t max_queue_size) : max_queue_size_(max_queue_size) {}
+
+  // Takes all or none: throws QueueFullError, or std::runtime_error once closed.
+  void enqueue(Arrivals arrivals);
+  void post(Command cancellation);
+  void close();
+  bool is_open() const;
+
+  // For the executor's thread. With `wait`, returns nothing only once the inbox is closed.
+  std::vector<Command> take(bool wait);
+  // How many requests have left the queue, in all.
+  void set_num_dequeued(std::int64_t count);
+
+ private:
+  const std::int32_t max_queue_size_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Command> commands_;
+  std::int64_t num_enqueued_ = 0;
+  std::int64_t num_dequeued_ = 0;
+  bool open_ = true;
+};
+
+}  // namespace trtstack

@@ -1,0 +1,71 @@
+// Owns the accepted requests, and sees to it that each ends exactly once.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "executor/scheduler.h"
+#include "executor/sequence.h"
+#include "trtstack/response.h"
+#include "trtstack/stats.h"
+
+namespace trtstack {
+
+class RequestTable {
+ public:
+  RequestTable(Scheduler& scheduler, KvCache& cache, std::int32_t vocab_size);
+
+  void add(std::unique_ptr<RequestState> request);
+
+  // Responds if the sequence streams or, with a reason other than kNotFinished, has ended.
+  void report(Sequence& sequence, FinishReason reason);
+  void cancel(RequestId id, std::optional<std::int32_t> sequence_index);
+  void cancel_all();
+  void end_overdue(Clock::time_point now);
+  void fail(RequestState& request, std::string message, KvFate fate);
+  // Fails every request that holds blocks.
+  void fail_running(const std::string& message);
+
+  // An ended request lives on until the steps that were submitted by then have been collected.
+  void free_ended(StepId last_submitted, StepId last_collected);
+
+  // Responses that are yet to be delivered.
+  std::vector<Response>& outbox() { return outbox_; }
+
+  std::int32_t num_live() const { return static_cast<std::int32_t>(live_.size()); }
+  std::int64_t num_ended() const { return num_ended_; }  // in all
+  // Requests that have started, or ended without starting, in all.
+  std::int64_t num_dequeued() const {
+    return scheduler_.num_started_requests() + num_never_started_;
+  }
+  std::int32_t num_queued() const {
+    return static_cast<std::int32_t>(num_live() + num_ended_ - num_dequeued());
+  }
+  // Of the live requests, and of those that have ended since free_ended().
+  std::vector<RequestStats> request_stats(const std::vector<StepSlice>& scheduled) const;
+
+ private:
+  void end_all_sequences(RequestState& request, FinishReason reason);
+  void retire(RequestState& request);
+
+  Scheduler& scheduler_;
+  KvCache& cache_;
+  std::int32_t vocab_size_;
+
+  std::map<RequestId, std::unique_ptr<RequestState>> live_;
+  std::set<std::pair<Clock::time_point, RequestId>> deadlines_;
+  std::vector<std::unique_ptr<RequestState>> just_ended_;
+  std::deque<std::pair<StepId, std::unique_ptr<RequestState>>> ended_;
+  std::vector<Response> outbox_;
+  std::int64_t num_ended_ = 0;
+  std::int64_t num_never_started_ = 0;
+};
+
+}  // namespace trtstack

@@ -1,0 +1,93 @@
+#include "executor/responses.h"
+
+#include <utility>
+
+namespace trtstack {
+namespace {
+
+template <typename T>
+T copy_or_take(T& value, bool needed_again) {
+  return needed_again ? value : std::exchange(value, {});
+}
+
+void write_tokens(Sequence& sequence, std::int32_t vocab_size, Result& result) {
+  const Request& spec = sequence.request->spec;
+  const OutputConfig& config = spec.output_config;
+  SequenceOutput& output = sequence.output;
+
+  const std::int32_t num_generated = sequence.num_generated();
+  const std::int32_t num_skipped = spec.return_all_generated_tokens ? 0 : output.num_sent;
+  if (!spec.streaming && !config.exclude_input_from_output) {
+    result.output_token_ids = spec.input_token_ids;
+  }
+  result.output_token_ids.insert(result.output_token_ids.end(),
+                                 sequence.tokens.end() - (num_generated - num_skipped),
+                                 sequence.tokens.end());
+  output.num_sent = num_generated;
+  result.end_token = output.end_token;
+  result.decoding_iter = num_generated + (output.end_token ? 1 : 0);
+
+  const bool resent = spec.return_all_generated_tokens && !result.is_sequence_final;
+  if (config.top_log_probs) result.scored_tokens = copy_or_take(output.scored_tokens, resent);
+  if (config.return_generation_logits) {
+    result.generation_logits = Logits{vocab_size, copy_or_take(output.logits, resent)};
+  }
+  if (config.return_log_probs) {
+    result.log_probs = copy_or_take(output.log_probs, !result.is_sequence_final);
+    result.cum_log_prob = output.cum_log_prob;
+  }
+}
+
+// A sequence that ends before the prompt has been computed gets none of it, rather than a part.
+void write_prompt_output(RequestState& request, std::int32_t vocab_size, Result& result) {
+  const bool needed_again = --request.num_silent > 0;
+  PromptOutput& prompt = request.prompt_output;
+  if (!prompt.is_complete()) return;
+  if (request.spec.output_config.prompt_log_probs) {
+    result.scored_prompt = copy_or_take(prompt.scores, needed_again);
+  }
+  if (request.spec.output_config.return_context_logits) {
+    result.context_logits = Logits{vocab_size, copy_or_take(prompt.logits, needed_again)};
+  }
+}
+
+RequestPerfMetrics perf_metrics(const Sequence& sequence) {
+  RequestPerfMetrics metrics = sequence.request->metrics;
+  const BlockCounts& blocks = sequence.kv.counts();
+  metrics.num_total_allocated_blocks = blocks.allocated + blocks.shared;
+  metrics.num_new_allocated_blocks = blocks.allocated;
+  metrics.num_reused_blocks = blocks.reused;
+  metrics.num_missed_blocks = blocks.missed;
+  return metrics;
+}
+
+}  // namespace
+
+Response next_response(Sequence& sequence, FinishReason reason, std::int32_t vocab_size) {
+  RequestState& request = *sequence.request;
+  Response response;
+  response.request_id = request.id;
+  response.client_id = request.spec.client_id;
+
+  Result& result = response.result;
+  result.is_final = request.num_unfinished == 0;
+  result.is_sequence_final = reason != FinishReason::kNotFinished;
+  result.sequence_index = sequence.index;
+  result.finish_reason = reason;
+  result.num_cached_tokens = request.num_cached_tokens;
+  write_tokens(sequence, vocab_size, result);
+  if (!std::exchange(sequence.output.has_responded, true)) {
+    write_prompt_output(request, vocab_size, result);
+  }
+  if (request.spec.output_config.return_perf_metrics) result.perf_metrics = perf_metrics(sequence);
+  return response;
+}
+
+Response error_response(RequestId id, std::optional<std::uint64_t> client_id, std::string message) {
+  return {.request_id = id,
+          .client_id = client_id,
+          .error = std::move(message),
+          .result = {.is_final = true, .is_sequence_final = true}};
+}
+
+}  // namespace trtstack

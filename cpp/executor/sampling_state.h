@@ -1,0 +1,44 @@
+// Turns a request's sampling options and a sequence's history into what the runner samples by.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "runtime/batch.h"
+#include "trtstack/request.h"
+
+namespace trtstack {
+
+class SamplingState {
+ public:
+  SamplingState() = default;
+  // The request must outlive this object.
+  SamplingState(const Request& request, std::int32_t sequence_index);
+
+  void count_generated(TokenId token);
+
+  // Whether a draw must wait until the token before it has reached the host.
+  bool needs_previous_token() const { return has_bad_phrases_; }
+
+  // Adds the draw that follows `tokens`, or with `forwarded`, that follows them and one more.
+  void add_draw(std::span<const TokenId> tokens, bool forwarded, std::int32_t output,
+                Batch& batch) const;
+
+  // Whether `tokens` ends in a generated stop word, with min_tokens reached.
+  bool reached_stop_word(std::span<const TokenId> tokens) const;
+
+ private:
+  void ban_for_this_draw(std::span<const TokenId> tokens, const SampleSpec& spec,
+                         Batch& batch) const;
+
+  const Request* request_ = nullptr;
+  SampleSpec spec_;                           // what all draws have in common
+  std::vector<TokenAdjustment> adjustments_;  // ascending by token
+  std::int32_t first_end_position_ = 0;       // of the earliest token that may end the sequence
+  bool has_penalties_ = false;
+  bool has_bad_phrases_ = false;  // bad words of several tokens
+  bool has_stop_words_ = false;
+};
+
+}  // namespace trtstack

@@ -1,0 +1,250 @@
+#include "executor/scheduler.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "executor/chunking.h"
+#include "runtime/arithmetic.h"
+
+namespace trtstack {
+namespace {
+
+bool can_decode(const Sequence& sequence) {
+  if (sequence.draws_in_flight == 0) return true;
+  return sequence.length() + 1 < sequence.max_length && !sequence.sampling.needs_previous_token();
+}
+
+// The last token is always computed, for its logits, and so is every prompt row still wanted.
+TokenSpan reusable_tokens(const Sequence& sequence) {
+  const PromptOutput& prompt = sequence.request->prompt_output;
+  return TokenSpan(sequence.tokens)
+      .first(prompt.is_complete() ? sequence.length() - 1 : prompt.rows_done);
+}
+
+void insert_in_order(std::vector<Sequence*>& sequences, Sequence& sequence) {
+  sequences.insert(std::ranges::upper_bound(sequences, &sequence, RunsBefore{}), &sequence);
+}
+
+}  // namespace
+
+Scheduler::Scheduler(KvCache& cache, const ExecutorConfig& config, const ExecutorLimits& limits,
+                     std::int32_t max_outputs)
+    : cache_(cache),
+      config_(config.scheduler_config),
+      chunked_context_(config.enable_chunked_context),
+      limits_(limits),
+      max_outputs_(max_outputs) {}
+
+void Scheduler::remove(Sequence& sequence, KvFate fate) {
+  if (sequence.phase == Phase::kQueued) {
+    queue_.erase(&sequence);
+  } else if (sequence.holds_blocks() && fate == KvFate::kKeep) {
+    cache_.close(sequence.kv, sequence.tokens);
+  } else if (sequence.holds_blocks()) {
+    cache_.discard(sequence.kv);
+  }
+  if (blocked_ == &sequence) blocked_ = nullptr;
+  sequence.phase = Phase::kEnded;
+  has_ended_sequences_ = true;
+}
+
+void Scheduler::forget_ended() {
+  if (!std::exchange(has_ended_sequences_, false)) return;
+  const auto has_ended = [](const Sequence* sequence) { return sequence->phase == Phase::kEnded; };
+  std::erase_if(running_, has_ended);
+  std::erase_if(contexts_, has_ended);
+  std::erase_if(followers_, [&](const Follower& follower) { return has_ended(follower.sequence); });
+  for (Follower& follower : followers_) {
+    if (follower.leader != nullptr && has_ended(follower.leader)) follower.leader = nullptr;
+  }
+}
+
+// Decoding is served first, with blocks and with tokens, so that no prompt can stall it.
+void Scheduler::plan(Step& step, bool step_in_flight) {
+  step.slices.clear();
+  step.stats = {};
+  if (must_drain_ && step_in_flight) return;
+  must_drain_ = false;
+  forget_ended();
+
+  plan_decoding(step, step_in_flight);
+  step.stats.num_gen_requests = static_cast<std::int32_t>(step.slices.size());
+  std::erase_if(contexts_, [](const Sequence* sequence) {
+    return !sequence->holds_blocks() || sequence->kv.committed() >= sequence->context_length;
+  });
+  if (!must_drain_) {
+    start_followers();
+    start_queued();
+  }
+  plan_contexts(step);
+
+  step.stats.num_scheduled_requests = static_cast<std::int32_t>(step.slices.size());
+  step.stats.avg_num_decoded_tokens_per_iter = step.stats.num_gen_requests > 0 ? 1 : 0;
+}
+
+void Scheduler::plan_decoding(Step& step, bool step_in_flight) {
+  // By index: make_room shortens the list.
+  for (std::size_t i = 0; i < running_.size(); ++i) {
+    Sequence& sequence = *running_[i];
+    if (sequence.phase != Phase::kDecoding || !can_decode(sequence)) continue;
+    const std::int32_t start = sequence.kv.length();
+    if (cache_.append(sequence.kv, 1) == 1 || (!step_in_flight && make_room(sequence, step))) {
+      step.slices.push_back({&sequence, start, start + 1});
+    } else if (step_in_flight) {
+      must_drain_ = true;
+    }
+  }
+}
+
+// Preempts the least urgent sequences until this one has its slot, or is itself preempted.
+bool Scheduler::make_room(Sequence& sequence, Step& step) {
+  do {
+    Sequence& victim = *running_.back();
+    running_.pop_back();
+    cache_.close(victim.kv, victim.tokens);
+    requeue(victim);
+    ++step.stats.num_paused_requests;
+    if (&victim == &sequence) return false;
+  } while (cache_.append(sequence.kv, 1) == 0);
+  return true;
+}
+
+void Scheduler::plan_contexts(Step& step) {
+  chunk_sizes_.clear();
+  for (const Sequence* sequence : contexts_) {
+    const std::int32_t size = std::max(0, sequence->context_length - sequence->kv.length());
+    const bool wants_rows = !sequence->request->prompt_output.is_complete();
+    chunk_sizes_.push_back(wants_rows ? std::min(size, max_outputs_) : size);
+  }
+  const std::int32_t budget = limits_.max_num_tokens - step.stats.num_gen_requests;
+  if (chunked_context_) {
+    cut_into_chunks(chunk_sizes_, budget, config_.context_chunking_policy);
+  } else {
+    keep_whole_contexts(chunk_sizes_, budget, limits_.max_num_tokens);
+  }
+
+  std::int32_t outputs_left = max_outputs_ - step.stats.num_gen_requests;
+  for (std::size_t i = 0; i < contexts_.size() && outputs_left > 0; ++i) {
+    if (chunk_sizes_[i] == 0) continue;
+    Sequence& sequence = *contexts_[i];
+    const bool wants_rows = !sequence.request->prompt_output.is_complete();
+    const std::int32_t start = sequence.kv.length();
+    const std::int32_t size = cache_.append(
+        sequence.kv, wants_rows ? std::min(chunk_sizes_[i], outputs_left) : chunk_sizes_[i]);
+    if (size == 0) continue;
+    outputs_left -= wants_rows ? size : 1;
+    if (start + size == sequence.context_length) sequence.phase = Phase::kDecoding;
+    step.slices.push_back({&sequence, start, start + size});
+    ++step.stats.num_context_requests;
+    step.stats.num_ctx_tokens += size;
+  }
+}
+
+void Scheduler::start_followers() {
+  for (const Follower& follower : std::exchange(followers_, {})) {
+    const Sequence* leader = follower.leader;
+    if (leader != nullptr && leader->holds_blocks() &&
+        leader->kv.committed() < follower.awaited_length) {
+      followers_.push_back(follower);
+    } else if (!try_start(*follower.sequence)) {
+      requeue(*follower.sequence);
+    }
+  }
+}
+
+// Strictly in order: if smaller sequences could pass one that lacks room, it might never start.
+void Scheduler::start_queued() {
+  if (config_.capacity_scheduler_policy == CapacitySchedulerPolicy::kStaticBatch &&
+      !running_.empty()) {
+    return;
+  }
+  while (!queue_.empty() &&
+         std::ssize(running_) + std::ssize(followers_) < limits_.max_batch_size) {
+    Sequence* head = *queue_.begin();
+    if (head == blocked_ && cache_.room_version() == blocked_at_version_) return;
+    blocked_ = nullptr;
+    if (!try_start(*head)) {
+      blocked_ = head;
+      blocked_at_version_ = cache_.room_version();
+      return;
+    }
+    queue_.erase(queue_.begin());
+  }
+}
+
+// Makes the sequence a follower or gives it blocks. Returns false if there is no room.
+bool Scheduler::try_start(Sequence& sequence) {
+  sequence.prepare();
+  const CacheScope& scope = sequence.request->scope;
+  const TokenSpan reusable = reusable_tokens(sequence);
+  PrefixMatch match = cache_.find(scope, reusable);
+  if (const Follower follower = find_leader(sequence, reusable, match.num_tokens);
+      follower.leader != nullptr) {
+    sequence.phase = Phase::kFollowing;
+    followers_.push_back(follower);
+    return true;
+  }
+  // The token that reaches max_length is never fed back, so it needs no slot.
+  const std::int32_t reserved_length =
+      config_.capacity_scheduler_policy == CapacitySchedulerPolicy::kMaxUtilization
+          ? sequence.length()
+          : sequence.max_length - 1;
+  if (!cache_.open(sequence.kv, scope, std::move(match), sequence.length(), reserved_length)) {
+    return false;
+  }
+  begin_context(sequence);
+  return true;
+}
+
+// Waiting costs a step or two, so it must save a block of tokens, or any within one request.
+// Nothing waits for a sequence of lower priority.
+Scheduler::Follower Scheduler::find_leader(Sequence& sequence, TokenSpan reusable,
+                                           std::int32_t num_cached) const {
+  const RequestState& request = *sequence.request;
+  if (!request.scope) return {};
+  const std::int32_t block = cache_.tokens_per_block();
+  const std::int32_t prompt_length = request.prompt_length();
+  const std::int32_t needed = cache_.reusable_length(num_cached + block);
+  const bool sibling_helps = !request.prompt_output.is_complete() ||
+                             cache_.reusable_length(prompt_length - 1) > num_cached;
+
+  for (const Sequence* other : contexts_) {
+    if (other->request == &request && sibling_helps && other->kv.committed() < prompt_length) {
+      return {&sequence, other, prompt_length};
+    }
+    // The comparison of one token rules out nearly all others cheaply.
+    if (needed > std::ssize(reusable) || needed > other->context_length ||
+        other->tokens[needed - 1] != reusable[needed - 1] || other->kv.committed() >= needed ||
+        other->request->spec.priority < request.spec.priority ||
+        other->request->scope != request.scope) {
+      continue;
+    }
+    const std::int32_t shared =
+        cache_.reusable_length(common_prefix_length(other->tokens, reusable));
+    if (shared >= needed) {
+      return {&sequence, other, std::min(round_up(shared, block), other->context_length)};
+    }
+  }
+  return {};
+}
+
+void Scheduler::begin_context(Sequence& sequence) {
+  sequence.phase = Phase::kContext;
+  sequence.context_length = sequence.length();
+  insert_in_order(running_, sequence);
+  insert_in_order(contexts_, sequence);
+
+  RequestState& request = *sequence.request;
+  if (request.has_started()) return;
+  request.metrics.first_scheduled_time = Clock::now();
+  request.num_cached_tokens = sequence.kv.committed();
+  ++num_started_requests_;
+}
+
+void Scheduler::requeue(Sequence& sequence) {
+  sequence.phase = Phase::kQueued;
+  queue_.insert(&sequence);
+}
+
+}  // namespace trtstack

@@ -1,0 +1,75 @@
+// Decides which sequences hold blocks, and which of their tokens each step computes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <set>
+#include <vector>
+
+#include "executor/sequence.h"
+#include "executor/step.h"
+#include "kv_cache/kv_cache.h"
+#include "trtstack/config.h"
+
+namespace trtstack {
+
+// What becomes of the KV of a sequence that ends.
+enum class KvFate : std::uint8_t { kKeep, kDiscard };
+
+class Scheduler {
+ public:
+  // `max_outputs` is the most rows of one step that can have logits.
+  Scheduler(KvCache& cache, const ExecutorConfig& config, const ExecutorLimits& limits,
+            std::int32_t max_outputs);
+
+  void add(Sequence& sequence) { queue_.insert(&sequence); }
+  // Ends the sequence. It must stay alive until the next forget_ended().
+  void remove(Sequence& sequence, KvFate fate);
+  void forget_ended();
+
+  // Fills the step, and gives its tokens their KV slots. It is left empty only if nothing can run
+  // until the step in flight has been collected, or there is nothing to run.
+  void plan(Step& step, bool step_in_flight);
+
+  // Requests that have had a sequence started, in all.
+  std::int64_t num_started_requests() const { return num_started_requests_; }
+
+ private:
+  struct Follower {
+    Sequence* sequence = nullptr;
+    const Sequence* leader = nullptr;  // null: nothing to wait for
+    std::int32_t awaited_length = 0;   // of the leader's committed tokens
+  };
+
+  void plan_decoding(Step& step, bool step_in_flight);
+  bool make_room(Sequence& sequence, Step& step);
+  void plan_contexts(Step& step);
+
+  void start_followers();
+  void start_queued();
+  bool try_start(Sequence& sequence);
+  Follower find_leader(Sequence& sequence, TokenSpan reusable, std::int32_t num_cached) const;
+  void begin_context(Sequence& sequence);
+  void requeue(Sequence& sequence);
+
+  KvCache& cache_;
+  SchedulerConfig config_;
+  bool chunked_context_;
+  ExecutorLimits limits_;
+  std::int32_t max_outputs_;
+
+  std::set<Sequence*, RunsBefore> queue_;
+  std::vector<Follower> followers_;
+  std::vector<Sequence*> running_;   // those that hold blocks, in RunsBefore order
+  std::vector<Sequence*> contexts_;  // of those, the ones whose context is not all committed
+  std::vector<std::int32_t> chunk_sizes_;
+
+  bool has_ended_sequences_ = false;
+  bool must_drain_ = false;  // blocks ran out, and nothing is preempted with a step in flight
+  // The head of the queue found no room; it is not looked up again until there may be some.
+  const Sequence* blocked_ = nullptr;
+  std::uint64_t blocked_at_version_ = 0;
+  std::int64_t num_started_requests_ = 0;
+};
+
+}  // namespace trtstack

@@ -1,0 +1,53 @@
+#include "executor/sequence.h"
+
+#include <algorithm>
+#include <string>
+#include <tuple>
+#include <utility>
+
+namespace trtstack {
+
+std::int32_t Sequence::num_generated() const {
+  return std::max(0, length() - request->prompt_length());
+}
+
+void Sequence::prepare() {
+  if (!tokens.empty()) return;
+  tokens = request->spec.input_token_ids;
+  max_length = length() + request->spec.max_tokens;
+  sampling = SamplingState(request->spec, index);
+}
+
+RequestState::RequestState(RequestId request_id, Request admitted, bool enable_block_reuse)
+    : id(request_id),
+      spec(std::move(admitted)),
+      sequences(spec.sampling_config.num_return_sequences.value_or(1)) {
+  for (Sequence& sequence : sequences) {
+    sequence.request = this;
+    sequence.index = num_unfinished++;
+  }
+  num_silent = num_unfinished;
+
+  if (enable_block_reuse) {
+    scope = "salt:" + spec.cache_salt;
+  } else if (sequences.size() > 1) {
+    scope = "request:" + std::to_string(id);
+    owns_scope = true;
+  }
+
+  if (spec.output_config.return_context_logits) {
+    prompt_output.rows_wanted = prompt_length();
+  } else if (spec.output_config.prompt_log_probs) {
+    prompt_output.rows_wanted = prompt_length() - 1;
+  }
+
+  metrics.arrival_time = Clock::now();
+  if (spec.allotted_time) deadline = time_after(metrics.arrival_time, *spec.allotted_time);
+}
+
+bool RunsBefore::operator()(const Sequence* a, const Sequence* b) const {
+  return std::tie(b->request->spec.priority, a->request->id, a->index) <
+         std::tie(a->request->spec.priority, b->request->id, b->index);
+}
+
+}  // namespace trtstack

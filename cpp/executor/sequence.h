@@ -1,0 +1,100 @@
+// The state of an accepted request and of its sequences. Only the executor's thread changes it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "executor/clock.h"
+#include "executor/sampling_state.h"
+#include "kv_cache/kv_cache.h"
+#include "trtstack/request.h"
+#include "trtstack/response.h"
+
+namespace trtstack {
+
+struct RequestState;
+
+enum class Phase : std::uint8_t {
+  kQueued,     // new or preempted; holds nothing
+  kFollowing,  // has a place in the batch, and waits for another sequence to compute its prefix
+  kContext,    // holds blocks; some of its context is still to be submitted
+  kDecoding,   // holds blocks; takes a token a step
+  kEnded,
+};
+
+// What has been generated and not yet reported for the last time.
+struct SequenceOutput {
+  std::int32_t num_sent = 0;  // generated tokens that earlier responses carried
+  bool has_responded = false;
+  std::optional<TokenId> end_token;
+  float cum_log_prob = 0;
+  std::vector<float> log_probs;
+  std::vector<ScoredToken> scored_tokens;
+  std::vector<float> logits;  // [tokens, vocab]
+};
+
+struct Sequence {
+  RequestState* request = nullptr;
+  std::int32_t index = 0;
+  Phase phase = Phase::kQueued;
+
+  Tokens tokens;  // the prompt and what the host knows of the output; empty until first considered
+  std::int32_t max_length = 0;      // of tokens
+  std::int32_t context_length = 0;  // of tokens, when it last started
+  std::int32_t draws_in_flight = 0;
+  std::int32_t latest_sample = 0;  // of its latest draw, in that step's Batch::samples
+
+  SequenceKv kv;
+  SamplingState sampling;
+  SequenceOutput output;
+
+  bool holds_blocks() const { return phase == Phase::kContext || phase == Phase::kDecoding; }
+  std::int32_t length() const { return static_cast<std::int32_t>(tokens.size()); }
+  std::int32_t num_generated() const;
+
+  // Sets up tokens and sampling, once. Queued sequences do without, which keeps them small.
+  void prepare();
+};
+
+// The model's output at the prompt's positions, gathered once for all of a request's sequences.
+struct PromptOutput {
+  std::int32_t rows_wanted = 0;
+  std::int32_t rows_done = 0;
+  std::vector<ScoredToken> scores;  // row i scores prompt token i + 1
+  std::vector<float> logits;        // [rows, vocab]
+
+  bool is_complete() const { return rows_done == rows_wanted; }
+};
+
+struct RequestState {
+  // `admitted` has passed admit().
+  RequestState(RequestId request_id, Request admitted, bool enable_block_reuse);
+  RequestState(const RequestState&) = delete;
+  RequestState& operator=(const RequestState&) = delete;
+
+  std::int32_t prompt_length() const {
+    return static_cast<std::int32_t>(spec.input_token_ids.size());
+  }
+  bool has_started() const { return metrics.first_scheduled_time.has_value(); }
+
+  const RequestId id;
+  const Request spec;
+  CacheScope scope;
+  bool owns_scope = false;  // with reuse off, its sequences still share blocks among themselves
+  std::optional<Clock::time_point> deadline;
+
+  std::vector<Sequence> sequences;
+  std::int32_t num_unfinished = 0;
+  std::int32_t num_silent = 0;  // sequences that have not responded yet
+  std::int32_t num_cached_tokens = 0;
+  PromptOutput prompt_output;
+  RequestPerfMetrics metrics;
+};
+
+// Higher priority first, then earlier arrival.
+struct RunsBefore {
+  bool operator()(const Sequence* a, const Sequence* b) const;
+};
+
+}  // namespace trtstack

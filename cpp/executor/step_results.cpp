@@ -1,0 +1,166 @@
+#include "executor/step_results.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <new>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace trtstack {
+namespace {
+
+// Walks one slice's part of a step's results, in the order that build_batch asked for them.
+class SliceReader {
+ public:
+  struct Sample {
+    SampledToken drawn;
+    std::span<const Alternative> alternatives;
+  };
+
+  SliceReader(const StepSlice& slice, const StepResult& result, std::int32_t vocab_size)
+      : result_(result),
+        vocab_size_(vocab_size),
+        sample_(slice.first_sample),
+        alternative_(slice.first_alternative),
+        first_logits_row_(slice.first_logits_row) {}
+
+  Sample next_sample(std::int32_t num_alternatives) {
+    const auto alternatives = result_.alternatives.subspan(alternative_, num_alternatives);
+    alternative_ += alternatives.size();
+    return {result_.samples[sample_++], alternatives};
+  }
+
+  // `row` counts the slice's returned rows.
+  void append_logits(std::size_t row, std::vector<float>& out) const {
+    const auto logits =
+        result_.logits.subspan((first_logits_row_ + row) * vocab_size_, vocab_size_);
+    out.insert(out.end(), logits.begin(), logits.end());
+  }
+
+ private:
+  const StepResult& result_;
+  std::size_t vocab_size_;
+  std::size_t sample_;
+  std::size_t alternative_;
+  std::size_t first_logits_row_;
+};
+
+ScoredToken to_scored(const SliceReader::Sample& sample) {
+  ScoredToken scored{.chosen = {sample.drawn.token, sample.drawn.log_prob}};
+  scored.top.reserve(sample.alternatives.size());
+  for (const auto& [token, log_prob] : sample.alternatives) scored.top.push_back({token, log_prob});
+  return scored;
+}
+
+// Two sequences of a request may compute the same row; the first to arrive is kept.
+SampleStatus read_prompt_rows(const StepSlice& slice, SliceReader& reader) {
+  RequestState& request = *slice.sequence->request;
+  const OutputConfig& config = request.spec.output_config;
+  PromptOutput& prompt = request.prompt_output;
+  for (std::int32_t row = slice.first_prompt_row; row < slice.end_prompt_row; ++row) {
+    const bool is_new = row == prompt.rows_done;
+    if (config.prompt_log_probs && row + 1 < request.prompt_length()) {
+      const auto sample = reader.next_sample(*config.prompt_log_probs);
+      if (sample.drawn.status != SampleStatus::kOk) return sample.drawn.status;
+      if (is_new) prompt.scores.push_back(to_scored(sample));
+    }
+    if (!is_new) continue;
+    if (config.return_context_logits) {
+      reader.append_logits(row - slice.first_prompt_row, prompt.logits);
+    }
+    ++prompt.rows_done;
+  }
+  return SampleStatus::kOk;
+}
+
+// With context logits, a slice that has prompt rows draws from the last of them.
+std::int32_t logits_row_of_draw(const StepSlice& slice) {
+  if (!slice.sequence->request->spec.output_config.return_context_logits) return 0;
+  return std::max(0, slice.end_prompt_row - slice.first_prompt_row - 1);
+}
+
+FinishReason accept_token(const StepSlice& slice, const SliceReader::Sample& sample,
+                          const SliceReader& reader) {
+  Sequence& sequence = *slice.sequence;
+  const Request& spec = sequence.request->spec;
+  SequenceOutput& output = sequence.output;
+  const TokenId token = sample.drawn.token;
+
+  --sequence.draws_in_flight;
+  if (spec.output_config.top_log_probs) output.scored_tokens.push_back(to_scored(sample));
+  if (std::ranges::find(spec.end_ids, token) != spec.end_ids.end()) {
+    output.end_token = token;
+    return FinishReason::kEndId;
+  }
+  sequence.tokens.push_back(token);
+  sequence.sampling.count_generated(token);
+  if (spec.output_config.return_log_probs) {
+    output.log_probs.push_back(sample.drawn.log_prob);
+    output.cum_log_prob += sample.drawn.log_prob;
+  }
+  if (spec.output_config.return_generation_logits) {
+    reader.append_logits(logits_row_of_draw(slice), output.logits);
+  }
+  if (sequence.sampling.reached_stop_word(sequence.tokens)) return FinishReason::kStopWords;
+  return sequence.length() == sequence.max_length ? FinishReason::kLength
+                                                  : FinishReason::kNotFinished;
+}
+
+void fail_request(const StepSlice& slice, SampleStatus status, RequestTable& requests) {
+  RequestState& request = *slice.sequence->request;
+  const std::string where = " after " + std::to_string(slice.end) + " tokens";
+  if (status == SampleStatus::kNonFiniteLogits) {
+    requests.fail(request,
+                  "the model's logits were NaN or infinite" + where +
+                      "; if the engine is float16, the model may need bfloat16 or float32",
+                  KvFate::kDiscard);
+  } else {
+    requests.fail(request, "logit_bias, bad_words and min_tokens allow no token" + where,
+                  KvFate::kKeep);
+  }
+}
+
+void apply_slice(const StepSlice& slice, SliceReader reader, Clock::time_point now, KvCache& cache,
+                 RequestTable& requests) {
+  Sequence& sequence = *slice.sequence;
+  RequestState& request = *sequence.request;
+  SampleStatus status = read_prompt_rows(slice, reader);
+  SliceReader::Sample draw;
+  if (status == SampleStatus::kOk && slice.draws) {
+    draw = reader.next_sample(request.spec.output_config.top_log_probs.value_or(0));
+    status = draw.drawn.status;
+  }
+  if (status != SampleStatus::kOk) {
+    fail_request(slice, status, requests);
+    return;
+  }
+
+  cache.commit(sequence.kv, TokenSpan(sequence.tokens).first(slice.end));
+  if (slice.end == sequence.context_length) cache.publish_tail(sequence.kv, sequence.tokens);
+  if (!slice.draws) return;
+
+  if (!request.metrics.first_token_time) request.metrics.first_token_time = now;
+  request.metrics.last_token_time = now;
+  requests.report(sequence, accept_token(slice, draw, reader));
+}
+
+}  // namespace
+
+void apply_results(const Step& step, const StepResult& result, std::int32_t vocab_size,
+                   KvCache& cache, RequestTable& requests) {
+  cache.step_collected(step.id);
+  const Clock::time_point now = Clock::now();
+  for (const StepSlice& slice : step.slices) {
+    if (slice.sequence->phase == Phase::kEnded) continue;
+    try {
+      apply_slice(slice, SliceReader(slice, result, vocab_size), now, cache, requests);
+    } catch (const std::bad_alloc&) {
+      requests.fail(*slice.sequence->request,
+                    "there is not enough host memory for the logits and scores asked for",
+                    KvFate::kKeep);
+    }
+  }
+}
+
+}  // namespace trtstack

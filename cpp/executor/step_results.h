@@ -1,0 +1,17 @@
+// Applies what a step computed to its sequences.
+#pragma once
+
+#include <cstdint>
+
+#include "executor/request_table.h"
+#include "executor/step.h"
+#include "kv_cache/kv_cache.h"
+#include "runtime/batch.h"
+
+namespace trtstack {
+
+// Whatever was computed for a sequence that has ended since the step was submitted is dropped.
+void apply_results(const Step& step, const StepResult& result, std::int32_t vocab_size,
+                   KvCache& cache, RequestTable& requests);
+
+}  // namespace trtstack

@@ -1,0 +1,317 @@
+#include "kv_cache/kv_cache.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace trtstack {
+
+KvCache::KvCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_block,
+                 bool enable_partial_reuse)
+    : tokens_per_block_(tokens_per_block),
+      enable_partial_reuse_(enable_partial_reuse),
+      prefixes_(pools, tokens_per_block),
+      charged_(pools.size(), 0) {}
+
+// Capacity
+
+std::int32_t KvCache::blocks_for(std::int32_t num_tokens) const {
+  return num_tokens == 0 ? 0 : (num_tokens - 1) / tokens_per_block_ + 1;
+}
+
+// A window needs a block more than it fills, since it seldom starts on a boundary.
+std::int32_t KvCache::blocks_to_reserve(std::size_t group, std::int32_t length) const {
+  const auto& window = prefixes_.group(group).window;
+  return window ? std::min(blocks_for(length), blocks_for(*window) + 1) : blocks_for(length);
+}
+
+std::int32_t KvCache::max_sequence_length() const {
+  constexpr std::int32_t kUnbounded = std::numeric_limits<std::int32_t>::max() / 2;
+  std::int32_t length = kUnbounded;
+  for (std::size_t g = 0; g < prefixes_.num_groups(); ++g) {
+    const std::int32_t size = prefixes_.group(g).pool.size();
+    if (blocks_to_reserve(g, length) > size) length = size * tokens_per_block_;
+  }
+  return length;
+}
+
+// In a full group a sequence is charged what it has reserved and not yet taken, so a shared block
+// counts once. In a windowed group it will trade shared blocks for its own, so it is charged all.
+void KvCache::update_charge(std::size_t group, Table& table) {
+  const std::int32_t charge =
+      prefixes_.group(group).window
+          ? std::max(table.reserved, table.num_held()) + (table.copy_source != kNoBlock ? 1 : 0)
+          : std::max(0, table.reserved - table.num_held());
+  charged_[group] += charge - std::exchange(table.charge, charge);
+}
+
+std::int32_t KvCache::unreserved_blocks(std::size_t group) const {
+  const auto& [pool, window] = prefixes_.group(group);
+  return (window ? pool.size() : pool.num_available()) - charged_[group];
+}
+
+bool KvCache::fits(const PrefixMatch& match, std::int32_t reserved_length) const {
+  const auto num_shared = static_cast<std::int32_t>(match.path.size());
+  const std::int32_t num_copies = match.partial.node != nullptr ? 1 : 0;
+  for (std::size_t g = 0; g < prefixes_.num_groups(); ++g) {
+    const auto& [pool, window] = prefixes_.group(g);
+    std::int32_t revived = 0;  // evictable now, held from here on
+    for (auto i = prefixes_.first_visible_block(g, match.num_tokens); i < num_shared; ++i) {
+      if (!pool.is_held(match.path[i]->blocks[g])) ++revived;
+    }
+    if (num_copies > 0 && !pool.is_held(match.partial.node->blocks[g])) ++revived;
+
+    const std::int32_t reserved = blocks_to_reserve(g, reserved_length);
+    const std::int32_t cost = window ? reserved + num_copies : reserved - num_shared + revived;
+    if (cost > unreserved_blocks(g) || revived + num_copies > pool.num_available()) return false;
+  }
+  return true;
+}
+
+// Opening
+
+std::int32_t KvCache::reusable_length(std::int32_t prefix_length) const {
+  return enable_partial_reuse_ ? prefix_length : prefix_length - prefix_length % tokens_per_block_;
+}
+
+PrefixMatch KvCache::find(const CacheScope& scope, TokenSpan tokens) const {
+  return scope ? prefixes_.find(*scope, tokens, enable_partial_reuse_) : PrefixMatch{};
+}
+
+bool KvCache::open(SequenceKv& kv, const CacheScope& scope, PrefixMatch match,
+                   std::int32_t context_length, std::int32_t reserved_length) {
+  if (!fits(match, reserved_length)) {
+    if (match.partial.node == nullptr) return false;
+    match.num_tokens -= std::exchange(match.partial, {}).num_tokens;
+    if (!fits(match, reserved_length)) return false;
+  }
+  if (!match.path.empty()) {
+    kv.tip_ = match.path.back();
+    ++kv.tip_->pins;
+  } else if (scope) {
+    kv.tip_ = prefixes_.pin_root(*scope);
+  }
+  kv.tables_.resize(prefixes_.num_groups());
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    kv.tables_[g].reserved = blocks_to_reserve(g, reserved_length);
+  }
+  adopt(kv, match);
+  grow(kv, blocks_for(match.num_tokens));
+
+  const auto num_groups = static_cast<std::int64_t>(kv.tables_.size());
+  const std::int32_t reused = blocks_for(match.num_tokens);
+  count(kv, &BlockCounts::shared, std::ssize(match.path) * num_groups);
+  count(kv, &BlockCounts::reused, reused * num_groups);
+  count(kv, &BlockCounts::missed, (blocks_for(context_length) - reused) * num_groups);
+  return true;
+}
+
+void KvCache::adopt(SequenceKv& kv, const PrefixMatch& match) {
+  kv.length_ = kv.committed_ = match.num_tokens;
+  kv.published_ = match.num_tokens - match.partial.num_tokens;
+  kv.copying_ = match.partial.node != nullptr;
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    Table& table = kv.tables_[g];
+    table.first_held = prefixes_.first_visible_block(g, match.num_tokens);
+    table.blocks.assign(table.first_held, kReleasedBlock);
+    for (std::size_t i = table.first_held; i < match.path.size(); ++i) {
+      table.blocks.push_back(match.path[i]->blocks[g]);
+      prefixes_.pool(g).acquire(table.blocks.back());
+    }
+    if (kv.copying_) {
+      table.copy_source = match.partial.node->blocks[g];
+      prefixes_.pool(g).acquire(table.copy_source);
+    }
+  }
+}
+
+// Stepping
+
+void KvCache::grow(SequenceKv& kv, std::int32_t num_blocks) {
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    Table& table = kv.tables_[g];
+    count(kv, &BlockCounts::allocated, num_blocks - table.size());
+    while (table.size() < num_blocks) table.blocks.push_back(prefixes_.allocate(g));
+    update_charge(g, table);
+  }
+  kv.slots_ = num_blocks * tokens_per_block_;
+}
+
+std::int32_t KvCache::append(SequenceKv& kv, std::int32_t wanted) {
+  if (kv.length_ + wanted > kv.slots_) {
+    std::int32_t num_blocks = blocks_for(kv.length_ + wanted);
+    for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+      const Table& table = kv.tables_[g];
+      const std::int32_t allowed =
+          std::max(0, table.reserved - table.num_held()) + std::max(0, unreserved_blocks(g));
+      const std::int32_t available = prefixes_.pool(g).num_available();
+      num_blocks = std::min(num_blocks, table.size() + std::min(allowed, available));
+    }
+    grow(kv, num_blocks);
+  }
+  const std::int32_t granted = std::min(wanted, kv.slots_ - kv.length_);
+  kv.length_ += granted;
+  return granted;
+}
+
+void KvCache::roll_back(SequenceKv& kv, std::int32_t length) {
+  const std::int32_t num_blocks = blocks_for(length);
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    Table& table = kv.tables_[g];
+    for (; table.size() > num_blocks; table.blocks.pop_back()) {
+      release_after_steps(kv, g, table.blocks.back());
+    }
+    update_charge(g, table);
+  }
+  kv.length_ = length;
+  kv.slots_ = num_blocks * tokens_per_block_;
+}
+
+// Blocks behind the slice's window are left out, so that commit() may release them at once.
+void KvCache::add_to_batch(SequenceKv& kv, std::int32_t start, StepId step, Batch& batch) const {
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    const Table& table = kv.tables_[g];
+    const std::int32_t first_visible = prefixes_.first_visible_block(g, start);
+    std::vector<BlockId>& out = batch.block_tables[g];
+    out.insert(out.end(), first_visible, kReleasedBlock);
+    out.insert(out.end(), table.blocks.begin() + first_visible, table.blocks.end());
+    if (kv.copying_ && kv.last_step_ == 0) {
+      batch.block_copies.push_back({static_cast<std::int32_t>(g), table.copy_source,
+                                    table.blocks[kv.published_ / tokens_per_block_]});
+    }
+  }
+  kv.last_step_ = step;
+}
+
+void KvCache::step_collected(StepId step) {
+  collected_ = step;
+  const auto is_due = [step](const DeferredRelease& entry) { return entry.step <= step; };
+  for (const DeferredRelease& entry : deferred_) {
+    if (is_due(entry)) prefixes_.pool(entry.group).release(entry.block);
+  }
+  if (std::erase_if(deferred_, is_due) > 0) ++room_version_;
+}
+
+void KvCache::commit(SequenceKv& kv, TokenSpan tokens) {
+  kv.committed_ = static_cast<std::int32_t>(tokens.size());
+  while (kv.tip_ != nullptr && kv.published_ + tokens_per_block_ <= kv.committed_) {
+    publish_block(kv, tokens.subspan(kv.published_, tokens_per_block_));
+  }
+  release_unneeded(kv);
+}
+
+// Where two sequences have computed the same block, both end up with one copy of it.
+void KvCache::publish_block(SequenceKv& kv, TokenSpan block_tokens) {
+  RadixNode* node = prefixes_.pin_child(kv.tip_, block_tokens);
+  prefixes_.unpin(std::exchange(kv.tip_, node));
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    BlockId& own = kv.tables_[g].blocks[kv.published_ / tokens_per_block_];
+    prefixes_.uncache(g, own);  // it may have been published as a tail
+    const BlockId other = node->blocks[g];
+    if (other != kNoBlock && prefixes_.pool(g).is_held(other)) {
+      prefixes_.pool(g).acquire(other);
+      release_after_steps(kv, g, std::exchange(own, other));
+    } else {
+      prefixes_.cache(g, own, node);
+    }
+  }
+  kv.published_ += tokens_per_block_;
+}
+
+void KvCache::release_unneeded(SequenceKv& kv) {
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    if (!kv.copying_ && !prefixes_.group(g).window) continue;
+    Table& table = kv.tables_[g];
+    if (kv.copying_) prefixes_.pool(g).release(std::exchange(table.copy_source, kNoBlock));
+    const std::int32_t first_visible = prefixes_.first_visible_block(g, kv.committed_);
+    for (; table.first_held < first_visible; ++table.first_held) {
+      prefixes_.pool(g).release(std::exchange(table.blocks[table.first_held], kReleasedBlock));
+    }
+    const std::int32_t old_charge = table.charge;
+    update_charge(g, table);
+    if (kv.copying_ || table.charge < old_charge) ++room_version_;
+  }
+  kv.copying_ = false;
+}
+
+// The sequence may go on writing to the block: only later slots change.
+void KvCache::publish_tail(SequenceKv& kv, TokenSpan tokens) {
+  if (kv.tip_ == nullptr || !enable_partial_reuse_ || kv.copying_) return;
+  const TokenSpan tail = tokens.subspan(kv.published_, kv.committed_ - kv.published_);
+  if (kv.tip_->closest_child(tail).num_tokens == std::ssize(tail)) return;
+  RadixNode* node = prefixes_.pin_child(kv.tip_, tail);
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    const BlockId own = kv.tables_[g].blocks[kv.published_ / tokens_per_block_];
+    prefixes_.uncache(g, own);
+    prefixes_.cache(g, own, node);
+  }
+  prefixes_.unpin(node);
+}
+
+// Closing
+
+void KvCache::close(SequenceKv& kv, TokenSpan tokens) {
+  publish_tail(kv, tokens);
+  release_all(kv);
+}
+
+void KvCache::discard(SequenceKv& kv) {
+  if (kv.tip_ != nullptr) prefixes_.uncache_path(kv.tip_);
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    const Table& table = kv.tables_[g];
+    for (auto i = table.first_held; i < table.size(); ++i) prefixes_.uncache(g, table.blocks[i]);
+    if (kv.copying_) prefixes_.uncache(g, table.copy_source);
+  }
+  release_all(kv);
+}
+
+// Last block first: eviction follows the order of release, and so takes leaves before parents.
+void KvCache::release_all(SequenceKv& kv) {
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    const Table& table = kv.tables_[g];
+    if (kv.copying_) release_after_steps(kv, g, table.copy_source);
+    for (auto i = table.size(); i-- > table.first_held;)
+      release_after_steps(kv, g, table.blocks[i]);
+    charged_[g] -= table.charge;
+  }
+  if (kv.tip_ != nullptr) prefixes_.unpin(kv.tip_);
+  const BlockCounts counts = kv.counts_;
+  kv = SequenceKv();
+  kv.counts_ = counts;
+  ++room_version_;
+}
+
+void KvCache::release_after_steps(const SequenceKv& kv, std::size_t group, BlockId block) {
+  if (kv.last_step_ > collected_) {
+    deferred_.push_back({kv.last_step_, group, block});
+  } else {
+    prefixes_.pool(group).release(block);
+    ++room_version_;
+  }
+}
+
+// Statistics
+
+void KvCache::count(SequenceKv& kv, std::int64_t BlockCounts::* counter, std::int64_t blocks) {
+  kv.counts_.*counter += blocks;
+  totals_.*counter += blocks;
+}
+
+KvCacheStats KvCache::stats() const {
+  KvCacheStats stats{.tokens_per_block = tokens_per_block_,
+                     .alloc_total_blocks = totals_.allocated + totals_.shared,
+                     .alloc_new_blocks = totals_.allocated,
+                     .reused_blocks = totals_.reused,
+                     .missed_blocks = totals_.missed};
+  for (std::size_t g = 0; g < prefixes_.num_groups(); ++g) {
+    stats.max_num_blocks += prefixes_.group(g).pool.size();
+    stats.free_num_blocks += prefixes_.group(g).pool.num_available();
+  }
+  stats.used_num_blocks = stats.max_num_blocks - stats.free_num_blocks;
+  if (const std::int64_t lookups = totals_.reused + totals_.missed; lookups > 0) {
+    stats.cache_hit_rate = static_cast<float>(totals_.reused) / static_cast<float>(lookups);
+  }
+  return stats;
+}
+
+}  // namespace trtstack

@@ -1,0 +1,139 @@
+// The paged KV cache as the scheduler sees it: block tables, reservations and reuse. It deals in
+// block ids only; the memory is the runner's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kv_cache/prefix_cache.h"
+#include "runtime/batch.h"
+#include "trtstack/stats.h"
+
+namespace trtstack {
+
+using StepId = std::uint64_t;  // steps count from 1
+
+// Sequences share KV only within one scope. With none, a sequence neither reads nor feeds the tree.
+using CacheScope = std::optional<std::string>;
+
+struct BlockCounts {
+  std::int64_t allocated = 0;
+  std::int64_t shared = 0;  // taken from the cache whole
+  std::int64_t reused = 0;  // shared, or copied in part
+  std::int64_t missed = 0;  // blocks of context that had to be computed
+};
+
+// One sequence's place in the cache. Only KvCache changes it.
+class SequenceKv {
+ public:
+  std::int32_t length() const { return length_; }        // tokens that have a slot
+  std::int32_t committed() const { return committed_; }  // of those, computed and accepted
+  const BlockCounts& counts() const { return counts_; }  // over every time it was open
+
+ private:
+  friend class KvCache;
+
+  struct Table {
+    std::vector<BlockId> blocks;
+    std::int32_t first_held = 0;  // those before it have left the window
+    std::int32_t reserved = 0;    // blocks that it may hold at once, whatever others do
+    std::int32_t charge = 0;      // its share of KvCache::charged_
+    BlockId copy_source = kNoBlock;
+
+    std::int32_t size() const { return static_cast<std::int32_t>(blocks.size()); }
+    std::int32_t num_held() const { return size() - first_held; }
+  };
+
+  std::int32_t length_ = 0;
+  std::int32_t committed_ = 0;
+  std::int32_t slots_ = 0;      // tokens that the tables have room for
+  std::int32_t published_ = 0;  // tokens in the whole blocks from the root to tip_
+  bool copying_ = false;        // the last committed tokens are still in the copy sources
+  StepId last_step_ = 0;        // the latest that names its blocks
+  RadixNode* tip_ = nullptr;    // pinned; null without a scope
+  std::vector<Table> tables_;   // [KV group]; empty while closed
+  BlockCounts counts_;
+};
+
+// A sequence's life: open, then for each step append, add_to_batch and (once collected) commit,
+// then close.
+class KvCache {
+ public:
+  KvCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_block,
+          bool enable_partial_reuse);
+
+  // The longest sequence that open() is sure to accept when no other is open.
+  std::int32_t max_sequence_length() const;
+  std::int32_t tokens_per_block() const { return tokens_per_block_; }
+  // How much of a prefix of this length could come from the cache.
+  std::int32_t reusable_length(std::int32_t prefix_length) const;
+
+  PrefixMatch find(const CacheScope& scope, TokenSpan tokens) const;
+  // Starts the sequence with `match` committed (less its partial block, if room is short) and
+  // reserves room up to `reserved_length` tokens. Returns false, changing nothing, without room.
+  bool open(SequenceKv& kv, const CacheScope& scope, PrefixMatch match, std::int32_t context_length,
+            std::int32_t reserved_length);
+  // Changes whenever an open() that failed is worth trying again.
+  std::uint64_t room_version() const { return room_version_; }
+
+  // Gives slots to as many as `wanted` more tokens, from the sequence's reservation and then from
+  // what nobody has reserved. Returns how many.
+  std::int32_t append(SequenceKv& kv, std::int32_t wanted);
+  // Gives back the slots from `length` on, which is no less than kv.committed().
+  void roll_back(SequenceKv& kv, std::int32_t length);
+  // Writes the tables, and any block copy, for a slice from `start` to kv.length().
+  void add_to_batch(SequenceKv& kv, std::int32_t start, StepId step, Batch& batch) const;
+
+  // Frees what was waiting for this step or an earlier one.
+  void step_collected(StepId step);
+  // `tokens` is the sequence as far as it is computed and accepted. Publishes the blocks that are
+  // now full, and releases those that have left their window.
+  void commit(SequenceKv& kv, TokenSpan tokens);
+  // Offers the committed part of the last block for copying. `tokens` covers kv.committed().
+  void publish_tail(SequenceKv& kv, TokenSpan tokens);
+
+  // Releases the blocks. What is committed stays cached.
+  void close(SequenceKv& kv, TokenSpan tokens);
+  // Releases the blocks, and uncaches all that the sequence has read or written.
+  void discard(SequenceKv& kv);
+  void forget_scope(const std::string& scope) { prefixes_.uncache_scope(scope); }
+
+  KvCacheStats stats() const;
+  std::int64_t num_tree_nodes() const { return prefixes_.num_nodes(); }
+
+ private:
+  using Table = SequenceKv::Table;
+
+  struct DeferredRelease {
+    StepId step;
+    std::size_t group;
+    BlockId block;
+  };
+
+  std::int32_t blocks_for(std::int32_t num_tokens) const;
+  std::int32_t blocks_to_reserve(std::size_t group, std::int32_t length) const;
+  std::int32_t unreserved_blocks(std::size_t group) const;
+  void update_charge(std::size_t group, Table& table);
+  bool fits(const PrefixMatch& match, std::int32_t reserved_length) const;
+  void adopt(SequenceKv& kv, const PrefixMatch& match);
+  void grow(SequenceKv& kv, std::int32_t num_blocks);
+  void publish_block(SequenceKv& kv, TokenSpan block_tokens);
+  void release_unneeded(SequenceKv& kv);
+  void release_after_steps(const SequenceKv& kv, std::size_t group, BlockId block);
+  void release_all(SequenceKv& kv);
+  void count(SequenceKv& kv, std::int64_t BlockCounts::* counter, std::int64_t blocks);
+
+  std::int32_t tokens_per_block_;
+  bool enable_partial_reuse_;
+  PrefixCache prefixes_;
+  std::vector<std::int32_t> charged_;  // [KV group]; see update_charge
+  std::vector<DeferredRelease> deferred_;
+  StepId collected_ = 0;
+  std::uint64_t room_version_ = 0;
+  BlockCounts totals_;
+};
+
+}  // namespace trtstack
