@@ -22,6 +22,21 @@ if(TRTSTACK_CUDA STREQUAL AUTO)
 endif()
 message(STATUS "CUDA back end: ${TRTSTACK_CUDA_ENABLED} (TRTSTACK_CUDA=${TRTSTACK_CUDA})")
 
+# trtstack_add_cuda_library(<name> SOURCES ... [VENDOR_SOURCES ...] [STAND_IN_SOURCES ...])
+#
+# VENDOR_SOURCES are only in the real flavour; STAND_IN_SOURCES replace them in the emulated one.
+function(trtstack_add_cuda_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;VENDOR_SOURCES;STAND_IN_SOURCES")
+  if(TRTSTACK_CUDA_ENABLED)
+    add_library(${name} STATIC ${arg_SOURCES} ${arg_VENDOR_SOURCES})
+    target_link_libraries(${name} PUBLIC trtstack_cudart PRIVATE trtstack_cutlass)
+  endif()
+  if(TRTSTACK_CUDA_EMULATED)
+    trtstack_add_emulated_library(${name}_emulated ${arg_SOURCES} ${arg_STAND_IN_SOURCES})
+    target_link_libraries(${name}_emulated PRIVATE trtstack_cutlass)
+  endif()
+endfunction()
+
 if(NOT TRTSTACK_CUDA_ENABLED AND NOT TRTSTACK_CUDA_EMULATED)
   return()
 endif()

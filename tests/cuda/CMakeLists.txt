@@ -13,14 +13,14 @@ endif()
 add_custom_target(cuda_tests)
 add_custom_target(gpu_tests)
 
-# trtstack_add_kernel_test(<name> SOURCES ... PLUGINS <op>...)
+# trtstack_add_kernel_test(<name> [EMULATED_ONLY] SOURCES ... PLUGINS <op>...)
 #
 # Defines <name>_emulated (label cuda) and <name>_gpu (label gpu; skipped where there is none).
 # The emulated test leaves the doctest suite "slow" to <name>_emulated_slow (label slow).
 function(trtstack_add_kernel_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PLUGINS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg EMULATED_ONLY "" "SOURCES;PLUGINS")
   list(TRANSFORM arg_PLUGINS PREPEND trtstack_)
-  if(TRTSTACK_CUDA_ENABLED)
+  if(TRTSTACK_CUDA_ENABLED AND NOT arg_EMULATED_ONLY)
     add_executable(${name}_gpu ${arg_SOURCES})
     target_link_libraries(${name}_gpu PRIVATE trtstack_cuda_test_main ${arg_PLUGINS})
     add_dependencies(gpu_tests ${name}_gpu)
@@ -40,3 +40,4 @@ function(trtstack_add_kernel_test name)
 endfunction()
 
 add_subdirectory(kernels)
+add_subdirectory(self_test)

@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include "cuda/emulator/api.h"
 #include "cuda/emulator/settings.h"
 #include "cuda/support/cards.h"
 
@@ -13,6 +14,7 @@ void for_each_card(std::initializer_list<int> sms, const std::function<void()>& 
     emulator::Settings card = emulator::settings();
     card.sm = sm;
     const emulator::ScopedSettings scope(card);
+    emulator::clear_fault();  // an earlier test's
     body();
   }
 }

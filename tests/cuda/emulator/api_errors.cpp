@@ -1,0 +1,90 @@
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "cuda/emulator/api.h"
+#include "cuda/emulator/settings.h"
+#include "cuda/emulator/stream.h"
+
+namespace trtstack::emulator {
+namespace {
+
+std::mutex runtime_mutex;
+thread_local cudaError_t unread_status = cudaSuccess;
+thread_local cudaError_t described_status = cudaSuccess;
+thread_local std::string description;
+
+cudaError_t report(cudaError_t status, const char* text) {
+  if (status != cudaErrorNotReady) unread_status = status;
+  described_status = status;
+  description = text;
+  return status;
+}
+
+void require_working_device() {
+  if (settings().driver_version / 1000 < CUDART_VERSION / 1000) {
+    throw Error(cudaErrorInsufficientDriver,
+                "CUDA driver version is insufficient for CUDA runtime version");
+  }
+  if (settings().devices == 0) throw Error(cudaErrorNoDevice, "no CUDA-capable device is detected");
+  if (device_fault()) throw *device_fault();
+}
+
+}  // namespace
+
+cudaError_t api_call(const std::function<void()>& body) {
+  const std::scoped_lock lock(runtime_mutex);
+  try {
+    require_working_device();
+    body();
+    return cudaSuccess;
+  } catch (const Error& error) {
+    return report(error.status, error.what());
+  } catch (const std::exception& error) {
+    return report(cudaErrorUnknown, error.what());
+  }
+}
+
+void clear_fault() {
+  const std::scoped_lock lock(runtime_mutex);
+  device_fault().reset();
+  unread_status = cudaSuccess;
+}
+
+}  // namespace trtstack::emulator
+
+using namespace trtstack::emulator;
+
+cudaError_t cudaGetLastError() { return std::exchange(unread_status, cudaSuccess); }
+
+cudaError_t cudaPeekAtLastError() { return unread_status; }
+
+const char* cudaGetErrorString(cudaError_t error) {
+  const bool described = error != cudaSuccess && error == described_status;
+  return described ? description.c_str() : cudaGetErrorName(error);
+}
+
+const char* cudaGetErrorName(cudaError_t error) {
+#define TRTSTACK_NAME(status) \
+  if (error == (status)) return #status
+  TRTSTACK_NAME(cudaSuccess);
+  TRTSTACK_NAME(cudaErrorIllegalAddress);
+  TRTSTACK_NAME(cudaErrorIllegalState);
+  TRTSTACK_NAME(cudaErrorInsufficientDriver);
+  TRTSTACK_NAME(cudaErrorInvalidConfiguration);
+  TRTSTACK_NAME(cudaErrorInvalidDevice);
+  TRTSTACK_NAME(cudaErrorInvalidResourceHandle);
+  TRTSTACK_NAME(cudaErrorInvalidValue);
+  TRTSTACK_NAME(cudaErrorLaunchFailure);
+  TRTSTACK_NAME(cudaErrorMemoryAllocation);
+  TRTSTACK_NAME(cudaErrorMisalignedAddress);
+  TRTSTACK_NAME(cudaErrorNoDevice);
+  TRTSTACK_NAME(cudaErrorNoKernelImageForDevice);
+  TRTSTACK_NAME(cudaErrorNotReady);
+  TRTSTACK_NAME(cudaErrorNotSupported);
+  TRTSTACK_NAME(cudaErrorStreamCaptureImplicit);
+  TRTSTACK_NAME(cudaErrorStreamCaptureInvalidated);
+  TRTSTACK_NAME(cudaErrorStreamCaptureUnsupported);
+#undef TRTSTACK_NAME
+  return "cudaErrorUnknown";
+}

@@ -1,0 +1,167 @@
+// Streams, events and graphs.
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "cuda/emulator/api.h"
+#include "cuda/emulator/stream.h"
+
+using namespace trtstack::emulator;
+
+// CUDA's handles point at these.
+struct CUevent_st {
+  std::optional<Point> point;
+};
+
+struct CUgraph_st {
+  std::vector<Operation> operations;
+};
+
+struct CUgraphExec_st {
+  std::vector<Operation> operations;
+};
+
+namespace {
+
+auto& live_handles = *new std::set<const void*>;  // outlives static destructors
+
+template <typename Object>
+Object* create(Object object) {
+  auto* handle = new Object(std::move(object));
+  live_handles.insert(handle);
+  return handle;
+}
+
+template <typename Object>
+Object& live(Object* handle) {
+  if (!live_handles.contains(handle)) throw Error(cudaErrorInvalidResourceHandle, "no such handle");
+  return *handle;
+}
+
+template <typename Object>
+cudaError_t destroy(Object* handle) {
+  return api_call([&] {
+    live_handles.erase(&live(handle));
+    delete handle;
+  });
+}
+
+// The first to ask finds the work unfinished, and the next finds it done.
+void query(const Point& point) {
+  forbid_during_capture("a query");
+  if (point.stream->finished >= point.count) return;
+  run_to(point);
+  throw Error(cudaErrorNotReady, "device not ready");
+}
+
+}  // namespace
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return api_call([&] { *stream = create_stream((flags & cudaStreamNonBlocking) == 0); });
+}
+
+cudaError_t cudaStreamCreate(cudaStream_t* stream) {
+  return cudaStreamCreateWithFlags(stream, cudaStreamDefault);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  return api_call([&] { destroy_stream(stream); });
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return api_call([&] {
+    forbid_during_capture("a synchronization");
+    run_to(end_of(stream));
+  });
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  return api_call([] {
+    forbid_during_capture("a synchronization");
+    run_all_streams();
+  });
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  return api_call([&] { *event = create(CUevent_st{}); });
+}
+
+cudaError_t cudaEventCreate(cudaEvent_t* event) {
+  return cudaEventCreateWithFlags(event, cudaEventDefault);
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return api_call([&] { live(event).point = end_of(stream); });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return api_call([&] {
+    forbid_during_capture("a synchronization");
+    if (live(event).point) run_to(*event->point);
+  });
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return api_call([&] {
+    if (live(event).point) query(*event->point);
+  });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  return api_call([&] {
+    end_of(stream);  // refuses a captured stream
+    if (live(event).point) submit(stream, *event->point);
+  });
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  return api_call([&] {
+    if (stream == nullptr) {
+      throw Error(cudaErrorStreamCaptureUnsupported, "the default stream cannot be captured");
+    }
+    std::optional<Capture>& capture = find_stream(stream)->capture;
+    if (capture) throw Error(cudaErrorIllegalState, "the stream is already being captured");
+    capture = Capture{.thread = std::this_thread::get_id(),
+                      .binds_all_threads = mode == cudaStreamCaptureModeGlobal};
+  });
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  return api_call([&] {
+    *graph = nullptr;
+    std::optional<Capture> capture = std::exchange(find_stream(stream)->capture, std::nullopt);
+    if (!capture) throw Error(cudaErrorIllegalState, "the stream is not being captured");
+    if (capture->invalidated) {
+      throw Error(cudaErrorStreamCaptureInvalidated, "an earlier error ended the capture");
+    }
+    *graph = create(CUgraph_st{std::move(capture->operations)});
+  });
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                 unsigned long long flags) {
+  return api_call([&] {
+    if (flags != 0) throw Error(cudaErrorNotSupported, "graph flags are not emulated");
+    *executable = create(CUgraphExec_st{live(graph).operations});
+  });
+}
+
+cudaError_t cudaGraphUpload(cudaGraphExec_t executable, cudaStream_t stream) {
+  return api_call([&] {
+    live(executable);
+    find_stream(stream);
+  });
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  return api_call([&] {
+    for (const Operation& operation : live(executable).operations) submit(stream, operation);
+  });
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return destroy(executable); }

@@ -1,0 +1,68 @@
+// Runs a kernel, one block at a time, with a fiber for each thread.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "cuda/emulator/error.h"
+#include "cuda/emulator/fiber.h"
+#include "cuda/emulator/memory.h"
+#include "cuda/emulator/simt.h"
+
+namespace trtstack::emulator {
+
+inline constexpr unsigned kMaxBlockThreads = 1024;
+inline constexpr std::size_t kMaxSharedBytes = 256 << 10;
+
+struct Kernel {
+  const void* function = nullptr;
+  dim3 grid;
+  dim3 block;
+  std::size_t shared_bytes = 0;
+  void (*run)(const void*) = nullptr;
+  std::vector<std::byte> call;
+};
+
+// Throws the first fault. Kernels of one `chain` follow each other with no copy or wait between
+// them, so that on a real card each could start before the others have finished.
+void run_kernel(const Kernel& kernel, std::uint64_t chain);
+
+// The rest is for the files that implement simt.h.
+
+struct AsyncCopy {
+  void* destination = nullptr;
+  std::size_t bytes = 0;
+  std::array<std::byte, 16> data{};
+  int group = 0;
+};
+
+struct Thread {
+  Fiber fiber;
+  uint3 index{};
+  int warp = 0;
+  int lane = 0;
+  bool has_waited = false;  // for the previous kernel, or for a thread that has
+  int committed_groups = 0;
+  std::vector<AsyncCopy> copies;  // in flight, oldest first
+};
+
+struct RunningBlock {
+  Range stacks;
+  Range shared;
+  std::uint64_t chain = 0;
+  std::uint32_t phase = 0;  // changes with each block and each barrier
+};
+
+extern RunningBlock running_block;
+
+// Null except on the host thread that is running a kernel. Every load and store reads it.
+extern constinit thread_local Thread* running_thread [[gnu::tls_model("initial-exec")]];
+
+// Abandons the kernel, and has run_kernel throw `error` with the thread's place added.
+[[noreturn]] void fail(const Error& error);
+
+}  // namespace trtstack::emulator

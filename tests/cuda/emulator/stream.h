@@ -1,0 +1,66 @@
+// Streams run nothing until someone waits, and then only what that wait covers. So a missing wait
+// or a staging buffer that is reused too soon gives a wrong result, every time.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <variant>
+#include <vector>
+
+#include "cuda/emulator/block.h"
+#include "cuda/emulator/error.h"
+
+namespace trtstack::emulator {
+
+struct Stream;
+
+// The moment at which a stream has run its first `count` operations.
+struct Point {
+  std::shared_ptr<Stream> stream;
+  std::uint64_t count = 0;
+};
+
+// A kernel, a copy or fill, or a wait for another stream.
+using Operation = std::variant<Kernel, std::function<void()>, Point>;
+
+struct Capture {
+  std::thread::id thread;
+  bool binds_all_threads = false;
+  bool invalidated = false;
+  std::vector<Operation> operations;
+};
+
+struct Stream {
+  bool waits_for_default_stream = false;  // and the default stream for it
+  std::deque<Operation> pending;
+  std::uint64_t finished = 0;
+  std::optional<Capture> capture;
+};
+
+cudaStream_t create_stream(bool waits_for_default_stream);
+void destroy_stream(cudaStream_t handle);
+std::shared_ptr<Stream> find_stream(cudaStream_t handle);
+
+// Adds to the stream, or to its capture.
+void submit(cudaStream_t handle, Operation operation);
+
+// The end of all that a wait for this stream would cover.
+Point end_of(cudaStream_t handle);
+
+// These throw a kernel's fault, which then stays as the device's.
+void run_to(const Point& point);
+void run_all_streams();
+
+// Invalidates each capture that forbids `action` on this thread, and throws if there was one.
+void forbid_during_capture(const char* action);
+
+// As on a real card, every call fails once a kernel has.
+std::optional<Error>& device_fault();
+
+}  // namespace trtstack::emulator
