@@ -91,10 +91,6 @@ void check_lengths(const Request& request, const ExecutorLimits& limits, bool ch
            limits.max_num_tokens, " and enable_chunked_context is off");
   }
   check_at_least("max_tokens", request.max_tokens, 1);
-  if (const auto& min_tokens = request.sampling_config.min_tokens;
-      min_tokens && *min_tokens > request.max_tokens) {
-    refuse("min_tokens is ", *min_tokens, ", which is more than max_tokens, ", request.max_tokens);
-  }
 }
 
 }  // namespace
