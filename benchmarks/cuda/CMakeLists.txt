@@ -10,3 +10,5 @@ function(trtstack_add_kernel_benchmark name)
   add_dependencies(gpu_benchmarks ${name})
 endfunction()
 
+trtstack_add_kernel_benchmark(attention_benchmark SOURCES attention_benchmark.cu
+  PLUGINS paged_attention)

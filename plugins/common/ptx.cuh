@@ -141,6 +141,13 @@ __device__ __forceinline__ void prefetch_l2(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
+// Hides how a pointer was computed, so that constant offsets from it stay immediates.
+template <typename T>
+__device__ __forceinline__ T* opaque(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 // Within 2 ulp, exact at 0 and -infinity; subnormal results become 0.
 __device__ __forceinline__ float fast_exp2(float x) {
   float out;

@@ -1,0 +1,197 @@
+// Paged attention in the shape of a Llama-3.1-8B layer. `--full` adds more shapes.
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+#include <numeric>
+#include <random>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/device_properties.h"
+#include "common/launch.cuh"
+#include "common/numeric.cuh"
+#include "common/ptx.cuh"
+#include "cuda/support/data.h"
+#include "cuda/support/device_array.h"
+#include "paged_attention/paged_attention.h"
+#include "timing.h"
+
+namespace trtstack::cuda::benchmark {
+namespace {
+
+using test::DeviceArray;
+
+constexpr int kHeads = 32;
+constexpr int kKvHeads = 8;
+constexpr int kHeadSize = 128;
+constexpr int kBlockTokens = 32;
+constexpr int kQkvWidth = (kHeads + 2 * kKvHeads) * kHeadSize;
+constexpr int kMaxTokens = 8192;
+constexpr std::size_t kPoolBytes = std::size_t{2} << 30U;
+constexpr std::size_t kBytesPerGraph = std::size_t{512} << 20U;  // at least; far more than L2
+
+// Each sequence has `tokens` new ones, which bring it to `context`.
+struct Shape {
+  int sequences;
+  int tokens;
+  int context;
+};
+
+// Fills the array with repeats of one stretch of normal values.
+template <typename T>
+void fill_random(DeviceArray<std::uint8_t>& array, float deviation) {
+  const DeviceArray first(test::random_normal<T>(1U << 20U, 1, deviation));
+  std::size_t filled = first.size() * sizeof(T);
+  check(cudaMemcpy(array.data(), first.data(), filled, cudaMemcpyDeviceToDevice), "filling");
+  for (; filled < array.size(); filled *= 2) {
+    check(cudaMemcpy(array.data() + filled, array.data(), std::min(filled, array.size() - filled),
+                     cudaMemcpyDeviceToDevice),
+          "filling");
+  }
+}
+
+class Layers {
+ public:
+  explicit Layers(bool fp8)
+      : attention_({kHeads, kKvHeads, kHeadSize, HalfType::kFloat16, fp8, kBlockTokens, 0, 2048,
+                    kMaxTokens, 131072}) {
+    fill_random<__half>(qkv_, 1);
+    fp8 ? fill_random<__nv_fp8_e4m3>(pool_, 1 / kCacheScale) : fill_random<__half>(pool_, 1);
+  }
+
+  std::size_t token_bytes() const { return attention_.block_bytes() / kBlockTokens; }
+
+  // For one layer: RoPE, the cache write and attention, over scattered blocks.
+  double microseconds(const Shape& shape) {
+    const int table_size = ceil_div(shape.context, kBlockTokens);
+    std::vector<std::int32_t> tables(shape.sequences * table_size);
+    std::iota(tables.begin(), tables.end(), 0);
+    std::shuffle(tables.begin(), tables.end(), std::mt19937(1));
+    std::vector<AttentionSlice> slices;
+    for (int i = 0; i < shape.sequences; ++i) {
+      slices.push_back({i * shape.tokens, shape.tokens, shape.context - shape.tokens, i * table_size});
+    }
+    std::vector<std::int32_t> words(attention_.max_work_list_words());
+    const AttentionStep step = attention_.plan(slices, words);
+    const DeviceArray work_list(words);
+    const DeviceArray device_tables(tables);
+
+    const std::size_t layer_bytes = tables.size() * attention_.block_bytes();
+    const int calls = std::clamp(static_cast<int>(kBytesPerGraph / layer_bytes), 8, 512);
+    return microseconds_per_call(calls, [&](cudaStream_t stream, int call) {
+      attention_.launch(step,
+                        {.qkv = qkv_.data(),
+                         .qkv_stride = kQkvWidth,
+                         .output = output_.data(),
+                         .output_stride = kHeads * kHeadSize,
+                         .cache = pool_.data() + call % (kPoolBytes / layer_bytes) * layer_bytes,
+                         .work_list = work_list.data(),
+                         .block_tables = device_tables.data(),
+                         .rope_table = rope_table_.data(),
+                         .rope_pairs = kHeadSize / 2,
+                         .scale = 1 / std::sqrt(float{kHeadSize}),
+                         .k_scale = kCacheScale,
+                         .v_scale = kCacheScale,
+                         .workspace = workspace_.data()},
+                        stream);
+    });
+  }
+
+ private:
+  static constexpr float kCacheScale = 1.0F / 32;
+
+  PagedAttention attention_;
+  DeviceArray<std::uint8_t> pool_{kPoolBytes};
+  DeviceArray<std::uint8_t> qkv_{sizeof(__half) * kMaxTokens * kQkvWidth};
+  DeviceArray<__half> output_{kMaxTokens * kHeads * kHeadSize};
+  DeviceArray<float> rope_table_{test::random_normal<float>(kMaxTokens * kHeadSize, 2, 0.707F)};
+  DeviceArray<std::uint8_t> workspace_{attention_.workspace_bytes()};
+};
+
+// Reads and writes both count.
+double copy_bytes_per_second() {
+  DeviceArray<std::uint8_t> memory(2 * kBytesPerGraph);
+  fill_random<__half>(memory, 1);
+  return 1e6 * memory.size() / microseconds_per_call(4, [&](cudaStream_t stream, int) {
+           check(cudaMemcpyAsync(memory.data() + kBytesPerGraph, memory.data(), kBytesPerGraph,
+                                 cudaMemcpyDeviceToDevice, stream),
+                 "copying");
+         });
+}
+
+constexpr int kProductChains = 8;
+constexpr int kProductRounds = 2048;
+
+__global__ void products_alone(const std::uint32_t* operands, float* results) {
+  wait_for_previous_kernel();
+  const std::uint32_t* own = operands + 8 * threadIdx.x;
+  const std::uint32_t a[] = {own[0], own[1], own[2], own[3], own[4], own[5]};
+  float sums[kProductChains][4] = {};
+  for (int round = 0; round < kProductRounds; ++round) {
+#pragma unroll
+    for (auto& sum : sums) mma_m16n8k16<__half>(sum, {a[0], a[1], a[2], a[3]}, a[4], a[5]);
+  }
+  float total = 0;
+#pragma unroll
+  for (const auto& sum : sums) total += sum[0];
+  results[blockIdx.x * blockDim.x + threadIdx.x] = total;
+}
+
+// Of mma.sync on operands that are already in registers.
+double mma_flops_per_second() {
+  constexpr int kWarps = 16;
+  const int blocks = current_device_properties().multiprocessors;
+  const DeviceArray operands(test::random_normal<__half>(kWarps * 32 * 16, 3));
+  const DeviceArray<float> results(blocks * kWarps * 32);
+  const double flops = 2.0 * 16 * 8 * 16 * kProductChains * kProductRounds * kWarps * blocks;
+  return 1e6 * flops / microseconds_per_call(4, [&](cudaStream_t stream, int) {
+           launch(products_alone, {dim3(blocks), dim3(kWarps * 32)}, stream,
+                  reinterpret_cast<const std::uint32_t*>(operands.data()), results.data());
+         });
+}
+
+void run(bool full) {
+  const double rated = peak_bytes_per_second();
+  const double copy = copy_bytes_per_second();
+  const double products = mma_flops_per_second();
+  std::printf("memory: rated %.0f GB/s, a copy %.0f GB/s; mma.sync alone %.0f TFLOP/s\n",
+              rated / 1e9, copy / 1e9, products / 1e12);
+  std::vector<Shape> decodes{{2048, 1, 200}, {256, 1, 1500}, {1, 1, 32768}, {1, 1, 200}};
+  std::vector<Shape> prefills{{64, 128, 128}, {4, 2048, 2048}};
+  if (full) {
+    decodes.insert(decodes.end(), {{1, 1, 500}, {1, 1, 1000}, {1, 1, 4000}, {1, 1, 10000},
+                                   {1, 1, 131072}, {8, 1, 1000}, {32, 1, 1500}, {64, 1, 1500},
+                                   {64, 1, 200}, {16, 1, 8000}});
+    prefills.insert(prefills.end(), {{1, 128, 128}, {8, 1000, 1000}, {1, 8192, 8192}, {1, 512, 16384}});
+  }
+  for (const bool fp8 : {false, true}) {
+    Layers layers(fp8);
+    const char* cache = fp8 ? "FP8" : "16-bit";
+    for (const Shape& shape : decodes) {
+      const double time = layers.microseconds(shape);
+      const double rate = 1e6 * shape.sequences * shape.context * layers.token_bytes() / time;
+      std::printf("decode  %-6s %4d x %-6d %8.1f us %6.0f GB/s of KV, %3.0f%% of rated\n", cache,
+                  shape.sequences, shape.context, time, rate / 1e9, 100 * rate / rated);
+    }
+    for (const Shape& shape : prefills) {
+      const double time = layers.microseconds(shape);
+      const double pairs = shape.sequences * (shape.context - shape.tokens / 2.0) * shape.tokens;
+      const double rate = 1e6 * 4 * kHeads * kHeadSize * pairs / time;
+      std::printf("prefill %-6s %4d x %-6d %8.1f us %6.0f TFLOP/s\n", cache, shape.sequences,
+                  shape.tokens, time, rate / 1e12);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace trtstack::cuda::benchmark
+
+int main(int count, char** arguments) try {
+  const bool full = count == 2 && std::string_view(arguments[1]) == "--full";
+  if (count > 1 && !full) throw std::invalid_argument("the only option is --full");
+  trtstack::cuda::benchmark::run(full);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,225 @@
+// The inside of the KV cache, and how it reaches the tensor cores.
+//
+// A block is [KV head][slab][K, V], and a slab holds 16 tokens as [16-byte chunk][token]. So a slab
+// is copied to shared memory as it lies, and each 8x8 matrix in it is 128 consecutive bytes: no
+// bank conflicts, for any head size. Kernels step through a context in tiles of a few slabs, and
+// through a head in panels of 32 dimensions.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "common/numeric.cuh"
+#include "common/ptx.cuh"
+#include "common/reduce.cuh"
+#include "paged_attention/kernels.h"
+
+namespace trtstack::cuda::attention {
+
+inline constexpr int kSlabTokens = 16;
+inline constexpr int kChunkBytes = 16;
+inline constexpr int kChunkStride = kSlabTokens * kChunkBytes;
+inline constexpr int kPanelSize = 32;
+
+template <typename Element, int kSize>
+struct Format {
+  static constexpr bool kFp8 = sizeof(Element) == 1;
+  // What the tensor cores multiply. An 8-bit cache widens to float16 for either activation type.
+  using Operand = std::conditional_t<kFp8, __half, Element>;
+
+  static constexpr int kHeadSize = kSize;
+  static constexpr int kElementBytes = sizeof(Element);
+  static constexpr int kHeadBytes = kHeadSize * kElementBytes;
+  static constexpr int kPanels = kHeadSize / kPanelSize;
+  static constexpr int kPanelBytes = kSlabTokens * kPanelSize * kElementBytes;
+  static constexpr int kSlabBytes = kSlabTokens * kHeadBytes;
+  static constexpr int kSlabs = kHeadBytes > 256 ? 2 : 4;  // of a tile
+  static constexpr int kTileTokens = kSlabs * kSlabTokens;
+  static constexpr int kQueryBytes = 2 * kHeadSize + kChunkBytes;  // a padded row of Q
+  using Tile = std::uint8_t[kSlabs][kSlabBytes];                   // of K or of V
+};
+
+// Runs body<F>() with the configuration's Format.
+template <typename Body>
+auto dispatch_format(const AttentionConfig& config, Body body) {
+  const auto by_size = [&]<typename Element>() {
+#ifdef ONLY128
+    return body.template operator()<Format<Element, 128>>();
+#else
+    switch (config.head_size) {
+      case 64:
+        return body.template operator()<Format<Element, 64>>();
+      case 96:
+        return body.template operator()<Format<Element, 96>>();
+      case 128:
+        return body.template operator()<Format<Element, 128>>();
+      default:
+        return body.template operator()<Format<Element, 256>>();
+    }
+#endif
+  };
+#ifdef ONLYHALF
+  return by_size.template operator()<__half>();
+#else
+  if (config.fp8_cache) return by_size.template operator()<__nv_fp8_e4m3>();
+  return dispatch(config.type, by_size);
+#endif
+}
+
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
+__device__ __forceinline__ int warp_index() { return static_cast<int>(threadIdx.x / kWarpSize); }
+
+// The slab of K that holds `position`. V's follows it.
+template <typename F>
+__device__ __forceinline__ std::uint8_t* key_slab(const KernelArguments& args, int block,
+                                                  int kv_head, int position) {
+  const unsigned first_in_block = position & ((1 << args.block_shift) - kSlabTokens);
+  const unsigned offset = ((kv_head << args.block_shift) + first_in_block) * (2 * F::kHeadBytes);
+  return args.cache + std::int64_t{block} * args.block_bytes + offset;
+}
+
+// Where byte `byte` of the head at `position` lies in its slab.
+__device__ __forceinline__ int offset_in_slab(int position, int byte) {
+  return byte / kChunkBytes * kChunkStride + position % kSlabTokens * kChunkBytes +
+         byte % kChunkBytes;
+}
+
+// Reads the positions [begin, end) of one KV head of a sequence. Warp w copies slab w of a tile.
+// Other positions become zeros: their slots may hold NaN, and their table entries anything.
+template <typename F>
+struct CacheReader {
+  const std::int32_t* table;
+  int kv_head;
+  int begin;
+  int end;
+
+  // The block of this warp's slab of the tile at `tile`. Ask early: a copy cannot start without it.
+  __device__ __forceinline__ int block_of(const KernelArguments& args, int tile) const {
+    const int first = tile + warp_index() * kSlabTokens;
+    return first < end && first + kSlabTokens > begin ? table[first >> args.block_shift] : 0;
+  }
+
+  __device__ __forceinline__ const std::uint8_t* slab(const KernelArguments& args, int block,
+                                                      int tile) const {
+    return key_slab<F>(args, block, kv_head, tile + warp_index() * kSlabTokens);
+  }
+
+  __device__ __forceinline__ void copy(typename F::Tile& to, const std::uint8_t* slab,
+                                       int tile) const {
+    if (F::kSlabs < kWarps && warp_index() >= F::kSlabs) return;
+    const int position = tile + warp_index() * kSlabTokens + lane_index() % kSlabTokens;
+    const bool valid = position >= begin && position < end;
+    std::uint8_t* destination = to[warp_index()] + lane_index() * kChunkBytes;
+    const std::uint8_t* source = opaque(slab + lane_index() * kChunkBytes);
+#pragma unroll
+    for (int offset = 0; offset < F::kSlabBytes; offset += kWarpSize * kChunkBytes) {
+      cp_async_16(destination + offset, source + offset, valid);
+    }
+  }
+};
+
+// A panel of a slab as four B operands.
+using PanelFragments = std::uint32_t[4][2];
+
+__device__ __forceinline__ void widen(std::uint32_t (&halves)[2], std::uint32_t bytes) {
+  halves[0] = e4m3_pair_to_half_pair(static_cast<std::uint16_t>(bytes));
+  halves[1] = e4m3_pair_to_half_pair(static_cast<std::uint16_t>(bytes >> 16U));
+}
+
+// Operand 2i + j has dimensions 16i onwards of tokens 8j onwards. From an 8-bit cache a lane gets
+// four consecutive dimensions, which store_query() makes up for.
+template <typename F>
+__device__ __forceinline__ void load_keys(PanelFragments& keys, const std::uint8_t* slab,
+                                          int panel) {
+  const std::uint8_t* chunks = slab + panel * F::kPanelBytes;
+  const int lane = lane_index();
+  std::uint32_t raw[4];
+  if constexpr (F::kFp8) {
+    ldmatrix_x4(raw, chunks + lane * kChunkBytes);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) widen(keys[i], raw[i]);
+  } else {
+    const int row = lane / 8 % 2 * kChunkStride + (lane / 16 * 8 + lane % 8) * kChunkBytes;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      ldmatrix_x4(raw, chunks + 2 * i * kChunkStride + row);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) keys[2 * i + j / 2][j % 2] = raw[j];
+    }
+  }
+}
+
+// Operands 2i and 2i + 1 have dimensions 16i onwards: the first and last eight, or from an 8-bit
+// cache the even and odd ones, which for_each_pair() makes up for.
+template <typename F>
+__device__ __forceinline__ void load_values(PanelFragments& values, const std::uint8_t* slab,
+                                            int panel) {
+  const std::uint8_t* row = slab + panel * F::kPanelBytes + lane_index() * kChunkBytes;
+  std::uint32_t raw[4];
+  if constexpr (F::kFp8) {
+    ldmatrix_x4_trans(raw, row);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      std::uint32_t even_odd[2];
+      widen(even_odd, prmt(raw[i], 0, 0x3120));
+      values[i / 2 * 2][i % 2] = even_odd[0];
+      values[i / 2 * 2 + 1][i % 2] = even_odd[1];
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      ldmatrix_x4_trans(raw, row + 2 * i * kChunkStride);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) values[2 * i + j / 2][j % 2] = raw[j];
+    }
+  }
+}
+
+// Puts four dimensions of Q into its row in shared memory, in the order of load_keys().
+template <typename F>
+__device__ __forceinline__ void store_query(std::uint8_t* row, int dimension, float4 quad) {
+  const std::uint32_t first = pack_pair<typename F::Operand>(quad.x, quad.y);
+  const std::uint32_t second = pack_pair<typename F::Operand>(quad.z, quad.w);
+  if constexpr (F::kFp8) {
+    auto* words = reinterpret_cast<std::uint32_t*>(row + dimension / 16 * 32 + dimension % 16);
+    words[0] = first;
+    words[4] = second;
+  } else {
+    *reinterpret_cast<uint2*>(row + 2 * dimension) = {first, second};
+  }
+}
+
+// Calls visit(dimension in the panel, value, next value) for what this lane holds of one of its
+// two rows of P * V.
+template <typename F, typename Visit>
+__device__ __forceinline__ void for_each_pair(const float (&sums)[4][4], int half, Visit visit) {
+  const int column = lane_index() % 4;
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+#pragma unroll
+    for (int j = 0; j < 2; ++j) {
+      if constexpr (F::kFp8) {
+        visit(16 * i + 4 * column + 2 * j, sums[2 * i][2 * half + j],
+              sums[2 * i + 1][2 * half + j]);
+      } else {
+        visit(16 * i + 8 * j + 2 * column, sums[2 * i + j][2 * half],
+              sums[2 * i + j][2 * half + 1]);
+      }
+    }
+  }
+}
+
+// Rounds four dimensions of K or V into the cache's type.
+template <typename F>
+__device__ __forceinline__ void store_cached(std::uint8_t* to, float4 quad, float inverse_scale) {
+  if constexpr (F::kFp8) {
+    const std::uint32_t low = pack_e4m3_pair(quad.x * inverse_scale, quad.y * inverse_scale);
+    const std::uint32_t high = pack_e4m3_pair(quad.z * inverse_scale, quad.w * inverse_scale);
+    *reinterpret_cast<std::uint32_t*>(to) = low | (high << 16U);
+  } else {
+    *reinterpret_cast<uint2*>(to) = {pack_pair<typename F::Operand>(quad.x, quad.y),
+                                     pack_pair<typename F::Operand>(quad.z, quad.w)};
+  }
+}
+
+}  // namespace trtstack::cuda::attention

@@ -1,0 +1,314 @@
+// Attention for sequences with one new token, with RoPE and the cache write, in one launch.
+//
+// A pack's heads are the rows of the matrix products. For the scores each warp takes a slab of the
+// tile, and for the values a panel of the head. So no sum is split between warps, and each is
+// formed in the order that one prefill warp forms it.
+#include "paged_attention/activations.cuh"
+#include "paged_attention/cache_layout.cuh"
+#include "paged_attention/kernels.h"
+#include "paged_attention/softmax.cuh"
+#include "paged_attention/split_context.cuh"
+#include "paged_attention/work_queue.cuh"
+
+namespace trtstack::cuda::attention {
+namespace {
+
+template <typename F>
+constexpr int kStages = sizeof(typename F::Tile) > 8192 ? STAGES_BIG : STAGES_SMALL;
+
+template <typename F>
+constexpr int kBlocksPerMultiprocessor = F::kHeadSize > 128                ? 2
+                                         : sizeof(typename F::Tile) > 8192 ? BLOCKS_BIG
+                                                                           : BLOCKS_SMALL;
+
+template <typename F>
+struct DecodeShared {
+  typename F::Tile keys[kStages<F>];
+  typename F::Tile values[kStages<F>];  // the last holds Q until the first scores are done
+  float4 scores[2][2][F::kSlabs][kWarpSize];  // [tile parity][half]
+  std::uint8_t new_token[2][F::kHeadBytes];   // its K and V, as the cache holds them
+  int next_work;
+  int arrived_last;
+
+  static_assert(kMaxPackHeads * F::kQueryBytes <= sizeof(typename F::Tile));
+  __device__ std::uint8_t* query(int head) {
+    return reinterpret_cast<std::uint8_t*>(&values[kStages<F> - 1]) + head * F::kQueryBytes;
+  }
+};
+
+// One item for one head pack.
+template <typename F>
+class DecodeWork {
+ public:
+  __device__ __forceinline__ DecodeWork(const KernelArguments& args, int work)
+      : args_(args),
+        shared_(*shared_memory<DecodeShared<F>>()),
+        item_(reinterpret_cast<const DecodeItem*>(&work_header(args) + 1)[work / num_packs(args)]),
+        pack_(args, work),
+        reader_{args.block_tables + item_.first_block, pack_.kv_head, item_.begin,
+                min(item_.end, item_.position)} {}
+
+  // Asks L2 for the first tiles, which is harmless even if they are still being written.
+  __device__ __forceinline__ void prefetch() const {
+    constexpr int kLineBytes = 128;
+    if (warp_index() >= F::kSlabs) return;
+#pragma unroll
+    for (int ahead = 0; ahead < 256; ahead += F::kTileTokens) {
+      const int tile = first_tile() + ahead;
+      if (tile + warp_index() * kSlabTokens >= reader_.end) break;
+      const std::uint8_t* slab = reader_.slab(args_, reader_.block_of(args_, tile), tile);
+      for (int line = lane_index(); line < 2 * F::kSlabBytes / kLineBytes; line += kWarpSize) {
+        prefetch_l2(slab + line * kLineBytes);
+      }
+    }
+  }
+
+  // Returns the block's next work.
+  __device__ __forceinline__ int run(int total_work) {
+    start_pipeline();
+    stage_new_token();
+    __syncthreads();
+#pragma unroll
+    for (int panel = 0; panel < F::kPanels; ++panel) {
+      const int head = min(lane_index() % 16, pack_.num_heads - 1);
+      load_queries(queries_[panel], shared_.query(head), panel);
+    }
+
+    Sums total;
+    int next_work = 0;
+    int tile = first_tile();
+    while (tile < item_.end) {
+      Sums segment;
+      for (const int end = min(segment_end(tile), item_.end); tile < end; tile += F::kTileTokens) {
+        if (threadIdx.x == 0 && is_last(tile)) {
+          next_work = draw_ticket(work_header(args_).decode_tickets, total_work);
+        }
+        attend(segment, tile);
+      }
+      segment.end_segment();
+      segment.join(total.rows, [&](int i) { return total.four_sums(i); });
+      total = segment;
+    }
+    store(total);
+    if (item_.num_parts > 1) merge_if_last<F>(args_, item_, pack_, shared_.arrived_last);
+    return broadcast(next_work, shared_.next_work);
+  }
+
+ private:
+  static constexpr int kDepth = kStages<F>;
+  static constexpr int kWarpPanels = ceil_div(F::kPanels, kWarps);
+  using Sums = Accumulator<kWarpPanels>;
+
+  __device__ __forceinline__ int first_tile() const { return item_.begin & -F::kTileTokens; }
+  __device__ __forceinline__ bool is_last(int tile) const {
+    return tile + F::kTileTokens >= item_.end;
+  }
+  __device__ __forceinline__ bool has_new_token() const { return item_.end > item_.position; }
+  static __device__ __forceinline__ bool has_slab() {
+    return F::kSlabs == kWarps || warp_index() < F::kSlabs;
+  }
+  static __device__ __forceinline__ bool has_panels() {
+    return F::kPanels >= kWarps || warp_index() < F::kPanels;
+  }
+  __device__ __forceinline__ int stage_of(int tile) const {
+    return static_cast<unsigned>(tile - first_tile()) / F::kTileTokens % kDepth;
+  }
+
+  // Copies go in the order K0, V0, K1, V1..., a group each, and run 2 * kDepth - 1 groups ahead.
+  __device__ __forceinline__ void copy_keys(int block, int tile) {
+    newest_slab_ = reader_.slab(args_, block, tile);
+    if (tile < item_.end) reader_.copy(shared_.keys[stage_of(tile)], newest_slab_, tile);
+    cp_async_commit();
+  }
+
+  __device__ __forceinline__ void copy_values(int tile) {
+    if (tile < item_.end) {
+      reader_.copy(shared_.values[stage_of(tile)], newest_slab_ + F::kSlabBytes, tile);
+    }
+    cp_async_commit();
+  }
+
+  __device__ __forceinline__ void start_pipeline() {
+    int blocks[kDepth];
+#pragma unroll
+    for (int i = 0; i < kDepth; ++i) {
+      blocks[i] = reader_.block_of(args_, first_tile() + i * F::kTileTokens);
+    }
+#pragma unroll
+    for (int i = 0; i < kDepth; ++i) {
+      copy_keys(blocks[i], first_tile() + i * F::kTileTokens);
+      if (i + 1 < kDepth) copy_values(first_tile() + i * F::kTileTokens);
+    }
+  }
+
+  // Puts Q into shared memory, and the new K and V both there and into the cache.
+  __device__ __forceinline__ void stage_new_token() {
+    constexpr int kPieces = F::kHeadSize / kPieceSize;
+    const int heads = pack_.num_heads + (has_new_token() ? 2 : 0);
+#pragma unroll 1
+    for (int i = static_cast<int>(threadIdx.x); i < heads * kPieces; i += kThreads) {
+      const int piece = i % kPieces;
+      const int kind = i / kPieces - pack_.num_heads;  // negative for Q, 0 for K, 1 for V
+      const int head = kind < 0 ? pack_.first_head + i / kPieces
+                                : args_.num_heads + kind * args_.num_kv_heads + pack_.kv_head;
+      const int block = reader_.table[item_.position >> args_.block_shift];
+      const Piece loaded = load_piece<F>(args_, item_.row, head, piece, kind < 1);
+      rotate<F>(args_, loaded, piece, [&](int dimension, float4 quad) {
+        if (kind < 0) return store_query<F>(shared_.query(i / kPieces), dimension, quad);
+        const int byte = dimension * F::kElementBytes;
+        const float inverse_scale = kind == 0 ? args_.inverse_k_scale : args_.inverse_v_scale;
+        store_cached<F>(shared_.new_token[kind] + byte, quad, inverse_scale);
+        if (pack_.first_head != pack_.kv_head * args_.group_size) return;
+        std::uint8_t* slab = key_slab<F>(args_, block, pack_.kv_head, item_.position);
+        store_cached<F>(slab + kind * F::kSlabBytes + offset_in_slab(item_.position, byte), quad,
+                        inverse_scale);
+      });
+    }
+  }
+
+  // The copy of the tile left zeros where the new token belongs.
+  __device__ __forceinline__ void insert_new_token(typename F::Tile& to, int tile, int kind) {
+    if (!is_last(tile) || !has_new_token()) return;
+    __syncwarp();
+    const int byte = lane_index() * kChunkBytes;
+    if ((item_.position - tile) / kSlabTokens == warp_index() && byte < F::kHeadBytes) {
+      *reinterpret_cast<uint4*>(to[warp_index()] + offset_in_slab(item_.position, byte)) =
+          *reinterpret_cast<const uint4*>(shared_.new_token[kind] + byte);
+    }
+  }
+
+  __device__ __forceinline__ void attend(Sums& sums, int tile) {
+    const int stage = stage_of(tile);
+    const int next_tile = tile + kDepth * F::kTileTokens;
+    const int next_block = reader_.block_of(args_, next_tile);
+    cp_async_wait<2 * kDepth - 2>();
+    insert_new_token(shared_.keys[stage], tile, 0);
+    __syncwarp();  // a warp multiplies the keys that it copied
+    if (has_slab()) score(shared_.keys[stage][warp_index()], tile);
+    cp_async_wait<2 * kDepth - 3>();
+    insert_new_token(shared_.values[stage], tile, 1);
+    __syncthreads();
+    copy_values(next_tile - F::kTileTokens);
+    copy_keys(next_block, next_tile);
+    if (has_panels()) accumulate(sums, shared_.values[stage], tile);
+  }
+
+  __device__ __forceinline__ auto& shared_scores(int tile) {
+    return shared_.scores[static_cast<unsigned>(tile) / F::kTileTokens % 2];
+  }
+
+  __device__ __forceinline__ void score(const std::uint8_t* slab, int tile) {
+    SlabScores scores = {};
+#pragma unroll
+    for (int panel = 0; panel < F::kPanels; ++panel) {
+      PanelFragments keys;
+      load_keys<F>(keys, slab, panel);
+      add_scores<F>(scores, queries_[panel], keys);
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (half == 1 && pack_.num_heads <= 8) break;
+      mask_row(scores, half, tile + warp_index() * kSlabTokens, item_.end - 1,
+               item_.end - item_.begin);
+      shared_scores(tile)[half][warp_index()][lane_index()] = {
+          scores[0][2 * half], scores[0][2 * half + 1], scores[1][2 * half],
+          scores[1][2 * half + 1]};
+    }
+  }
+
+  __device__ __forceinline__ void accumulate(Sums& sums, const typename F::Tile& values, int tile) {
+    SlabWeights weights[F::kSlabs] = {};
+    float corrections[2] = {1, 1};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (half == 1 && pack_.num_heads <= 8) break;
+      SlabScores scores[F::kSlabs];
+#pragma unroll
+      for (int slab = 0; slab < F::kSlabs; ++slab) {
+        const float4 four = shared_scores(tile)[half][slab][lane_index()];
+        scores[slab][0][2 * half] = four.x;
+        scores[slab][0][2 * half + 1] = four.y;
+        scores[slab][1][2 * half] = four.z;
+        scores[slab][1][2 * half + 1] = four.w;
+      }
+      corrections[half] = weigh_row<F>(sums.rows[half], weights, scores, half, args_.score_scale);
+    }
+    sums.rescale(corrections);
+#pragma unroll
+    for (int i = 0; i < F::kSlabs * kWarpPanels; ++i) {
+      PanelFragments fragments;
+      load_values<F>(fragments, values[i / kWarpPanels], warp_index() * kWarpPanels + i % kWarpPanels);
+      add_values<F>(sums.sums[i % kWarpPanels], weights[i / kWarpPanels], fragments);
+    }
+  }
+
+  // Into the output, or for a part of a context into its slot.
+  __device__ __forceinline__ void store(const Sums& total) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int index = 8 * half + lane_index() / 4;
+      if (index >= pack_.num_heads || !has_panels()) break;
+      const int head = pack_.first_head + index;
+      const auto each_pair = [&](auto visit) {
+#pragma unroll
+        for (int i = 0; i < kWarpPanels; ++i) {
+          for_each_pair<F>(total.sums[i], half, [&](int dimension, float first, float second) {
+            visit((warp_index() * kWarpPanels + i) * kPanelSize + dimension, first, second);
+          });
+        }
+      };
+      if (item_.num_parts == 1) {
+        std::uint16_t* output = args_.output + item_.row * args_.output_stride + head * F::kHeadSize;
+        const float factor = output_factor(args_, total.rows[half]);
+        each_pair([&](int dimension, float first, float second) {
+          *reinterpret_cast<std::uint32_t*>(output + dimension) =
+              pack_output<F>(args_, first, second, factor);
+        });
+      } else {
+        Slot<F>& slot = slot_of<F>(args_, item_.first_slot + item_.part, head);
+        if (warp_index() == 0 && lane_index() % 4 == 0) slot.state = total.rows[half];
+        each_pair([&](int dimension, float first, float second) {
+          *reinterpret_cast<float2*>(slot.sums + dimension) = {first, second};
+        });
+      }
+    }
+  }
+
+  const KernelArguments& args_;
+  DecodeShared<F>& shared_;
+  DecodeItem item_;
+  HeadPack pack_;
+  CacheReader<F> reader_;
+  const std::uint8_t* newest_slab_ = nullptr;  // of K; its V is the next copy
+  std::uint32_t queries_[F::kPanels][2][4];
+};
+
+template <typename F>
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<F>)
+    attention_decode(const KernelArguments args) {
+  // With little work, time goes to latency, and what is fetched early stays in L2.
+  constexpr int kMaxPrefetchingBlocks = PREFETCH_BLOCKS;
+  allow_next_kernel();
+  const int total_work = work_header(args).num_decode_items * num_packs(args);
+  int index = static_cast<int>(blockIdx.x);
+  if (index >= total_work) return wait_for_previous_kernel();
+  for (bool first = true; index < total_work; first = false) {
+    DecodeWork<F> work(args, index);
+    if (first) {
+      if (index < kMaxPrefetchingBlocks) work.prefetch();
+      wait_for_previous_kernel();
+    }
+    index = work.run(total_work);
+  }
+}
+
+}  // namespace
+
+PersistentKernel decode_kernel(const AttentionConfig& config) {
+  return dispatch_format(config, [&]<typename F>() {
+    return PersistentKernel{attention_decode<F>, sizeof(DecodeShared<F>),
+                            kBlocksPerMultiprocessor<F>};
+  });
+}
+
+}  // namespace trtstack::cuda::attention

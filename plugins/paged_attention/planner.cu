@@ -1,0 +1,215 @@
+#include "paged_attention/planner.h"
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+#include "common/numeric.cuh"
+#include "paged_attention/kernels.h"
+
+namespace trtstack::cuda::attention {
+namespace {
+
+constexpr std::size_t kSlotBudgetBytes = std::size_t{16} << 20U;
+
+int count_segments(int begin, int end) {
+  int count = 0;
+  for (; begin < end; begin = segment_end(begin)) ++count;
+  return count;
+}
+
+std::size_t slot_bytes(const AttentionConfig& config) {
+  return sizeof(float) * config.num_heads * (config.head_size + kSlotExtraFloats);
+}
+
+bool is_decode(const AttentionSlice& slice) { return slice.num_tokens == 1; }
+
+// Returns the word after the last.
+template <typename Item>
+std::int32_t* append(std::int32_t* words, std::span<const Item> items) {
+  if (!items.empty()) std::memcpy(words, items.data(), items.size_bytes());
+  return words + items.size() * kWordsOf<Item>;
+}
+
+}  // namespace
+
+Planner::Planner(const AttentionConfig& config, int decode_blocks, int prefill_blocks)
+    : config_(config),
+      decode_blocks_(decode_blocks),
+      prefill_blocks_(prefill_blocks),
+      packs_per_group_(ceil_div(config.num_heads / config.num_kv_heads, kMaxPackHeads)),
+      pack_heads_(ceil_div(config.num_heads / config.num_kv_heads, packs_per_group_)),
+      prefill_item_tokens_(prefill_rows(config.head_size) / pack_heads_),
+      max_parts_(count_segments(0, config.max_seq_len)) {
+  // No segment is shorter than the first, and a window may reach into one more.
+  if (config.window > 0) {
+    max_parts_ = std::min(max_parts_, count_segments(0, config.window) + 1);
+  }
+  const auto affordable = static_cast<std::int64_t>(kSlotBudgetBytes / slot_bytes(config));
+  max_slots_ = static_cast<int>(std::clamp<std::int64_t>(
+      affordable, max_parts_, std::int64_t{max_parts_} * config.max_sequences));
+  decode_items_.reserve(config.max_sequences + max_slots_);
+  prefill_items_.reserve(max_prefill_items());
+}
+
+int Planner::max_prefill_items() const {
+  return config_.max_tokens / prefill_item_tokens_ + config_.max_sequences;
+}
+
+std::size_t Planner::max_words() const {
+  return kWordsOf<WorkListHeader> +
+         std::size_t{kWordsOf<DecodeItem>} * (config_.max_sequences + max_slots_) +
+         static_cast<std::size_t>(max_slots_ / 2) * num_packs() +
+         std::size_t{kWordsOf<PrefillItem>} * max_prefill_items();
+}
+
+std::size_t Planner::workspace_bytes() const {
+  const std::size_t parked =
+      sizeof(float) * parked_floats(config_.head_size) * prefill_grid(max_prefill_items());
+  return std::max(parked, max_slots_ * slot_bytes(config_));
+}
+
+int Planner::decode_grid(int num_decodes) const {
+  const std::int64_t most_work = std::int64_t{num_decodes} * max_parts_ * num_packs();
+  return static_cast<int>(std::min<std::int64_t>(decode_blocks_, most_work));
+}
+
+int Planner::prefill_grid(int num_items) const {
+  return std::min(prefill_blocks_, num_items * num_packs());
+}
+
+int Planner::window_begin(int position) const {
+  return config_.window > 0 ? std::max(0, position + 1 - config_.window) : 0;
+}
+
+void Planner::check(std::span<const AttentionSlice> slices) const {
+  if (std::ssize(slices) > config_.max_sequences) {
+    throw std::invalid_argument("a step has " + std::to_string(slices.size()) +
+                                " sequences, but attention was set up for " +
+                                std::to_string(config_.max_sequences));
+  }
+  std::int64_t tokens = 0;
+  for (const AttentionSlice& slice : slices) {
+    if (slice.num_tokens < 1 || slice.start_position < 0 ||
+        slice.start_position > config_.max_seq_len - slice.num_tokens) {
+      throw std::invalid_argument("a slice of " + std::to_string(slice.num_tokens) +
+                                  " tokens at position " + std::to_string(slice.start_position) +
+                                  " is empty or outside max_seq_len " +
+                                  std::to_string(config_.max_seq_len));
+    }
+    tokens += slice.num_tokens;
+  }
+  if (tokens > config_.max_tokens) {
+    throw std::invalid_argument("a step has " + std::to_string(tokens) +
+                                " tokens, but attention was set up for " +
+                                std::to_string(config_.max_tokens));
+  }
+}
+
+void Planner::plan_prefills(std::span<const AttentionSlice> slices) {
+  prefill_items_.clear();
+  for (const AttentionSlice& slice : slices) {
+    if (is_decode(slice)) continue;
+    for (int done = 0; done < slice.num_tokens; done += prefill_item_tokens_) {
+      prefill_items_.push_back({
+          .first_row = slice.first_token + done,
+          .num_tokens = std::min(prefill_item_tokens_, slice.num_tokens - done),
+          .first_position = slice.start_position + done,
+          .first_block = slice.first_block,
+      });
+    }
+  }
+  // The longest go first, so that the short ones fill the gaps at the end.
+  std::sort(prefill_items_.begin(), prefill_items_.end(),
+            [](const auto& a, const auto& b) { return a.first_position > b.first_position; });
+}
+
+// The first part takes whole segments while it stays within `longest_item`, and at least one.
+int Planner::first_part_end(int position, std::int64_t longest_item) const {
+  const int begin = window_begin(position);
+  if (position + 1 - begin <= longest_item) return position + 1;
+  int end = segment_end(begin);
+  while (segment_end(end) - begin <= longest_item) end = segment_end(end);
+  return std::min(end, position + 1);
+}
+
+int Planner::slots_needed(std::span<const AttentionSlice> slices, std::int64_t longest_item) const {
+  int slots = 0;
+  for (const AttentionSlice& slice : slices) {
+    if (!is_decode(slice)) continue;
+    const int position = slice.start_position;
+    const int later_parts = count_segments(first_part_end(position, longest_item), position + 1);
+    if (later_parts > 0) slots += later_parts + 1;
+  }
+  return slots;
+}
+
+// Returns the number of slots in use.
+int Planner::plan_decodes(std::span<const AttentionSlice> slices) {
+  std::int64_t positions = 0;
+  for (const AttentionSlice& slice : slices) {
+    if (is_decode(slice)) positions += slice.start_position + 1 - window_begin(slice.start_position);
+  }
+  // A context is split only where it would keep one block busy for much of the step.
+  std::int64_t longest_item = 1 + positions * num_packs() * SPLIT_PCT / (100 * decode_blocks_);
+  while (slots_needed(slices, longest_item) > max_slots_) longest_item += 1 + longest_item / 2;
+
+  decode_items_.clear();
+  int slots = 0;
+  for (const AttentionSlice& slice : slices) {
+    if (!is_decode(slice)) continue;
+    const int position = slice.start_position;
+    const int first_end = first_part_end(position, longest_item);
+    DecodeItem item{
+        .row = slice.first_token,
+        .position = position,
+        .first_block = slice.first_block,
+        .begin = window_begin(position),
+        .end = first_end,
+        .part = 0,
+        .num_parts = 1 + count_segments(first_end, position + 1),
+        .first_slot = slots,
+    };
+    for (; item.part < item.num_parts; ++item.part) {
+      decode_items_.push_back(item);
+      item.begin = item.end;
+      item.end = std::min(segment_end(item.begin), position + 1);
+    }
+    if (item.num_parts > 1) slots += item.num_parts;
+  }
+  std::sort(decode_items_.begin(), decode_items_.end(),
+            [](const auto& a, const auto& b) { return a.end - a.begin > b.end - b.begin; });
+  return slots;
+}
+
+AttentionStep Planner::plan(std::span<const AttentionSlice> slices,
+                            std::span<std::int32_t> work_list) {
+  check(slices);
+  if (work_list.size() < max_words()) {
+    throw std::invalid_argument("attention's work list needs room for " +
+                                std::to_string(max_words()) + " words, not " +
+                                std::to_string(work_list.size()));
+  }
+  plan_prefills(slices);
+  const int slots = plan_decodes(slices);
+
+  const int num_decode_items = static_cast<int>(decode_items_.size());
+  const WorkListHeader header{
+      .num_decode_items = num_decode_items,
+      .arrivals_offset = kWordsOf<WorkListHeader> + num_decode_items * kWordsOf<DecodeItem>,
+      .decode_tickets = 0,
+      .prefill_tickets = 0,
+  };
+  std::int32_t* end = append<WorkListHeader>(work_list.data(), {&header, 1});
+  end = append<DecodeItem>(end, decode_items_);
+  end = std::fill_n(end, slots / 2 * num_packs(), 0);
+  end = append<PrefillItem>(end, prefill_items_);
+  return {
+      .work_list_words = static_cast<std::size_t>(end - work_list.data()),
+      .num_decodes = static_cast<int>(std::count_if(slices.begin(), slices.end(), is_decode)),
+      .num_prefill_items = static_cast<int>(prefill_items_.size()),
+  };
+}
+
+}  // namespace trtstack::cuda::attention
