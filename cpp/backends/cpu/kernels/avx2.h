@@ -1,7 +1,7 @@
 // The kernels for AVX2 with FMA and F16C. KernelSet says what each does.
 //
-// Their files are compiled with those instructions on, so they must define nothing that the linker
-// could share with other files: no standard-library templates, and helpers in unnamed namespaces.
+// Their files are compiled with those instructions on. So they use no inline function or template
+// that other files use too, the standard library's included: the linker might keep the AVX2 copy.
 #pragma once
 
 #include "backends/cpu/kernels/kernel_set.h"

@@ -3,11 +3,10 @@
 #include <immintrin.h>
 
 #include "backends/cpu/kernels/avx2.h"
+#include "backends/cpu/kernels/avx2_tiles.h"
 
 namespace trtstack::cpu::avx2 {
 namespace {
-
-constexpr int kMaxTileRows = 6;  // 12 sums, 2 weights and an input fill the 16 registers
 
 // One column of a panel.
 struct Column {
@@ -64,7 +63,7 @@ struct Tile {
   const char* panels;
   const float* x;
   float* y;
-  std::uintptr_t prefetch;  // an integer, because it may run past the matrix
+  std::uintptr_t prefetch;
   std::ptrdiff_t prefetch_step;
 };
 
@@ -86,8 +85,7 @@ void multiply_tile(const FloatProduct& product, Tile tile) {
   for (const float* end = tile.x + product.num_columns; tile.x != end; ++tile.x) {
 #pragma GCC unroll 4
     for (int p = 0; p < Panels; ++p) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(tile.prefetch + p * panel_bytes));
+      prefetch(tile.prefetch + p * panel_bytes);
       const Column weights = Format::load(tile.panels + p * panel_bytes);
 #pragma GCC unroll 6
       for (int r = 0; r < Rows; ++r) {
@@ -138,16 +136,15 @@ void multiply(const FloatProduct& product) {
   } else if (product.num_rows == 2) {
     panel = multiply_side_by_side<Format, 2, 2>(product, panel);
   }
-  // Rows are shared evenly among the tiles, and so is the prefetching.
-  const int num_tiles = (product.num_rows + kMaxTileRows - 1) / kMaxTileRows;
-  const int short_rows = product.num_rows / num_tiles;
-  const int num_long_tiles = product.num_rows % num_tiles;
-  const auto prefetch_step = (product.column_stride * Format::kBytes + num_tiles - 1) / num_tiles;
+  // Each tile prefetches its share.
+  const RowTiles tiles = split_rows(product.num_rows);
+  const auto prefetch_step =
+      (product.column_stride * Format::kBytes + tiles.count - 1) / tiles.count;
   for (; panel < product.num_panels; ++panel) {
     Tile tile = first_tile<Format>(product, panel);
     tile.prefetch_step = prefetch_step;
-    for (int t = 0; t < num_tiles; ++t) {
-      const int rows = short_rows + (t < num_long_tiles ? 1 : 0);
+    for (int t = 0; t < tiles.count; ++t) {
+      const int rows = tiles.rows(t);
       kTiles[rows - 1](product, tile);
       tile.x += rows * product.x_stride;
       tile.y += rows * product.y_stride;
