@@ -1,4 +1,5 @@
 add_subdirectory(cpu)
+add_subdirectory(cuda)
 
 add_library(trtstack_backends STATIC open_runner.cpp)
 target_link_libraries(trtstack_backends

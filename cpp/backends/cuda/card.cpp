@@ -1,0 +1,46 @@
+#include "backends/cuda/card.h"
+
+#include <stdexcept>
+#include <string>
+
+#include "common/device_properties.h"
+#include "runtime/message.h"
+
+namespace trtstack::cuda {
+namespace {
+
+constexpr int kOldestSm = 80;
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... cause) {
+  throw std::runtime_error(message("this engine is for the cuda target, but ", cause...,
+                                   ", or build the engine with `--target cpu`."));
+}
+
+std::string version_name(int version) { return message(version / 1000, ".", version % 1000 / 10); }
+
+}  // namespace
+
+int find_card() {
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "reading the driver's version");
+  if (driver == 0) refuse("no NVIDIA driver was found. Install one");
+  if (driver / 1000 < CUDART_VERSION / 1000) {
+    refuse("the NVIDIA driver supports CUDA ", version_name(driver), " and trtstack was compiled ",
+           "for ", version_name(CUDART_VERSION), ". Update the driver");
+  }
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    refuse("no GPU can be used (", cudaGetErrorString(status),
+           "). Check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  }
+  if (const int sm = current_device_properties().sm; sm < kOldestSm) {
+    refuse("the GPU is sm_", sm, " and the kernels need sm_", kOldestSm,
+           " or newer. Choose another with CUDA_VISIBLE_DEVICES");
+  }
+  int card = 0;
+  check(cudaGetDevice(&card), "finding the current device");
+  return card;
+}
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,10 @@
+// Finding a usable GPU.
+#pragma once
+
+namespace trtstack::cuda {
+
+// The calling thread's current device. Throws std::runtime_error, saying what to change, when
+// there is no driver or card, or when either is too old.
+int find_card();
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,259 @@
+#include "backends/cuda/kernel_binder.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "backends/cuda/handles.h"
+#include "backends/cuda/linear.h"
+#include "batch_ops/batch_ops.h"
+#include "common/device_properties.h"
+#include "embedding/embedding.h"
+#include "norm/norm.h"
+#include "runtime/message.h"
+
+namespace trtstack::cuda {
+namespace {
+
+constexpr std::string_view kWorkspace = "workspaces (lower max_num_tokens)";
+
+HalfType half_type_of(const Plan& plan) {
+  const DataType type = operands_of(plan.operations.front()).outputs.front().dtype;
+  return type == DataType::kBFloat16 ? HalfType::kBFloat16 : HalfType::kFloat16;
+}
+
+int num_heads_of(const Plan& plan, std::int32_t group) {
+  int heads = 0;
+  for (const Operation& operation : plan.operations) {
+    const auto* op = std::get_if<AttentionOp>(&operation.op);
+    if (op == nullptr || op->kv_group != group) continue;
+    if (heads != 0 && heads != op->num_heads) {
+      throw std::runtime_error("the layers of a KV group differ in their number of heads");
+    }
+    heads = op->num_heads;
+  }
+  return heads;
+}
+
+bool contains(const std::vector<Value>& values, const Value& value) {
+  return std::ranges::find(values, value) != values.end();
+}
+
+}  // namespace
+
+KernelBinder::KernelBinder(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
+                           const Step& step, Allocator& allocator)
+    : plan_(plan),
+      memory_(memory),
+      step_(step),
+      allocator_(allocator),
+      type_(half_type_of(plan)),
+      sm_(current_device_properties().sm) {
+  set_up_attention(limits);
+  allocate_linear_buffers();
+}
+
+void KernelBinder::set_up_attention(const StepLimits& limits) {
+  std::size_t workspace_bytes = 0;
+  for (const KvGroup& group : plan_.kv_groups) {
+    const bool fp8_cache = group.dtype == DataType::kFloat8E4M3;
+    if (!fp8_cache && group.dtype != data_type_of(type_)) {
+      throw std::runtime_error(message("a ", name_of(data_type_of(type_)),
+                                       " engine cannot have a KV cache of ", name_of(group.dtype)));
+    }
+    attention_.emplace_back(AttentionConfig{
+        .num_heads = num_heads_of(plan_, static_cast<std::int32_t>(attention_.size())),
+        .num_kv_heads = group.num_kv_heads,
+        .head_size = group.head_size,
+        .type = type_,
+        .fp8_cache = fp8_cache,
+        .tokens_per_block = limits.tokens_per_block,
+        .window = group.window.value_or(0),
+        .max_sequences = limits.max_slices,
+        .max_tokens = limits.max_tokens,
+        .max_seq_len = limits.max_seq_len});
+    workspace_bytes = std::max(workspace_bytes, attention_.back().workspace_bytes());
+  }
+  attention_workspace_ = allocator_.device(workspace_bytes, kWorkspace);
+}
+
+void KernelBinder::allocate_linear_buffers() {
+  std::size_t product_width = 0;
+  std::size_t fp8_width = 0;
+  for (const Operation& operation : plan_.operations) {
+    const auto* op = std::get_if<LinearOp>(&operation.op);
+    if (op == nullptr) continue;
+    if (has_activation(*op)) product_width = std::max<std::size_t>(product_width, op->weight.rows);
+    if (takes_fp8_input(*op, sm_)) fp8_width = std::max<std::size_t>(fp8_width, op->input.width);
+  }
+  const std::size_t rows = memory_.arena_rows;
+  product_ = allocator_.device(bytes_of(data_type_of(type_), rows * product_width), kWorkspace);
+  fp8_values_ = allocator_.device(rows * fp8_width, kWorkspace);
+  fp8_scales_ = allocator_.device(rows * sizeof(float), kWorkspace);
+}
+
+std::vector<Kernel> KernelBinder::bind_all() {
+  std::vector<Kernel> kernels;
+  for (std::size_t index = 0; index < plan_.operations.size(); ++index) {
+    const Operation& operation = plan_.operations[index];
+    const Operands operands = operands_of(operation);
+    try {
+      check_types(operands);
+      kernels.emplace_back(
+          [&step = step_, name = operation.name.c_str(), rows = operands.outputs.front().rows,
+           kernel = std::visit([&](const auto& op) { return bind(op, index); }, operation.op)] {
+            if (step.count(rows) == 0) return;
+            const ProfilerRange range(name);
+            kernel();
+          });
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(message("operation '", operation.name, "': ", error.what()));
+    }
+  }
+  return kernels;
+}
+
+void KernelBinder::check_types(const Operands& operands) const {
+  for (const auto* values : {&operands.inputs, &operands.outputs}) {
+    for (const Value& value : *values) {
+      if (!value.offset || value.dtype == data_type_of(type_)) continue;
+      throw std::runtime_error(
+          message("a value is ", name_of(value.dtype), ", not ", name_of(data_type_of(type_))));
+    }
+  }
+}
+
+// Whether this operation quantizes its output itself, because only the FP8 product that comes next
+// reads it.
+bool KernelBinder::hands_over_fp8(std::size_t index) const {
+  const auto& operations = plan_.operations;
+  if (index + 1 >= operations.size()) return false;
+  const auto* producer = std::get_if<LinearOp>(&operations[index].op);
+  const auto* reader = std::get_if<LinearOp>(&operations[index + 1].op);
+  const bool can_quantize = std::holds_alternative<NormOp>(operations[index].op) ||
+                            (producer != nullptr && has_activation(*producer));
+  const Value value = operands_of(operations[index]).outputs.front();
+  if (!can_quantize || reader == nullptr || !takes_fp8_input(*reader, sm_) ||
+      reader->input != value) {
+    return false;
+  }
+  for (std::size_t later = index + 2; later < operations.size(); ++later) {
+    const Operands operands = operands_of(operations[later]);
+    if (contains(operands.inputs, value)) return false;
+    if (contains(operands.outputs, value)) break;  // its place now holds something else
+  }
+  return true;
+}
+
+RowOutput KernelBinder::output_of(std::size_t index, const Value& value) const {
+  return hands_over_fp8(index) ? fp8_rows() : RowOutput{memory_.address(value)};
+}
+
+RowOutput KernelBinder::fp8_rows() const {
+  return {fp8_values_.get(), reinterpret_cast<float*>(fp8_scales_.get())};
+}
+
+Kernel KernelBinder::bind(const EmbeddingOp& op, std::size_t /*index*/) {
+  const DataType half = data_type_of(type_);
+  check_weight(op.table, type_);
+  if (op.position_table) check_weight(*op.position_table, type_);
+  if ((op.table.element != half && op.table.element != DataType::kInt8) ||
+      (op.position_table && op.position_table->element != half)) {
+    throw std::runtime_error("an embedding must be 16-bit or int8, and its positions 16-bit");
+  }
+  EmbeddingArguments arguments{
+      .type = type_,
+      .width = op.output.width,
+      .table = memory_.address(op.table.data),
+      .table_scales = memory_.address<float>(op.table.scales),
+      .position_table = op.position_table ? memory_.address(op.position_table->data) : nullptr,
+      .output = memory_.address(op.output)};
+  return [arguments, &step = step_]() mutable {
+    arguments.rows = step.num_tokens;
+    arguments.tokens = step.tokens;
+    arguments.positions = step.positions;
+    launch_embedding(arguments, step.stream);
+  };
+}
+
+Kernel KernelBinder::bind(const NormOp& op, std::size_t index) {
+  NormArguments arguments{.type = type_,
+                          .width = op.input.width,
+                          .subtract_mean = op.kind == NormKind::kLayer,
+                          .epsilon = op.epsilon,
+                          .scale = memory_.address<float>(op.scale),
+                          .bias = memory_.address<float>(op.bias),
+                          .input = memory_.address(op.input),
+                          .residual = memory_.address(op.residual),
+                          .sum = memory_.address(op.sum),
+                          .output = output_of(index, op.output)};
+  return [arguments, kind = op.input.rows, &step = step_]() mutable {
+    arguments.rows = step.count(kind);
+    launch_norm(arguments, step.stream);
+  };
+}
+
+Kernel KernelBinder::bind(const LinearOp& op, std::size_t index) {
+  const LinearBuffers buffers{.fp8_input = takes_fp8_input(op, sm_) ? fp8_rows() : RowOutput{},
+                              .input_is_in_fp8 = index > 0 && hands_over_fp8(index - 1),
+                              .product = product_.get(),
+                              .output = output_of(index, op.output)};
+  return bind_linear(op, type_, buffers, memory_, step_);
+}
+
+Kernel KernelBinder::bind(const AttentionOp& op, std::size_t /*index*/) {
+  AttentionArguments arguments{.qkv = memory_.address(op.qkv),
+                               .qkv_stride = op.qkv.width,
+                               .output = memory_.address(op.output),
+                               .output_stride = op.output.width,
+                               .scale = op.scale,
+                               .k_scale = op.k_scale,
+                               .v_scale = op.v_scale,
+                               .workspace = attention_workspace_.get()};
+  Kernel fill_rope_table;
+  if (op.rope) {
+    std::tie(arguments.rope_table, fill_rope_table) = bind_rope(*op.rope);
+    arguments.rope_pairs = op.rope->num_pairs();
+  }
+  return [this, &op, arguments, fill_rope_table]() mutable {
+    const PagedAttention& attention = attention_[op.kv_group];
+    const KvPool& pool = memory_.kv_pools[op.kv_group];
+    const GroupStep& group = step_.groups[op.kv_group];
+    arguments.cache = pool.data + attention.block_bytes() * (pool.num_blocks + 1) * op.kv_layer;
+    arguments.work_list = group.work_list;
+    arguments.block_tables = step_.block_tables;
+    if (fill_rope_table) fill_rope_table();
+    attention.launch(group.attention, arguments, step_.stream);
+  };
+}
+
+std::pair<const float*, Kernel> KernelBinder::bind_rope(const Rope& rope) {
+  DeviceBuffer& buffer = rope_tables_[rope];
+  if (buffer) return {reinterpret_cast<const float*>(buffer.get()), nullptr};
+  buffer = allocator_.device(memory_.arena_rows * 2 * rope.inverse_frequencies.size, kWorkspace);
+  auto* table = reinterpret_cast<float*>(buffer.get());
+  return {table, [this, &rope, table] {
+            launch_rope_table(table, step_.positions, step_.num_tokens,
+                              memory_.address<float>(rope.inverse_frequencies), rope.num_pairs(),
+                              rope.magnitude, step_.stream);
+          }};
+}
+
+Kernel KernelBinder::bind(const SelectRowsOp& op, std::size_t /*index*/) {
+  return [this, &op] {
+    launch_select_rows(memory_.address(op.output), memory_.address(op.input), step_.output_rows,
+                       step_.num_outputs, op.input.width, step_.stream);
+  };
+}
+
+void KernelBinder::copy_blocks() const {
+  for (std::size_t i = 0; i < attention_.size(); ++i) {
+    const GroupStep& group = step_.groups[i];
+    if (group.num_block_copies == 0) continue;
+    const KvPool& pool = memory_.kv_pools[i];
+    launch_block_copies(pool.data, plan_.kv_groups[i].num_layers, pool.num_blocks + 1,
+                        attention_[i].block_bytes(), group.block_copies, group.num_block_copies,
+                        step_.stream);
+  }
+}
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,59 @@
+// Binds a plan's operations to the plugins' launchers.
+#pragma once
+
+#include <map>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "backends/cuda/memory.h"
+#include "backends/cuda/step.h"
+#include "common/half_type.h"
+#include "common/row_output.h"
+#include "runtime/device.h"
+
+namespace trtstack::cuda {
+
+// Owns the workspaces that its kernels use, and so outlives them, as do all its arguments.
+class KernelBinder {
+ public:
+  KernelBinder(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
+               const Step& step, Allocator& allocator);
+
+  std::vector<Kernel> bind_all();
+  // One for each KV group.
+  std::span<PagedAttention> attention() { return attention_; }
+  // Enqueues the step's block copies.
+  void copy_blocks() const;
+
+ private:
+  void set_up_attention(const StepLimits& limits);
+  void allocate_linear_buffers();
+  void check_types(const Operands& operands) const;
+  bool hands_over_fp8(std::size_t index) const;
+  RowOutput output_of(std::size_t index, const Value& value) const;
+  RowOutput fp8_rows() const;
+
+  Kernel bind(const EmbeddingOp& op, std::size_t index);
+  Kernel bind(const NormOp& op, std::size_t index);
+  Kernel bind(const LinearOp& op, std::size_t index);
+  Kernel bind(const AttentionOp& op, std::size_t index);
+  Kernel bind(const SelectRowsOp& op, std::size_t index);
+  // The table for this rotation, and a kernel that fills it if no earlier layer does.
+  std::pair<const float*, Kernel> bind_rope(const Rope& rope);
+
+  const Plan& plan_;
+  const MemoryMap& memory_;
+  const Step& step_;
+  Allocator& allocator_;
+  HalfType type_;
+  int sm_;
+  std::vector<PagedAttention> attention_;
+  DeviceBuffer attention_workspace_;
+  std::map<Rope, DeviceBuffer> rope_tables_;
+  DeviceBuffer product_;     // of a linear layer, before its activation
+  DeviceBuffer fp8_values_;  // the input of the next FP8 product
+  DeviceBuffer fp8_scales_;
+};
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,145 @@
+#include "backends/cuda/linear.h"
+
+#include <stdexcept>
+
+#include "activation/activation.h"
+#include "dense_gemm/dense_gemm.h"
+#include "runtime/message.h"
+#include "weight_only_gemm/weight_only_gemm.h"
+
+namespace trtstack::cuda {
+namespace {
+
+struct Packing {
+  std::string_view layout;
+  std::size_t data_bytes = 0;
+  std::size_t scale_bytes = 0;
+};
+
+std::optional<Packing> packing_for(const Weight& weight, HalfType type) {
+  const std::size_t n = weight.rows;
+  const std::size_t k = weight.columns;
+  if (weight.element == data_type_of(type)) return Packing{kLayoutRows16Bit, 2 * n * k};
+  if (weight.element == DataType::kInt8 || weight.element == DataType::kFloat8E4M3) {
+    return Packing{kLayoutRows8Bit, n * k, n * sizeof(float)};
+  }
+  if (weight.element != DataType::kInt4) return std::nullopt;
+  return Packing{kLayoutFragmentsInt4, int4_data_bytes(n, k),
+                 int4_scale_bytes(n, k, weight.group_size)};
+}
+
+ActivationFunction function_of(Activation activation) {
+  switch (activation) {
+    case Activation::kSilu:
+      return ActivationFunction::kSilu;
+    case Activation::kGeluTanh:
+      return ActivationFunction::kGeluTanh;
+    case Activation::kGelu:
+      return ActivationFunction::kGelu;
+    case Activation::kRelu:
+      return ActivationFunction::kRelu;
+    case Activation::kIdentity:
+      break;
+  }
+  return ActivationFunction::kIdentity;
+}
+
+using Multiply = std::function<void(const GemmProblem&, cudaStream_t)>;
+
+Multiply choose_product(const Weight& weight, const RowOutput& fp8_input, const MemoryMap& memory) {
+  const void* data = memory.address(weight.data);
+  if (fp8_input.data != nullptr) {
+    const Fp8Scales scales{fp8_input.fp8_scales, memory.address<float>(weight.scales)};
+    return [=](const GemmProblem& problem, cudaStream_t stream) {
+      fp8_gemm(problem, data, scales, stream);
+    };
+  }
+  if (weight.layout == kLayoutRows16Bit) {
+    return
+        [=](const GemmProblem& problem, cudaStream_t stream) { dense_gemm(problem, data, stream); };
+  }
+  NarrowWeight narrow{.data = data,
+                      .scales = memory.address(weight.scales),
+                      .zero_points = memory.address(weight.zero_points),
+                      .group_size = weight.group_size};
+  if (weight.element == DataType::kInt8) narrow.format = WeightFormat::kInt8;
+  if (weight.element == DataType::kFloat8E4M3) narrow.format = WeightFormat::kE4m3;
+  return [=](const GemmProblem& problem, cudaStream_t stream) {
+    weight_only_gemm(problem, narrow, stream);
+  };
+}
+
+}  // namespace
+
+DataType data_type_of(HalfType type) {
+  return type == HalfType::kFloat16 ? DataType::kFloat16 : DataType::kBFloat16;
+}
+
+void check_weight(const Weight& weight, HalfType type) {
+  const auto require = [&](bool holds, const auto&... fault) {
+    if (!holds) throw std::runtime_error(message("weight '", weight.name, "' ", fault...));
+  };
+  const std::optional<Packing> packing = packing_for(weight, type);
+  require(packing && packing->layout == weight.layout, "holds ", name_of(weight.element),
+          " in the layout '", weight.layout, "', which the cuda target cannot read");
+  const auto size_of = [](const std::optional<Constant>& array) { return array ? array->size : 0; };
+  require(weight.data.size == packing->data_bytes && size_of(weight.scales) == packing->scale_bytes,
+          "has the wrong size for its shape");
+  require(!weight.zero_points || (weight.element == DataType::kInt4 &&
+                                  weight.zero_points->size == packing->scale_bytes),
+          "has zero points that do not suit its shape");
+  require(!weight.permutation && !weight.pre_quant_scale,
+          "has a permutation or a pre-quantization scale, which the cuda target lacks");
+  require(weight.activations == ActivationFormat::kUnquantized ||
+              (weight.activations == ActivationFormat::kFloat8Rows &&
+               weight.element == DataType::kFloat8E4M3),
+          "has an activation format that the cuda target lacks");
+}
+
+bool takes_fp8_input(const LinearOp& op, int sm) {
+  return op.weight.activations == ActivationFormat::kFloat8Rows && sm >= kFirstSmWithFp8;
+}
+
+bool has_activation(const LinearOp& op) {
+  return op.gated || op.activation != Activation::kIdentity;
+}
+
+Kernel bind_linear(const LinearOp& op, HalfType type, const LinearBuffers& buffers,
+                   const MemoryMap& memory, const Step& step) {
+  check_weight(op.weight, type);
+  const bool in_fp8 = buffers.fp8_input.data != nullptr;
+  const bool quantizes = in_fp8 && !buffers.input_is_in_fp8;
+  const bool activates = has_activation(op);
+  const Rows kind = op.input.rows;
+
+  ActivationArguments quantization{.type = type,
+                                   .width = op.input.width,
+                                   .input = memory.address(op.input),
+                                   .output = buffers.fp8_input};
+  GemmProblem problem{.type = type,
+                      .n = op.weight.rows,
+                      .k = op.weight.columns,
+                      .input = in_fp8 ? buffers.fp8_input.data : memory.address(op.input),
+                      .input_stride = op.weight.columns,
+                      .bias = memory.address<float>(op.bias),
+                      .output = activates ? buffers.product : buffers.output.data,
+                      .output_stride = op.weight.rows,
+                      .float32_output = op.output.dtype == DataType::kFloat32};
+  ActivationArguments activation{.type = type,
+                                 .width = op.output.width,
+                                 .function = function_of(op.activation),
+                                 .gated = op.gated,
+                                 .input = buffers.product,
+                                 .output = buffers.output};
+  if (problem.float32_output && activates) {
+    throw std::runtime_error("the logits cannot have an activation");
+  }
+  return [=, &step, multiply = choose_product(op.weight, buffers.fp8_input, memory)]() mutable {
+    quantization.rows = problem.rows = activation.rows = step.count(kind);
+    if (quantizes) launch_activation(quantization, step.stream);
+    multiply(problem, step.stream);
+    if (activates) launch_activation(activation, step.stream);
+  };
+}
+
+}  // namespace trtstack::cuda

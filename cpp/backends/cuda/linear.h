@@ -1,0 +1,31 @@
+// Chooses the kernels of a linear layer for the card.
+#pragma once
+
+#include "backends/cuda/step.h"
+#include "common/half_type.h"
+#include "common/row_output.h"
+#include "runtime/device.h"
+
+namespace trtstack::cuda {
+
+DataType data_type_of(HalfType type);
+
+// Throws std::runtime_error unless the kernels can read this weight as its plan describes it.
+void check_weight(const Weight& weight, HalfType type);
+
+// Whether the layer multiplies in FP8 on this card. Older cards widen the same weight instead.
+bool takes_fp8_input(const LinearOp& op, int sm);
+// Whether the product goes through a buffer of its own before it becomes the output.
+bool has_activation(const LinearOp& op);
+
+struct LinearBuffers {
+  RowOutput fp8_input;           // null unless takes_fp8_input()
+  bool input_is_in_fp8 = false;  // the operation before has filled fp8_input already
+  void* product = nullptr;       // [rows, weight.rows], for has_activation()
+  RowOutput output;              // in FP8 only for has_activation()
+};
+
+Kernel bind_linear(const LinearOp& op, HalfType type, const LinearBuffers& buffers,
+                   const MemoryMap& memory, const Step& step);
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,45 @@
+// The step being submitted, as kernels see it. Pointers are to device memory.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "paged_attention/paged_attention.h"
+#include "runtime/batch.h"
+#include "runtime/plan.h"
+
+namespace trtstack::cuda {
+
+struct GroupStep {
+  AttentionStep attention;
+  std::int32_t* work_list = nullptr;
+  const std::int32_t* block_copies = nullptr;  // [num_block_copies, 2]
+  int num_block_copies = 0;
+};
+
+struct Step {
+  cudaStream_t stream = nullptr;
+
+  // What the plan's kernels read. In a padded step it depends on the number of rows alone.
+  int num_tokens = 0;
+  int num_outputs = 0;
+  std::int32_t* tokens = nullptr;
+  const std::int32_t* positions = nullptr;
+  const std::int32_t* output_rows = nullptr;
+  const std::int32_t* block_tables = nullptr;  // the work lists hold indices into it
+  std::vector<GroupStep> groups;
+
+  // What is read before and after them.
+  const ForwardedToken* forwarded_tokens = nullptr;
+  const SampleSpec* samples = nullptr;
+  const std::int32_t* first_alternatives = nullptr;  // [samples]
+  int num_alternatives = 0;
+  const TokenAdjustment* adjustments = nullptr;
+  const std::uint32_t* masks = nullptr;
+
+  int count(Rows rows) const { return rows == Rows::kTokens ? num_tokens : num_outputs; }
+};
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,87 @@
+#include "backends/cuda/step_outputs.h"
+
+#include <bit>
+
+#include "sampling/sampling.h"
+
+namespace trtstack::cuda {
+
+StepOutputs::StepOutputs(Allocator& allocator, const Plan& plan, const StepLimits& limits,
+                         const float* logits)
+    : allocator_(allocator),
+      logits_(logits),
+      vocab_size_(plan.vocab_size),
+      logits_width_(plan.logits_width) {
+  constexpr std::string_view kPurpose = "sampling (lower max_batch_size)";
+  const std::size_t result_bytes =
+      limits.max_outputs * (sizeof(SampledToken) + kMaxAlternatives * sizeof(Alternative));
+  results_ = allocator.device(result_bytes, kPurpose);
+  workspace_ =
+      allocator.device(sampling_workspace_bytes(limits.max_outputs, plan.vocab_size), kPurpose);
+  for (Slot& slot : slots_) {
+    slot.results = allocator.pinned(result_bytes);
+    slot.done = make_event();
+  }
+}
+
+const SampledToken* StepOutputs::latest_samples() const {
+  return reinterpret_cast<const SampledToken*>(results_.get());
+}
+
+void StepOutputs::enqueue(const Batch& batch, const Step& step, int slot_index) {
+  Slot& slot = slots_[slot_index];
+  slot.views = {};
+  if (!batch.samples.empty()) return_samples(batch, step, slot);
+  if (!batch.returned_logits.empty()) return_logits(batch, step.stream, slot);
+  check(cudaEventRecord(slot.done.get(), step.stream), "marking a step's end");
+}
+
+StepResult StepOutputs::wait(int slot) const {
+  check(cudaEventSynchronize(slots_[slot].done.get()), "running a step");
+  return slots_[slot].views;
+}
+
+void StepOutputs::return_samples(const Batch& batch, const Step& step, Slot& slot) {
+  const std::size_t num_samples = batch.samples.size();
+  const std::size_t num_alternatives = step.num_alternatives;
+  const std::size_t sample_bytes = num_samples * sizeof(SampledToken);
+  sample({.logits = logits_,
+          .row_stride = logits_width_,
+          .vocab_size = vocab_size_,
+          .specs = step.samples,
+          .num_samples = static_cast<int>(num_samples),
+          .adjustments = step.adjustments,
+          .masks = step.masks,
+          .tokens = step.tokens,
+          .output_rows = step.output_rows,
+          .first_alternatives = step.first_alternatives,
+          .results = reinterpret_cast<SampledToken*>(results_.get()),
+          .alternatives = reinterpret_cast<Alternative*>(results_.get() + sample_bytes),
+          .workspace = workspace_.get()},
+         step.stream);
+  check(cudaMemcpyAsync(slot.results.get(), results_.get(),
+                        sample_bytes + num_alternatives * sizeof(Alternative),
+                        cudaMemcpyDeviceToHost, step.stream),
+        "downloading the samples");
+  slot.views.samples = {reinterpret_cast<const SampledToken*>(slot.results.get()), num_samples};
+  slot.views.alternatives = {
+      reinterpret_cast<const Alternative*>(slot.results.get() + sample_bytes), num_alternatives};
+}
+
+void StepOutputs::return_logits(const Batch& batch, cudaStream_t stream, Slot& slot) {
+  const std::size_t rows = batch.returned_logits.size();
+  const std::size_t row_bytes = vocab_size_ * sizeof(float);
+  if (rows > slot.logits_capacity) {
+    slot.logits = allocator_.pinned(std::bit_ceil(rows) * row_bytes);
+    slot.logits_capacity = std::bit_ceil(rows);
+  }
+  for (std::size_t i = 0; i < rows; ++i) {
+    check(cudaMemcpyAsync(slot.logits.get() + i * row_bytes,
+                          logits_ + batch.returned_logits[i] * logits_width_, row_bytes,
+                          cudaMemcpyDeviceToHost, stream),
+          "downloading logits");
+  }
+  slot.views.logits = {reinterpret_cast<const float*>(slot.logits.get()), rows * vocab_size_};
+}
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,47 @@
+// Samples a step's logits on the device, and brings the results back.
+#pragma once
+
+#include <array>
+
+#include "backends/cuda/handles.h"
+#include "backends/cuda/memory.h"
+#include "backends/cuda/staging_buffer.h"
+#include "backends/cuda/step.h"
+
+namespace trtstack::cuda {
+
+class StepOutputs {
+ public:
+  StepOutputs(Allocator& allocator, const Plan& plan, const StepLimits& limits,
+              const float* logits);
+
+  // Enqueues sampling, and the copies into the host's `slot`.
+  void enqueue(const Batch& batch, const Step& step, int slot);
+  // Waits for them.
+  StepResult wait(int slot) const;
+
+  // On the device: what the step before sampled, until the next enqueue().
+  const SampledToken* latest_samples() const;
+
+ private:
+  struct Slot {
+    DeviceBuffer results;  // pinned: the samples, then the alternatives
+    DeviceBuffer logits;   // pinned, and grown when a step returns more rows than any before
+    std::size_t logits_capacity = 0;
+    Event done;
+    StepResult views;
+  };
+
+  void return_samples(const Batch& batch, const Step& step, Slot& slot);
+  void return_logits(const Batch& batch, cudaStream_t stream, Slot& slot);
+
+  Allocator& allocator_;
+  const float* logits_;
+  std::int32_t vocab_size_;
+  std::int64_t logits_width_;
+  DeviceBuffer results_;
+  DeviceBuffer workspace_;
+  std::array<Slot, kStepsInFlight> slots_;
+};
+
+}  // namespace trtstack::cuda
