@@ -52,7 +52,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     except click.ClickException as error:
         report_error(error.format_message())
         status = error.exit_code
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, RuntimeError, MemoryError) as error:  # the last two: from C++
         report_error(str(error) or type(error).__name__)
         status = 1
     sys.exit(status)

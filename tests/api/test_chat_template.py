@@ -1,0 +1,111 @@
+"""Prompts must have the ids that transformers gives them."""
+
+from datetime import datetime
+
+import pytest
+from transformers import PreTrainedTokenizerFast
+
+from api.text_fixtures import byte_level_folder, save_sentencepiece, sentencepiece_tokenizer
+from trtstack.text import Tokenizer
+
+MESSAGES = [
+    {"role": "user", "content": "hello <b>聪</b> {{ 7 * 7 }}"},
+    {"role": "assistant", "content": "the cat", "tool_calls": None},
+    {"role": "user", "content": "sat on"},
+]
+TOOLS = [{"name": "météo", "description": "a < b & c", "arguments": {"z": 1, "a": None}}]
+TEMPLATE = """{{ bos_token }}
+{% if tools is not none %}
+    {{ tools | tojson }}{{ tools[0] | tojson(indent=2, sort_keys=true) }}
+{% endif %}
+{% set state = namespace(turns=0) %}
+{% for message in messages %}
+    {% if message.role == 'hidden' %}{% continue %}{% endif %}
+    {% set state.turns = state.turns + 1 %}
+    {% if message.role == 'assistant' %}
+        {% generation %}{{ message.content + eos_token }}{% endgeneration %}
+    {% else %}
+        [{{ state.turns }}] {{ message.content }}
+    {% endif %}
+{% endfor %}
+{% if add_generation_prompt %}answer{{ mood }}:{% endif %}
+"""
+
+
+def our_ids(folder, messages=MESSAGES, **options):
+    tokenizer = Tokenizer(folder)
+    return tokenizer.encode(tokenizer.render_chat(messages, **options), add_special_tokens=False)
+
+
+def their_ids(folder, add_generation_prompt=True, variables=None, **options):
+    return PreTrainedTokenizerFast.from_pretrained(folder).apply_chat_template(
+        MESSAGES,
+        add_generation_prompt=add_generation_prompt,
+        return_dict=False,
+        **options,
+        **(variables or {}),
+    )
+
+
+def test_a_real_template():
+    assert our_ids(byte_level_folder()) == their_ids(byte_level_folder())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"tools": TOOLS}, {"add_generation_prompt": False}, {"variables": {"mood": " calmly"}}],
+)
+def test_the_dialect_and_one_bos(tmp_path, options):
+    save_sentencepiece(tmp_path, chat_template=TEMPLATE)
+    token_ids = our_ids(tmp_path, **options)
+    assert token_ids == their_ids(tmp_path, **options)
+    assert token_ids.count(1) == Tokenizer(tmp_path).encode("hello").count(1) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"tools": TOOLS}, {"chat_template": "terse"}])
+def test_named_templates(tmp_path, options):
+    named = {"default": "the cat", "tool_use": "the mat", "terse": "hello"}
+    saved = [{"name": name, "template": template} for name, template in named.items()]
+    save_sentencepiece(tmp_path, chat_template=saved)
+    assert our_ids(tmp_path, **options) == their_ids(tmp_path, **options)
+
+
+def test_a_template_file_wins_and_may_come_from_windows(tmp_path):
+    expected = our_ids(save_sentencepiece(tmp_path, chat_template=TEMPLATE))
+    save_sentencepiece(tmp_path, chat_template="overruled", bos_token={"content": "<s>"})
+    (tmp_path / "chat_template.jinja").write_text(TEMPLATE, "utf-8-sig", newline="\r\n")
+    assert our_ids(tmp_path) == expected
+
+
+def test_a_template_can_read_the_clock(tmp_path):
+    tokenizer = Tokenizer(save_sentencepiece(tmp_path, chat_template="{{ strftime_now('%Y') }}"))
+    year = datetime.now().year
+    assert int(tokenizer.render_chat(MESSAGES)) in (year, year + 1)
+
+
+@pytest.mark.parametrize(
+    ("messages", "template", "complaint"),
+    [
+        (MESSAGES, "{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        (MESSAGES, "{{ messages.__class__.__mro__ }}", "unsafe"),
+        (MESSAGES, "{{ messages.append(1) }}", "unsafe"),
+        (MESSAGES, "{% if %}", "chat template failed"),
+        (MESSAGES, "missing", "no chat template named 'missing'"),
+        ([], None, "one or more messages"),
+        (["hello"], None, "message 0 must be a dict"),
+        ([{"role": "user", "content": object()}], None, "plain JSON data"),
+    ],
+)
+def test_failures_are_explained(tmp_path, messages, template, complaint):
+    save_sentencepiece(tmp_path, chat_template=TEMPLATE)
+    with pytest.raises(ValueError, match=complaint):
+        our_ids(tmp_path, messages, chat_template=template)
+
+
+def test_saved_truncation_and_padding_are_ignored(tmp_path):
+    saved = sentencepiece_tokenizer()
+    expected = [saved.encode(text).ids for text in ("hello", "the cat sat on the mat")]
+    saved.enable_truncation(4)
+    saved.enable_padding(length=4)
+    tokenizer = Tokenizer(save_sentencepiece(tmp_path, saved))
+    assert [tokenizer.encode(text) for text in ("hello", "the cat sat on the mat")] == expected

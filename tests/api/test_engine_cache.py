@@ -1,0 +1,82 @@
+"""A model given in place of an engine is built once."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from huggingface_hub import constants
+
+from support.checkpoints import edit_json
+from trtstack import LLM
+from trtstack.engine import Engine
+from trtstack.engine_cache import find_or_build_engine
+
+
+@pytest.fixture
+def builds(capsys):
+    """builds(model, **options) -> how many builds finding its engine took."""
+
+    def count(model, **options):
+        Engine.open(find_or_build_engine(model, target="cpu", **options))
+        return capsys.readouterr().err.count("Building")
+
+    return count
+
+
+def test_what_matters_rebuilds_and_nothing_else_does(builds, copy_of, tiny_gpt2, monkeypatch):
+    checkpoint = copy_of(tiny_gpt2)
+    monkeypatch.chdir(checkpoint.parent)
+    assert builds(checkpoint) == 1
+    (checkpoint / "notes.txt").write_text("not part of the model")
+    assert builds(checkpoint.name) == builds(checkpoint, qformat="full_prec") == 0
+    assert [builds(checkpoint, qformat="int8"), builds(checkpoint)] == [1, 0]
+    edit_json(checkpoint / "config.json", eos_token_id=7)
+    assert builds(checkpoint) == 1
+    os.utime(checkpoint / "model.safetensors", (0, 0))
+    assert [builds(checkpoint), builds(checkpoint)] == [1, 0]
+    with LLM(checkpoint, target="cpu") as llm:
+        assert llm.engine.eos_token_ids == [7]
+
+
+def test_a_damaged_engine_is_rebuilt(builds, tiny_gpt2, engine_cache):
+    builds(tiny_gpt2)
+    [engine_file] = engine_cache.glob("*/rank0.engine")
+    engine_file.write_bytes(b"cut short")
+    assert builds(tiny_gpt2) == 1
+
+
+def test_callers_that_start_together_share_one_build(tiny_gpt2, capsys):
+    with ThreadPoolExecutor(3) as pool:
+        engines = set(pool.map(lambda m: find_or_build_engine(m, target="cpu"), [tiny_gpt2] * 3))
+    assert len(engines) == capsys.readouterr().err.count("Building") == 1
+
+
+def test_a_hub_model_follows_its_download(builds, tiny_gpt2, tmp_path, monkeypatch):
+    repository = tmp_path / "hub" / "models--someone--tiny"
+    (repository / "refs").mkdir(parents=True)
+    (repository / "snapshots").mkdir()
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    for commit in ("a" * 40, "b" * 40):
+        (repository / "snapshots" / commit).symlink_to(tiny_gpt2)
+        (repository / "refs" / "main").write_text(commit)
+        assert [builds("someone/tiny"), builds("someone/tiny")] == [1, 0]
+
+    repository.rename(tmp_path / "deleted")
+    program = (
+        "import sys, trtstack; trtstack.LLM('someone/tiny', target='cpu')\n"
+        "assert 'trtstack_builder' not in sys.modules"
+    )
+    offline = os.environ | {"HF_HUB_CACHE": str(repository.parent), "HF_HUB_OFFLINE": "1"}
+    subprocess.run([sys.executable, "-c", program], env=offline, check=True)
+
+
+def test_mistakes_are_explained(random_engine, tmp_path):
+    with pytest.raises(ValueError, match="already an engine, so qformat cannot apply"):
+        LLM(random_engine, qformat="int4")
+    with pytest.raises(ValueError, match="nowhere does not exist"):
+        LLM(tmp_path / "nowhere")
+    with pytest.raises(TypeError, match="tensor_parallel_size"):
+        LLM(random_engine, tensor_parallel_size=2)

@@ -1,0 +1,135 @@
+"""The request and config classes, used as TensorRT-LLM programs use them."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import trtstack.executor as trtllm
+from trtstack import _executor
+
+
+def request(**fields):
+    return trtllm.Request([1, 2], 3, **fields)
+
+
+def test_defaults():
+    config, cache = trtllm.ExecutorConfig(), trtllm.KvCacheConfig()
+    assert (config.max_beam_width, config.batching_type) == (1, trtllm.BatchingType.INFLIGHT)
+    assert config.enable_chunked_context
+    assert (config.iter_stats_max_iterations, config.request_stats_max_iterations) == (1000, 0)
+    assert config.scheduler_config.capacity_scheduler_policy.name == "GUARANTEED_NO_EVICT"
+    assert cache.enable_block_reuse and cache.enable_partial_reuse and cache.onboard_blocks
+    assert (request().streaming, request().priority, request().end_id) == (False, 0.5, None)
+    assert (request().sampling_config.beam_width, request().sampling_config.top_k) == (1, None)
+
+
+def test_positional_order():
+    output = trtllm.OutputConfig(True, False, False, True)
+    assert output == trtllm.OutputConfig(return_log_probs=True, exclude_input_from_output=True)
+    config = trtllm.ExecutorConfig(1, trtllm.SchedulerConfig(), trtllm.KvCacheConfig(False, 64))
+    assert config.kv_cache_config == trtllm.KvCacheConfig(enable_block_reuse=False, max_tokens=64)
+
+
+def test_older_names():
+    config = trtllm.SamplingConfig(random_seed=7, min_length=2)
+    assert (config.seed, config.min_tokens, config.random_seed) == (7, 2, 7)
+    config.random_seed = 8
+    assert config.seed == 8
+    assert trtllm.Request(input_token_ids=[1], max_new_tokens=5).max_tokens == 5
+    with pytest.raises(TypeError, match="random_seed is an older name for seed"):
+        trtllm.SamplingConfig(seed=1, random_seed=2)
+
+
+def test_a_request_keeps_its_own_copies():
+    config, prompt = trtllm.SamplingConfig(seed=1), [1, 2]
+    first = trtllm.Request(prompt, 3, sampling_config=config)
+    config.seed = 2
+    prompt.append(3)
+    first.sampling_config.top_k = 4
+    assert first == request(sampling_config=trtllm.SamplingConfig(seed=1, top_k=4))
+    assert pickle.loads(pickle.dumps(first)) == first
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "value"),
+    [
+        (trtllm.SamplingConfig, "beam_width", 2),
+        (trtllm.SamplingConfig, "length_penalty", 0.5),
+        (trtllm.SamplingConfig, "no_repeat_ngram_size", 3),
+        (trtllm.OutputConfig, "return_encoder_output", True),
+        (request, "lora_config", object()),
+        (request, "guided_decoding_params", object()),
+        (request, "external_draft_tokens_config", object()),
+        (request, "kv_cache_retention_config", object()),
+        (trtllm.ExecutorConfig, "max_beam_width", 4),
+        (trtllm.ExecutorConfig, "parallel_config", object()),
+        (trtllm.KvCacheConfig, "max_attention_window", [128]),
+        (trtllm.KvCacheConfig, "sink_token_length", 4),
+        (trtllm.KvCacheConfig, "host_cache_size", 1 << 20),
+        (trtllm.KvCacheConfig, "onboard_blocks", False),
+        (trtllm.KvCacheConfig, "event_buffer_max_size", 16),
+    ],
+)
+def test_absent_options_are_refused_by_name(make, name, value):
+    with pytest.raises(ValueError, match=f"{name} is not supported"):
+        make(**{name: value})
+    options = make(**{name: getattr(make(), name)})
+    with pytest.raises(ValueError, match=f"{name} is not supported"):
+        setattr(options, name, value)
+
+
+def test_absent_classes_are_refused_by_name():
+    with pytest.raises(AttributeError, match="LoraConfig is not supported"):
+        trtllm.LoraConfig(task_id=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("top_k", -1),
+        ("top_k", 1.5),
+        ("top_p", 0),
+        ("top_p", 1.5),
+        ("temperature", -1),
+        ("temperature", float("nan")),
+        ("temperature", "hot"),
+        ("seed", 1 << 64),
+        ("num_return_sequences", 0),
+    ],
+)
+def test_bad_sampling_values_raise_at_once(name, value):
+    with pytest.raises(ValueError, match=name):
+        trtllm.SamplingConfig(**{name: value})
+    with pytest.raises(ValueError, match=name):
+        setattr(trtllm.SamplingConfig(), name, value)
+
+
+def test_mistakes_raise():
+    with pytest.raises(AttributeError, match="temprature"):
+        trtllm.SamplingConfig().temprature = 0.5
+    with pytest.raises(TypeError, match="stop_word"):
+        request(stop_word=[[1]])
+    with pytest.raises(TypeError, match="sampling_config must be a SamplingConfig"):
+        request(sampling_config=trtllm.OutputConfig())
+
+
+def test_cpu_info():
+    info = _executor.cpu_info()
+    assert info["kernels"]
+    assert 1 <= info["threads"] <= os.cpu_count()
+
+
+def test_the_type_stub_matches_the_module(tmp_path):
+    (tmp_path / "allowed").write_text(r".*\.__pybind11_native_enum__")
+    check = subprocess.run(
+        [sys.executable, "-m", "mypy.stubtest", "trtstack._executor", "--allowlist", "allowed"],
+        cwd=tmp_path,
+        env=os.environ | {"MYPYPATH": str(Path(__file__).parents[2] / "python")},
+        capture_output=True,
+        text=True,
+    )
+    assert check.returncode == 0, check.stdout + check.stderr

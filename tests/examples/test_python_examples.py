@@ -1,0 +1,32 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.checkpoints import SMOLLM2
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "python"
+
+
+@pytest.fixture
+def run_example(engine_for):
+    def run(name):
+        command = [sys.executable, EXAMPLES / name, engine_for(SMOLLM2, qformat="int4")]
+        process = subprocess.run(command, capture_output=True, text=True)
+        assert (process.returncode, process.stderr) == (0, "")
+        return process.stdout
+
+    return run
+
+
+def test_offline_batch(run_example):
+    output = run_example("offline_batch.py")
+    assert output.count("\nA: ") == 3
+    assert "Paris" in output
+
+
+def test_asyncio_service(run_example):
+    output = run_example("asyncio_service.py")
+    assert sorted(int(line.split()[0]) for line in output.splitlines()) == [3, 12, 12]
+    assert "The capital of France is Paris" in output
