@@ -1,0 +1,208 @@
+#include "fake_runner.h"
+
+#include <algorithm>
+#include <iterator>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "fake_model.h"
+#include "runtime/arithmetic.h"
+
+namespace trtstack::testing {
+namespace {
+
+constexpr std::uint64_t kUnwritten = 0xBAD;
+
+void enforce(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(std::string("broken rule: ") + rule);
+}
+
+template <typename Values>
+bool is_index(std::int32_t index, const Values& values) {
+  return index >= 0 && index < std::ssize(values);
+}
+
+std::int32_t end_of(const SequenceSlice& slice) { return slice.start_position + slice.num_tokens; }
+
+std::span<const BlockId> table_of(const Batch& batch, const SequenceSlice& slice, std::size_t group,
+                                  std::int32_t block_size) {
+  return std::span(batch.block_tables[group])
+      .subspan(slice.first_block, ceil_div(end_of(slice), block_size));
+}
+
+std::vector<TokenAdjustment> adjustments_of(const Batch& batch, const SampleSpec& spec) {
+  std::vector<TokenAdjustment> entries(kVocabSize);
+  for (TokenId token = 0; token < kVocabSize; ++token) entries[token].token = token;
+  for (const TokenAdjustment& entry :
+       std::span(batch.adjustments).subspan(spec.first_adjustment, spec.num_adjustments)) {
+    entries[entry.token] = entry;
+  }
+  if (spec.count_input_token)
+    ++entries[batch.tokens[batch.output_rows[spec.output]]].times_generated;
+  return entries;
+}
+
+}  // namespace
+
+FakeRunner::FakeRunner(RunnerInfo info, RunnerHooks hooks)
+    : info_(std::move(info)), hooks_(std::move(hooks)) {
+  for (const KvPoolInfo& pool : info_.kv_pools) {
+    slots_.emplace_back(pool.num_blocks * info_.tokens_per_block, kUnwritten);
+  }
+}
+
+void FakeRunner::corrupt_memory() {
+  for (auto& pool : slots_) {
+    std::ranges::replace_if(pool, [](std::uint64_t slot) { return slot != kUnwritten; }, kNanState);
+  }
+}
+
+void FakeRunner::submit(const Batch& batch) try {
+  output_ = Output();  // freed, so that a stale StepResult is caught
+  enforce(std::ssize(in_flight_) < info_.max_steps_in_flight, "steps in flight");
+  check_slices(batch);
+  for (std::size_t g = 0; g < slots_.size(); ++g) check_block_owners(batch, g);
+  check_sampling(batch);
+  in_flight_.push_back(batch);
+  hooks_.on_submit(batch);
+} catch (...) {
+  in_flight_.clear();
+  throw;
+}
+
+StepResult FakeRunner::collect() try {
+  enforce(!in_flight_.empty(), "only a submitted step is collected");
+  hooks_.on_collect();
+  Batch batch = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  for (const auto& [token, sample] : batch.forwarded_tokens) {
+    enforce(is_index(token, batch.tokens) && is_index(sample, previous_samples_), "forwarding");
+    batch.tokens[token] = previous_samples_[sample].token;
+  }
+  draw(batch, forward(batch));
+  previous_samples_ = output_.samples;
+  return {output_.samples, output_.alternatives, output_.logits};
+} catch (...) {
+  in_flight_.clear();
+  throw;
+}
+
+void FakeRunner::check_slices(const Batch& batch) const {
+  enforce(!batch.tokens.empty() && std::ssize(batch.tokens) <= info_.max_tokens, "max_tokens");
+  enforce(std::ssize(batch.slices) <= info_.max_slices, "max_slices");
+  enforce(std::ssize(batch.block_copies) <= info_.max_block_copies, "max_block_copies");
+  enforce(batch.block_tables.size() == slots_.size(), "a table for each group");
+  std::int32_t num_tokens = 0;
+  std::int32_t num_blocks = 0;
+  for (const SequenceSlice& slice : batch.slices) {
+    enforce(slice.num_tokens > 0 && slice.first_token == num_tokens, "slices have no gaps");
+    enforce(slice.first_block == num_blocks, "tables lie end to end");
+    enforce(slice.start_position >= 0 && end_of(slice) <= info_.max_seq_len, "max_seq_len");
+    num_tokens += slice.num_tokens;
+    num_blocks += ceil_div(end_of(slice), info_.tokens_per_block);
+  }
+  enforce(num_tokens == std::ssize(batch.tokens), "slices cover the tokens");
+  for (const auto& table : batch.block_tables) enforce(std::ssize(table) == num_blocks, "tables");
+  for (const TokenId token : batch.tokens) enforce(token >= 0 && token < kVocabSize, "token ids");
+}
+
+void FakeRunner::check_block_owners(const Batch& batch, std::size_t group) const {
+  const std::int32_t block_size = info_.tokens_per_block;
+  const auto is_block = [&](BlockId id) {
+    return id >= 0 && id < info_.kv_pools[group].num_blocks;
+  };
+  const auto is_named_in_flight = [&](BlockId id) {
+    if (in_flight_.empty()) return false;
+    const Batch& earlier = in_flight_.back();
+    return std::ranges::count(earlier.block_tables[group], id) > 0 ||
+           std::ranges::any_of(earlier.block_copies, [&](const BlockCopy& copy) {
+             return std::cmp_equal(copy.group, group) && copy.source == id;
+           });
+  };
+
+  for (const BlockId id : batch.block_tables[group]) {
+    enforce(is_block(id) || (id == kReleasedBlock && info_.kv_pools[group].window), "block ids");
+  }
+  for (const SequenceSlice& slice : batch.slices) {
+    const auto table = table_of(batch, slice, group, block_size);
+    for (auto i = slice.start_position / block_size; i < std::ssize(table); ++i) {
+      enforce(std::ranges::count(batch.block_tables[group], table[i]) == 1 && is_block(table[i]),
+              "a block that is written has one owner");
+      const bool is_new = i * block_size >= slice.start_position;
+      enforce(!is_new || !is_named_in_flight(table[i]), "no block in flight changes its owner");
+    }
+  }
+  for (const BlockCopy& copy : batch.block_copies) {
+    enforce(is_index(copy.group, slots_), "a copy's group");
+    if (std::cmp_not_equal(copy.group, group)) continue;
+    enforce(is_block(copy.source) && is_block(copy.destination), "a copy's blocks");
+    enforce(!is_named_in_flight(copy.destination), "no block in flight is copied over");
+    for (const BlockCopy& other : batch.block_copies) {
+      enforce(other.group != copy.group || other.source != copy.destination, "chained copies");
+    }
+  }
+}
+
+void FakeRunner::check_sampling(const Batch& batch) const {
+  enforce(std::ssize(batch.output_rows) <= info_.max_outputs, "max_outputs bounds rows");
+  enforce(std::ssize(batch.samples) <= info_.max_outputs, "max_outputs bounds samples");
+  std::int32_t previous_row = -1;
+  for (const std::int32_t row : batch.output_rows) {
+    enforce(is_index(row, batch.tokens) && row > std::exchange(previous_row, row), "output rows");
+  }
+  for (const std::int32_t output : batch.returned_logits) {
+    enforce(is_index(output, batch.output_rows), "returned logits");
+  }
+  for (const SampleSpec& spec : batch.samples) {
+    enforce(is_index(spec.output, batch.output_rows), "a sample's row");
+    enforce(spec.num_alternatives <= std::min(kMaxAlternatives, kVocabSize), "alternatives");
+    enforce(spec.first_adjustment + spec.num_adjustments <= std::ssize(batch.adjustments),
+            "a sample's adjustments");
+    TokenId previous = -1;
+    for (const TokenAdjustment& entry :
+         std::span(batch.adjustments).subspan(spec.first_adjustment, spec.num_adjustments)) {
+      enforce(entry.token < kVocabSize && entry.token > std::exchange(previous, entry.token),
+              "adjustments ascend");
+    }
+  }
+}
+
+std::vector<std::uint64_t> FakeRunner::forward(const Batch& batch) {
+  const std::int32_t block_size = info_.tokens_per_block;
+  for (const BlockCopy& copy : batch.block_copies) {
+    const auto pool = slots_[copy.group].begin();
+    std::copy_n(pool + copy.source * block_size, block_size, pool + copy.destination * block_size);
+  }
+  std::vector<std::uint64_t> states;
+  for (const SequenceSlice& slice : batch.slices) {
+    const auto slot = [&](std::size_t group, std::int32_t position) -> std::uint64_t& {
+      const BlockId id = batch.block_tables[group][slice.first_block + position / block_size];
+      enforce(id != kReleasedBlock, "a released block is never read");
+      return slots_[group][id * block_size + position % block_size];
+    };
+    for (std::int32_t position = slice.start_position; position < end_of(slice); ++position) {
+      states.push_back(next_state(batch.tokens[states.size()], position, info_.kv_pools, slot));
+      for (std::size_t g = 0; g < slots_.size(); ++g)
+        slot(g, position) = slot_value(states.back(), g);
+    }
+  }
+  return states;
+}
+
+void FakeRunner::draw(const Batch& batch, const std::vector<std::uint64_t>& states) {
+  output_ = Output();
+  for (const SampleSpec& spec : batch.samples) {
+    const std::vector<float> logits = logits_of(states[batch.output_rows[spec.output]]);
+    output_.samples.push_back(sample(logits, spec, adjustments_of(batch, spec)));
+    std::ranges::copy(likeliest(logits, spec.num_alternatives),
+                      std::back_inserter(output_.alternatives));
+  }
+  for (const std::int32_t output : batch.returned_logits) {
+    std::ranges::copy(logits_of(states[batch.output_rows[output]]),
+                      std::back_inserter(output_.logits));
+  }
+}
+
+}  // namespace trtstack::testing

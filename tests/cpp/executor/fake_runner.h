@@ -1,0 +1,53 @@
+// A runner of the fake model. It keeps K and V in paged pools, computes a step only when it is
+// collected, and throws std::logic_error for any batch that batch.h or runner.h forbids.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "runtime/runner.h"
+
+namespace trtstack::testing {
+
+// Both run on the executor's thread, and may throw as a failing device would.
+struct RunnerHooks {
+  std::function<void(const Batch&)> on_submit;
+  std::function<void()> on_collect;
+};
+
+class FakeRunner final : public Runner {
+ public:
+  FakeRunner(RunnerInfo info, RunnerHooks hooks);
+
+  const RunnerInfo& info() const override { return info_; }
+  MemoryUsage memory_usage() const override { return {.gpu = 1, .cpu = 2, .pinned = 3}; }
+  void submit(const Batch& batch) override;
+  StepResult collect() override;
+
+  // Turns every slot that has been written into NaN. For use in a hook.
+  void corrupt_memory();
+
+ private:
+  struct Output {
+    std::vector<SampledToken> samples;
+    std::vector<Alternative> alternatives;
+    std::vector<float> logits;
+  };
+
+  void check_slices(const Batch& batch) const;
+  void check_block_owners(const Batch& batch, std::size_t group) const;
+  void check_sampling(const Batch& batch) const;
+  std::vector<std::uint64_t> forward(const Batch& batch);
+  void draw(const Batch& batch, const std::vector<std::uint64_t>& states);
+
+  RunnerInfo info_;
+  RunnerHooks hooks_;
+  std::vector<std::vector<std::uint64_t>> slots_;  // [group][block, token in block]
+  std::deque<Batch> in_flight_;
+  std::vector<SampledToken> previous_samples_;
+  Output output_;
+};
+
+}  // namespace trtstack::testing

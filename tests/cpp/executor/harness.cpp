@@ -1,0 +1,243 @@
+#include "harness.h"
+
+#include <algorithm>
+#include <iterator>
+#include <numeric>
+#include <span>
+#include <utility>
+
+#include "reference.h"
+
+namespace trtstack::testing {
+namespace {
+
+template <typename T>
+void extend(std::vector<T>& values, const std::vector<T>& more) {
+  values.insert(values.end(), more.begin(), more.end());
+}
+
+template <typename T>
+std::vector<T> head(const std::vector<T>& values, std::size_t count) {
+  return {values.begin(), values.begin() + std::min(count, values.size())};
+}
+
+std::vector<std::pair<TokenId, float>> flatten(const std::vector<ScoredToken>& positions) {
+  std::vector<std::pair<TokenId, float>> flat;
+  for (const ScoredToken& scored : positions) {
+    flat.emplace_back(scored.chosen.token, scored.chosen.log_prob);
+    for (const auto& [token, log_prob] : scored.top) flat.emplace_back(token, log_prob);
+  }
+  return flat;
+}
+
+void join(const Request& request, const Result& result, SequenceRecord& record) {
+  REQUIRE_FALSE(record.last.is_sequence_final);
+  REQUIRE((request.streaming || result.is_sequence_final));
+  REQUIRE(result.is_sequence_final == (result.finish_reason != FinishReason::kNotFinished));
+  if (record.first) {
+    REQUIRE_FALSE((result.scored_prompt || result.context_logits));
+  } else {
+    record.first = result;
+  }
+  if (request.return_all_generated_tokens) record = {.first = std::move(record.first)};
+
+  Tokens tokens = result.output_token_ids;
+  if (!request.streaming && !request.output_config.exclude_input_from_output) {
+    REQUIRE(head(tokens, request.input_token_ids.size()) == request.input_token_ids);
+    tokens.erase(tokens.begin(), tokens.begin() + std::ssize(request.input_token_ids));
+  }
+  extend(record.generated, tokens);
+  extend(record.scored_tokens, result.scored_tokens);
+  if (result.generation_logits) extend(record.generation_logits, result.generation_logits->values);
+  record.last = result;
+}
+
+void check_prompt_output(const OutputConfig& config, const SequenceRecord& record,
+                         const SoloRun& solo) {
+  const Result& first = *record.first;
+  if (record.last.decoding_iter > 0) {
+    REQUIRE(first.scored_prompt.has_value() == config.prompt_log_probs.has_value());
+    REQUIRE(first.context_logits.has_value() == config.return_context_logits);
+  }
+  if (first.scored_prompt) REQUIRE(flatten(*first.scored_prompt) == flatten(solo.scored_prompt));
+  if (first.context_logits) REQUIRE(first.context_logits->values == solo.context_logits);
+}
+
+void check_generation(const OutputConfig& config, const SequenceRecord& record,
+                      const SoloRun& solo) {
+  const Result& last = record.last;
+  const std::size_t count = record.generated.size();
+  if (last.finish_reason == FinishReason::kCancelled ||
+      last.finish_reason == FinishReason::kTimedOut) {
+    REQUIRE(record.generated == head(solo.generated, count));
+  } else {
+    REQUIRE(record.generated == solo.generated);
+    REQUIRE(last.finish_reason == solo.finish_reason);
+  }
+  const bool has_end_token = last.finish_reason == FinishReason::kEndId;
+  const std::size_t num_draws = count + (has_end_token ? 1 : 0);
+  REQUIRE(last.end_token.has_value() == has_end_token);
+  REQUIRE(std::cmp_equal(last.decoding_iter, num_draws));
+  REQUIRE(flatten(record.scored_tokens) ==
+          flatten(head(solo.scored_tokens, config.top_log_probs ? num_draws : 0)));
+  REQUIRE(record.generation_logits ==
+          head(solo.generation_logits, config.return_generation_logits ? count * kVocabSize : 0));
+  REQUIRE(last.log_probs.has_value() == config.return_log_probs);
+  if (!last.log_probs) return;
+  std::vector<float> log_probs;
+  for (const auto& scored : head(solo.scored_tokens, count)) {
+    log_probs.push_back(scored.chosen.log_prob);
+  }
+  REQUIRE(*last.log_probs == log_probs);
+  REQUIRE(*last.cum_log_prob == std::accumulate(log_probs.begin(), log_probs.end(), 0.0F));
+}
+
+}  // namespace
+
+Setup at_each_depth() {
+  Setup setup;
+  SUBCASE("one step in flight") { setup.steps_in_flight = 1; }
+  SUBCASE("two steps in flight") { setup.steps_in_flight = 2; }
+  return setup;
+}
+
+Tokens prompt_of(std::int32_t length, std::int32_t kind) {
+  Tokens tokens = {kind};
+  while (std::ssize(tokens) < length) {
+    tokens.push_back(static_cast<TokenId>(mix_bits(kind * 1000 + tokens.size()) % kPoisonToken));
+  }
+  return tokens;
+}
+
+Request request_for(Tokens prompt, std::int32_t max_tokens) {
+  return {.input_token_ids = std::move(prompt), .max_tokens = max_tokens};
+}
+
+Harness::Harness(const Setup& setup) : setup_(setup) {
+  const RunnerInfo info{
+      .vocab_size = kVocabSize,
+      .tokens_per_block = setup.tokens_per_block,
+      .kv_pools = setup.pools,
+      .max_seq_len = setup.max_seq_len,
+      .max_slices = setup.max_slices,
+      .max_tokens = setup.max_tokens,
+      .max_outputs = setup.max_outputs,
+      .max_block_copies = setup.max_slices * static_cast<std::int32_t>(setup.pools.size()),
+      .max_steps_in_flight = setup.steps_in_flight};
+  RunnerHooks hooks;
+  hooks.on_submit = [this](const Batch& batch) {
+    batches_.push_back(batch);
+    run_actions(submit_actions_, static_cast<std::int32_t>(batches_.size()));
+  };
+  hooks.on_collect = [this] { run_actions(collect_actions_, ++num_collected_); };
+  auto runner = std::make_unique<FakeRunner>(info, hooks);
+  runner_ = runner.get();
+  executor_ = std::make_unique<Executor>(std::move(runner), setup.config);
+}
+
+std::vector<RequestId> Harness::enqueue_all(const std::vector<Request>& requests) {
+  const std::lock_guard lock(mutex_);
+  std::vector<RequestId> ids = executor_->enqueue_requests(requests);
+  for (std::size_t i = 0; i < ids.size(); ++i) outcomes_[ids[i]].request = requests[i];
+  return ids;
+}
+
+void Harness::at_submit(std::int32_t step, std::function<void()> action) {
+  const std::lock_guard lock(mutex_);
+  submit_actions_.emplace(step, std::move(action));
+}
+
+void Harness::at_collect(std::int32_t step, std::function<void()> action) {
+  const std::lock_guard lock(mutex_);
+  collect_actions_.emplace(step, std::move(action));
+}
+
+void Harness::run_actions(Actions& actions, std::int32_t step) {
+  std::unique_lock lock(mutex_);
+  while (!actions.empty() && actions.begin()->first <= step) {
+    const auto action = actions.extract(actions.begin());
+    lock.unlock();
+    action.mapped()();
+    lock.lock();
+  }
+}
+
+bool Harness::all_ended() {
+  const std::lock_guard lock(mutex_);
+  return num_ended_ == std::ssize(outcomes_);
+}
+
+void Harness::record(const Response& response) {
+  const std::lock_guard lock(mutex_);
+  Outcome& outcome = outcomes_.at(response.request_id);
+  REQUIRE_FALSE(outcome.place.has_value());
+  REQUIRE(response.client_id == outcome.request.client_id);
+  if (response.result.is_final) outcome.place = num_ended_++;
+  outcome.error = response.error;
+  if (response.error) {
+    REQUIRE(response.result.is_final);
+    REQUIRE_MESSAGE(response.error->find("broken rule") == std::string::npos, *response.error);
+    return;
+  }
+  outcome.sequences.resize(outcome.request.sampling_config.num_return_sequences.value_or(1));
+  join(outcome.request, response.result, outcome.sequences.at(response.result.sequence_index));
+  REQUIRE(response.result.is_final == std::ranges::all_of(outcome.sequences, [](const auto& one) {
+            return one.last.is_sequence_final;
+          }));
+}
+
+void Harness::finish() {
+  while (!all_ended()) {
+    const std::vector<Response> responses = executor_->await_responses(kPatience);
+    REQUIRE_MESSAGE(!responses.empty(), "a request hangs");
+    for (const Response& response : responses) record(response);
+  }
+  REQUIRE(executor_->get_num_responses_ready() == 0);
+  extend(stats_, executor_->get_latest_iteration_stats());
+  if (stats_.empty()) return;  // every request so far was refused
+  const IterationStats& idle = stats_.back();
+  REQUIRE(idle.kv_cache_stats.used_num_blocks == 0);
+  REQUIRE(idle.kv_cache_stats.free_num_blocks == idle.kv_cache_stats.max_num_blocks);
+  REQUIRE(idle.num_active_requests == 0);
+  REQUIRE(idle.num_queued_requests == 0);
+}
+
+const Outcome& Harness::run(const Request& request) {
+  const RequestId id = enqueue(request);
+  finish();
+  check_against_solo(id);
+  return outcome(id);
+}
+
+void Harness::check_against_solo(RequestId id) const {
+  CAPTURE(id);
+  const auto& [request, sequences, error, place] = outcome(id);
+  const std::string error_text = error.value_or("none");
+  CAPTURE(error_text);
+  bool solo_fails = false;
+  for (std::int32_t i = 0; i < request.sampling_config.num_return_sequences.value_or(1); ++i) {
+    const SoloRun solo = run_solo(request, i, setup_.pools, executor_->limits().max_seq_len);
+    solo_fails |= solo.fails;
+    if (error) continue;
+    if (solo.fails) {
+      const FinishReason reason = sequences[i].last.finish_reason;
+      REQUIRE((reason == FinishReason::kCancelled || reason == FinishReason::kTimedOut));
+      continue;
+    }
+    check_generation(request.output_config, sequences[i], solo);
+    check_prompt_output(request.output_config, sequences[i], solo);
+  }
+  REQUIRE((!error || solo_fails));
+}
+
+void Harness::check_all_against_solo() const {
+  for (const auto& [id, unused] : outcomes_) check_against_solo(id);
+}
+
+std::int32_t Harness::total(std::int32_t InflightBatchingStats::* field) const {
+  std::int32_t sum = 0;
+  for (const IterationStats& iteration : stats_) sum += iteration.inflight_batching_stats.*field;
+  return sum;
+}
+
+}  // namespace trtstack::testing

@@ -1,0 +1,159 @@
+// Random engines and traffic. Every request must end once and equal its solo run, and every block
+// must come back; the harness and the fake runner do the checking.
+#include <algorithm>
+#include <random>
+
+#include "harness.h"
+#include "reference.h"
+
+namespace trtstack::testing {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(std::uint64_t seed) : engine_(seed) {}
+  std::int32_t between(std::int32_t low, std::int32_t high) {
+    return low + static_cast<std::int32_t>(engine_() % (high - low + 1));
+  }
+  bool one_in(std::int32_t n) { return between(1, n) == 1; }
+  TokenId token() { return between(0, kPoisonToken - 1); }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+Setup random_setup(Dice& dice) {
+  Setup setup{.steps_in_flight = dice.between(1, 2),
+              .tokens_per_block = 1 << dice.between(0, 3),
+              .pools = {},
+              .max_slices = dice.between(1, 8),
+              .max_tokens = dice.between(2, 40),
+              .max_seq_len = 64};
+  setup.max_outputs = setup.max_slices + dice.between(0, 6);
+  for (std::int32_t g = dice.between(1, 2); g > 0; --g) {
+    KvPoolInfo& pool = setup.pools.emplace_back();
+    pool.num_blocks = dice.between(16, dice.one_in(3) ? 300 : 70) / setup.tokens_per_block;
+    if (dice.one_in(3)) pool.window = dice.between(2, 20);
+  }
+  ExecutorConfig& config = setup.config;
+  config.scheduler_config = {static_cast<CapacitySchedulerPolicy>(dice.between(1, 4) % 3),
+                             static_cast<ContextChunkingPolicy>(dice.between(0, 1))};
+  config.kv_cache_config.enable_block_reuse = !dice.one_in(5);
+  config.kv_cache_config.enable_partial_reuse = !dice.one_in(4);
+  config.enable_chunked_context = !dice.one_in(5);
+  return setup;
+}
+
+void add_random_sampling(Dice& dice, Request& request) {
+  SamplingConfig& config = request.sampling_config;
+  if (dice.one_in(2)) config = {.top_k = dice.between(0, 5), .seed = dice.between(0, 3)};
+  if (dice.one_in(5)) config.num_return_sequences = dice.between(2, 6);
+  if (dice.one_in(4)) config.min_tokens = dice.between(0, request.max_tokens + 2);
+  if (dice.one_in(5)) config.repetition_penalty = 1.7F;
+  if (dice.one_in(5)) config.presence_penalty = 0.8F;
+  if (dice.one_in(5)) config.frequency_penalty = -0.3F;
+  if (dice.one_in(2)) request.end_ids = {dice.token(), dice.token()};
+  if (dice.one_in(4)) request.stop_words = {{dice.token()}, {dice.token(), dice.token()}};
+  if (dice.one_in(4)) request.logit_bias = {{dice.token(), 1.5F}, {dice.token(), -3.0F}};
+  if (dice.one_in(5)) {
+    const TokenId favourite = dice.token();
+    request.logit_bias[favourite] = 3;
+    request.bad_words = {{dice.token()}, {favourite, favourite}, {dice.token(), favourite}};
+  }
+}
+
+void add_random_outputs(Dice& dice, Request& request) {
+  request.streaming = dice.one_in(2);
+  request.return_all_generated_tokens = dice.one_in(6);
+  request.output_config = {.exclude_input_from_output = dice.one_in(2),
+                           .return_log_probs = !dice.one_in(4),
+                           .return_context_logits = dice.one_in(8),
+                           .return_generation_logits = dice.one_in(5)};
+  if (dice.one_in(4)) request.output_config.top_log_probs = dice.between(0, 3);
+  if (dice.one_in(6)) request.output_config.prompt_log_probs = dice.between(0, 2);
+}
+
+// Prompts are cut from earlier conversations, so they share prompts and generated tokens.
+Request random_request(Dice& dice, const std::vector<Tokens>& conversations, std::int32_t longest) {
+  Tokens prompt = conversations[dice.between(0, static_cast<int>(conversations.size()) - 1)];
+  if (!dice.one_in(3)) prompt.resize(dice.between(1, static_cast<int>(prompt.size())));
+  for (auto i = dice.one_in(3) ? 0 : dice.between(1, 9); i > 0; --i) prompt.push_back(dice.token());
+  prompt.resize(std::min<std::size_t>(prompt.size(), longest));
+  if (dice.one_in(40)) prompt[prompt.size() / 2] = kPoisonToken;
+
+  Request request = request_for(prompt, dice.between(1, 30));
+  add_random_sampling(dice, request);
+  add_random_outputs(dice, request);
+  if (dice.one_in(3)) request.priority = static_cast<float>(dice.between(0, 4)) / 4;
+  if (dice.one_in(8)) request.cache_salt = "tenant";
+  if (dice.one_in(12)) request.allotted_time = std::chrono::milliseconds(dice.between(0, 2));
+  return request;
+}
+
+// Arrivals and cancellations are tied to steps, so that a seed replays (deadlines aside).
+void run_random_wave(Dice& dice, const Setup& setup, Harness& harness,
+                     std::vector<Tokens>& conversations) {
+  const ExecutorLimits limits = harness.executor().limits();
+  const std::int32_t longest = std::min(
+      limits.max_seq_len - 1, setup.config.enable_chunked_context ? 50 : limits.max_num_tokens);
+  const auto now = static_cast<std::int32_t>(harness.batches().size());
+  std::vector<Request> at_once;
+  for (std::int32_t i = 0; i < 10; ++i) {
+    const Request request = random_request(dice, conversations, longest);
+    if (const SoloRun solo = run_solo(request, 0, setup.pools, limits.max_seq_len); !solo.fails) {
+      Tokens& text = conversations.emplace_back(request.input_token_ids);
+      text.insert(text.end(), solo.generated.begin(), solo.generated.end());
+    }
+    const std::int32_t step = now + dice.between(1, 30);
+    if (i == 0 || dice.one_in(2)) {
+      at_once.push_back(request);
+    } else {
+      harness.at_submit(step, [&harness, request] { harness.enqueue(request); });
+    }
+    const RequestId victim = dice.between(1, 30);
+    if (dice.one_in(3)) {
+      harness.at_submit(step, [&harness, victim] { harness.executor().cancel_request(victim); });
+    } else if (dice.one_in(3)) {
+      harness.at_collect(step,
+                         [&harness, victim] { harness.executor().cancel_sequence(victim, 0); });
+    }
+  }
+  harness.enqueue_all(at_once);
+  harness.finish();
+}
+
+void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds) {
+  std::int64_t preemptions = 0;
+  std::int64_t reused_blocks = 0;
+  for (std::uint64_t seed = first_seed; seed < first_seed + num_seeds; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const Setup setup = random_setup(dice);
+    Harness harness(setup);
+    std::vector<Tokens> conversations = {prompt_of(30, 0), prompt_of(12, 1)};
+    for (int wave = 0; wave < 3; ++wave) run_random_wave(dice, setup, harness, conversations);
+    harness.check_all_against_solo();
+
+    if (setup.config.scheduler_config.capacity_scheduler_policy !=
+        CapacitySchedulerPolicy::kMaxUtilization) {
+      REQUIRE(harness.preemptions() == 0);
+    }
+    preemptions += harness.preemptions();
+    reused_blocks += harness.stats().back().kv_cache_stats.reused_blocks;
+
+    // No reservation has leaked if the longest sequence still runs.
+    harness.run(request_for({0}, setup.max_seq_len));
+  }
+  CHECK(preemptions > 0);
+  CHECK(reused_blocks > 0);
+}
+
+}  // namespace
+
+TEST_CASE("random traffic equals solo runs") { run_random_traffic(0, 400); }
+
+TEST_CASE("much random traffic equals solo runs" * doctest::test_suite("slow")) {
+  run_random_traffic(400, 10'000);
+}
+
+}  // namespace trtstack::testing

@@ -1,0 +1,25 @@
+// What a request means, worked out for one sequence alone, with no scheduler, cache or batch.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/runner.h"
+#include "trtstack/response.h"
+
+namespace trtstack::testing {
+
+struct SoloRun {
+  bool fails = false;
+  Tokens generated;  // without the end token
+  FinishReason finish_reason = FinishReason::kLength;
+  std::vector<ScoredToken> scored_tokens;  // the end token's too
+  std::vector<ScoredToken> scored_prompt;
+  std::vector<float> context_logits;
+  std::vector<float> generation_logits;
+};
+
+SoloRun run_solo(const Request& request, std::int32_t sequence_index,
+                 const std::vector<KvPoolInfo>& pools, std::int32_t max_seq_len);
+
+}  // namespace trtstack::testing
