@@ -12,3 +12,4 @@ endfunction()
 
 trtstack_add_kernel_benchmark(attention_benchmark SOURCES attention_benchmark.cu
   PLUGINS paged_attention)
+trtstack_add_kernel_benchmark(sampling_benchmark SOURCES sampling_benchmark.cpp PLUGINS sampling)

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <functional>
+#include <string>
 
 #include "common/check.h"
 
@@ -53,6 +55,16 @@ inline double peak_bytes_per_second() {
   check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, 0), "reading the clock");
   check(cudaDeviceGetAttribute(&bus_bits, cudaDevAttrGlobalMemoryBusWidth, 0), "reading the bus");
   return 2 * 1e3 * kilohertz * bus_bits / 8;
+}
+
+// One line of the table that ends `make gpu-check`. For a time, the ceiling is below the goal.
+inline void report_goal(const std::string& figure, double measured, double ceiling, double goal,
+                        const std::string& unit) {
+  const bool met = ceiling >= goal ? measured >= goal : measured <= goal;
+  std::printf("goal\t%s", figure.c_str());
+  for (const double value : {measured, ceiling, goal})
+    std::printf("\t%.4g %s", value, unit.c_str());
+  std::printf("\t%s\n", met ? "met" : "missed");
 }
 
 }  // namespace trtstack::cuda::benchmark

@@ -13,7 +13,7 @@ namespace trtstack::cuda {
 // The block's LaunchShape::shared_bytes. Kernels declare no static shared memory.
 template <typename T>
 __device__ __forceinline__ T* shared_memory() {
-  extern __shared__ __align__(128) unsigned char dynamic_shared_memory[];
+  extern __shared__ __align__(1024) unsigned char dynamic_shared_memory[];
   return reinterpret_cast<T*>(dynamic_shared_memory);
 }
 

@@ -58,21 +58,17 @@ void check_shared(const Range& range, Access access) {
 void check_global(const Range& range, Access access) {
   Allocation* allocation = find_allocation(range);
   if (allocation == nullptr) fail(out_of_bounds(range));
-  Range& written = allocation->written;
-  const bool written_in_chain = allocation->written_in_chain == running_block.chain;
-  if (access == Access::kRead) {
-    if (!running_thread->has_waited && written_in_chain && written.overlaps(range)) {
-      trap("an earlier kernel's output is read before wait_for_previous_kernel()");
+  const std::size_t offset = range.begin - allocation->range.begin;
+  std::uint32_t* first = allocation->writers + offset / 4;
+  std::uint32_t* last = allocation->writers + (offset + range.size() + 3) / 4;
+  if (access != Access::kRead) {
+    if (!running_thread->has_waited) {
+      trap("global memory is written before wait_for_previous_kernel()");
     }
-    return;
+    std::fill(first, last, running_block.chain);
+  } else if (!running_thread->has_waited && std::find(first, last, running_block.chain) != last) {
+    trap("an earlier kernel's output is read before wait_for_previous_kernel()");
   }
-  if (!running_thread->has_waited) {
-    trap("global memory is written before wait_for_previous_kernel()");
-  }
-  if (!written_in_chain) written = range;
-  written.begin = std::min(written.begin, range.begin);
-  written.end = std::max(written.end, range.end);
-  allocation->written_in_chain = running_block.chain;
 }
 
 void check_alignment(const Range& range) {

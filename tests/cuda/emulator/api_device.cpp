@@ -60,8 +60,12 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, void 
                   " bytes of shared memory exceed the kernel's limit of ", shared_limit(function));
     }
     const auto* bytes = static_cast<const std::byte*>(call);
-    submit(config.stream, Kernel{function, config.gridDim, config.blockDim, config.dynamicSmemBytes,
-                                 run, {bytes, bytes + call_bytes}});
+    submit(config.stream, Kernel{function,
+                                 config.gridDim,
+                                 config.blockDim,
+                                 config.dynamicSmemBytes,
+                                 run,
+                                 {bytes, bytes + call_bytes}});
   });
 }
 

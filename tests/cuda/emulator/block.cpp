@@ -111,6 +111,24 @@ class Scheduler {
     yield();
   }
 
+  void sleep() {
+    running_thread->is_asleep = true;
+    ++sleepers_;
+    yield();
+  }
+
+  void wake_sleepers() {
+    ++running_block.phase;
+    if (std::exchange(sleepers_, 0) == 0) return;
+    std::ranges::shuffle(warp_order_, random_);
+    for (const int warp : warp_order_) {
+      for (const int lane : lane_order_) {
+        Thread& thread = threads_[warp * kLanes + lane];
+        if (std::exchange(thread.is_asleep, false)) ready_.push_back(&thread);
+      }
+    }
+  }
+
   [[noreturn]] void fail(const Error& error) {
     fault_.emplace(error.status, error.what(), ", in thread ", to_string(thread_index));
     fault_frames_.resize(32);
@@ -130,8 +148,9 @@ class Scheduler {
     if (fault_) throw_at(fault_->status, std::string(fault_->what()) + " of", fault_frames_);
     if (alive_ > 0) {
       throw_at(cudaErrorLaunchFailure,
-               "deadlock: " + std::to_string(barrier_.votes.voters) + " threads at a barrier and " +
-                   std::to_string(alive_ - barrier_.votes.voters) +
+               "deadlock: " + std::to_string(barrier_.votes.voters) + " threads at a barrier, " +
+                   std::to_string(sleepers_) + " at an mbarrier and " +
+                   std::to_string(alive_ - barrier_.votes.voters - sleepers_) +
                    " in a warp operation wait for each other in");
     }
     if (!any_has_waited_) {
@@ -149,6 +168,9 @@ class Scheduler {
     alive_ = static_cast<int>(volume(kernel_->block));
     any_has_waited_ = false;
     barrier_ = {};
+    if (std::exchange(sleepers_, 0) > 0) {
+      for (Thread& thread : threads_) thread.is_asleep = false;
+    }
     fault_.reset();
     ready_.clear();
     for (Warp& warp : warps_) warp.alive = warp.waiting = 0;
@@ -253,6 +275,7 @@ class Scheduler {
   const Kernel* kernel_ = nullptr;
   std::vector<Thread*> ready_;
   int alive_ = 0;
+  int sleepers_ = 0;
   bool any_has_waited_ = false;
   Barrier barrier_;
   std::optional<Error> fault_;
@@ -268,12 +291,16 @@ void Scheduler::thread_main() {
 
 }  // namespace
 
-void run_kernel(const Kernel& kernel, std::uint64_t chain) {
+void run_kernel(const Kernel& kernel, std::uint32_t chain) {
   running_block.chain = chain;
   scheduler.run(kernel);
 }
 
 void fail(const Error& error) { scheduler.fail(error); }
+
+void sleep_until_woken() { scheduler.sleep(); }
+
+void wake_sleepers() { scheduler.wake_sleepers(); }
 
 void trap(const char* reason) { fail(Error(cudaErrorLaunchFailure, reason)); }
 

@@ -29,7 +29,7 @@ struct Kernel {
 
 // Throws the first fault. Kernels of one `chain` follow each other with no copy or wait between
 // them, so that on a real card each could start before the others have finished.
-void run_kernel(const Kernel& kernel, std::uint64_t chain);
+void run_kernel(const Kernel& kernel, std::uint32_t chain);
 
 // The rest is for the files that implement simt.h.
 
@@ -46,6 +46,7 @@ struct Thread {
   int warp = 0;
   int lane = 0;
   bool has_waited = false;  // for the previous kernel, or for a thread that has
+  bool is_asleep = false;
   int committed_groups = 0;
   std::vector<AsyncCopy> copies;  // in flight, oldest first
 };
@@ -53,7 +54,7 @@ struct Thread {
 struct RunningBlock {
   Range stacks;
   Range shared;
-  std::uint64_t chain = 0;
+  std::uint32_t chain = 0;
   std::uint32_t phase = 0;  // changes with each block and each barrier
 };
 
@@ -61,6 +62,11 @@ extern RunningBlock running_block;
 
 // Null except on the host thread that is running a kernel. Every load and store reads it.
 extern constinit thread_local Thread* running_thread [[gnu::tls_model("initial-exec")]];
+
+// Parks the running thread until another calls wake_sleepers(), which also counts as a barrier
+// between the accesses before it and those after.
+void sleep_until_woken();
+void wake_sleepers();
 
 // Abandons the kernel, and has run_kernel throw `error` with the thread's place added.
 [[noreturn]] void fail(const Error& error);

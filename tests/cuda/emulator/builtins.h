@@ -143,7 +143,8 @@ T atomicAdd(T* address, trtstack::emulator::Same<T> value) {
 }
 template <typename T>
 T atomicMax(T* address, trtstack::emulator::Same<T> value) {
-  return trtstack::emulator::atomic_update(address, [value](T old) { return old > value ? old : value; });
+  return trtstack::emulator::atomic_update(address,
+                                           [value](T old) { return old > value ? old : value; });
 }
 template <typename T>
 T atomicOr(T* address, trtstack::emulator::Same<T> value) {
@@ -154,7 +155,8 @@ T atomicExch(T* address, trtstack::emulator::Same<T> value) {
   return trtstack::emulator::atomic_update(address, [value](T /*old*/) { return value; });
 }
 inline unsigned atomicInc(unsigned* address, unsigned last) {
-  return trtstack::emulator::atomic_update(address, [last](unsigned old) { return old >= last ? 0 : old + 1; });
+  return trtstack::emulator::atomic_update(
+      address, [last](unsigned old) { return old >= last ? 0 : old + 1; });
 }
 template <typename T>
 T __ldg(const T* address) {

@@ -8,8 +8,8 @@
 using trtstack::emulator::Access;
 using trtstack::emulator::check_access;
 
-#define TRTSTACK_ACCESS_HOOKS(bytes)                                                  \
-  void __tsan_read##bytes(void* at) { check_access(at, bytes, Access::kRead); }       \
+#define TRTSTACK_ACCESS_HOOKS(bytes)                                            \
+  void __tsan_read##bytes(void* at) { check_access(at, bytes, Access::kRead); } \
   void __tsan_write##bytes(void* at) { check_access(at, bytes, Access::kWrite); }
 
 extern "C" {

@@ -56,7 +56,7 @@ void explain_segmentation_fault(int signal, siginfo_t* info, void* /*context*/) 
 }
 
 void install_fault_handler() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_sigaction = explain_segmentation_fault;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   sigaction(SIGSEGV, &action, &previous_fault_handler);
@@ -114,7 +114,8 @@ void* allocate(Space space, std::size_t bytes) {
   // No better aligned than CUDA promises.
   const Range range(reinterpret_cast<void*>(used.end + kPromisedAlignment), bytes);
   used.end += mapped + kPageBytes;
-  allocations[range.begin] = {.range = range, .space = space};
+  auto* writers = reinterpret_cast<std::uint32_t*>(reserve_pages(bytes, kReadWrite));
+  allocations[range.begin] = {range, space, writers};
   if (space == Space::kDevice) device_bytes_in_use += bytes;
   return range.pointer();
 }
@@ -131,6 +132,7 @@ void release(Space space, void* pointer) {
                      kLazy | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   require_success(pages != MAP_FAILED, "mmap");
   if (space == Space::kDevice) device_bytes_in_use -= bytes;
+  munmap(found->second.writers, bytes);
   allocations.erase(found);
   recent_allocations.fill(nullptr);
 }
@@ -151,11 +153,11 @@ Error out_of_bounds(const Range& range) {
   const Allocation* nearest = last_allocation_up_to(range.begin + kPageBytes / 2);
   if (nearest != nullptr && range.begin < nearest->range.end + kPageBytes) {
     return Error(cudaErrorIllegalAddress, "out of bounds: ", range.size(), " bytes at offset ",
-                static_cast<std::ptrdiff_t>(range.begin - nearest->range.begin),
-                " of an allocation of ", nearest->range.size());
+                 static_cast<std::ptrdiff_t>(range.begin - nearest->range.begin),
+                 " of an allocation of ", nearest->range.size());
   }
   return Error(cudaErrorIllegalAddress, "out of bounds: ", range.size(), " bytes at ",
-              range.pointer(), " are in no live device or pinned allocation");
+               range.pointer(), " are in no live device or pinned allocation");
 }
 
 bool is_in_space(Space space, const void* pointer) {

@@ -35,9 +35,8 @@ struct Range {
 struct Allocation {
   Range range;
   Space space = Space::kDevice;
-  // Covers all that was written by the kernels of one chain (see run_kernel).
-  Range written;
-  std::uint64_t written_in_chain = 0;
+  // For each four bytes, the chain (see run_kernel) of the last kernel that wrote to them.
+  std::uint32_t* writers = nullptr;
 };
 
 void* allocate(Space space, std::size_t bytes);

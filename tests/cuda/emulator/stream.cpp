@@ -12,7 +12,7 @@ namespace {
 auto& streams =
     *new std::map<cudaStream_t, std::shared_ptr<Stream>>{{nullptr, std::make_shared<Stream>()}};
 std::uintptr_t last_handle = 0x100;
-std::uint64_t chain = 1;
+std::uint32_t chain = 1;
 
 Point last_point(const std::shared_ptr<Stream>& stream) {
   return {stream, stream->finished + stream->pending.size()};

@@ -1,0 +1,1 @@
+trtstack_add_plugin(sampling SOURCES sampling.cu)
