@@ -1,0 +1,60 @@
+"""The portable kernels and the tuned ones, on whole engines that the builder packed."""
+
+import numpy as np
+import pytest
+
+import trtstack.executor as trtllm
+from api.executor_helpers import complete, open_executor
+from trtstack._executor import cpu_info
+
+# Widths that fill neither a panel nor a block, beside one that int4's groups divide.
+ODD_MODELS = {
+    "llama": {"hidden_size": 96, "intermediate_size": 50, "head_dim": 10, "vocab_size": 301},
+    "gpt2": {"n_embd": 42, "n_head": 2, "n_inner": 64, "vocab_size": 301},
+}
+
+
+def logits_with(kernels, engine, monkeypatch):
+    monkeypatch.setenv("TRTSTACK_CPU_KERNELS", kernels)
+    prompt = np.random.default_rng(0).integers(301, size=70).tolist()
+    output = trtllm.OutputConfig(return_context_logits=True)
+    with open_executor(engine) as executor:
+        return complete(executor, prompt, 1, output_config=output).context_logits
+
+
+@pytest.mark.parametrize("family", ODD_MODELS)
+@pytest.mark.parametrize(
+    ("dtype", "qformat"),
+    [
+        ("float32", "full_prec"),
+        ("float16", "full_prec"),
+        ("bfloat16", "full_prec"),
+        ("float32", "fp8"),
+        ("float32", "int8"),
+        ("float32", "int4"),
+    ],
+)
+def test_kernel_sets_agree(family, dtype, qformat, tiny_checkpoint, engine_for, monkeypatch):
+    monkeypatch.delenv("TRTSTACK_CPU_KERNELS", raising=False)
+    fastest = cpu_info()["kernels"]
+    if fastest == "portable":
+        pytest.skip("this processor has no tuned kernels")
+    checkpoint = tiny_checkpoint(family, **ODD_MODELS[family])
+    engine = engine_for(checkpoint, dtype=dtype, qformat=qformat)
+
+    tuned = logits_with(fastest, engine, monkeypatch)
+    portable = logits_with("portable", engine, monkeypatch)
+
+    errors = np.linalg.norm(tuned - portable, axis=1) / np.linalg.norm(portable, axis=1)
+    # A last-place difference can tip the rounding of a cached value or an int8 activation, and
+    # later tokens inherit that. The first tokens have had few such chances.
+    rounds = dtype != "float32" or qformat.startswith("int")
+    assert 0 < errors.max() < (0.03 if rounds else 1e-5)
+    assert errors.min() < 1e-5
+
+
+def test_unknown_kernels_are_refused(tiny_llama, engine_for, monkeypatch):
+    engine = engine_for(tiny_llama)
+    monkeypatch.setenv("TRTSTACK_CPU_KERNELS", "avx9")
+    with pytest.raises(ValueError, match=r"TRTSTACK_CPU_KERNELS is 'avx9'.*portable"):
+        open_executor(engine)

@@ -1,0 +1,81 @@
+"""The packed bytes, read back one element at a time as docs/cpu-target.md describes them."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from trtstack_builder.quantize.weight import QuantizedWeight
+from trtstack_builder.targets.cpu_packing import pack_weight
+
+
+def integer_weight(element, rows, columns, groups):
+    random = np.random.default_rng(0)
+    limit = 8 if element == "int4" else 128
+    values = random.integers(-limit, limit, (rows, columns), dtype=np.int8)
+    scales = random.normal(size=(rows, groups)).astype(np.float16 if groups > 1 else np.float32)
+    return QuantizedWeight(element, values, scales.astype(np.float32), activations="int8_blocks")
+
+
+def read_integer(packed, bits, columns, row, column):
+    block_bytes = 32 + 64 * bits
+    start = (row // 16 * -(-columns // 32) + column // 32) * block_bytes
+    block = packed.data[start : start + block_bytes]
+    line, shift = (column % 32 // 8, column % 8 // 4 * 4) if bits == 4 else (column % 32 // 4, 0)
+    code = (int(block[32 + 64 * line + 4 * (row % 16) + column % 4]) >> shift) % 2**bits
+    row_scale = 1 if packed.scales is None else packed.scales[row]
+    return np.float32(code - 2 ** (bits - 1)) * block[:32].view(np.float16)[row % 16] * row_scale
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(("columns", "groups"), [(96, 3), (128, 2), (37, 1), (64, 1)])
+def test_integers_lie_as_documented(bits, columns, groups):
+    weight = integer_weight(f"int{bits}", 19, columns, groups)
+    packed = pack_weight(weight, "float16")
+    read = [[read_integer(packed, bits, columns, r, c) for c in range(columns)] for r in range(19)]
+    np.testing.assert_array_equal(np.array(read, np.float32), weight.dequantize())
+
+
+@pytest.mark.parametrize(("element", "bits"), [("int4", 4.5), ("int8", 8.5)])
+def test_bits_for_each_weight(element, bits):
+    packed = pack_weight(integer_weight(element, 32, 64, 2), "float16")
+    assert (8 * packed.data.nbytes, packed.scales) == (32 * 64 * bits, None)
+
+
+@pytest.mark.parametrize(
+    ("element", "dtype"),
+    [
+        ("float32", np.float32),
+        ("float16", np.float16),
+        ("bfloat16", ml_dtypes.bfloat16),
+        ("float8_e4m3", ml_dtypes.float8_e4m3fn),
+    ],
+)
+def test_floats_lie_as_documented(element, dtype):
+    values = np.random.default_rng(0).normal(size=(5, 19)).astype(dtype).T
+    data = pack_weight(QuantizedWeight(element, values), "float16").data.view(dtype)
+    assert data.size == 32 * 5
+    for row, column in np.ndindex(19, 5):
+        assert data[(row // 16 * 5 + column) * 16 + row % 16] == values[row, column]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"zero_points": np.zeros((3, 2), np.int8)}, "zero_points"),
+        ({"permutation": np.arange(64, dtype=np.int32)}, "permutation"),
+        ({"pre_quant_scale": np.ones(64, np.float32)}, "pre_quant_scale"),
+        ({"activation_scale": 0.5}, "activation_scale"),
+        ({"activations": "unquantized"}, "not unquantized"),
+        ({"scales": None}, "needs scales"),
+        ({"scales": np.ones((3, 4), np.float32)}, "groups of 16"),
+        ({"scales": np.ones((3, 3), np.float32)}, "do not fit"),
+        ({"scales": np.full((3, 2), 0.1, np.float32)}, "float16 scales"),
+        ({"values": np.full((3, 64), 8, np.int8)}, r"\[-8, 7\]"),
+        ({"element": "float16", "activations": "unquantized"}, "holds int8"),
+    ],
+)
+def test_refusals(change, cause):
+    with pytest.raises(ValueError, match=cause):
+        pack_weight(replace(integer_weight("int4", 3, 64, 2), **change), "float16")
