@@ -130,10 +130,11 @@ class Scheduler {
   }
 
   [[noreturn]] void fail(const Error& error) {
+    Thread& thread = *std::exchange(running_thread, nullptr);
     fault_.emplace(error.status, error.what(), ", in thread ", to_string(thread_index));
     fault_frames_.resize(32);
     fault_frames_.resize(backtrace(fault_frames_.data(), static_cast<int>(fault_frames_.size())));
-    running_thread->fiber.switch_to(host_);
+    thread.fiber.switch_to(host_);
     __builtin_unreachable();
   }
 
@@ -290,6 +291,10 @@ void Scheduler::thread_main() {
 }
 
 }  // namespace
+
+Unchecked::Unchecked() : thread_(std::exchange(running_thread, nullptr)) {}
+
+Unchecked::~Unchecked() { running_thread = thread_; }
 
 void run_kernel(const Kernel& kernel, std::uint32_t chain) {
   running_block.chain = chain;

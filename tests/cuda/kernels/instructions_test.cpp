@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "tile_error.h"
+#include "cuda/self_test/tile_error.h"
 
 namespace trtstack::cuda::test {
 
