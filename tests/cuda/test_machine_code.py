@@ -1,0 +1,90 @@
+"""What nvcc made of the kernels, for each architecture that the back end was built for."""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+# From sm_90 on, the driver's own kilobyte of each block is counted as static shared memory.
+RESERVED_SHARED_BYTES = 1024
+
+MMA_SYNC = {"HMMA", "LDSM", "LDGSTS"}  # mma.sync, ldmatrix, cp.async
+
+# A pattern in a kernel's mangled name -> patterns of the instructions that it is built on.
+INTENDED_INSTRUCTIONS = {
+    "attention_prefill": MMA_SYNC,
+    "attention_decode": MMA_SYNC,
+    "summarize_segments": {r"LDG\.E\.NA\.128"},
+}
+
+
+@dataclass
+class Kernel:
+    name: str
+    sm: int
+    resources: dict[str, int] = field(default_factory=dict)
+    opcodes: set[str] = field(default_factory=set)
+
+    def has(self, instruction):
+        return any(re.match(instruction + r"\b", opcode) for opcode in self.opcodes)
+
+    def __repr__(self):
+        return f"{self.name} (sm_{self.sm})"
+
+
+def cuobjdump(option, library):
+    """Yields (sm, mangled name, text) for each kernel."""
+    wheel_tools = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "bin"
+    path = f"{wheel_tools}{os.pathsep}{os.environ['PATH']}"  # cuobjdump looks for nvdisasm there
+    tool = shutil.which("cuobjdump", path=path)
+    assert tool, "run `pip install nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm`"
+    output = subprocess.check_output(
+        [tool, option, library], text=True, env=os.environ | {"PATH": path}
+    )
+    for section in output.split("Fatbin elf code")[1:]:
+        sm = int(re.search(r"arch = sm_(\d+)", section)[1])
+        _, *parts = re.split(r"Function (?:: )?(\w+)", section)
+        for name, text in zip(parts[::2], parts[1::2], strict=True):
+            yield sm, name, text
+
+
+@pytest.fixture(scope="module")
+def kernels(real_backend):
+    found = {}
+    for sm, name, text in cuobjdump("--dump-resource-usage", real_backend):
+        resources = {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", text)}
+        found[sm, name] = Kernel(name, sm, resources)
+    for sm, name, text in cuobjdump("--dump-sass", real_backend):
+        found[sm, name].opcodes = set(re.findall(r"\*/ +(?:@!?\w+ +)?([A-Z][\w.]+)", text))
+    assert found
+    return list(found.values())
+
+
+def test_no_kernel_spills_or_keeps_an_array_in_local_memory(kernels):
+    assert [kernel for kernel in kernels if kernel.has("STL") or kernel.has("LDL")] == []
+
+
+def test_all_shared_memory_is_dynamic(kernels):
+    # So the size at launch, which the emulator holds to each card's limit, is all there is.
+    assert [
+        kernel
+        for kernel in kernels
+        if kernel.resources["SHARED"] > (RESERVED_SHARED_BYTES if kernel.sm >= 90 else 0)
+    ] == []
+
+
+def test_kernels_that_may_start_early_wait_for_their_predecessor(kernels):
+    assert [kernel for kernel in kernels if kernel.sm >= 90 and not kernel.has("ACQBULK")] == []
+
+
+@pytest.mark.parametrize("pattern", INTENDED_INSTRUCTIONS)
+def test_hot_kernels_use_the_intended_instructions(kernels, pattern):
+    matching = [kernel for kernel in kernels if re.search(pattern, kernel.name)]
+    assert matching
+    for instruction in INTENDED_INSTRUCTIONS[pattern]:
+        assert [kernel for kernel in matching if not kernel.has(instruction)] == [], instruction
