@@ -15,6 +15,7 @@ HAVE_NVCC := $(if $(shell command -v nvcc),ON,OFF)
 # The tests compile for one architecture; test-full leaves the choice to CMake, which takes all.
 CUDA_ARCHITECTURES := -DTRTSTACK_CUDA_ARCHITECTURES=90a-real
 SELECTED_TESTS := not slow
+CUDA_LABELS := cuda|gpu
 CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
 
 .NOTPARALLEL:
@@ -29,7 +30,8 @@ demo: $(VENV)/bin/pip
 test: lint test-host test-sanitizers test-python test-cuda
 
 test-full:
-	TRTSTACK_SLOW_TESTS=1 $(MAKE) test SELECTED_TESTS= CUDA_ARCHITECTURES=-UTRTSTACK_CUDA_ARCHITECTURES
+	TRTSTACK_SLOW_TESTS=1 $(MAKE) test SELECTED_TESTS= CUDA_LABELS='cuda|gpu|slow' \
+	  CUDA_ARCHITECTURES=-UTRTSTACK_CUDA_ARCHITECTURES
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -69,11 +71,18 @@ test-python: build
 
 test-cuda: build
 ifeq ($(HAVE_NVCC),ON)
-	$(CTEST) --test-dir $(BUILD) -L cuda
+	$(CTEST) --test-dir $(BUILD) -L '$(CUDA_LABELS)'
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/cuda
 else
 	@echo "Skipping the CUDA tests: nvcc is not on the path."
 endif
+
+gpu-bundle: $(VENV)/.tools
+	$(IN_VENV) scripts/gpu-bundle
+
+# Uses $(PYTHON) and its packages as they are, so that it works offline.
+gpu-check:
+	$(PYTHON) scripts/gpu_check.py $(STAGES)
 
 clean:
 	rm -rf build

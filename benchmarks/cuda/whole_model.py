@@ -1,0 +1,135 @@
+"""Times a Llama-3.1-8B-shaped engine with random weights, through the executor.
+
+Prompts are distinct and KV reuse is off. Decoding is greedy, with no end token.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+import trtstack.executor as trtllm
+from trtstack.engine import Engine
+from trtstack_builder import BuildOptions, build_engine
+
+CONFIG = Path(__file__).with_name("llama-3.1-8b.json")
+BANDWIDTH_GOAL = 0.8
+DECODE_PROMPT, DECODE_TOKENS = 128, 256
+
+
+class Workload(NamedTuple):
+    prompt_tokens: int
+    new_tokens: int
+    requests: int  # all enqueued at once; enough to fill the batch or the KV cache of an H100
+    published: int  # output tokens/s of TensorRT-LLM 0.20 on one H100, in FP8
+
+
+WORKLOADS = {
+    "128/128": Workload(128, 128, 2048, 27_688),
+    "1000/1000": Workload(1000, 1000, 448, 15_271),
+    "2048/128": Workload(2048, 128, 400, 3_415),
+}
+
+
+def report(figure: str, measured: str, ceiling: str, goal: str, met: bool) -> None:
+    print("goal", figure, measured, ceiling, goal, "met" if met else "missed", sep="\t")
+
+
+def rated_bandwidth() -> float:
+    card = torch.cuda.get_device_properties(0)
+    return float(2 * 1e3 * card.memory_clock_rate * card.memory_bus_width / 8)
+
+
+def generate(
+    executor: trtllm.Executor, count: int, prompt_tokens: int, new_tokens: int
+) -> tuple[float, list[trtllm.Result]]:
+    """Returns the seconds from the first enqueue to the last response, and the results."""
+    prompts = np.random.default_rng(0).integers(
+        executor.limits.vocab_size, size=(count, prompt_tokens)
+    )
+    output = trtllm.OutputConfig(exclude_input_from_output=True, return_perf_metrics=True)
+    requests = [trtllm.Request(row, new_tokens, output_config=output) for row in prompts.tolist()]
+    start = time.perf_counter()
+    executor.enqueue_requests(requests)
+    results: list[trtllm.Result] = []
+    while len(results) < count:
+        results += [response.result for response in executor.await_responses()]
+    seconds = time.perf_counter() - start
+    if any(len(result.output_token_ids[0]) != new_tokens for result in results):
+        raise RuntimeError("a request ended early")
+    return seconds, results
+
+
+def weight_bytes_per_step(engine: Engine) -> int:
+    """The matrices that a decode step reads whole; the embedding is only looked up."""
+    plan = engine.read_plan()
+    weights = [plan["weights"][op["weight"]] for op in plan["operations"] if op["op"] == "linear"]
+    arrays = (weight.get(name) for weight in weights for name in ("data", "scales", "zero_points"))
+    return sum(array["size"] for array in arrays if array)
+
+
+def time_single_stream(executor: trtllm.Executor, engine: Engine) -> None:
+    generate(executor, 1, DECODE_PROMPT, 16)
+    (result,) = generate(executor, 1, DECODE_PROMPT, DECODE_TOKENS)[1]
+    assert result.request_perf_metrics is not None
+    times = result.request_perf_metrics.timing_metrics
+    assert times.first_token_time is not None and times.last_token_time is not None
+    rate = (DECODE_TOKENS - 1) / (times.last_token_time - times.first_token_time).total_seconds()
+    ceiling = rated_bandwidth() / weight_bytes_per_step(engine)
+    report(
+        f"8B {engine.qformat}, batch-1 decode",
+        f"{rate:.0f} tokens/s ({rate / ceiling:.0%})",
+        f"{ceiling:.0f} tokens/s",
+        f"{BANDWIDTH_GOAL:.0%}",
+        rate >= BANDWIDTH_GOAL * ceiling,
+    )
+
+
+def time_throughput(executor: trtllm.Executor, name: str) -> None:
+    load = WORKLOADS[name]
+    generate(executor, 64, load.prompt_tokens, 4)
+    seconds = generate(executor, load.requests, load.prompt_tokens, load.new_tokens)[0]
+    rate = load.requests * load.new_tokens / seconds
+    report(
+        f"8B fp8, {load.requests} x {name}",
+        f"{rate:,.0f} tokens/s",
+        "",
+        f"{load.published:,} tokens/s",
+        rate > load.published,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--qformats", nargs="+", default=["fp8", "full_prec", "int4"])
+    parser.add_argument("--workloads", nargs="*", default=list(WORKLOADS), choices=WORKLOADS)
+    arguments = parser.parse_args()
+
+    config = trtllm.ExecutorConfig(kv_cache_config=trtllm.KvCacheConfig(enable_block_reuse=False))
+    for qformat in arguments.qformats:
+        # The published figures are for FP8 weights, activations and KV.
+        kv_cache_dtype = "fp8" if qformat == "fp8" else "auto"
+        options = BuildOptions(
+            target="cuda", qformat=qformat, kv_cache_dtype=kv_cache_dtype, random_weights=True
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            engine = Engine.open(build_engine(CONFIG, folder, options).path)
+            built = time.perf_counter()
+            with trtllm.Executor(engine.path, executor_config=config) as executor:
+                loaded = time.perf_counter()
+                print(
+                    f"{qformat}: built in {built - start:.1f} s, loaded in {loaded - built:.1f} s"
+                )
+                time_single_stream(executor, engine)
+                for name in arguments.workloads if qformat == "fp8" else ():
+                    time_throughput(executor, name)
+            del executor  # its memory, before the next engine is loaded
+
+
+if __name__ == "__main__":
+    main()
