@@ -3,6 +3,7 @@
 #include <pybind11/native_enum.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstdint>
@@ -49,9 +50,18 @@ auto without_gil(Work work) {
   return work();
 }
 
-std::unique_ptr<Executor> open_executor(const std::string& engine_dir, const py::dict& fields) {
+// A forked child has none of the threads that the destructor would wait for.
+struct DeleteUnlessForked {
+  pid_t owner = getpid();
+  void operator()(const Executor* executor) const {
+    if (getpid() == owner) delete executor;
+  }
+};
+using ExecutorHolder = std::unique_ptr<Executor, DeleteUnlessForked>;
+
+ExecutorHolder open_executor(const std::string& engine_dir, const py::dict& fields) {
   const ExecutorConfig config = to_executor_config(fields);
-  return without_gil([&] { return std::make_unique<Executor>(engine_dir, config); });
+  return without_gil([&] { return ExecutorHolder(new Executor(engine_dir, config)); });
 }
 
 std::vector<RequestId> enqueue_requests(Executor& executor, const std::vector<py::dict>& fields) {
@@ -112,7 +122,7 @@ void bind_enums(py::module_& module) {
 
 // Every wait is bounded: the caller repeats short ones, so that Python can handle Ctrl-C.
 void bind_executor(py::module_& module) {
-  py::class_<Executor>(module, "Executor")
+  py::class_<Executor, ExecutorHolder>(module, "Executor")
       .def(py::init(&open_executor), "engine_dir"_a, "config"_a)
       .def("enqueue_requests", &enqueue_requests, "requests"_a)
       .def("await_responses", &await_responses, "id"_a, "timeout_ms"_a)

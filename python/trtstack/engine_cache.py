@@ -26,6 +26,8 @@ def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | N
     uses no network.
     """
     options = {name: value for name, value in build_options.items() if value is not None}
+    if model == "":  # as a path, it would mean the current folder
+        raise ValueError("the name of the engine or model is empty")
     path = Path(model).expanduser()
     if is_engine(path):
         if options:

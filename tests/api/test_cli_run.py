@@ -116,6 +116,7 @@ def test_ctrl_c_and_a_closed_pipe_are_quiet(endless_engine, ending):
     [
         (["walk"], b"", "No such command"),
         (["run", "./nowhere", "a"], b"", "./nowhere does not exist"),
+        (["run", "", "a"], b"", "is empty"),
         (["run", "ENGINE"], b"", "there is no prompt"),
         (["run", "ENGINE"], b"\xff\xfe", "not UTF-8"),
         (["run", "ENGINE", "a", "--temperature", "-1"], b"", "temperature"),

@@ -15,6 +15,7 @@ from api.scripted_model import (
     TEXT,
     token_id,
 )
+from support.checkpoints import SMOLLM2
 from trtstack import LLM, RequestError, SamplingParams
 
 
@@ -164,7 +165,17 @@ def test_every_form_of_prompt(llm):
     batched = llm.generate(iter(forms)) + llm.generate(np.array([PROMPT_IDS] * 2))
     assert [result.prompt_token_ids for result in singly + batched] == [PROMPT_IDS] * 12
     assert llm.generate([]) == []
-    assert complete(llm, greedy(), "").text == TEXT[32 + 2 :]  # BOS alone, which has a successor
+
+
+def test_empty_text_is_a_prompt_only_where_it_gets_a_bos(llm, engine_for):
+    assert complete(llm, greedy(), "").text == "world."
+    with LLM(engine_for(SMOLLM2, qformat="int4"), num_threads=1) as no_bos:
+        with pytest.raises(RequestError, match=r"prompt 0: .*empty"):
+            no_bos.generate([""])
+        assert (
+            no_bos.generate("The capital of France is", greedy(max_tokens=1))[0].outputs[0].text
+            == " Paris"
+        )
 
 
 def test_chat(llm):

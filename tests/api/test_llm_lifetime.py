@@ -119,7 +119,7 @@ def test_a_stream_keeps_its_llm_alive_and_no_longer(scripted_engine):
 
 
 PRELUDE = f"""
-import signal, sys, threading
+import os, signal, sys, threading, time
 import trtstack.executor as trtllm
 from trtstack import LLM, SamplingParams
 
@@ -173,3 +173,16 @@ def test_ctrl_c_ends_the_program(scripted_engine, body):
 def test_a_program_exits_without_closing(scripted_engine, body):
     process = run_program(scripted_engine, body)
     assert (process.returncode, process.stderr) == (0, "")
+
+
+def test_a_forked_child_is_refused_and_can_exit(scripted_engine):
+    body = """
+executor = trtllm.Executor(engine)
+time.sleep(0.2)  # lets its thread fall asleep
+if os.fork() == 0:
+    signal.alarm(30)
+    executor.enqueue_requests(requests)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    process = run_program(scripted_engine, body)
+    assert process.returncode == 1 and "does not survive fork()" in process.stderr

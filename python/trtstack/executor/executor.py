@@ -36,9 +36,10 @@ class Executor:
             raise ValueError(f"model_type must be ModelType.DECODER_ONLY, not {model_type}")
         config = executor_config or ExecutorConfig()
         self._native = _executor.Executor(os.fsencode(model_path), config._to_native())
+        self._pid = os.getpid()
         self.limits = ExecutorLimits(**self._native.limits())
         # Also runs at exit, so that the engine's threads have stopped before the process does.
-        weakref.finalize(self, _shut_down, self._native, cancel=True)
+        weakref.finalize(self, _shut_down, self._native, self._pid, cancel=True)
 
     def __enter__(self) -> Self:
         return self
@@ -48,7 +49,7 @@ class Executor:
 
     def shutdown(self, *, cancel: bool = False) -> None:
         """Refuses new requests, and waits for the accepted ones to finish or to be cancelled."""
-        _shut_down(self._native, cancel)
+        _shut_down(self._native, self._pid, cancel)
 
     def can_enqueue_requests(self) -> bool:
         return self._native.can_enqueue_requests()
@@ -62,6 +63,8 @@ class Executor:
         Raises QueueFullError, or ValueError for a field of the wrong type. A request that the
         engine cannot serve does not raise: it gets an error response.
         """
+        if os.getpid() != self._pid:
+            raise RuntimeError("an executor does not survive fork(): open it in the child process")
         return self._native.enqueue_requests([self._to_native(request) for request in requests])
 
     @overload
@@ -149,7 +152,9 @@ def _selection_and_timeout(
     return (selections[0] if selections else None), timeout
 
 
-def _shut_down(native: _executor.Executor, cancel: bool) -> None:
+def _shut_down(native: _executor.Executor, pid: int, cancel: bool) -> None:
+    if os.getpid() != pid:  # a forked child has none of the threads that it would wait for
+        return
     if cancel:
         native.shutdown(0)  # first, so that no request slips in after the cancellation
         native.cancel_all_requests()

@@ -93,7 +93,9 @@ class LLM:
         **template_options: Any,
     ) -> list[RequestOutput]:
         """`generate` for one conversation or several. Other keywords go to `chat_prompt`."""
-        several = isinstance(messages, Sequence) and messages and isinstance(messages[0], list)
+        several = (
+            isinstance(messages, Sequence) and messages and isinstance(messages[0], list | tuple)
+        )
         conversations: Sequence[Any] = messages if several else [messages]
         prompts = []
         for index, conversation in enumerate(conversations):
