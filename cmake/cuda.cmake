@@ -37,6 +37,32 @@ function(trtstack_add_cuda_library name)
   endif()
 endfunction()
 
+# trtstack_add_gpu_backend(<name> SOURCES ... [LIBRARIES ...])
+#
+# lib<name>.so, loaded on demand. The emulated one has the same name, in a folder of its own.
+function(trtstack_add_gpu_backend name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  set(flavours "" _emulated)
+  set(folders backends emulated-backends)
+  foreach(flavour folder IN ZIP_LISTS flavours folders)
+    if(NOT TARGET trtstack_gpu_device${flavour})
+      continue()
+    endif()
+    set(target ${name}${flavour})
+    add_library(${target} MODULE ${arg_SOURCES})
+    target_link_libraries(${target} PRIVATE
+      trtstack_gpu_device${flavour} trtstack_plugins${flavour} trtstack_runtime ${arg_LIBRARIES}
+      ${CMAKE_DL_LIBS})
+    # Our copy of the CUDA runtime must not be mistaken for another library's, or the reverse.
+    target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+    set_target_properties(${target} PROPERTIES
+      OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  endforeach()
+  if(TARGET ${name})
+    install(TARGETS ${name} LIBRARY DESTINATION trtstack)
+  endif()
+endfunction()
+
 if(NOT TRTSTACK_CUDA_ENABLED AND NOT TRTSTACK_CUDA_EMULATED)
   return()
 endif()

@@ -11,17 +11,15 @@ namespace {
 
 constexpr int kOldestSm = 80;
 
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... cause) {
-  throw std::runtime_error(message("this engine is for the cuda target, but ", cause...,
-                                   ", or build the engine with `--target cpu`."));
-}
-
 std::string version_name(int version) { return message(version / 1000, ".", version % 1000 / 10); }
 
 }  // namespace
 
-int find_card() {
+int find_card(std::string_view target) {
+  const auto refuse = [&](const auto&... cause) {
+    throw std::runtime_error(message("this engine is for the ", target, " target, but ", cause...,
+                                     ", or build the engine with `--target cpu`."));
+  };
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "reading the driver's version");
   if (driver == 0) refuse("no NVIDIA driver was found. Install one");

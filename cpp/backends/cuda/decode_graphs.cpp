@@ -34,11 +34,13 @@ ExecutableGraph capture_one(cudaStream_t stream, const std::function<void()>& en
 }  // namespace
 
 void DecodeGraphs::capture(int max_rows, cudaStream_t stream,
-                           const std::function<void(int)>& enqueue) {
+                           const std::function<void(int)>& prepare,
+                           const std::function<void()>& enqueue) {
   graphs_.clear();
   const int largest = std::min(max_rows, kLargestBucket);
   for (int rows = 1;; rows = std::min(next_bucket(rows), largest)) {
-    graphs_.emplace(rows, capture_one(stream, [&] { enqueue(rows); }));
+    prepare(rows);
+    graphs_.emplace(rows, capture_one(stream, enqueue));
     if (rows == largest) return;
   }
 }

@@ -13,8 +13,10 @@ namespace trtstack::cuda {
 // There is a graph for each of a few row counts, the buckets; a step is padded to the next one.
 class DecodeGraphs {
  public:
-  // Replaces the graphs. enqueue(rows) puts a padded step's kernels on the stream.
-  void capture(int max_rows, cudaStream_t stream, const std::function<void(int)>& enqueue);
+  // Replaces the graphs. For each, prepare(rows) sets up a padded step before the capture
+  // starts, and enqueue() puts its kernels on the stream.
+  void capture(int max_rows, cudaStream_t stream, const std::function<void(int)>& prepare,
+               const std::function<void()>& enqueue);
 
   // Unset if no graph serves this batch.
   std::optional<int> bucket_for(const Batch& batch) const;

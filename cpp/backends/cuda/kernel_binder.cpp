@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "backends/cuda/attention_config.h"
 #include "backends/cuda/handles.h"
 #include "backends/cuda/linear.h"
 #include "batch_ops/batch_ops.h"
@@ -60,17 +61,8 @@ void KernelBinder::set_up_attention(const StepLimits& limits) {
       throw std::runtime_error(message("a ", name_of(data_type_of(type_)),
                                        " engine cannot have a KV cache of ", name_of(group.dtype)));
     }
-    attention_.emplace_back(AttentionConfig{
-        .num_heads = num_heads_of(plan_, static_cast<std::int32_t>(attention_.size())),
-        .num_kv_heads = group.num_kv_heads,
-        .head_size = group.head_size,
-        .type = type_,
-        .fp8_cache = fp8_cache,
-        .tokens_per_block = limits.tokens_per_block,
-        .window = group.window.value_or(0),
-        .max_sequences = limits.max_slices,
-        .max_tokens = limits.max_tokens,
-        .max_seq_len = limits.max_seq_len});
+    const int num_heads = num_heads_of(plan_, static_cast<std::int32_t>(attention_.size()));
+    attention_.emplace_back(attention_config(group, num_heads, type_, limits));
     workspace_bytes = std::max(workspace_bytes, attention_.back().workspace_bytes());
   }
   attention_workspace_ = allocator_.device(workspace_bytes, kWorkspace);
@@ -243,17 +235,6 @@ Kernel KernelBinder::bind(const SelectRowsOp& op, std::size_t /*index*/) {
     launch_select_rows(memory_.address(op.output), memory_.address(op.input), step_.output_rows,
                        step_.num_outputs, op.input.width, step_.stream);
   };
-}
-
-void KernelBinder::copy_blocks() const {
-  for (std::size_t i = 0; i < attention_.size(); ++i) {
-    const GroupStep& group = step_.groups[i];
-    if (group.num_block_copies == 0) continue;
-    const KvPool& pool = memory_.kv_pools[i];
-    launch_block_copies(pool.data, plan_.kv_groups[i].num_layers, pool.num_blocks + 1,
-                        attention_[i].block_bytes(), group.block_copies, group.num_block_copies,
-                        step_.stream);
-  }
 }
 
 }  // namespace trtstack::cuda

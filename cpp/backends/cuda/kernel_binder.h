@@ -23,8 +23,6 @@ class KernelBinder {
   std::vector<Kernel> bind_all();
   // One for each KV group.
   std::span<PagedAttention> attention() { return attention_; }
-  // Enqueues the step's block copies.
-  void copy_blocks() const;
 
  private:
   void set_up_attention(const StepLimits& limits);

@@ -29,7 +29,7 @@ struct Staged {
 // either. The host has a copy for each step in flight; the stream's order protects the device's.
 class StagingBuffer {
  public:
-  static constexpr std::size_t kArrayAlignment = 16;
+  static constexpr std::size_t kArrayAlignment = kAlignment;  // TensorRT asks for no less
 
   StagingBuffer(Allocator& allocator, std::size_t floating_bytes, std::size_t fixed_bytes);
 

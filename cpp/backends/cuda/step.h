@@ -23,12 +23,14 @@ struct Step {
   cudaStream_t stream = nullptr;
 
   // What the plan's kernels read. In a padded step it depends on the number of rows alone.
+  bool padded = false;  // to a decode graph's bucket
   int num_tokens = 0;
   int num_outputs = 0;
   std::int32_t* tokens = nullptr;
   const std::int32_t* positions = nullptr;
   const std::int32_t* output_rows = nullptr;
   const std::int32_t* block_tables = nullptr;  // the work lists hold indices into it
+  std::size_t block_table_words = 0;           // those indices are below this
   std::vector<GroupStep> groups;
 
   // What is read before and after them.

@@ -59,9 +59,11 @@ bool StepInputs::make_room(const Batch& batch, cudaStream_t stream) {
 
 void StepInputs::stage(const Batch& batch, std::optional<int> padded_rows, int slot, Step& step) {
   buffer_.begin(slot);
+  step.padded = padded_rows.has_value();
   step.num_tokens = padded_rows.value_or(batch.tokens.size());
   step.num_outputs = padded_rows.value_or(batch.output_rows.size());
   step.block_tables = reinterpret_cast<const std::int32_t*>(buffer_.base());
+  step.block_table_words = buffer_.floating_bytes() / kWord;
   step.forwarded_tokens = copy_in(batch.forwarded_tokens);
   stage_rows(batch, step);
   step.groups.resize(attention_.size());

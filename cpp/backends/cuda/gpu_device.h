@@ -1,0 +1,69 @@
+// What the cuda and tensorrt targets' devices share: all of a step but the model's own kernels.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "backends/cuda/decode_graphs.h"
+#include "backends/cuda/step_inputs.h"
+#include "backends/cuda/step_outputs.h"
+
+namespace trtstack::cuda {
+
+// Everything goes to one stream, and the host runs a step ahead.
+class GpuDevice : public Device {
+ public:
+  std::int32_t max_steps_in_flight() const final { return kStepsInFlight; }
+  MemoryUsage memory_usage() const final { return allocator_.usage(); }
+  std::size_t free_memory() const final { return free_device_memory(); }
+  std::size_t default_kv_bytes() const final { return free_device_memory(); }
+
+  DeviceBuffer allocate(std::size_t bytes, std::string_view purpose) final {
+    return allocator_.device(bytes, purpose);
+  }
+  void warm_up(std::span<const Kernel> kernels) final;
+  void submit(const Batch& batch, std::span<const Kernel> kernels) final;
+  StepResult collect() final;
+
+ protected:
+  // With kRehearsed, each graph's step is run once before it is captured.
+  enum class Capture : std::uint8_t { kDirect, kRehearsed };
+
+  // Throws unless there is a usable card. `target` is for the messages.
+  GpuDevice(std::string_view target, const ExecutorConfig& config, Capture capture);
+
+  // bind() calls this. `attention` has an entry for each KV group; all but `limits` outlive this.
+  void set_up_steps(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
+                    std::span<PagedAttention> attention);
+  // Waits for the steps in flight. A destructor calls it before what they use is freed.
+  void drain();
+
+  Allocator& allocator() { return allocator_; }
+  const Step& step() const { return step_; }
+
+ private:
+  static int slot_of(std::uint64_t step) { return static_cast<int>(step % kStepsInFlight); }
+  int next_slot() const { return slot_of(submitted_); }
+  void copy_blocks() const;
+  void forward_tokens(const Batch& batch) const;
+  template <class Work>
+  void draining_on_error(const Work& work);
+
+  int card_;
+  Capture capture_;
+  Stream stream_;
+  Allocator allocator_;
+  Step step_;
+  const Plan* plan_ = nullptr;
+  const MemoryMap* memory_ = nullptr;
+  std::span<PagedAttention> attention_;
+  std::optional<StepInputs> inputs_;
+  std::optional<StepOutputs> outputs_;
+  DecodeGraphs graphs_;
+  int max_decode_rows_ = 0;
+  std::uint64_t submitted_ = 0;
+  std::uint64_t collected_ = 0;
+};
+
+}  // namespace trtstack::cuda
