@@ -25,17 +25,30 @@ std::filesystem::path backend_folder() {
       .parent_path();
 }
 
-std::unique_ptr<Device> open_cuda_device(const ExecutorConfig& config) {
-  const auto path = std::filesystem::absolute(backend_folder() / "libtrtstack_cuda.so");
+struct GpuBackend {
+  std::string_view target;
+  std::string_view name;
+  std::string_view needs;  // to be compiled
+};
+
+constexpr GpuBackend kGpuBackends[] = {
+    {"cuda", "CUDA", "nvcc is on the path"},
+    {"tensorrt", "TensorRT",
+     "nvcc is on the path and TensorRT_ROOT names the folder of TensorRT's include/"},
+};
+
+std::unique_ptr<Device> open_gpu_device(const GpuBackend& backend, const ExecutorConfig& config) {
+  const auto path =
+      std::filesystem::absolute(backend_folder() / message("libtrtstack_", backend.target, ".so"));
   // Never closed: the device's code, and any exception that it throws, live in the library.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* symbol = library != nullptr ? dlsym(library, kOpenDeviceSymbol) : nullptr;
   if (symbol == nullptr) {
-    throw std::runtime_error(
-        message("this engine needs the CUDA back end, which did not load (", dlerror(),
-                "). Reinstall trtstack where nvcc is on the path, adding "
-                "`-C cmake.define.TRTSTACK_CUDA=ON` to pip's command, or build the engine with "
-                "`--target cpu`."));
+    throw std::runtime_error(message(
+        "this engine needs the ", backend.name, " back end, which did not load (", dlerror(),
+        "). Reinstall trtstack where ", backend.needs,
+        ", adding `-C cmake.define.TRTSTACK_CUDA=ON` to pip's command, or build the engine with "
+        "`--target cpu`."));
   }
   std::unique_ptr<Device> device;
   reinterpret_cast<OpenDevice*>(symbol)(config, device);
@@ -44,9 +57,11 @@ std::unique_ptr<Device> open_cuda_device(const ExecutorConfig& config) {
 
 std::unique_ptr<Device> open_device(const std::string& target, const ExecutorConfig& config) {
   if (target == "cpu") return cpu::open_device(config);
-  if (target == "cuda") return open_cuda_device(config);
-  throw std::runtime_error(
-      message("the engine's target is '", target, "'; this release runs cpu and cuda engines"));
+  for (const GpuBackend& backend : kGpuBackends) {
+    if (target == backend.target) return open_gpu_device(backend, config);
+  }
+  throw std::runtime_error(message("the engine's target is '", target,
+                                   "'; this release runs cpu, cuda and tensorrt engines"));
 }
 
 }  // namespace

@@ -119,8 +119,10 @@ auto read_file(const std::filesystem::path& path, const Read& read) {
 
 Engine open_engine(const std::filesystem::path& directory) {
   const EngineConfig config = read_file(directory / "config.json", read_config);
-  return read_file(directory / kRankFile,
-                   [&](MappedFile file) { return read_rank(std::move(file), config); });
+  Engine engine = read_file(directory / kRankFile,
+                            [&](MappedFile file) { return read_rank(std::move(file), config); });
+  if (engine.plan.tensorrt) engine.plan.tensorrt->rebuild_command += message(" -o ", directory);
+  return engine;
 }
 
 }  // namespace trtstack

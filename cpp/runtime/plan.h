@@ -186,6 +186,23 @@ struct KvGroup {
   std::size_t bytes_per_token() const;
 };
 
+// What a tensorrt plan has in place of operations. Its limits cannot be raised without a rebuild.
+struct TensorRtEngine {
+  Constant serialized;
+  // It runs only where these three are the same.
+  std::string flavour;  // "tensorrt" or "tensorrt_rtx"
+  std::string version;
+  std::int32_t sm = 0;
+  std::string rebuild_command;
+
+  DataType dtype = DataType::kFloat16;
+  std::int32_t num_heads = 0;
+  std::int32_t max_batch_size = 0;
+  std::int32_t max_num_tokens = 0;
+  std::int32_t max_seq_len = 0;
+  std::int32_t max_kv_blocks = 0;  // not counting the null block
+};
+
 struct Plan {
   std::string target;
   std::int32_t vocab_size = 0;
@@ -194,6 +211,7 @@ struct Plan {
   std::size_t arena_bytes_per_row = 0;
   std::vector<KvGroup> kv_groups;
   std::vector<Operation> operations;
+  std::optional<TensorRtEngine> tensorrt;  // for that target, and no other
 };
 
 }  // namespace trtstack

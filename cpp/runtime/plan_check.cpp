@@ -141,6 +141,14 @@ void check_operation(const Plan& plan, const Operation& operation) {
   std::visit([&](const auto& op) { check_shapes(plan, op); }, operation.op);
 }
 
+void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine) {
+  require(plan.kv_groups.size() == 1, "a tensorrt plan has one KV group");
+  check_range("logits_width", plan.logits_width, kMaxWidth);
+  require(plan.logits_width >= plan.vocab_size, "the logits are narrower than the vocabulary");
+  check_range("num_heads", engine.num_heads, kMaxLayersOrHeads);
+  require(engine.max_kv_blocks > 0, "'max_kv_blocks' must be at least 1");
+}
+
 const Value& checked_logits(const Plan& plan) {
   std::ptrdiff_t outside_arena = 0;
   for (const Operation& operation : plan.operations) {

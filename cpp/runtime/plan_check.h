@@ -11,6 +11,8 @@ void check_plan_sizes(const Plan& plan);
 
 void check_operation(const Plan& plan, const Operation& operation);
 
+void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine);
+
 // The plan's logits: the last operation's output, and the only value outside the arena.
 const Value& checked_logits(const Plan& plan);
 

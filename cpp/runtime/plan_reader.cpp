@@ -44,6 +44,34 @@ KvGroup read_kv_group(const Json& json) {
           .window = get_optional<std::int32_t>(json, "window")};
 }
 
+Constant read_constant(const Json& owner, const std::string& key, std::size_t data_size) {
+  const Json& json = field(owner, key);
+  const Constant constant{.dtype = get_enum(json, "dtype", kDataTypes),
+                          .offset = get<std::size_t>(json, "offset"),
+                          .size = get<std::size_t>(json, "size")};
+  if (constant.offset % kAlignment != 0) {
+    throw std::runtime_error(message("'", key, "' is not aligned to ", kAlignment, " bytes"));
+  }
+  if (constant.offset > data_size || constant.size > data_size - constant.offset) {
+    throw std::runtime_error(message("'", key, "' lies outside the data section"));
+  }
+  return constant;
+}
+
+TensorRtEngine read_tensorrt_engine(const Json& json, std::size_t data_size) {
+  return {.serialized = read_constant(json, "serialized", data_size),
+          .flavour = get<std::string>(json, "flavour"),
+          .version = get<std::string>(json, "version"),
+          .sm = get<std::int32_t>(json, "sm"),
+          .rebuild_command = get<std::string>(json, "rebuild_command"),
+          .dtype = get_enum(json, "dtype", kDataTypes),
+          .num_heads = get<std::int32_t>(json, "num_heads"),
+          .max_batch_size = get<std::int32_t>(json, "max_batch_size"),
+          .max_num_tokens = get<std::int32_t>(json, "max_num_tokens"),
+          .max_seq_len = get<std::int32_t>(json, "max_seq_len"),
+          .max_kv_blocks = get<std::int32_t>(json, "max_kv_blocks")};
+}
+
 // Resolves the names and constants that operations hold.
 class OperationReader {
  public:
@@ -71,17 +99,7 @@ class OperationReader {
   }
 
   Constant constant(const Json& owner, const std::string& key) const {
-    const Json& json = field(owner, key);
-    const Constant constant{.dtype = get_enum(json, "dtype", kDataTypes),
-                            .offset = get<std::size_t>(json, "offset"),
-                            .size = get<std::size_t>(json, "size")};
-    if (constant.offset % kAlignment != 0) {
-      throw std::runtime_error(message("'", key, "' is not aligned to ", kAlignment, " bytes"));
-    }
-    if (constant.offset > data_size_ || constant.size > data_size_ - constant.offset) {
-      throw std::runtime_error(message("'", key, "' lies outside the data section"));
-    }
-    return constant;
+    return read_constant(owner, key, data_size_);
   }
 
   Value value(const Json& owner, const std::string& key) const {
@@ -169,6 +187,12 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
     plan.kv_groups.push_back(read_kv_group(group));
   }
   check_plan_sizes(plan);
+  if (plan.target == "tensorrt") {
+    plan.tensorrt = read_tensorrt_engine(field(json, "tensorrt"), data_size);
+    plan.logits_width = get<std::int32_t>(json, "logits_width");
+    check_tensorrt_plan(plan, *plan.tensorrt);
+    return plan;
+  }
 
   const OperationReader reader(json, data_size);
   for (const Json& op : list_field(json, "operations")) {

@@ -96,7 +96,9 @@ std::int32_t PlanRunner::choose_num_blocks(const KvCacheConfig& config) const {
   for (const KvGroup& group : engine_.plan.kv_groups) {
     budget.bytes_per_block += group.bytes_per_token() * limits_.tokens_per_block;
   }
-  return count_kv_blocks(config, budget);
+  const std::int32_t blocks = count_kv_blocks(config, budget);
+  const auto& tensorrt = engine_.plan.tensorrt;
+  return tensorrt ? std::min(blocks, tensorrt->max_kv_blocks) : blocks;
 }
 
 std::int32_t PlanRunner::choose_max_seq_len(std::int32_t num_blocks,

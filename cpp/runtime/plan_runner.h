@@ -1,4 +1,4 @@
-// The runner of every target whose engine is a flat plan.
+// The runner of every target. To it, a TensorRT engine is a plan of one kernel.
 #pragma once
 
 #include <memory>
