@@ -2,8 +2,8 @@ import itertools
 import json
 
 import pytest
-from support.checkpoints import TINY_CONFIGS
 
+from support.checkpoints import TINY_CONFIGS
 from trtstack_builder import BuildError, BuildOptions, build_engine
 
 

@@ -2,8 +2,8 @@ import itertools
 import random
 
 import pytest
-from support.plans import read_plan
 
+from support.plans import read_plan
 from trtstack_builder.targets.arena import ALIGNMENT, Lifetime, plan_arena
 
 

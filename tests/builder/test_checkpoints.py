@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from support.checkpoints import SMOLLM2, edit_json, edit_tensors
-from support.plans import operations_of, read_constant, read_plan
 from tokenizers import Tokenizer, models
 from transformers import AutoConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
+from support.checkpoints import SMOLLM2, edit_json, edit_tensors
+from support.plans import operations_of, read_constant, read_plan
 from trtstack.engine import Engine
 from trtstack_builder.checkpoint.source import locate
 

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from support.checkpoints import edit_json
 
+from support.checkpoints import edit_json
 from trtstack import gpu
 from trtstack.cli import main
 from trtstack.engine import Engine

@@ -5,9 +5,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 from safetensors.numpy import load_file
+
 from support.checkpoints import TINY_CONFIGS
 from support.plans import operations_of, read_constant, read_plan
-
 from trtstack_builder import graph as g
 from trtstack_builder import passes
 from trtstack_builder.checkpoint.config import Config

@@ -53,10 +53,13 @@ def test_int4_search_beats_plain_rounding_and_nears_an_exhaustive_search():
     groups = heavy_tailed(32).reshape(-1, 32)
     extremes = np.take_along_axis(groups, np.abs(groups).argmax(axis=1, keepdims=True), axis=1)
 
-    def errors(scales):
-        return np.square(np.clip(np.rint(groups / scales), -8, 7) * scales - groups).sum(axis=1)
+    importance = np.sqrt(groups**2 + np.mean(groups**2, axis=1, keepdims=True))
 
-    searched = np.square(run(groups, INT4).dequantize() - groups).sum()
+    def errors(scales):
+        restored = np.clip(np.rint(groups / scales), -8, 7) * scales
+        return (importance * np.square(restored - groups)).sum(axis=1)
+
+    searched = (importance * np.square(run(groups, INT4).dequantize() - groups)).sum()
     exhaustive = np.min([errors(extremes / code) for code in np.linspace(-12, -4, 400)], axis=0)
     assert searched < 0.92 * errors(extremes / -8).sum()
     assert searched < 1.02 * exhaustive.sum()

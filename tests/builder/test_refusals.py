@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.checkpoints import edit_json, edit_tensors
 
 UP = "model.layers.1.mlp.up_proj.weight"
@@ -28,6 +29,7 @@ UP = "model.layers.1.mlp.up_proj.weight"
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ("llama", {"rope_interleaved": True}, "rope_interleaved"),
         ("llama", {"rope_theta": "1e4"}, "rope_theta"),
+        ("llama", {"rope_theta": None}, "rope_theta is missing"),
         ("llama", {"head_dim": 33}, "even size, not 33"),
         ("llama", {"num_key_value_heads": 3}, "not a multiple of num_key_value_heads = 3"),
         ("llama", {"hidden_size": None}, "hidden_size is missing"),

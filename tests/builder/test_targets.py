@@ -3,8 +3,8 @@
 import hashlib
 
 import pytest
-from support.plans import read_plan
 
+from support.plans import read_plan
 from trtstack.engine import Engine
 
 

@@ -65,7 +65,7 @@ def locate(model: str | Path, revision: str | None) -> Source:
     if path.exists():
         if revision is not None:
             raise BuildError(f"--revision applies to hub models, but {model} is a local path")
-        if path.is_file() and path.suffix != ".json":
+        if path.is_file() and path.suffix.lower() != ".json":
             raise BuildError(f"{model} is a file: give the checkpoint's folder")
         source = Source(str(path.resolve()), path / "config.json" if path.is_dir() else path)
     elif isinstance(model, Path) or model.startswith(("/", ".", "~")) or model.count("/") > 1:

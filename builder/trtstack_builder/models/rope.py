@@ -27,9 +27,16 @@ def inverse_frequencies(config: Config, dims: Dimensions) -> Floats:
     kind = rope.choice("rope_type" if rope.get("rope_type") else "type", _KINDS, "default")
     if not (rope.get("rope_type") or rope.get("type")) and rope.get("factor", 1) != 1:
         raise rope.error("factor", "needs a rope_type")
-    theta = rope.positive("rope_theta", config.positive("rope_theta", _DEFAULT_THETA))
-    plain = theta ** -(np.arange(0, dims.head_size, 2) / dims.head_size)
+    plain = _theta(config, rope) ** -(np.arange(0, dims.head_size, 2) / dims.head_size)
     return _KINDS[kind](plain.astype(np.float32), rope, dims).astype(np.float32)
+
+
+def _theta(config: Config, rope: Config) -> float:
+    """A null is refused: the default would build a model that runs, but is wrong."""
+    for section in (rope, config):
+        if "rope_theta" in section.fields:
+            return section.positive("rope_theta")
+    return _DEFAULT_THETA
 
 
 def _llama3(plain: Floats, rope: Config, dims: Dimensions) -> Floats:

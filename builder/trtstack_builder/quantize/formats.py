@@ -28,6 +28,7 @@ class WeightFormat:
     scale_dtype: str = "float32"  # the type that holds each scale exactly
     activations: ActivationFormat = "unquantized"
     row_multiple: int = 1  # rows of zeros pad the matrix to a multiple of this
+    positive_scales: bool = False  # otherwise an int4 scale may have either sign
     caveat: str | None = None  # why this is not the format that was asked for
 
     @property

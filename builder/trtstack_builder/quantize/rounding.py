@@ -21,7 +21,7 @@ def round_rows(rows: Floats, fmt: WeightFormat) -> tuple[NDArray[Any], Floats | 
         return rows.astype(NUMPY_TYPES[fmt.element]), None
     groups = rows.reshape(-1, fmt.group_size or rows.shape[1])
     if fmt.element == "int4":
-        ideal, low, high = _search_int4_scales(groups), -8, 7
+        ideal, low, high = _search_int4_scales(groups, fmt.positive_scales), -8, 7
     else:
         high = _LARGEST[fmt.element]
         ideal, low = np.abs(groups).max(axis=1) / np.float32(high), -high
@@ -35,23 +35,29 @@ def round_rows(rows: Floats, fmt: WeightFormat) -> tuple[NDArray[Any], Floats | 
     return values.reshape(rows.shape), scales.reshape(len(rows), -1)
 
 
-def _search_int4_scales(groups: Floats) -> Floats:
-    """Each group's scale of least squared error, among a few ways of assigning the codes.
+def _search_int4_scales(groups: Floats, positive: bool) -> Floats:
+    """Each group's scale of least weighted squared error, among a few ways of assigning the codes.
 
     The extreme weight goes to the negative side, which has one code more, so a scale may be
-    negative. For codes q the best scale is (w.q) / (q.q), and it removes (w.q)^2 / (q.q) of error.
+    negative. Errors in large weights count for more: plain least squares clips them too readily.
+    For codes q the best scale is <w, q> / <q, q>, and it removes <w, q>^2 / <q, q> of the error.
     """
     weights = np.ascontiguousarray(groups.T)  # [group size, groups]: long vectors for NumPy
     highest, lowest = weights.max(axis=0), weights.min(axis=0)
     extreme = np.where(highest > -lowest, highest, lowest)
+    if positive:
+        extreme = -np.abs(extreme)
     weights = weights / _nonzero(extreme)
-    codes = np.empty_like(weights)
+    squares = np.square(weights)
+    importance = np.sqrt(squares + squares.mean(axis=0))
+    codes, weighted_codes = np.empty_like(weights), np.empty_like(weights)
     best_scale, best_gain = np.zeros_like(extreme), np.zeros_like(extreme)
     for code in _INT4_EXTREMES:
         np.multiply(weights, code, out=codes)
         np.clip(np.rint(codes, out=codes), -8, 7, out=codes)
-        agreement = np.einsum("ij,ij->j", weights, codes)
-        scale = agreement / _nonzero(np.einsum("ij,ij->j", codes, codes))
+        np.multiply(codes, importance, out=weighted_codes)
+        agreement = np.einsum("ij,ij->j", weights, weighted_codes)
+        scale = agreement / _nonzero(np.einsum("ij,ij->j", codes, weighted_codes))
         gain = scale * agreement
         best_scale = np.where(gain > best_gain, scale, best_scale)
         best_gain = np.maximum(gain, best_gain)

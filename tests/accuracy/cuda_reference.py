@@ -1,0 +1,64 @@
+"""Tiny cuda engines, and transformers in float32 rounded at the same points."""
+
+import numpy as np
+import torch
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.pytorch_utils import Conv1D
+
+from accuracy.comparison import load_reference
+from trtstack_builder.quantize.formats import WeightFormat
+from trtstack_builder.quantize.rounding import round_rows
+from trtstack_builder.quantize.weight import QuantizedWeight
+
+FIRST_SM_WITH_FP8 = 89
+# Small limits keep an executor's start, and its memory, small on the emulator.
+LIMITS = {"target": "cuda", "max_batch_size": 16, "max_num_tokens": 512}
+
+
+def documented_format(qformat, columns, is_vocabulary, dtype):
+    if qformat == "full_prec" or (qformat == "fp8" and is_vocabulary):
+        return None
+    if qformat == "fp8":
+        return WeightFormat("float8_e4m3")
+    if qformat == "int8" or is_vocabulary:
+        return WeightFormat("int8")
+    return WeightFormat("int4", next(g for g in (128, 64, 32) if columns % g == 0), dtype)
+
+
+def to_e4m3(x):
+    return x.clamp(-448, 448).to(torch.float8_e4m3fn).float()
+
+
+def round_rows_to_e4m3(module, inputs):
+    (x,) = inputs
+    scales = x.abs().amax(dim=-1, keepdim=True) / 448
+    return to_e4m3(x / scales) * scales
+
+
+def attend_to_e4m3(module, query, key, value, *arguments, **keywords):
+    return sdpa_attention_forward(
+        module, query, to_e4m3(key), to_e4m3(value), *arguments, **keywords
+    )
+
+
+AttentionInterface.register("e4m3_cache", attend_to_e4m3)
+
+
+def rounded_reference(checkpoint, sm, qformat="full_prec", dtype="float16", kv_cache_dtype="auto"):
+    reference = load_reference(checkpoint)
+    vocabulary = [reference.get_input_embeddings(), reference.get_output_embeddings()]
+    linears = [m for m in reference.modules() if isinstance(m, torch.nn.Linear | Conv1D)]
+    for module in {id(m.weight): m for m in linears + vocabulary}.values():
+        matrix = module.weight.detach().numpy()
+        matrix = matrix.T if isinstance(module, Conv1D) else matrix
+        fmt = documented_format(qformat, matrix.shape[1], module in vocabulary, dtype)
+        if fmt is None:
+            continue
+        rows = np.ascontiguousarray(matrix)
+        matrix[:] = QuantizedWeight(fmt.element, *round_rows(rows, fmt)).dequantize()
+        if qformat == "fp8" and sm >= FIRST_SM_WITH_FP8:
+            module.register_forward_pre_hook(round_rows_to_e4m3)
+    if kv_cache_dtype == "fp8":
+        reference.set_attn_implementation("e4m3_cache")
+    return reference
