@@ -66,7 +66,7 @@ def test_build_takes_tensorrt_llm_spellings(trtstack, tiny_llama, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        ("--target tensorrt", "--target tensorrt is not supported"),
+        ("--target rocm", "--target rocm is not supported"),
         ("--tp_size 2", "--tp-size 2 is not supported"),
         ("--calib-text notes.txt", "--calib-text is not supported"),
         ("--model_dir other", "give the model once"),

@@ -50,7 +50,7 @@ def test_config(family, fields, named, config_only, refusal):
 @pytest.mark.parametrize(
     ("options", "fields", "named"),
     [
-        ({"target": "tensorrt"}, {}, "--target tensorrt is not supported"),
+        ({"target": "rocm"}, {}, "--target rocm is not supported"),
         ({"tp_size": 2}, {}, "--tp-size 2 is not supported"),
         ({"qformat": "int4_awq"}, {}, "--qformat int4_awq is not supported"),
         ({"kv_cache_dtype": "fp8"}, {}, "--kv-cache-dtype fp8 is not supported on the cpu"),
