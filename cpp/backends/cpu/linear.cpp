@@ -108,7 +108,7 @@ class Linear {
   }
 
   void multiply_floats(const Patch& patch, float* y) const {
-    const auto next_panel = static_cast<std::ptrdiff_t>(matrix_.panel_bytes);
+    const auto next_panels = static_cast<std::ptrdiff_t>(matrix_.panel_bytes * patch.num_panels);
     context_.kernels.multiply_floats({
         .element = matrix_.element,
         .panels = matrix_.panel(patch.first_panel),
@@ -122,7 +122,7 @@ class Linear {
         .y = y,
         .y_stride = kPatchWidth,
         .accumulate = false,
-        .prefetch_distance = patch.num_rows <= kMaxStreamingRows ? kStreamDistance : next_panel,
+        .prefetch_distance = patch.num_rows <= kMaxStreamingRows ? kStreamDistance : next_panels,
     });
   }
 

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "runtime/arithmetic.h"
 #include "runtime/message.h"
 
 namespace trtstack::cpu {
@@ -12,6 +13,8 @@ namespace {
 
 // Long enough to bridge the gaps inside a step and between steps.
 constexpr std::chrono::microseconds kSpinTime{200};
+// A thread claims this fraction of what is left of a share, so claims shrink toward the finish.
+constexpr int kClaimFraction = 4;
 constexpr int kSpinsPerClockReading = 32;
 
 void relax() {
@@ -57,7 +60,7 @@ void ThreadPool::Signal::notify() {
   wake_.notify_all();
 }
 
-ThreadPool::ThreadPool(int num_threads) : num_threads_(num_threads) {
+ThreadPool::ThreadPool(int num_threads) : num_threads_(num_threads), shares_(num_threads) {
   try {
     for (int worker = 1; worker < num_threads; ++worker) {
       threads_.emplace_back([this, worker] { serve(worker); });
@@ -77,35 +80,51 @@ void ThreadPool::stop() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void ThreadPool::run(const Loop& loop, int grain) {
+ThreadPool::Range ThreadPool::Share::claim(bool from_front) {
+  for (Range all = left; all.size() > 0;) {
+    const int size = ceil_div(all.size(), kClaimFraction);
+    const int middle = from_front ? all.begin + size : all.end - size;
+    const Range front{all.begin, middle};
+    const Range back{middle, all.end};
+    if (left.compare_exchange_weak(all, from_front ? back : front))
+      return from_front ? front : back;
+  }
+  return {};
+}
+
+void ThreadPool::run(const Loop& loop) {
   loop_ = loop;
-  grain_.store(std::max(grain, 1), std::memory_order_relaxed);
-  unfinished_.store(loop.count, std::memory_order_relaxed);
-  unclaimed_ = loop.count;
+  const int grains = ceil_div(loop.count, loop.grain);
+  unfinished_.store(grains, std::memory_order_relaxed);
+  const int busy = std::min(grains, num_threads_);
+  const auto boundary = [&](std::int64_t worker) {
+    return static_cast<int>(grains * worker / busy);
+  };
+  for (int worker = 0; worker < busy; ++worker) {
+    shares_[worker].left = {boundary(worker), boundary(worker + 1)};
+  }
   work_ready_.notify();
   take_ranges(0);
   loop_done_.wait_until([&] { return unfinished_ == 0; });
 }
 
-// Ranges shrink as the loop drains: long ones stream well, and short ones even out the finish.
 void ThreadPool::take_ranges(int worker) {
   int finished = 0;
-  for (int left = unclaimed_; left > 0;) {
-    const int share = std::max(grain_.load(std::memory_order_relaxed), left / (2 * num_threads_));
-    const int size = std::min(left, share);
-    if (!unclaimed_.compare_exchange_weak(left, left - size)) continue;
-    const int begin = loop_.count - left;
-    loop_.call(loop_.body, begin, begin + size, worker);
-    finished += size;
-    left = unclaimed_;
+  for (int i = 0; i < num_threads_; ++i) {
+    Share& share = shares_[(worker + i) % num_threads_];
+    for (Range range = share.claim(i == 0); range.size() > 0; range = share.claim(i == 0)) {
+      const int end = std::min(range.end * loop_.grain, loop_.count);
+      loop_.call(loop_.body, range.begin * loop_.grain, end, worker);
+      finished += range.size();
+    }
   }
   if (finished > 0 && unfinished_.fetch_sub(finished) == finished) loop_done_.notify();
 }
 
 void ThreadPool::serve(int worker) {
   while (!stopping_) {
+    work_ready_.wait_until([&] { return shares_[worker].left.load().size() > 0 || stopping_; });
     take_ranges(worker);
-    work_ready_.wait_until([&] { return unclaimed_ > 0 || stopping_; });
   }
 }
 

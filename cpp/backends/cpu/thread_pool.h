@@ -10,9 +10,9 @@
 
 namespace trtstack::cpu {
 
-// Threads claim ranges of a loop as they become free. A loop ends when its items are done, not when
-// every thread has seen it, so a thread that the system has descheduled holds nobody up unless it
-// has a range in hand.
+// Each thread starts on its own contiguous share of a loop, so that it streams through memory, and
+// then takes what is left of the others' shares. A loop ends when its items are done, not when
+// every thread has seen it, so a descheduled thread holds nobody up unless it has a range in hand.
 class ThreadPool {
  public:
   // The calling thread counts as one.
@@ -21,9 +21,9 @@ class ThreadPool {
 
   int size() const { return num_threads_; }
 
-  // Calls body(begin, end, worker) on ranges that cover [0, count) once, and waits for them. All
-  // but the last have at least `grain` items. Calls that overlap in time have different workers,
-  // below size(). The body must not throw. One thread at a time may call this.
+  // Calls body(begin, end, worker) on ranges that cover [0, count) once, and waits for them. Ranges
+  // begin at multiples of `grain`, which is positive. Calls that overlap in time have different
+  // workers, below size(). The body must not throw. One thread at a time may call this.
   template <class Body>
   void for_ranges(int count, int grain, const Body& body) {
     if (count <= 0) return;
@@ -31,14 +31,32 @@ class ThreadPool {
     const auto call = [](const void* erased, int begin, int end, int worker) {
       (*static_cast<const Body*>(erased))(begin, end, worker);
     };
-    run({call, &body, count}, grain);
+    run({call, &body, count, grain});
   }
 
  private:
+  static constexpr int kCacheLine = 64;
+
   struct Loop {
     void (*call)(const void* body, int begin, int end, int worker) = nullptr;
     const void* body = nullptr;
     int count = 0;
+    int grain = 0;
+  };
+
+  // Counted in grains.
+  struct alignas(8) Range {
+    int begin = 0;
+    int end = 0;
+
+    int size() const { return end - begin; }
+  };
+
+  // What is unclaimed of one thread's share. Its owner claims from the front, others from the back.
+  struct alignas(kCacheLine) Share {
+    Range claim(bool from_front);
+
+    std::atomic<Range> left;
   };
 
   // Lets threads wait for a condition on sequentially consistent atomics: they spin briefly, then
@@ -55,22 +73,19 @@ class ThreadPool {
     std::condition_variable wake_;
   };
 
-  void run(const Loop& loop, int grain);
+  void run(const Loop& loop);
   void take_ranges(int worker);
   void serve(int worker);
   void stop();
 
-  static constexpr int kCacheLine = 64;
-
   const int num_threads_;
+  std::vector<Share> shares_;
   std::vector<std::thread> threads_;
   Signal work_ready_;
   Signal loop_done_;
-  alignas(kCacheLine) std::atomic<int> unclaimed_ = 0;
-  std::atomic<int> grain_ = 1;
   std::atomic<bool> stopping_ = false;
-  Loop loop_;  // read only while holding a range, which keeps the loop from ending
-  alignas(kCacheLine) std::atomic<int> unfinished_ = 0;
+  alignas(kCacheLine) Loop loop_;  // read only while holding a range, which keeps it from ending
+  alignas(kCacheLine) std::atomic<int> unfinished_ = 0;  // grains
 };
 
 }  // namespace trtstack::cpu

@@ -15,10 +15,10 @@ TEST_CASE("a loop visits each item once, and no worker twice at a time") {
     std::vector<std::atomic<bool>> busy(threads);
     std::atomic<int> faults = 0;
     for (int count = 0; count < 1000; ++count) {
-      const int grain = count % 7;
+      const int grain = count % 7 + 1;
       std::vector<int> visits(count);
       pool.for_ranges(count, grain, [&](int begin, int end, int worker) {
-        if (busy.at(worker).exchange(true) || (end - begin < grain && end != count)) ++faults;
+        if (busy.at(worker).exchange(true) || begin % grain != 0) ++faults;
         for (int item = begin; item < end; ++item) ++visits[item];
         busy[worker] = false;
       });

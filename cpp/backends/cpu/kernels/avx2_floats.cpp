@@ -68,7 +68,7 @@ struct Tile {
 };
 
 template <class Format, int Rows, int Panels>
-void multiply_tile(const FloatProduct& product, Tile tile) {
+[[gnu::always_inline]] inline void multiply_tile(const FloatProduct& product, Tile tile) {
   const std::ptrdiff_t panel_bytes = product.panel_stride * Format::kBytes;
   const std::ptrdiff_t column_bytes = product.column_stride * Format::kBytes;
   const std::ptrdiff_t x_stride = product.x_stride;
@@ -105,52 +105,47 @@ void multiply_tile(const FloatProduct& product, Tile tile) {
   }
 }
 
-template <class Format>
-Tile first_tile(const FloatProduct& product, int panel) {
-  const char* panels =
-      static_cast<const char*>(product.panels) + panel * product.panel_stride * Format::kBytes;
-  return {panels, product.x, product.y + panel * kPanelRows,
-          reinterpret_cast<std::uintptr_t>(panels) + product.prefetch_distance,
-          product.column_stride * Format::kBytes};
-}
-
-// A row or two make too few chains to hide the latency of an FMA, so they take several panels at
-// once. Returns the first panel left.
+// Tiles `first` to `last` - 1, which have the same number of rows, times as many runs of panels as
+// fit from `panel` on. Each tile prefetches its share. Returns the first panel left.
 template <class Format, int Rows, int Panels>
-int multiply_side_by_side(const FloatProduct& product, int panel) {
+int multiply_tiles(const FloatProduct& product, const RowTiles& tiles, int first, int last,
+                   int panel) {
+  const std::ptrdiff_t step =
+      (product.column_stride * Format::kBytes + tiles.count - 1) / tiles.count;
   for (; panel + Panels <= product.num_panels; panel += Panels) {
-    multiply_tile<Format, Rows, Panels>(product, first_tile<Format>(product, panel));
+    const char* panels =
+        static_cast<const char*>(product.panels) + panel * product.panel_stride * Format::kBytes;
+    const std::uintptr_t next =
+        reinterpret_cast<std::uintptr_t>(panels) + product.prefetch_distance;
+    for (int t = first; t < last; ++t) {
+      const int row = tiles.first_row(t);
+      multiply_tile<Format, Rows, Panels>(
+          product, {.panels = panels,
+                    .x = product.x + row * product.x_stride,
+                    .y = product.y + row * product.y_stride + panel * kPanelRows,
+                    .prefetch = next + t * step * product.num_columns,
+                    .prefetch_step = step});
+    }
   }
   return panel;
 }
 
 template <class Format>
 void multiply(const FloatProduct& product) {
-  constexpr void (*kTiles[kMaxTileRows])(const FloatProduct&, Tile) = {
-      multiply_tile<Format, 1, 1>, multiply_tile<Format, 2, 1>, multiply_tile<Format, 3, 1>,
-      multiply_tile<Format, 4, 1>, multiply_tile<Format, 5, 1>, multiply_tile<Format, 6, 1>};
+  constexpr int (*kByRows[kMaxTileRows])(const FloatProduct&, const RowTiles&, int, int, int) = {
+      multiply_tiles<Format, 1, 1>, multiply_tiles<Format, 2, 1>, multiply_tiles<Format, 3, 1>,
+      multiply_tiles<Format, 4, 1>, multiply_tiles<Format, 5, 1>, multiply_tiles<Format, 6, 1>};
+  const RowTiles tiles = split_rows(product.num_rows);
+  // A row or two make too few chains to hide an FMA's latency, so they take several panels at once.
   int panel = 0;
   if (product.num_rows == 1) {
-    panel = multiply_side_by_side<Format, 1, 4>(product, panel);
-    panel = multiply_side_by_side<Format, 1, 2>(product, panel);
+    panel = multiply_tiles<Format, 1, 4>(product, tiles, 0, 1, panel);
+    panel = multiply_tiles<Format, 1, 2>(product, tiles, 0, 1, panel);
   } else if (product.num_rows == 2) {
-    panel = multiply_side_by_side<Format, 2, 2>(product, panel);
+    panel = multiply_tiles<Format, 2, 2>(product, tiles, 0, 1, panel);
   }
-  // Each tile prefetches its share.
-  const RowTiles tiles = split_rows(product.num_rows);
-  const auto prefetch_step =
-      (product.column_stride * Format::kBytes + tiles.count - 1) / tiles.count;
-  for (; panel < product.num_panels; ++panel) {
-    Tile tile = first_tile<Format>(product, panel);
-    tile.prefetch_step = prefetch_step;
-    for (int t = 0; t < tiles.count; ++t) {
-      const int rows = tiles.rows(t);
-      kTiles[rows - 1](product, tile);
-      tile.x += rows * product.x_stride;
-      tile.y += rows * product.y_stride;
-      tile.prefetch += prefetch_step * product.num_columns;
-    }
-  }
+  if (tiles.num_long > 0) kByRows[tiles.short_rows](product, tiles, 0, tiles.num_long, panel);
+  kByRows[tiles.short_rows - 1](product, tiles, tiles.num_long, tiles.count, panel);
 }
 
 }  // namespace

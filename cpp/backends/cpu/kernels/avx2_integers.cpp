@@ -12,8 +12,6 @@
 namespace trtstack::cpu::avx2 {
 namespace {
 
-// How far ahead a lone tile prefetches. Several tiles prefetch the next panel between them.
-constexpr int kStreamDistance = 2048;
 constexpr int kCacheLine = 64;
 constexpr int kSteps = kBlockColumns / kLaneColumns;
 
@@ -66,14 +64,19 @@ void add_scaled(float* y, __m256i dots, __m256 scales) {
   _mm256_storeu_ps(y, _mm256_fmadd_ps(_mm256_cvtepi32_ps(dots), scales, _mm256_loadu_ps(y)));
 }
 
-// Some rows of activations, and their sums for one panel.
+// Some rows of activations, and their sums.
 struct Tile {
   const ActivationBlock* x;
   std::ptrdiff_t x_stride;
   float* y;
   std::ptrdiff_t y_stride;
-  std::uintptr_t prefetch;
-  int prefetch_step;  // for each block
+};
+
+// Where in the first panel's stream a tile prefetches, and how far that moves with each block.
+struct Prefetch {
+  std::uintptr_t address;
+  int step;
+  int turn;  // the block at which it reaches the panel's end, and turns to the panels that follow
 };
 
 template <int Bits, int Rows>
@@ -110,44 +113,57 @@ template <int Bits, int Rows>
   }
 }
 
+// The panels advance side by side, because memory delivers several streams faster than one.
 template <int Bits, int Rows>
-void multiply_tile(const WeightBlock<Bits>* panel, int num_blocks, Tile tile) {
+void multiply_tile(const IntegerProduct& product, int first_row, Prefetch ahead) {
+  const int num_panels = product.num_panels;
+  const std::ptrdiff_t num_blocks = product.num_blocks;
+  const std::size_t panel_bytes = num_blocks * sizeof(WeightBlock<Bits>);
+  const auto* panels = static_cast<const WeightBlock<Bits>*>(product.panels);
+  const ActivationBlock* x = product.x + first_row * num_blocks;
+  const std::ptrdiff_t y_stride = product.y_stride;
+  float* const y = product.y + first_row * y_stride;
   for (int r = 0; r < Rows; ++r) {
-    __builtin_memset(tile.y + r * tile.y_stride, 0, kPanelRows * sizeof(float));
+    __builtin_memset(y + r * y_stride, 0, sizeof(float) * kPanelRows * num_panels);
   }
-  for (int b = 0; b < num_blocks; ++b, ++tile.x, tile.prefetch += tile.prefetch_step) {
+  for (int b = 0; b < num_blocks; ++b, ahead.address += ahead.step) {
+    if (b == ahead.turn) ahead.address += (num_panels - 1) * panel_bytes;
+    for (int p = 0; p < num_panels; ++p) {
 #pragma GCC unroll 9
-    for (std::size_t offset = 0; offset < sizeof(WeightBlock<Bits>); offset += kCacheLine) {
-      prefetch(tile.prefetch + offset);
-    }
+      for (std::size_t offset = 0; offset < sizeof(WeightBlock<Bits>); offset += kCacheLine) {
+        prefetch(ahead.address + p * panel_bytes + offset);
+      }
+      const Tile tile{x + b, num_blocks, y + p * kPanelRows, y_stride};
 #pragma GCC unroll 2
-    for (int pass = 0; pass < Bits / 4; ++pass) add_block<Bits, Rows>(panel[b], pass, tile);
+      for (int pass = 0; pass < Bits / 4; ++pass) {
+        add_block<Bits, Rows>(panels[p * num_blocks + b], pass, tile);
+      }
+    }
   }
 }
 
 template <int Bits>
 void multiply(const IntegerProduct& product) {
-  constexpr void (*kTiles[kMaxTileRows])(const WeightBlock<Bits>*, int, Tile) = {
+  constexpr void (*kTiles[kMaxTileRows])(const IntegerProduct&, int, Prefetch) = {
       multiply_tile<Bits, 1>, multiply_tile<Bits, 2>, multiply_tile<Bits, 3>,
       multiply_tile<Bits, 4>, multiply_tile<Bits, 5>, multiply_tile<Bits, 6>};
   constexpr int kBlockBytes = sizeof(WeightBlock<Bits>);
+  const auto start = reinterpret_cast<std::uintptr_t>(product.panels);
+  const int num_blocks = product.num_blocks;
+  if (product.num_rows <= kMaxTileRows) {
+    constexpr int kBlocksAhead = 16 / Bits;
+    return kTiles[product.num_rows - 1](
+        product, 0,
+        {start + std::size_t{kBlockBytes} * kBlocksAhead, kBlockBytes, num_blocks - kBlocksAhead});
+  }
+  // Several tiles share the prefetching of the panels that follow.
   const RowTiles tiles = split_rows(product.num_rows);
-  const int distance = tiles.count == 1 ? kStreamDistance : product.num_blocks * kBlockBytes;
-  const auto* panel = static_cast<const WeightBlock<Bits>*>(product.panels);
-  for (int p = 0; p < product.num_panels; ++p, panel += product.num_blocks) {
-    Tile tile{.x = product.x,
-              .x_stride = product.num_blocks,
-              .y = product.y + p * kPanelRows,
-              .y_stride = product.y_stride,
-              .prefetch = reinterpret_cast<std::uintptr_t>(panel) + distance,
-              .prefetch_step = (kBlockBytes + tiles.count - 1) / tiles.count};
-    for (int t = 0; t < tiles.count; ++t) {
-      const int rows = tiles.rows(t);
-      kTiles[rows - 1](panel, product.num_blocks, tile);
-      tile.x += rows * tile.x_stride;
-      tile.y += rows * tile.y_stride;
-      tile.prefetch += tile.prefetch_step * product.num_blocks;
-    }
+  Prefetch ahead{.address = start + std::size_t{kBlockBytes} * num_blocks * product.num_panels,
+                 .step = (kBlockBytes + tiles.count - 1) / tiles.count,
+                 .turn = num_blocks};
+  for (int t = 0; t < tiles.count; ++t) {
+    kTiles[tiles.rows(t) - 1](product, tiles.first_row(t), ahead);
+    ahead.address += ahead.step * num_blocks;
   }
 }
 

@@ -14,6 +14,7 @@ struct RowTiles {
   int short_rows;
   int num_long;
 
+  int first_row(int tile) const { return tile * short_rows + (tile < num_long ? tile : num_long); }
   int rows(int tile) const { return short_rows + (tile < num_long ? 1 : 0); }
 };
 
