@@ -36,6 +36,7 @@ struct Shape {
   int sequences;
   int tokens;
   int context;
+  bool has_goal = false;
 };
 
 // Fills the array with repeats of one stretch of normal values.
@@ -54,12 +55,13 @@ void fill_random(DeviceArray<std::uint8_t>& array, float deviation) {
 class Layers {
  public:
   explicit Layers(bool fp8)
-      : attention_({kHeads, kKvHeads, kHeadSize, HalfType::kFloat16, fp8, kBlockTokens, 0, 2048,
+      : fp8_(fp8), attention_({kHeads, kKvHeads, kHeadSize, HalfType::kFloat16, fp8, kBlockTokens, 0, 2048,
                     kMaxTokens, 131072}) {
     fill_random<__half>(qkv_, 1);
     fp8 ? fill_random<__nv_fp8_e4m3>(pool_, 1 / kCacheScale) : fill_random<__half>(pool_, 1);
   }
 
+  bool fp8() const { return fp8_; }
   std::size_t token_bytes() const { return attention_.block_bytes() / kBlockTokens; }
 
   // For one layer: RoPE, the cache write and attention, over scattered blocks.
@@ -101,6 +103,7 @@ class Layers {
  private:
   static constexpr float kCacheScale = 1.0F / 32;
 
+  bool fp8_;
   PagedAttention attention_;
   DeviceArray<std::uint8_t> pool_{kPoolBytes};
   DeviceArray<std::uint8_t> qkv_{sizeof(__half) * kMaxTokens * kQkvWidth};
@@ -109,14 +112,30 @@ class Layers {
   DeviceArray<std::uint8_t> workspace_{attention_.workspace_bytes()};
 };
 
-// Reads and writes both count.
-double copy_bytes_per_second() {
-  DeviceArray<std::uint8_t> memory(2 * kBytesPerGraph);
+constexpr int kReaderThreads = 256;
+constexpr int kReaderLoads = 8;
+
+__global__ void reads_alone(const uint4* memory, std::uint32_t* result) {
+  allow_next_kernel();
+  wait_for_previous_kernel();
+  const uint4* own = memory + blockIdx.x * (kReaderThreads * kReaderLoads) + threadIdx.x;
+  std::uint32_t bits = 0;
+#pragma unroll
+  for (int i = 0; i < kReaderLoads; ++i) {
+    const uint4 vector = own[i * kReaderThreads];
+    bits ^= vector.x ^ vector.y ^ vector.z ^ vector.w;
+  }
+  if (bits == 1) *result = bits;  // keeps the loads
+}
+
+double read_bytes_per_second() {
+  DeviceArray<std::uint8_t> memory(kPoolBytes);
+  const DeviceArray<std::uint32_t> result(1);
   fill_random<__half>(memory, 1);
-  return 1e6 * memory.size() / microseconds_per_call(4, [&](cudaStream_t stream, int) {
-           check(cudaMemcpyAsync(memory.data() + kBytesPerGraph, memory.data(), kBytesPerGraph,
-                                 cudaMemcpyDeviceToDevice, stream),
-                 "copying");
+  const dim3 grid(kPoolBytes / (sizeof(uint4) * kReaderThreads * kReaderLoads));
+  return 1e6 * kPoolBytes / microseconds_per_call(2, [&](cudaStream_t stream, int) {
+           launch(reads_alone, {grid, dim3(kReaderThreads)}, stream,
+                  reinterpret_cast<const uint4*>(memory.data()), result.data());
          });
 }
 
@@ -151,35 +170,63 @@ double mma_flops_per_second() {
          });
 }
 
+struct Ceilings {
+  double rated_bytes = peak_bytes_per_second();
+  double read_bytes = read_bytes_per_second();
+  double flops = mma_flops_per_second();
+};
+
+std::string describe(const char* phase, const Layers& layers, const Shape& shape) {
+  return std::string(phase) + (layers.fp8() ? " attention, FP8 KV, " : " attention, 16-bit KV, ") +
+         std::to_string(shape.sequences) + " x " + std::to_string(shape.context);
+}
+
+// Only the cache's bytes count, and not those of Q and the output.
+void time_decode(Layers& layers, const Shape& shape, const Ceilings& ceilings) {
+  constexpr double kLatencyGoal = 5;  // microseconds
+  const double time = layers.microseconds(shape);
+  const double bytes = 1.0 * shape.sequences * shape.context * layers.token_bytes();
+  const double rate = 1e6 * bytes / time;
+  const std::string figure = describe("decode", layers, shape);
+  std::printf("%-42s %8.1f us %5.0f GB/s, %2.0f%% of rated\n", figure.c_str(), time, rate / 1e9,
+              100 * rate / ceilings.rated_bytes);
+  if (!shape.has_goal) return;
+  if (const double floor = 1e6 * bytes / ceilings.read_bytes; floor < kLatencyGoal) {
+    report_goal(figure, time, floor, kLatencyGoal, "us");
+  } else {
+    report_goal(figure, rate / 1e9, ceilings.read_bytes / 1e9, 0.8 * ceilings.rated_bytes / 1e9, "GB/s");
+  }
+}
+
+// Only products inside the causal mask count.
+void time_prefill(Layers& layers, const Shape& shape, const Ceilings& ceilings) {
+  // What attention_peer.py reaches on Hopper at 4 x 2048, as a share of mma.sync alone.
+  constexpr double kFlashAttentionShare = 0.45;
+  const double time = layers.microseconds(shape);
+  const double pairs = shape.sequences * (shape.context - shape.tokens / 2.0) * shape.tokens;
+  const double rate = 1e6 * 4 * kHeads * kHeadSize * pairs / time;
+  const std::string figure = describe("prefill", layers, shape);
+  std::printf("%-42s %8.1f us %5.0f TFLOP/s, %d new tokens each\n", figure.c_str(), time, rate / 1e12,
+              shape.tokens);
+  if (!shape.has_goal || layers.fp8()) return;
+  report_goal(figure, rate / 1e12, ceilings.flops / 1e12, kFlashAttentionShare * ceilings.flops / 1e12, "TFLOP/s");
+}
+
 void run(bool full) {
-  const double rated = peak_bytes_per_second();
-  const double copy = copy_bytes_per_second();
-  const double products = mma_flops_per_second();
-  std::printf("memory: rated %.0f GB/s, a copy %.0f GB/s; mma.sync alone %.0f TFLOP/s\n",
-              rated / 1e9, copy / 1e9, products / 1e12);
-  std::vector<Shape> decodes{{2048, 1, 200}, {256, 1, 1500}, {1, 1, 32768}, {1, 1, 200}};
-  std::vector<Shape> prefills{{64, 128, 128}, {4, 2048, 2048}};
+  const Ceilings ceilings;
+  std::printf("memory: rated %.0f GB/s, reads alone %.0f GB/s; mma.sync alone %.0f TFLOP/s\n",
+              ceilings.rated_bytes / 1e9, ceilings.read_bytes / 1e9, ceilings.flops / 1e12);
+  std::vector<Shape> shapes{{2048, 1, 200, true}, {256, 1, 1500, true}, {1, 1, 32768, true},
+                            {1, 1, 200, true}, {64, 128, 128}, {4, 2048, 2048, true}};
   if (full) {
-    decodes.insert(decodes.end(), {{1, 1, 500}, {1, 1, 1000}, {1, 1, 4000}, {1, 1, 10000},
+    shapes.insert(shapes.end(), {{1, 1, 500}, {1, 1, 1000}, {1, 1, 4000}, {1, 1, 10000},
                                    {1, 1, 131072}, {8, 1, 1000}, {32, 1, 1500}, {64, 1, 1500},
-                                   {64, 1, 200}, {16, 1, 8000}});
-    prefills.insert(prefills.end(), {{1, 128, 128}, {8, 1000, 1000}, {1, 8192, 8192}, {1, 512, 16384}});
+                                   {64, 1, 200}, {16, 1, 8000}, {1, 128, 128}, {8, 1000, 1000}, {1, 8192, 8192}, {1, 512, 16384}});
   }
   for (const bool fp8 : {false, true}) {
     Layers layers(fp8);
-    const char* cache = fp8 ? "FP8" : "16-bit";
-    for (const Shape& shape : decodes) {
-      const double time = layers.microseconds(shape);
-      const double rate = 1e6 * shape.sequences * shape.context * layers.token_bytes() / time;
-      std::printf("decode  %-6s %4d x %-6d %8.1f us %6.0f GB/s of KV, %3.0f%% of rated\n", cache,
-                  shape.sequences, shape.context, time, rate / 1e9, 100 * rate / rated);
-    }
-    for (const Shape& shape : prefills) {
-      const double time = layers.microseconds(shape);
-      const double pairs = shape.sequences * (shape.context - shape.tokens / 2.0) * shape.tokens;
-      const double rate = 1e6 * 4 * kHeads * kHeadSize * pairs / time;
-      std::printf("prefill %-6s %4d x %-6d %8.1f us %6.0f TFLOP/s\n", cache, shape.sequences,
-                  shape.tokens, time, rate / 1e12);
+    for (const Shape& shape : shapes) {
+      (shape.tokens == 1 ? time_decode : time_prefill)(layers, shape, ceilings);
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "common/numeric.cuh"
+#include "common/ptx.cuh"
 #include "paged_attention/kernels.h"
 
 namespace trtstack::cuda::attention {
@@ -42,22 +43,44 @@ struct Piece {
   float4 sin;
 };
 
-// `head` counts through Q, K and V.
+// The step's activations from some row on.
 template <typename F>
-__device__ __forceinline__ Piece load_piece(const KernelArguments& args, int row, int head,
-                                            int piece, bool rotated) {
-  const std::uint16_t* values = args.qkv + row * args.qkv_stride + head * F::kHeadSize;
-  Piece loaded{{*reinterpret_cast<const uint2*>(values + piece_dimension(args, piece, 0)),
-                *reinterpret_cast<const uint2*>(values + piece_dimension(args, piece, 1))},
-               {1, 1, 1, 1},
-               {0, 0, 0, 0}};
-  if (rotated && 4 * piece < args.rope_pairs) {
-    const float* table = args.rope_table + std::int64_t{row} * (2 * args.rope_pairs) + 4 * piece;
-    loaded.cos = *reinterpret_cast<const float4*>(table);
-    loaded.sin = *reinterpret_cast<const float4*>(table + args.rope_pairs);
+class Rows {
+ public:
+  __device__ __forceinline__ Rows(const KernelArguments& args, std::int64_t first)
+      : args_(args),
+        qkv_(args.qkv + first * args.qkv_stride),
+        rope_table_(args.rope_table + first * 2 * args.rope_pairs),
+        output_(args.output + first * args.output_stride) {}
+
+  // `head` counts through Q, K and V.
+  __device__ __forceinline__ Piece load(unsigned row, unsigned head, int piece, bool rotated) const {
+    const auto run = [&](int index) {
+      const std::uint16_t* first = opaque(qkv_ + piece_dimension(args_, piece, index));
+      return *reinterpret_cast<const uint2*>(first + (row * args_.qkv_stride + head * F::kHeadSize));
+    };
+    const auto angles = [&](int offset) {
+      const float* first = opaque(rope_table_ + (4 * piece + offset));
+      return *reinterpret_cast<const float4*>(first + row * 2 * args_.rope_pairs);
+    };
+    Piece loaded{{run(0), run(1)}, {1, 1, 1, 1}, {0, 0, 0, 0}};
+    if (rotated && 4 * piece < args_.rope_pairs) {
+      loaded.cos = angles(0);
+      loaded.sin = angles(args_.rope_pairs);
+    }
+    return loaded;
   }
-  return loaded;
-}
+
+  __device__ __forceinline__ std::uint16_t* output(unsigned row, unsigned head, unsigned dimension) const {
+    return output_ + (row * args_.output_stride + head * F::kHeadSize + dimension);
+  }
+
+ private:
+  const KernelArguments& args_;
+  const std::uint16_t* qkv_;
+  const float* rope_table_;
+  std::uint16_t* output_;
+};
 
 // Calls store(dimension, four values) for each run.
 template <typename F, typename Store>

@@ -1,9 +1,9 @@
 // The inside of the KV cache, and how it reaches the tensor cores.
 //
-// A block is [KV head][slab][K, V], and a slab holds 16 tokens as [16-byte chunk][token]. So a slab
-// is copied to shared memory as it lies, and each 8x8 matrix in it is 128 consecutive bytes: no
-// bank conflicts, for any head size. Kernels step through a context in tiles of a few slabs, and
-// through a head in panels of 32 dimensions.
+// A block is [KV head][slab][K, V], and a slab holds 16 tokens as [32-byte sector][token]. So a new
+// token is written in whole sectors, a slab is copied to shared memory as it lies, and one ldmatrix
+// takes a sector of every token, whatever the head size. Kernels step through a context in tiles of
+// a few slabs, and through a head in panels of 32 dimensions.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,8 @@ namespace trtstack::cuda::attention {
 
 inline constexpr int kSlabTokens = 16;
 inline constexpr int kChunkBytes = 16;
-inline constexpr int kChunkStride = kSlabTokens * kChunkBytes;
+inline constexpr int kSectorBytes = 32;
+inline constexpr int kSectorStride = kSlabTokens * kSectorBytes;
 inline constexpr int kPanelSize = 32;
 
 template <typename Element, int kSize>
@@ -78,10 +79,12 @@ __device__ __forceinline__ std::uint8_t* key_slab(const KernelArguments& args, i
   return args.cache + std::int64_t{block} * args.block_bytes + offset;
 }
 
-// Where byte `byte` of the head at `position` lies in its slab.
-__device__ __forceinline__ int offset_in_slab(int position, int byte) {
-  return byte / kChunkBytes * kChunkStride + position % kSlabTokens * kChunkBytes +
-         byte % kChunkBytes;
+// Where byte `byte` of the head at `position` lies in its slab. The two chunks of a sector change
+// places every four tokens, which spreads eight rows of a matrix over all banks.
+__device__ __forceinline__ unsigned offset_in_slab(unsigned position, unsigned byte) {
+  const unsigned swap = position / 4 % 2 * kChunkBytes;
+  return byte / kSectorBytes * kSectorStride + position % kSlabTokens * kSectorBytes +
+         (byte % kSectorBytes ^ swap);
 }
 
 // Reads the positions [begin, end) of one KV head of a sequence. Warp w copies slab w of a tile.
@@ -107,16 +110,27 @@ struct CacheReader {
   __device__ __forceinline__ void copy(typename F::Tile& to, const std::uint8_t* slab,
                                        int tile) const {
     if (F::kSlabs < kWarps && warp_index() >= F::kSlabs) return;
-    const int position = tile + warp_index() * kSlabTokens + lane_index() % kSlabTokens;
+    const int position = tile + warp_index() * kSlabTokens + lane_index() / 2;
     const bool valid = position >= begin && position < end;
     std::uint8_t* destination = to[warp_index()] + lane_index() * kChunkBytes;
     const std::uint8_t* source = opaque(slab + lane_index() * kChunkBytes);
 #pragma unroll
-    for (int offset = 0; offset < F::kSlabBytes; offset += kWarpSize * kChunkBytes) {
+    for (int offset = 0; offset < F::kSlabBytes; offset += kSectorStride) {
       cp_async_16(destination + offset, source + offset, valid);
     }
   }
 };
+
+// This lane's row for ldmatrix, in a panel's first sector. Matrix 2i + j is chunk i of the tokens
+// from 8j, or with `tokens_first` chunk j of those from 8i.
+template <typename F>
+__device__ __forceinline__ const std::uint8_t* matrix_row(const std::uint8_t* slab, int panel,
+                                                          bool tokens_first) {
+  const unsigned lane = lane_index();
+  const unsigned token = tokens_first ? lane / 16 * 8 + lane % 8 : lane % 16;
+  const unsigned chunk = tokens_first ? lane / 8 % 2 : lane / 16;
+  return slab + offset_in_slab(token, chunk * kChunkBytes) + panel * F::kPanelBytes;
+}
 
 // A panel of a slab as four B operands.
 using PanelFragments = std::uint32_t[4][2];
@@ -131,18 +145,16 @@ __device__ __forceinline__ void widen(std::uint32_t (&halves)[2], std::uint32_t 
 template <typename F>
 __device__ __forceinline__ void load_keys(PanelFragments& keys, const std::uint8_t* slab,
                                           int panel) {
-  const std::uint8_t* chunks = slab + panel * F::kPanelBytes;
-  const int lane = lane_index();
+  const std::uint8_t* row = matrix_row<F>(slab, panel, !F::kFp8);
   std::uint32_t raw[4];
   if constexpr (F::kFp8) {
-    ldmatrix_x4(raw, chunks + lane * kChunkBytes);
+    ldmatrix_x4(raw, row);
 #pragma unroll
     for (int i = 0; i < 4; ++i) widen(keys[i], raw[i]);
   } else {
-    const int row = lane / 8 % 2 * kChunkStride + (lane / 16 * 8 + lane % 8) * kChunkBytes;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      ldmatrix_x4(raw, chunks + 2 * i * kChunkStride + row);
+      ldmatrix_x4(raw, row + i * kSectorStride);
 #pragma unroll
       for (int j = 0; j < 4; ++j) keys[2 * i + j / 2][j % 2] = raw[j];
     }
@@ -154,7 +166,7 @@ __device__ __forceinline__ void load_keys(PanelFragments& keys, const std::uint8
 template <typename F>
 __device__ __forceinline__ void load_values(PanelFragments& values, const std::uint8_t* slab,
                                             int panel) {
-  const std::uint8_t* row = slab + panel * F::kPanelBytes + lane_index() * kChunkBytes;
+  const std::uint8_t* row = matrix_row<F>(slab, panel, false);
   std::uint32_t raw[4];
   if constexpr (F::kFp8) {
     ldmatrix_x4_trans(raw, row);
@@ -168,7 +180,7 @@ __device__ __forceinline__ void load_values(PanelFragments& values, const std::u
   } else {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      ldmatrix_x4_trans(raw, row + 2 * i * kChunkStride);
+      ldmatrix_x4_trans(raw, row + i * kSectorStride);
 #pragma unroll
       for (int j = 0; j < 4; ++j) values[2 * i + j / 2][j % 2] = raw[j];
     }

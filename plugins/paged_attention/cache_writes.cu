@@ -17,16 +17,17 @@ __global__ void __launch_bounds__(kThreads) attention_append(const KernelArgumen
   constexpr int kPieces = F::kHeadSize / kPieceSize;
   allow_next_kernel();
   const PrefillItem item = args.prefill_items[blockIdx.x];
+  const Rows<F> rows(args, item.first_row);
   const int kv_head = static_cast<int>(blockIdx.y);
   wait_for_previous_kernel();
   for (int i = static_cast<int>(threadIdx.x); i < item.num_tokens * kPieces; i += kThreads) {
     const int piece = i % kPieces;
-    const int row = item.first_row + i / kPieces;
-    const int position = item.first_position + i / kPieces;
+    const int row = i / kPieces;
+    const int position = item.first_position + row;
     const int block = args.block_tables[item.first_block + (position >> args.block_shift)];
     const int key_head = args.num_heads + kv_head;
-    const Piece loaded[] = {load_piece<F>(args, row, key_head, piece, true),
-                            load_piece<F>(args, row, key_head + args.num_kv_heads, piece, false)};
+    const Piece loaded[] = {rows.load(row, key_head, piece, true),
+                            rows.load(row, key_head + args.num_kv_heads, piece, false)};
 #pragma unroll
     for (int kind = 0; kind < 2; ++kind) {
       std::uint8_t* slab = key_slab<F>(args, block, kv_head, position) + kind * F::kSlabBytes;

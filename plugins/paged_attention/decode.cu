@@ -21,18 +21,26 @@ constexpr int kBlocksPerMultiprocessor = F::kHeadSize > 128                ? 2
                                          : sizeof(typename F::Tile) > 8192 ? BLOCKS_BIG
                                                                            : BLOCKS_SMALL;
 
+constexpr int kHalfHeads = kMaxPackHeads / 2;
+
+// For eight heads of a pack.
+template <typename F>
+struct SharedHalf {
+  float4 scores[2][F::kSlabs][kWarpSize];  // of even and odd tiles
+  std::uint8_t queries[kHalfHeads][F::kQueryBytes];
+};
+
 template <typename F>
 struct DecodeShared {
   typename F::Tile keys[kStages<F>];
-  typename F::Tile values[kStages<F>];  // the last holds Q until the first scores are done
-  float4 scores[2][2][F::kSlabs][kWarpSize];  // [tile parity][half]
-  std::uint8_t new_token[2][F::kHeadBytes];   // its K and V, as the cache holds them
+  typename F::Tile values[kStages<F>];
+  std::uint8_t new_token[2][F::kHeadBytes];  // its K and V, as the cache holds them
   int next_work;
   int arrived_last;
+  SharedHalf<F> halves[2];  // the second is there only where packs need it
 
-  static_assert(kMaxPackHeads * F::kQueryBytes <= sizeof(typename F::Tile));
-  __device__ std::uint8_t* query(int head) {
-    return reinterpret_cast<std::uint8_t*>(&values[kStages<F> - 1]) + head * F::kQueryBytes;
+  __device__ std::uint8_t* query(unsigned head) {
+    return halves[head / kHalfHeads].queries[head % kHalfHeads];
   }
 };
 
@@ -50,17 +58,10 @@ class DecodeWork {
 
   // Asks L2 for the first tiles, which is harmless even if they are still being written.
   __device__ __forceinline__ void prefetch() const {
-    constexpr int kLineBytes = 128;
-    if (warp_index() >= F::kSlabs) return;
-#pragma unroll
-    for (int ahead = 0; ahead < 256; ahead += F::kTileTokens) {
-      const int tile = first_tile() + ahead;
-      if (tile + warp_index() * kSlabTokens >= reader_.end) break;
-      const std::uint8_t* slab = reader_.slab(args_, reader_.block_of(args_, tile), tile);
-      for (int line = lane_index(); line < 2 * F::kSlabBytes / kLineBytes; line += kWarpSize) {
-        prefetch_l2(slab + line * kLineBytes);
-      }
-    }
+    const int position = (reader_.begin & -kSlabTokens) + (lane_index() * kWarps + warp_index()) * kSlabTokens;
+    if (lane_index() >= PREFETCH_LANES || position >= reader_.end) return;
+    const int block = reader_.table[position >> args_.block_shift];
+    prefetch_l2_range(key_slab<F>(args_, block, pack_.kv_head, position), 2 * F::kSlabBytes);
   }
 
   // Returns the block's next work.
@@ -68,23 +69,19 @@ class DecodeWork {
     start_pipeline();
     stage_new_token();
     __syncthreads();
-#pragma unroll
-    for (int panel = 0; panel < F::kPanels; ++panel) {
-      const int head = min(lane_index() % 16, pack_.num_heads - 1);
-      load_queries(queries_[panel], shared_.query(head), panel);
-    }
 
     Sums total;
     int next_work = 0;
-    int tile = first_tile();
-    while (tile < item_.end) {
+    for (int tile = first_tile(); tile < item_.end;) {
       Sums segment;
-      for (const int end = min(segment_end(tile), item_.end); tile < end; tile += F::kTileTokens) {
+      const int end = min(segment_end(tile), item_.end);
+      do {
         if (threadIdx.x == 0 && is_last(tile)) {
           next_work = draw_ticket(work_header(args_).decode_tickets, total_work);
         }
         attend(segment, tile);
-      }
+        tile += F::kTileTokens;
+      } while (tile < end);
       segment.end_segment();
       segment.join(total.rows, [&](int i) { return total.four_sums(i); });
       total = segment;
@@ -152,13 +149,13 @@ class DecodeWork {
       const int head = kind < 0 ? pack_.first_head + i / kPieces
                                 : args_.num_heads + kind * args_.num_kv_heads + pack_.kv_head;
       const int block = reader_.table[item_.position >> args_.block_shift];
-      const Piece loaded = load_piece<F>(args_, item_.row, head, piece, kind < 1);
+      const Piece loaded = Rows<F>(args_, item_.row).load(0, head, piece, kind < 1);
       rotate<F>(args_, loaded, piece, [&](int dimension, float4 quad) {
         if (kind < 0) return store_query<F>(shared_.query(i / kPieces), dimension, quad);
         const int byte = dimension * F::kElementBytes;
         const float inverse_scale = kind == 0 ? args_.inverse_k_scale : args_.inverse_v_scale;
         store_cached<F>(shared_.new_token[kind] + byte, quad, inverse_scale);
-        if (pack_.first_head != pack_.kv_head * args_.group_size) return;
+        if (NOWRITE || pack_.first_head != pack_.kv_head * args_.group_size) return;
         std::uint8_t* slab = key_slab<F>(args_, block, pack_.kv_head, item_.position);
         store_cached<F>(slab + kind * F::kSlabBytes + offset_in_slab(item_.position, byte), quad,
                         inverse_scale);
@@ -193,8 +190,8 @@ class DecodeWork {
     if (has_panels()) accumulate(sums, shared_.values[stage], tile);
   }
 
-  __device__ __forceinline__ auto& shared_scores(int tile) {
-    return shared_.scores[static_cast<unsigned>(tile) / F::kTileTokens % 2];
+  __device__ __forceinline__ auto& shared_scores(int tile, int half) {
+    return shared_.halves[half].scores[static_cast<unsigned>(tile) / F::kTileTokens % 2];
   }
 
   __device__ __forceinline__ void score(const std::uint8_t* slab, int tile) {
@@ -203,14 +200,16 @@ class DecodeWork {
     for (int panel = 0; panel < F::kPanels; ++panel) {
       PanelFragments keys;
       load_keys<F>(keys, slab, panel);
-      add_scores<F>(scores, queries_[panel], keys);
+      std::uint32_t queries[2][4];
+      load_queries(queries, shared_.query(min(lane_index() % 16, pack_.num_heads - 1)), panel);
+      add_scores<F>(scores, queries, keys);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (half == 1 && pack_.num_heads <= 8) break;
+      if (half == 1 && pack_.num_heads <= kHalfHeads) break;
       mask_row(scores, half, tile + warp_index() * kSlabTokens, item_.end - 1,
                item_.end - item_.begin);
-      shared_scores(tile)[half][warp_index()][lane_index()] = {
+      shared_scores(tile, half)[warp_index()][lane_index()] = {
           scores[0][2 * half], scores[0][2 * half + 1], scores[1][2 * half],
           scores[1][2 * half + 1]};
     }
@@ -221,11 +220,11 @@ class DecodeWork {
     float corrections[2] = {1, 1};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (half == 1 && pack_.num_heads <= 8) break;
+      if (half == 1 && pack_.num_heads <= kHalfHeads) break;
       SlabScores scores[F::kSlabs];
 #pragma unroll
       for (int slab = 0; slab < F::kSlabs; ++slab) {
-        const float4 four = shared_scores(tile)[half][slab][lane_index()];
+        const float4 four = shared_scores(tile, half)[slab][lane_index()];
         scores[slab][0][2 * half] = four.x;
         scores[slab][0][2 * half + 1] = four.y;
         scores[slab][1][2 * half] = four.z;
@@ -258,14 +257,14 @@ class DecodeWork {
         }
       };
       if (item_.num_parts == 1) {
-        std::uint16_t* output = args_.output + item_.row * args_.output_stride + head * F::kHeadSize;
+        std::uint16_t* output = Rows<F>(args_, item_.row).output(0, head, 0);
         const float factor = output_factor(args_, total.rows[half]);
         each_pair([&](int dimension, float first, float second) {
           *reinterpret_cast<std::uint32_t*>(output + dimension) =
               pack_output<F>(args_, first, second, factor);
         });
       } else {
-        Slot<F>& slot = slot_of<F>(args_, item_.first_slot + item_.part, head);
+        Slot<F>& slot = slots_of<F>(args_, item_, head)[item_.part];
         if (warp_index() == 0 && lane_index() % 4 == 0) slot.state = total.rows[half];
         each_pair([&](int dimension, float first, float second) {
           *reinterpret_cast<float2*>(slot.sums + dimension) = {first, second};
@@ -280,7 +279,6 @@ class DecodeWork {
   HeadPack pack_;
   CacheReader<F> reader_;
   const std::uint8_t* newest_slab_ = nullptr;  // of K; its V is the next copy
-  std::uint32_t queries_[F::kPanels][2][4];
 };
 
 template <typename F>
@@ -290,12 +288,12 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<F>)
   constexpr int kMaxPrefetchingBlocks = PREFETCH_BLOCKS;
   allow_next_kernel();
   const int total_work = work_header(args).num_decode_items * num_packs(args);
-  int index = static_cast<int>(blockIdx.x);
+  int index = static_cast<int>(SPREAD ? blockIdx.x * args.spread % gridDim.x : blockIdx.x);
   if (index >= total_work) return wait_for_previous_kernel();
   for (bool first = true; index < total_work; first = false) {
     DecodeWork<F> work(args, index);
     if (first) {
-      if (index < kMaxPrefetchingBlocks) work.prefetch();
+      if (total_work <= kMaxPrefetchingBlocks) work.prefetch();
       wait_for_previous_kernel();
     }
     index = work.run(total_work);
@@ -306,7 +304,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<F>)
 
 PersistentKernel decode_kernel(const AttentionConfig& config) {
   return dispatch_format(config, [&]<typename F>() {
-    return PersistentKernel{attention_decode<F>, sizeof(DecodeShared<F>),
+    const bool one_half = config.num_heads <= kHalfHeads * config.num_kv_heads;
+    return PersistentKernel{attention_decode<F>,
+                            sizeof(DecodeShared<F>) - (one_half ? sizeof(SharedHalf<F>) : 0),
                             kBlocksPerMultiprocessor<F>};
   });
 }

@@ -14,9 +14,9 @@ inline constexpr int kThreads = 32 * kWarps;
 
 struct KernelArguments {
   const std::uint16_t* qkv;
-  std::int64_t qkv_stride;
+  unsigned qkv_stride;
   std::uint16_t* output;
-  std::int64_t output_stride;
+  unsigned output_stride;
   std::uint8_t* cache;
   std::int32_t* work_list;
   const PrefillItem* prefill_items;
@@ -24,6 +24,7 @@ struct KernelArguments {
   const float* rope_table;
   float* workspace;
   int num_prefill_items;
+  int spread;  // decode block b starts with work b * spread % blocks
   int rope_pairs;
   int num_heads;
   int num_kv_heads;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 
@@ -14,6 +15,7 @@ namespace trtstack::cuda {
 namespace {
 
 constexpr int kMaxSeqLen = 1 << 30;
+constexpr int kMaxStride = 1 << 23;  // offsets within a prefill item have 32 bits
 
 [[noreturn]] void refuse(const std::string& needed, std::int64_t given) {
   throw std::invalid_argument("CUDA attention needs " + needed + ", not " + std::to_string(given));
@@ -50,7 +52,9 @@ void check_arguments(const AttentionArguments& arguments, int head_size) {
     refuse("the rotated dimensions to be a multiple of 8 within the head size", 2 * pairs);
   }
   for (const std::int64_t stride : {arguments.qkv_stride, arguments.output_stride}) {
-    if (stride % 8 != 0) refuse("row strides that are multiples of 8", stride);
+    if (stride < 1 || stride % 8 != 0 || stride > kMaxStride) {
+      refuse("row strides that are multiples of 8 up to " + std::to_string(kMaxStride), stride);
+    }
   }
   for (const float scale : {arguments.scale, arguments.k_scale, arguments.v_scale}) {
     if (!std::isfinite(scale) || scale <= 0) {
@@ -66,6 +70,17 @@ int resident_blocks(const AttentionConfig& config, const attention::PersistentKe
   const auto fit = (device.max_shared_bytes + kReserved) / (kernel.shared_bytes + kReserved);
   return (config.multiprocessors > 0 ? config.multiprocessors : device.multiprocessors) *
          std::clamp(static_cast<int>(fit), 1, kernel.max_blocks_per_multiprocessor);
+}
+
+// Blocks that start while another kernel drains fill one multiprocessor after another, and others
+// are dealt out in turn. Either way, works that lie a few blocks apart get one each. This is the
+// inverse of that distance, modulo `blocks`.
+int spread_for(int blocks) {
+  int distance = 5;
+  while (std::gcd(distance, blocks) != 1) ++distance;
+  int multiple = 1;
+  while (multiple % distance != 0) multiple += blocks;
+  return multiple / distance;
 }
 
 void launch_persistent(const attention::PersistentKernel& kernel, int blocks, cudaStream_t stream,
@@ -104,9 +119,9 @@ void PagedAttention::launch(const AttentionStep& step, const AttentionArguments&
   const float v_scale = config_.fp8_cache ? arguments.v_scale : 1;
   attention::KernelArguments packed{
       .qkv = static_cast<const std::uint16_t*>(arguments.qkv),
-      .qkv_stride = arguments.qkv_stride,
+      .qkv_stride = static_cast<unsigned>(arguments.qkv_stride),
       .output = static_cast<std::uint16_t*>(arguments.output),
-      .output_stride = arguments.output_stride,
+      .output_stride = static_cast<unsigned>(arguments.output_stride),
       .cache = static_cast<std::uint8_t*>(arguments.cache),
       .work_list = arguments.work_list,
       .prefill_items = nullptr,
@@ -114,6 +129,7 @@ void PagedAttention::launch(const AttentionStep& step, const AttentionArguments&
       .rope_table = arguments.rope_table,
       .workspace = static_cast<float*>(arguments.workspace),
       .num_prefill_items = step.num_prefill_items,
+      .spread = 1,
       .rope_pairs = arguments.rope_table != nullptr ? arguments.rope_pairs : 0,
       .num_heads = config_.num_heads,
       .num_kv_heads = config_.num_kv_heads,
@@ -134,10 +150,12 @@ void PagedAttention::launch(const AttentionStep& step, const AttentionArguments&
         reinterpret_cast<const PrefillItem*>(arguments.work_list + step.work_list_words) - items;
     cuda::launch(kernels_.append, {dim3(items, config_.num_kv_heads), dim3(attention::kThreads)},
                  stream, packed);
-    launch_persistent(kernels_.prefill, planner_.prefill_grid(items), stream, packed);
+    if (!NOWRITE) launch_persistent(kernels_.prefill, planner_.prefill_grid(items), stream, packed);
   }
   if (step.num_decodes > 0) {
-    launch_persistent(kernels_.decode, planner_.decode_grid(step.num_decodes), stream, packed);
+    const int blocks = planner_.decode_grid(step.num_decodes);
+    packed.spread = spread_for(blocks);
+    launch_persistent(kernels_.decode, blocks, stream, packed);
   }
 }
 

@@ -151,8 +151,8 @@ int Planner::plan_decodes(std::span<const AttentionSlice> slices) {
   for (const AttentionSlice& slice : slices) {
     if (is_decode(slice)) positions += slice.start_position + 1 - window_begin(slice.start_position);
   }
-  // A context is split only where it would keep one block busy for much of the step.
-  std::int64_t longest_item = 1 + positions * num_packs() * SPLIT_PCT / (100 * decode_blocks_);
+  // A context is split only where it is more than one block's share of the step.
+  std::int64_t longest_item = 1 + positions * num_packs() / decode_blocks_;
   while (slots_needed(slices, longest_item) > max_slots_) longest_item += 1 + longest_item / 2;
 
   decode_items_.clear();

@@ -38,6 +38,11 @@ struct PrefillShared {
   }
 };
 
+struct RowPiece {
+  int row;
+  int piece;
+};
+
 // One item for one head pack.
 template <typename F>
 class PrefillWork {
@@ -57,16 +62,18 @@ class PrefillWork {
     stage_queries();
 
     Sums sums[kRowTiles];
-    for (bool parked = false;; parked = true) {
-      for (const int end = min(segment_end(tile), reader_.end); tile < end; tile += F::kTileTokens) {
+    while (true) {
+      const int end = min(segment_end(tile), reader_.end);
+      do {
         cp_async_wait<0>();
         __syncthreads();
         copy_tile(tile + F::kTileTokens);
-        if (!SEES || sees(tile)) attend(sums, tile);
-      }
+        attend(sums, tile);
+        tile += F::kTileTokens;
+      } while (tile < end);
 #pragma unroll
       for (Sums& row_tile : sums) row_tile.end_segment();
-      if (parked) join_parked(sums);
+      if (tile > segment_end(reader_.begin)) join_parked(sums);
       if (tile >= reader_.end) break;
       park(sums);
     }
@@ -94,10 +101,12 @@ class PrefillWork {
     return static_cast<unsigned>(tile) / F::kTileTokens % 2;
   }
 
-  // Whether any of this warp's rows reaches as far as the tile.
-  __device__ __forceinline__ bool sees(int tile) const {
-    return first_row() < num_rows() &&
-           tile <= item_.first_position + token_of(first_row() + kWarpRows - 1);
+  // The ith of the pieces of its warp's rows that this lane moves.
+  static __device__ __forceinline__ RowPiece lane_piece(unsigned i) {
+    const unsigned lane = lane_index();
+    const unsigned rest = i * kWarpSize % kPieces + lane;
+    return {first_row() + static_cast<int>(i * kWarpSize / kPieces + rest / kPieces),
+            static_cast<int>(rest % kPieces)};
   }
 
   __device__ __forceinline__ void copy_tile(int tile) {
@@ -112,21 +121,22 @@ class PrefillWork {
   // Rows past the item's last repeat it.
   __device__ __forceinline__ void stage_queries() {
     constexpr int kInFlight = kLanePieces / 2;
+    const Rows<F> rows(args_, item_.first_row);
 #pragma unroll 1
     for (int first = 0; first < kLanePieces; first += kInFlight) {
       Piece loaded[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const unsigned index = (first + i) * kWarpSize + lane_index();
-        const int row = min(first_row() + static_cast<int>(index / kPieces), num_rows() - 1);
-        loaded[i] = load_piece<F>(args_, item_.first_row + token_of(row), head_of(row),
-                                  index % kPieces, true);
+        const RowPiece own = lane_piece(first + i);
+        const int row = min(own.row, num_rows() - 1);
+        loaded[i] = rows.load(token_of(row), head_of(row),
+                                  own.piece, true);
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const unsigned index = (first + i) * kWarpSize + lane_index();
-        rotate<F>(args_, loaded[i], index % kPieces, [&](int dimension, float4 quad) {
-          store_query<F>(shared_.rows[first_row() + index / kPieces], dimension, quad);
+        const RowPiece own = lane_piece(first + i);
+        rotate<F>(args_, loaded[i], own.piece, [&](int dimension, float4 quad) {
+          store_query<F>(shared_.rows[own.row], dimension, quad);
         });
       }
     }
@@ -148,7 +158,7 @@ class PrefillWork {
                                                scores[i / 2], i % 2, args_.score_scale);
       moved |= corrections[i / 2][i % 2] != 1;
     }
-    if (RESCALE == 0 || (RESCALE == 1 ? moved : __any_sync(kFullWarp, moved))) {
+    if (__any_sync(kFullWarp, moved)) {
 #pragma unroll
       for (int i = 0; i < kRowTiles; ++i) sums[i].rescale(corrections[i]);
     }
@@ -241,15 +251,14 @@ class PrefillWork {
       }
     }
     __syncwarp();
-#pragma unroll 4
+    const Rows<F> rows(args_, item_.first_row);
+#pragma unroll 8
     for (int i = 0; i < kLanePieces; ++i) {
-      const unsigned index = i * kWarpSize + lane_index();
-      const int row = first_row() + static_cast<int>(index / kPieces);
-      const int dimension = index % kPieces * kPieceSize;
-      const uint4 piece = *reinterpret_cast<const uint4*>(shared_.rows[row] + 2 * dimension);
-      if (row >= num_rows()) continue;
-      std::uint16_t* output = args_.output + (item_.first_row + token_of(row)) * args_.output_stride;
-      *reinterpret_cast<uint4*>(output + head_of(row) * F::kHeadSize + dimension) = piece;
+      const auto [row, piece] = lane_piece(i);
+      const int dimension = piece * kPieceSize;
+      const uint4 values = *reinterpret_cast<const uint4*>(shared_.rows[row] + 2 * dimension);
+      auto* output = reinterpret_cast<uint4*>(rows.output(token_of(row), head_of(row), dimension));
+      if (row < num_rows()) *output = values;
     }
   }
 

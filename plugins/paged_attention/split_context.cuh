@@ -16,10 +16,13 @@ struct alignas(16) Slot {
   RowState state;
 };
 
+// Those of all parts of the item's context, for one head.
 template <typename F>
-__device__ __forceinline__ Slot<F>& slot_of(const KernelArguments& args, int slot, int head) {
+__device__ __forceinline__ Slot<F>* slots_of(const KernelArguments& args, const DecodeItem& item,
+                                             int head) {
   static_assert(sizeof(Slot<F>) == sizeof(float) * (F::kHeadSize + kSlotExtraFloats));
-  return reinterpret_cast<Slot<F>*>(args.workspace)[slot * args.num_heads + head];
+  return reinterpret_cast<Slot<F>*>(args.workspace) +
+         (item.first_slot * args.num_heads + head * item.num_parts);
 }
 
 // Folds four dimensions of one head, in the order of the parts.
@@ -29,19 +32,20 @@ __device__ __forceinline__ uint2 merge_parts(const KernelArguments& args, const 
   constexpr int kInFlight = MERGE_FLIGHT;
   RowState state;
   float4 sums{0, 0, 0, 0};
+  const Slot<F>* slots = slots_of<F>(args, item, head);
 #pragma unroll 1
-  for (int first = 0; first < item.num_parts; first += kInFlight) {
+  for (int left = item.num_parts; left > 0; left -= kInFlight, slots += kInFlight) {
     RowState part_states[kInFlight];
     float4 parts[kInFlight] = {};
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (first + i >= item.num_parts) continue;
-      const Slot<F>& slot = slot_of<F>(args, item.first_slot + first + i, head);
-      part_states[i] = slot.state;
-      parts[i] = *reinterpret_cast<const float4*>(slot.sums + dimension);
+      if (i >= left) continue;
+      part_states[i] = slots[i].state;
+      parts[i] = *reinterpret_cast<const float4*>(slots[i].sums + dimension);
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
+      if (i % 4 == 0 && i >= left) break;
       const Fold fold(state, part_states[i]);
       state = fold.state();
       sums = {fold(sums.x, parts[i].x), fold(sums.y, parts[i].y), fold(sums.z, parts[i].z),
@@ -73,8 +77,7 @@ __device__ __forceinline__ void merge_if_last(const KernelArguments& args, const
   for (int i = static_cast<int>(threadIdx.x); i < pack.num_heads * kQuads; i += kThreads) {
     const int head = pack.first_head + i / kQuads;
     const int dimension = i % kQuads * 4;
-    std::uint16_t* output = args.output + item.row * args.output_stride + head * F::kHeadSize;
-    *reinterpret_cast<uint2*>(output + dimension) = merge_parts<F>(args, item, head, dimension);
+    *reinterpret_cast<uint2*>(Rows<F>(args, item.row).output(0, head, dimension)) = merge_parts<F>(args, item, head, dimension);
   }
 }
 

@@ -17,7 +17,7 @@ inline constexpr int kMaxPackHeads = 16;
 // folded from the left, so it makes no difference whether one thread block or many computed them.
 // Short segments spread a short context over the card; long ones keep the last fold short.
 __host__ __device__ constexpr int segment_end(int position) {
-  const int length = position < SEG_A ? 256 : position < 8192 ? 512 : 1024;
+  const int length = position < 4096 ? 256 : position < SEG_B ? 512 : 1024;
   return (position | (length - 1)) + 1;
 }
 
@@ -38,8 +38,8 @@ struct DecodeItem {
   std::int32_t end;
   std::int32_t part;
   std::int32_t num_parts;
-  // Part p leaves its result in the workspace's slot first_slot + p. A split context has two slots
-  // or more, so first_slot / 2 is its own too, and indexes the arrival counters.
+  // The parts leave their results in num_parts slots of the workspace. That is two or more, so
+  // first_slot / 2 is this context's alone too, and indexes the arrival counters.
   std::int32_t first_slot;
 };
 

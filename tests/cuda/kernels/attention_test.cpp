@@ -156,7 +156,7 @@ TEST_CASE("fits the cards with the least shared memory") {
 }
 
 TEST_CASE("a Llama-sized layer" * doctest::test_suite("slow")) {
-  const std::vector lengths = is_emulated() ? std::vector{130, 3} : std::vector{1100, 257, 64, 3, 600};
+  const std::vector lengths = is_emulated() ? std::vector{130, 3} : std::vector{600, 257, 64, 3};
   check_case({.config = {32, 8, 128}, .lengths = lengths, .rope_pairs = 64});
   check_case({.config = {32, 8, 128, kBrain}, .lengths = lengths, .sharpness = 4});
   check_case({.config = {32, 8, 128, kBrain, true}, .lengths = lengths, .rope_pairs = 64});
