@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <ctime>
 #include <exception>
 #include <iterator>
 #include <memory>
@@ -34,6 +35,28 @@ constexpr std::size_t kWarmUpSteps = 1000;
 constexpr std::size_t kTimedSteps = 2000;
 constexpr std::chrono::milliseconds kDeviceStep{2};
 
+// In microseconds. On a busy machine the wall clock also counts waiting for a core.
+struct Times {
+  double wall = 0;
+  double cpu = 0;  // of this thread
+
+  static Times now() {
+    timespec used{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return {std::chrono::duration<double, std::micro>(Clock::now().time_since_epoch()).count(),
+            static_cast<double>(used.tv_sec) * 1e6 + static_cast<double>(used.tv_nsec) / 1e3};
+  }
+};
+
+void print_spread(const std::vector<Times>& steps, double Times::* clock) {
+  std::vector<double> times;
+  std::ranges::transform(steps, std::back_inserter(times), clock);
+  std::ranges::sort(times);
+  std::printf(" | %6.0f %6.0f %6.0f", times[times.size() / 2],
+              std::reduce(times.begin(), times.end()) / static_cast<double>(times.size()),
+              times[times.size() * 99 / 100]);
+}
+
 // Computes nothing. It waits in collect() as a device would, and times what happens in between.
 class IdleRunner final : public Runner {
  public:
@@ -54,31 +77,31 @@ class IdleRunner final : public Runner {
   void submit(const Batch& /*batch*/) override {}
 
   StepResult collect() override {
-    const std::chrono::duration<double, std::micro> host_time = Clock::now() - returned_at_;
+    const Times now = Times::now();
     {
       const std::lock_guard lock(mutex_);
-      host_microseconds_.push_back(host_time.count());
+      host_times_.push_back({now.wall - returned_at_.wall, now.cpu - returned_at_.cpu});
     }
     for (SampledToken& sample : samples_)
       sample.token = static_cast<TokenId>(random_() % kVocabSize);
     std::this_thread::sleep_for(kDeviceStep);
-    returned_at_ = Clock::now();
+    returned_at_ = Times::now();
     return {.samples = samples_};
   }
 
   // Appends the times of the steps since the last call.
-  void take_times(std::vector<double>& times) {
+  void take_times(std::vector<Times>& times) {
     const std::lock_guard lock(mutex_);
-    std::ranges::copy(std::exchange(host_microseconds_, {}), std::back_inserter(times));
+    std::ranges::copy(std::exchange(host_times_, {}), std::back_inserter(times));
   }
 
  private:
   RunnerInfo info_;
   std::vector<SampledToken> samples_;
   std::minstd_rand random_;
-  Clock::time_point returned_at_;
+  Times returned_at_;
   std::mutex mutex_;
-  std::vector<double> host_microseconds_;
+  std::vector<Times> host_times_;
 };
 
 class Client {
@@ -125,7 +148,7 @@ void measure(std::int32_t running) {
       runner.info().kv_pools.front().num_blocks * kTokensPerBlock / (kPromptLength - kSharedLength);
   client.send(unfinished, 1, 1);
   while (unfinished > 0) unfinished -= client.receive();
-  std::vector<double> times;
+  std::vector<Times> times;
   runner.take_times(times);
   times.clear();
 
@@ -139,19 +162,19 @@ void measure(std::int32_t running) {
   const IterationStats last = executor.get_latest_iteration_stats().back();
 
   times.erase(times.begin(), times.begin() + kWarmUpSteps);
-  std::ranges::sort(times);
-  std::printf("%7d %7d %9lld %9.0f %7.0f %7.0f\n", last.num_active_requests,
-              last.num_queued_requests, static_cast<long long>(last.kv_cache_stats.free_num_blocks),
-              times[times.size() / 2],
-              std::reduce(times.begin(), times.end()) / static_cast<double>(times.size()),
-              times[times.size() * 99 / 100]);
+  std::printf("%7d %7d %9lld", last.num_active_requests, last.num_queued_requests,
+              static_cast<long long>(last.kv_cache_stats.free_num_blocks));
+  print_spread(times, &Times::wall);
+  print_spread(times, &Times::cpu);
+  std::puts("");
 }
 
 }  // namespace
 }  // namespace trtstack
 
 int main() try {
-  std::puts("running  queued evictable median_us mean_us  p99_us");
+  std::puts("microseconds a step       | wall clock           | thread's CPU time");
+  std::puts("running  queued evictable | median   mean    p99 | median   mean    p99");
   for (const std::int32_t running : {256, 1024, 2560}) trtstack::measure(running);
   return 0;
 } catch (const std::exception& error) {

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
+
+#include "executor/prefetch.h"
 
 namespace trtstack {
 namespace {
@@ -74,7 +77,9 @@ void add_draw(const StepSlice& slice, Batch& batch) {
 void build_batch(Step& step, const KvCache& cache, Batch& batch) {
   batch.clear();
   std::int32_t num_alternatives = 0;
-  for (StepSlice& slice : step.slices) {
+  for (std::span rest = step.slices; !rest.empty(); rest = rest.subspan(1)) {
+    prefetch_ahead(rest);
+    StepSlice& slice = rest.front();
     Sequence& sequence = *slice.sequence;
     slice.first_sample = size_of(batch.samples);
     slice.first_alternative = num_alternatives;

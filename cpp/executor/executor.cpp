@@ -37,12 +37,12 @@ class Executor::Impl {
     std::vector<RequestId> ids(requests.size());
     std::iota(ids.begin(), ids.end(), next_id_.fetch_add(ids.size()));
     Arrivals accepted;
-    std::vector<Response> refusals;
+    std::vector<Update> refusals;
     for (std::size_t i = 0; i < requests.size(); ++i) {
       try {
         admit(requests[i], limits, config_.enable_chunked_context);
       } catch (const std::invalid_argument& error) {
-        refusals.push_back(error_response(ids[i], requests[i].client_id, error.what()));
+        refusals.push_back(error_update(ids[i], requests[i].client_id, error.what()));
         continue;
       }
       accepted.push_back(std::make_unique<RequestState>(

@@ -49,7 +49,7 @@ void RequestTable::report(Sequence& sequence, FinishReason reason) {
   } else if (!request.spec.streaming) {
     return;
   }
-  outbox_.push_back(next_response(sequence, reason, vocab_size_));
+  outbox_.push_back(next_update(sequence, reason, vocab_size_));
   if (request.num_unfinished == 0) retire(request);
 }
 
@@ -84,7 +84,7 @@ void RequestTable::end_all_sequences(RequestState& request, FinishReason reason)
 void RequestTable::fail(RequestState& request, std::string message, KvFate fate) {
   for (Sequence& sequence : request.sequences) scheduler_.remove(sequence, fate);
   request.num_unfinished = 0;
-  outbox_.push_back(error_response(request.id, request.spec.client_id, std::move(message)));
+  outbox_.push_back(error_update(request.id, request.spec.client_id, std::move(message)));
   retire(request);
 }
 

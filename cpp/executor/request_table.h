@@ -13,6 +13,7 @@
 
 #include "executor/scheduler.h"
 #include "executor/sequence.h"
+#include "executor/update.h"
 #include "trtstack/response.h"
 #include "trtstack/stats.h"
 
@@ -37,7 +38,7 @@ class RequestTable {
   void free_ended(StepId last_submitted, StepId last_collected);
 
   // Responses that are yet to be delivered.
-  std::vector<Response>& outbox() { return outbox_; }
+  std::vector<Update>& outbox() { return outbox_; }
 
   std::int32_t num_live() const { return static_cast<std::int32_t>(live_.size()); }
   std::int64_t num_ended() const { return num_ended_; }  // in all
@@ -63,7 +64,7 @@ class RequestTable {
   std::set<std::pair<Clock::time_point, RequestId>> deadlines_;
   std::vector<std::unique_ptr<RequestState>> just_ended_;
   std::deque<std::pair<StepId, std::unique_ptr<RequestState>>> ended_;
-  std::vector<Response> outbox_;
+  std::vector<Update> outbox_;
   std::int64_t num_ended_ = 0;
   std::int64_t num_never_started_ = 0;
 };

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "executor/clock.h"
+#include "executor/update.h"
 #include "trtstack/response.h"
 
 namespace trtstack {
@@ -21,8 +22,8 @@ class ResponseQueue {
   void expect(std::span<const RequestId> ids);
   void withdraw(std::span<const RequestId> ids);
 
-  // Empties `responses`, under one lock and with one notification.
-  void deliver(std::vector<Response>& responses);
+  // Empties `updates`, under one lock and with one notification. Sorting is left to callers.
+  void deliver(std::vector<Update>& updates);
   // No more will come: waiting returns at once from now on.
   void stop();
   bool await_stop(Timeout timeout);
@@ -30,23 +31,25 @@ class ResponseQueue {
   std::vector<Response> await_any(Timeout timeout);
   // Throws std::invalid_argument for an id that is unknown or whose last response was taken.
   std::vector<Response> await(RequestId id, Timeout timeout);
-  std::size_t num_ready(std::optional<RequestId> id) const;
+  std::size_t num_ready(std::optional<RequestId> id);
 
  private:
   struct Mailbox {
     RequestId id = 0;
-    std::vector<Response> responses;
+    std::vector<Update> updates;
   };
   using Mailboxes = std::list<Mailbox>;
 
-  void drain(Mailboxes::iterator mailbox, std::vector<Response>& out);
+  void sort_into_mailboxes();
+  void drain(Mailboxes::iterator mailbox, std::vector<Update>& out);
 
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::condition_variable delivered_;
+  std::vector<Update> unsorted_;  // all newer than those in mailboxes
   Mailboxes empty_;
   Mailboxes ready_;  // in the order in which they became so
   std::unordered_map<RequestId, Mailboxes::iterator> by_id_;
-  std::size_t num_ready_ = 0;
+  std::size_t num_sorted_ = 0;
   bool stopped_ = false;
 };
 

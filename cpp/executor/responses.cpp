@@ -61,9 +61,7 @@ RequestPerfMetrics perf_metrics(const Sequence& sequence) {
   return metrics;
 }
 
-}  // namespace
-
-Response next_response(Sequence& sequence, FinishReason reason, std::int32_t vocab_size) {
+Response whole_response(Sequence& sequence, FinishReason reason, std::int32_t vocab_size) {
   RequestState& request = *sequence.request;
   Response response;
   response.request_id = request.id;
@@ -83,11 +81,27 @@ Response next_response(Sequence& sequence, FinishReason reason, std::int32_t voc
   return response;
 }
 
-Response error_response(RequestId id, std::optional<std::uint64_t> client_id, std::string message) {
-  return {.request_id = id,
-          .client_id = client_id,
-          .error = std::move(message),
-          .result = {.is_final = true, .is_sequence_final = true}};
+}  // namespace
+
+Update next_update(Sequence& sequence, FinishReason reason, std::int32_t vocab_size) {
+  const RequestState& request = *sequence.request;
+  if (reason != FinishReason::kNotFinished || !request.streams_bare_tokens ||
+      !sequence.output.has_responded) {
+    return Update::of(whole_response(sequence, reason, vocab_size));
+  }
+  return {.request_id = request.id,
+          .client_id = request.spec.client_id,
+          .sequence_index = sequence.index,
+          .token = sequence.tokens.back(),
+          .decoding_iter = ++sequence.output.num_sent,
+          .num_cached_tokens = request.num_cached_tokens};
+}
+
+Update error_update(RequestId id, std::optional<std::uint64_t> client_id, std::string message) {
+  return Update::of({.request_id = id,
+                     .client_id = client_id,
+                     .error = std::move(message),
+                     .result = {.is_final = true, .is_sequence_final = true}});
 }
 
 }  // namespace trtstack

@@ -6,14 +6,15 @@
 #include <string>
 
 #include "executor/sequence.h"
+#include "executor/update.h"
 #include "trtstack/response.h"
 
 namespace trtstack {
 
 // Takes from the sequence what will not be sent again. With a reason other than kNotFinished,
 // the request's num_unfinished already leaves this sequence out.
-Response next_response(Sequence& sequence, FinishReason reason, std::int32_t vocab_size);
+Update next_update(Sequence& sequence, FinishReason reason, std::int32_t vocab_size);
 
-Response error_response(RequestId id, std::optional<std::uint64_t> client_id, std::string message);
+Update error_update(RequestId id, std::optional<std::uint64_t> client_id, std::string message);
 
 }  // namespace trtstack

@@ -6,6 +6,15 @@
 #include <utility>
 
 namespace trtstack {
+namespace {
+
+bool wants_bare_tokens(const Request& request) {
+  const OutputConfig& config = request.output_config;
+  return !(request.return_all_generated_tokens || config.return_log_probs || config.top_log_probs ||
+           config.return_generation_logits || config.return_perf_metrics);
+}
+
+}  // namespace
 
 std::int32_t Sequence::num_generated() const {
   return std::max(0, length() - request->prompt_length());
@@ -21,6 +30,7 @@ void Sequence::prepare() {
 RequestState::RequestState(RequestId request_id, Request admitted, bool enable_block_reuse)
     : id(request_id),
       spec(std::move(admitted)),
+      streams_bare_tokens(wants_bare_tokens(spec)),
       sequences(spec.sampling_config.num_return_sequences.value_or(1)) {
   for (Sequence& sequence : sequences) {
     sequence.request = this;

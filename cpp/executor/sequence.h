@@ -80,6 +80,7 @@ struct RequestState {
 
   const RequestId id;
   const Request spec;
+  const bool streams_bare_tokens;  // between its first response and its last
   CacheScope scope;
   bool owns_scope = false;  // with reuse off, its sequences still share blocks among themselves
   std::optional<Clock::time_point> deadline;

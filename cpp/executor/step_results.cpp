@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "executor/prefetch.h"
+
 namespace trtstack {
 namespace {
 
@@ -151,7 +153,9 @@ void apply_results(const Step& step, const StepResult& result, std::int32_t voca
                    KvCache& cache, RequestTable& requests) {
   cache.step_collected(step.id);
   const Clock::time_point now = Clock::now();
-  for (const StepSlice& slice : step.slices) {
+  for (std::span rest = step.slices; !rest.empty(); rest = rest.subspan(1)) {
+    prefetch_ahead(rest);
+    const StepSlice& slice = rest.front();
     if (slice.sequence->phase == Phase::kEnded) continue;
     try {
       apply_slice(slice, SliceReader(slice, result, vocab_size), now, cache, requests);

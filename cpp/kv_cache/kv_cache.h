@@ -29,13 +29,6 @@ struct BlockCounts {
 // One sequence's place in the cache. Only KvCache changes it.
 class SequenceKv {
  public:
-  std::int32_t length() const { return length_; }        // tokens that have a slot
-  std::int32_t committed() const { return committed_; }  // of those, computed and accepted
-  const BlockCounts& counts() const { return counts_; }  // over every time it was open
-
- private:
-  friend class KvCache;
-
   struct Table {
     std::vector<BlockId> blocks;
     std::int32_t first_held = 0;  // those before it have left the window
@@ -46,6 +39,14 @@ class SequenceKv {
     std::int32_t size() const { return static_cast<std::int32_t>(blocks.size()); }
     std::int32_t num_held() const { return size() - first_held; }
   };
+
+  std::int32_t length() const { return length_; }        // tokens that have a slot
+  std::int32_t committed() const { return committed_; }  // of those, computed and accepted
+  const BlockCounts& counts() const { return counts_; }  // over every time it was open
+  const std::vector<Table>& tables() const { return tables_; }
+
+ private:
+  friend class KvCache;
 
   std::int32_t length_ = 0;
   std::int32_t committed_ = 0;

@@ -49,6 +49,8 @@ void join(const Request& request, const Result& result, SequenceRecord& record) 
   extend(record.generated, tokens);
   extend(record.scored_tokens, result.scored_tokens);
   if (result.generation_logits) extend(record.generation_logits, result.generation_logits->values);
+  REQUIRE(result.decoding_iter == std::ssize(record.generated) + (result.end_token ? 1 : 0));
+  REQUIRE(result.num_cached_tokens == record.first->num_cached_tokens);
   record.last = result;
 }
 

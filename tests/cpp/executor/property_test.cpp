@@ -63,10 +63,11 @@ void add_random_sampling(Dice& dice, Request& request) {
 }
 
 void add_random_outputs(Dice& dice, Request& request) {
+  request.client_id = dice.between(0, 9);
   request.streaming = dice.one_in(2);
   request.return_all_generated_tokens = dice.one_in(6);
   request.output_config = {.exclude_input_from_output = dice.one_in(2),
-                           .return_log_probs = !dice.one_in(4),
+                           .return_log_probs = dice.one_in(2),
                            .return_context_logits = dice.one_in(8),
                            .return_generation_logits = dice.one_in(5)};
   if (dice.one_in(4)) request.output_config.top_log_probs = dice.between(0, 3);
@@ -150,10 +151,10 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds) {
 
 }  // namespace
 
-TEST_CASE("random traffic equals solo runs") { run_random_traffic(0, 400); }
+TEST_CASE("random traffic equals solo runs") { run_random_traffic(0, 150); }
 
 TEST_CASE("much random traffic equals solo runs" * doctest::test_suite("slow")) {
-  run_random_traffic(400, 10'000);
+  run_random_traffic(150, 10'000);
 }
 
 }  // namespace trtstack::testing
