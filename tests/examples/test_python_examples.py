@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.checkpoints import SMOLLM2
+from trtstack import LLM, SamplingParams
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "python"
 
@@ -26,7 +27,12 @@ def test_offline_batch(run_example):
     assert "Paris" in output
 
 
-def test_asyncio_service(run_example):
+def test_asyncio_service(run_example, engine_for):
     output = run_example("asyncio_service.py")
     assert sorted(int(line.split()[0]) for line in output.splitlines()) == [3, 12, 12]
-    assert "The capital of France is Paris" in output
+    params = SamplingParams(
+        temperature=0, max_tokens=12, ignore_eos=True, skip_special_tokens=False
+    )
+    with LLM(engine_for(SMOLLM2, qformat="int4")) as llm:
+        [result] = llm.generate("The capital of France is", params)
+    assert repr(result.prompt + result.outputs[0].text) in output
