@@ -8,6 +8,7 @@ add_library(trtstack_cpu STATIC
   sampler.cpp
   system_limits.cpp
   thread_pool.cpp
+  tile_attention.cpp
   kernels/kernel_set.cpp
   kernels/portable.cpp)
 target_link_libraries(trtstack_cpu PUBLIC trtstack_runtime)

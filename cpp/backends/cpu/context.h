@@ -53,7 +53,8 @@ struct Context {
   Step step;
 
   Scratch<ActivationBlock> quantized_input;
-  Scratch<float> attention_scratch;
+  Scratch<float> attention_scratch;  // for each worker
+  Scratch<float> attention_parts;
   std::vector<std::unique_ptr<RopeTable>> rope_tables;
 };
 

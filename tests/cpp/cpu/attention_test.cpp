@@ -8,8 +8,8 @@
 namespace trtstack::testing {
 namespace {
 
-constexpr int kLength = 300;  // past the first span of the running softmax
-constexpr int kNumBlocks = 64;
+constexpr int kLength = 530;  // three spans of softmax
+constexpr int kNumBlocks = 80;
 
 struct Shape {
   int heads;

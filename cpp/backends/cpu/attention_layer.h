@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "backends/cpu/context.h"
+#include "backends/cpu/kv_layout.h"
+#include "runtime/arithmetic.h"
+
+namespace trtstack::cpu {
+
+inline constexpr int kSpan = 256;  // positions; a multiple of every block size
+inline constexpr int kTileQueries =
+    12;  // that share each reading of K and V, unless a group has more
+
+// What is fixed about one attention operation.
+struct AttentionLayer {
+  AttentionOp op;
+  KvGroup group;
+  KvLayout layout;
+  Context& context;
+  RopeTable* rope = nullptr;
+  bool fills_rope = false;  // it is the table's first user in the plan
+
+  int group_size() const { return op.num_heads / group.num_kv_heads; }
+  int tile_tokens() const { return std::max(1, kTileQueries / group_size()); }
+  int padded_head_size() const { return round_up(group.head_size, kPanelRows); }
+  int tile_queries() const { return tile_tokens() * group_size(); }
+  // The floats in a tile's SoftmaxSums. This and a worker's scratch are whole cache lines.
+  std::size_t sums_size() const {
+    return round_up((padded_head_size() + 2) * tile_queries(), kPanelRows);
+  }
+  std::size_t scratch_per_worker() const {
+    return 2 * sums_size() + static_cast<std::size_t>(kSpan + padded_head_size()) * tile_queries();
+  }
+  float* scratch(int worker) const {
+    return context.attention_scratch.data() + worker * scratch_per_worker();
+  }
+  const KvPool& pool() const { return context.memory->kv_pools[op.kv_group]; }
+  const BlockId* block_table(int token) const {
+    return &context.step.batch->block_tables[op.kv_group][context.step.first_blocks[token]];
+  }
+  // Heads are numbered through Q, then K, then V.
+  const float* head_of(int token, int head) const {
+    return context.row_of(op.qkv, token) + head * group.head_size;
+  }
+  void copy_rotated(int token, int head, float* output) const {
+    std::copy_n(head_of(token, head), group.head_size, output);
+    if (rope != nullptr) rope->rotate(token, output);
+  }
+};
+
+}  // namespace trtstack::cpu

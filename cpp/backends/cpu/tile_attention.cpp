@@ -1,0 +1,205 @@
+#include "backends/cpu/tile_attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace trtstack::cpu {
+
+TileAttention::TileAttention(const AttentionLayer& layer, Range tokens, int kv_head, int worker)
+    : layer_(layer),
+      kernels_(layer.context.kernels),
+      first_token_(tokens.begin),
+      num_tokens_(tokens.end - tokens.begin),
+      first_position_(layer.context.step.positions[tokens.begin]),
+      kv_head_(kv_head),
+      group_size_(layer.group_size()),
+      num_queries_(num_tokens_ * group_size_),
+      head_size_(layer.group.head_size),
+      stride_(layer.padded_head_size()),
+      block_size_(layer.context.limits.tokens_per_block),
+      blocks_(layer.block_table(tokens.begin)),
+      scores_(layer.scratch(worker)),
+      queries_(scores_ + num_queries_ * kSpan),
+      merged_(sums_at(queries_ + num_queries_ * stride_)),
+      part_(sums_at(merged_.values + layer.sums_size())) {}
+
+Range TileAttention::spans() const {
+  return {window_start(0) / kSpan, ceil_div(first_position_ + num_tokens_, kSpan)};
+}
+
+void TileAttention::run() {
+  load_queries();
+  std::fill_n(merged_.totals, num_queries_, 0.0F);
+  for (int span = spans().begin; span < spans().end; ++span) {
+    compute_span(span, part_);
+    merge(part_);
+  }
+  store_outputs();
+}
+
+void TileAttention::compute_part(int span, float* part) {
+  load_queries();
+  compute_span(span, sums_at(part));
+}
+
+void TileAttention::merge_parts(float* parts) {
+  std::fill_n(merged_.totals, num_queries_, 0.0F);
+  for (int span = spans().begin; span < spans().end; ++span, parts += layer_.sums_size()) {
+    merge(sums_at(parts));
+  }
+  store_outputs();
+}
+
+TileAttention::SoftmaxSums TileAttention::sums_at(float* memory) const {
+  float* maxima = memory + num_queries_ * stride_;
+  return {memory, maxima, maxima + num_queries_};
+}
+
+int TileAttention::window_start(int token) const {
+  const auto window = layer_.group.window;
+  return window ? std::max(0, first_position_ + token + 1 - *window) : 0;
+}
+
+// The positions of the current span that a token sees. It may be empty, or even reversed.
+Range TileAttention::seen_by(int token) const {
+  return {std::max(span_start_, window_start(token)),
+          std::min(span_start_ + kSpan, first_position_ + token + 1)};
+}
+
+const std::byte* TileAttention::keys_at(int position) const {
+  return layer_.layout.keys(layer_.pool(), blocks_[position / block_size_], kv_head_,
+                            position % block_size_);
+}
+
+const std::byte* TileAttention::values_at(int position) const {
+  return layer_.layout.values(layer_.pool(), blocks_[position / block_size_], kv_head_,
+                              position % block_size_);
+}
+
+void TileAttention::load_queries() {
+  const float scale = layer_.op.scale;
+  for (int query = 0; query < num_queries_; ++query) {
+    float* row = queries_ + query * stride_;
+    layer_.copy_rotated(first_token_ + query / group_size_, head_of(query), row);
+    for (int i = 0; i < head_size_; ++i) row[i] *= scale;
+  }
+}
+
+void TileAttention::compute_span(int span, const SoftmaxSums& sums) {
+  span_start_ = span * kSpan;
+  const Range first = seen_by(0);
+  const Range last = seen_by(num_tokens_ - 1);
+  score({first.begin, last.end});
+  for (int query = 0; query < num_queries_; ++query) weigh(query, sums);
+
+  // The positions that every token sees are added together, and the ragged edges token by token.
+  const Range shared{last.begin, std::max(last.begin, first.end)};
+  std::fill_n(sums.values, num_queries_ * stride_, 0.0F);
+  for (int t = 0; t < num_tokens_; ++t) {
+    add_values({t, t + 1}, {seen_by(t).begin, std::min(seen_by(t).end, shared.begin)}, sums.values);
+  }
+  add_values({0, num_tokens_}, shared, sums.values);
+  for (int t = 0; t < num_tokens_; ++t)
+    add_values({t, t + 1}, {shared.end, seen_by(t).end}, sums.values);
+}
+
+// Scores whole panels, so those outside `positions` may be anything.
+void TileAttention::score(Range positions) {
+  for (int at = positions.begin - positions.begin % kPanelRows; at < positions.end;) {
+    const int end = std::min(block_end(at), positions.end);
+    const std::byte* keys = keys_at(at);
+    const std::byte* next = end < positions.end ? keys_at(end) : values_at(positions.begin);
+    kernels_.multiply_floats({
+        .element = layer_.group.dtype,
+        .panels = keys,
+        .panel_stride = kPanelRows * head_size_,
+        .column_stride = kPanelRows,
+        .num_panels = ceil_div(end - at, kPanelRows),
+        .num_columns = head_size_,
+        .x = queries_,
+        .x_stride = stride_,
+        .num_rows = num_queries_,
+        .y = scores_ + (at - span_start_),
+        .y_stride = kSpan,
+        .accumulate = false,
+        .prefetch_distance = next - keys,
+    });
+    at = end;
+  }
+}
+
+// Turns a query's scores into weights.
+void TileAttention::weigh(int query, const SoftmaxSums& sums) {
+  const auto [begin, end] = seen_by(query / group_size_);
+  sums.totals[query] = 0;
+  if (begin >= end) return;
+  float* scores = scores_ + query * kSpan + (begin - span_start_);
+  sums.maxima[query] = kernels_.maximum(scores, end - begin);
+  sums.totals[query] = kernels_.exponentiate(scores, end - begin, sums.maxima[query], scores);
+}
+
+void TileAttention::add_values(Range tokens, Range positions, float* sums) {
+  const int first_query = tokens.begin * group_size_;
+  for (int at = positions.begin; at < positions.end;) {
+    const int end = std::min(block_end(at), positions.end);
+    const std::byte* values = values_at(at);
+    const std::byte* next = values;
+    if (end < positions.end) {
+      next = values_at(end);
+    } else if (end == span_start_ + kSpan && end < first_position_ + num_tokens_) {
+      next = keys_at(end);
+    }
+    kernels_.multiply_floats({
+        .element = layer_.group.dtype,
+        .panels = values,
+        .panel_stride = kPanelRows,
+        .column_stride = head_size_,
+        .num_panels = stride_ / kPanelRows,
+        .num_columns = end - at,
+        .x = scores_ + first_query * kSpan + (at - span_start_),
+        .x_stride = kSpan,
+        .num_rows = (tokens.end - tokens.begin) * group_size_,
+        .y = sums + first_query * stride_,
+        .y_stride = stride_,
+        .accumulate = true,
+        .prefetch_distance = next - values,
+    });
+    at = end;
+  }
+}
+
+void TileAttention::merge(const SoftmaxSums& part) {
+  for (int query = 0; query < num_queries_; ++query) {
+    if (part.totals[query] == 0) continue;
+    const float* added = part.values + query * stride_;
+    float* values = merged_.values + query * stride_;
+    float& maximum = merged_.maxima[query];
+    float& total = merged_.totals[query];
+    if (total == 0) {
+      std::copy_n(added, head_size_, values);
+      maximum = part.maxima[query];
+      total = part.totals[query];
+      continue;
+    }
+    // The side with the lower maximum shrinks.
+    const bool rises = part.maxima[query] > maximum;
+    const float shrink = std::exp(-std::abs(part.maxima[query] - maximum));
+    const float old_weight = rises ? shrink : 1;
+    const float new_weight = rises ? 1 : shrink;
+    for (int i = 0; i < head_size_; ++i) values[i] = values[i] * old_weight + added[i] * new_weight;
+    total = total * old_weight + part.totals[query] * new_weight;
+    if (rises) maximum = part.maxima[query];
+  }
+}
+
+void TileAttention::store_outputs() const {
+  for (int query = 0; query < num_queries_; ++query) {
+    float* output = layer_.context.row_of(layer_.op.output, first_token_ + query / group_size_) +
+                    head_of(query) * head_size_;
+    const float* sums = merged_.values + query * stride_;
+    const float inverse = 1 / merged_.totals[query];
+    for (int i = 0; i < head_size_; ++i) output[i] = sums[i] * inverse;
+  }
+}
+
+}  // namespace trtstack::cpu
