@@ -15,7 +15,7 @@ from trtstack_builder.checkpoint.config import Config, read_json
 from trtstack_builder.checkpoint.source import Source, locate
 from trtstack_builder.checkpoint.tensors import RandomTensors, StoredTensors, Tensors
 from trtstack_builder.checkpoint.tokenizer import TextAssets, read_text_assets
-from trtstack_builder.errors import BuildError, Notify
+from trtstack_builder.errors import BuildError, Notify, Progress
 from trtstack_builder.models import find_family
 from trtstack_builder.models.network import Dimensions, Network
 from trtstack_builder.options import BuildOptions
@@ -25,13 +25,15 @@ from trtstack_builder.targets.cuda import CudaTarget
 from trtstack_builder.targets.engine_file import FORMAT_VERSION, EngineFile, Json
 from trtstack_builder.targets.plan import lower
 from trtstack_builder.targets.target import Precision, Target
+from trtstack_builder.targets.tensorrt.engine import ONNX_FILES, TensorRtBuild
+from trtstack_builder.targets.tensorrt.interface import Interface
+from trtstack_builder.targets.tensorrt.target import TensorRtTarget
 from trtstack_builder.targets.weights import WeightWriter
-
-Progress = Callable[[str, int, int], None]  # a stage's name, the work done, and the work in all
 
 _TARGETS: dict[str, Callable[[BuildOptions, Dimensions], Target]] = {
     "cpu": CpuTarget,
     "cuda": CudaTarget,
+    "tensorrt": TensorRtTarget,
 }
 _RANK_FILE = "rank0.engine"
 _TOKENS_PER_BLOCK = 32
@@ -94,7 +96,8 @@ def _compile(
     # Whatever can be refused is refused before the weights are downloaded.
     target = _TARGETS[options.target](options, model.dims)
     limits = _limits(options, target, model.dims)
-    engine_dir.check_destination(destination, [_RANK_FILE, *model.text.files])
+    kept = ONNX_FILES if options.keep_onnx else ()
+    engine_dir.check_destination(destination, [_RANK_FILE, *model.text.files, *kept])
     precision = target.precision(model.tensors.open())
 
     passes.fuse(model.graph)
@@ -105,7 +108,14 @@ def _compile(
     with engine_dir.staged(destination, durable=not random) as staging:
         with (staging / _RANK_FILE).open("w+b") as file:
             engine_file = EngineFile(file, hold=random)
-            plan = lower(model.graph, model.dims, precision, writer, engine_file)
+            if isinstance(target, TensorRtTarget):
+                interface = Interface(model.dims, precision, limits)
+                build = TensorRtBuild(
+                    target, interface, model.source.model, options, progress, notify
+                )
+                plan = build.lower(model.graph, writer, engine_file, staging)
+            else:
+                plan = lower(model.graph, model.dims, precision, writer, engine_file)
             progress("Writing the engine", 0, 1)
             digests = {_RANK_FILE: engine_file.finish(plan)}
         for name, content in model.text.files.items():
@@ -114,7 +124,7 @@ def _compile(
         files = {
             name: {"size": (staging / name).stat().st_size, "sha256": digest}
             for name, digest in digests.items()
-        }
+        } | {name: {"size": (staging / name).stat().st_size, "optional": True} for name in kept}
         config = _describe(model, options, precision) | {"build_config": limits, "files": files}
         (staging / engine_dir.CONFIG_NAME).write_text(json.dumps(config, indent=2) + "\n")
     progress("Writing the engine", 1, 1)

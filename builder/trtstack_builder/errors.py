@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 Notify = Callable[[str], None]  # takes a notice: something that the user should know
+Progress = Callable[[str, int, int], None]  # a stage's name, the work done, and the work in all
 
 
 class BuildError(ValueError):

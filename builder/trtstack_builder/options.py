@@ -7,7 +7,7 @@ from trtstack_builder.errors import BuildError
 INT32_MAX = 2**31 - 1
 
 _CHOICES: dict[str, tuple[object, ...]] = {
-    "target": ("cpu", "cuda"),
+    "target": ("cpu", "cuda", "tensorrt"),
     "dtype": ("auto", "float32", "bfloat16", "float16"),
     "qformat": ("full_prec", "fp8", "int8", "int4"),
     "kv_cache_dtype": ("auto", "fp8"),
@@ -31,6 +31,8 @@ class BuildOptions:
     max_num_tokens: int | None = None
     tokens_per_block: int | None = None
     random_weights: bool = False
+    gpu_arch: str | None = None
+    keep_onnx: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -39,17 +41,20 @@ class BuildOptions:
             value = getattr(self, name)
             if value is not None and not (type(value) is int and 1 <= value <= INT32_MAX):
                 raise BuildError(
-                    f"{_flag(name)} must be a whole number from 1 to {INT32_MAX}, not {value!r}"
+                    f"{flag_of(name)} must be a whole number from 1 to {INT32_MAX}, not {value!r}"
                 )
         if self.tokens_per_block is not None:
             _check_choice("tokens_per_block", self.tokens_per_block, _BLOCK_SIZES)
+        for name in ("gpu_arch", "keep_onnx"):
+            if getattr(self, name) not in (None, False) and self.target != "tensorrt":
+                raise BuildError(f"{flag_of(name)} is for --target tensorrt, not {self.target}")
 
 
 def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         supported = ", ".join(map(str, choices))
-        raise BuildError(f"{_flag(name)} {value} is not supported (supported: {supported})")
+        raise BuildError(f"{flag_of(name)} {value} is not supported (supported: {supported})")
 
 
-def _flag(name: str) -> str:
+def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")

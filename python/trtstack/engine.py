@@ -121,8 +121,9 @@ class Engine:
                 self._check_shape(value.get(key), inner, f"{name}.{key}" if name else key)
 
     def _check_files(self) -> None:
-        for name in self.config["files"]:
-            if not (self.path / name).is_file():
+        for name, entry in self.config["files"].items():
+            optional = isinstance(entry, dict) and entry.get("optional")
+            if not optional and not (self.path / name).is_file():
                 raise self.damaged(f"{name} is missing")
         size = (self.path / _RANK_FILE).stat().st_size
         if size != (expected := self.config["files"][_RANK_FILE]["size"]):

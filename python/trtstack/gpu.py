@@ -75,11 +75,15 @@ def choose_target(probe: Probe, backend: Path | None) -> ResolvedTarget:
 
 
 def find_cuda_backend() -> Path | None:
+    return find_library(BACKEND_LIBRARY)
+
+
+def find_library(name: str) -> Path | None:
     """Looks where the C++ executor does."""
     if (folder := os.environ.get("TRTSTACK_BACKEND_PATH")) is not None:
-        path = Path(folder) / BACKEND_LIBRARY
+        path = Path(folder) / name
     elif (module := importlib.util.find_spec("trtstack._executor")) and module.origin:
-        path = Path(module.origin).with_name(BACKEND_LIBRARY)
+        path = Path(module.origin).with_name(name)
     else:
         return None
     return path if path.is_file() else None

@@ -24,18 +24,19 @@ class CudaTarget:
     def __init__(self, options: BuildOptions, dims: Dimensions) -> None:
         if options.dtype == "float32":
             raise BuildError(
-                "--dtype float32 is not supported on the cuda target: use float16 or bfloat16"
+                f"--dtype float32 is not supported on the {self.name} target: "
+                "use float16 or bfloat16"
             )
         if dims.head_size not in _HEAD_SIZES:
             raise BuildError(
-                f"the model's head size is {dims.head_size}, but the cuda target supports "
+                f"the model's head size is {dims.head_size}, but the {self.name} target supports "
                 f"{', '.join(map(str, _HEAD_SIZES))}: use --target cpu"
             )
         for name, width in (("hidden", dims.hidden_size), ("intermediate", dims.intermediate_size)):
             if width % _COLUMN_MULTIPLE:
                 raise BuildError(
-                    f"the model's {name} size is {width}, but the cuda target needs a multiple "
-                    f"of {_COLUMN_MULTIPLE}: use --target cpu"
+                    f"the model's {name} size is {width}, but the {self.name} target needs a "
+                    f"multiple of {_COLUMN_MULTIPLE}: use --target cpu"
                 )
         self._options = options
 

@@ -5,7 +5,7 @@ import json
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from io import BufferedRandom
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,15 @@ _DATA_OFFSET = 4096
 _TYPE_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
 
 Json = dict[str, Any]
+
+
+def constant_of(array: NDArray[Any], offset: int) -> Json:
+    return {"dtype": _TYPE_NAMES[array.dtype], "offset": offset, "size": array.nbytes}
+
+
+class ArrayFile(Protocol):
+    def add(self, array: NDArray[Any]) -> Json:
+        """Appends an array, and returns it as a constant."""
 
 
 class EngineFile:
@@ -36,11 +45,7 @@ class EngineFile:
 
     def add(self, array: NDArray[Any]) -> Json:
         """Appends an array to the data section, and returns it as a constant of the plan."""
-        constant = {
-            "dtype": _TYPE_NAMES[array.dtype],
-            "offset": self._data_size,
-            "size": array.nbytes,
-        }
+        constant = constant_of(array, self._data_size)
         self._append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         self._append(bytes(align(array.nbytes) - array.nbytes))
         self._data_size += align(array.nbytes)

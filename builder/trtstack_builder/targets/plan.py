@@ -25,20 +25,23 @@ def lower(
         "dtype": "float32",
         "width": logits_width,
     }
-    kv_group = {
-        "num_layers": dims.num_layers,
-        "num_kv_heads": dims.num_kv_heads,
-        "head_size": dims.head_size,
-        "dtype": precision.kv_cache,
-    }
     return {
         "target": writer.target.name,
         "vocab_size": dims.vocab_size,
         "arena_bytes_per_row": arena_bytes_per_row,
-        "kv_groups": [kv_group],
+        "kv_groups": [kv_group_of(dims, precision)],
         "values": values,
         "weights": weights,
         "operations": operations,
+    }
+
+
+def kv_group_of(dims: Dimensions, precision: Precision) -> Json:
+    return {
+        "num_layers": dims.num_layers,
+        "num_kv_heads": dims.num_kv_heads,
+        "head_size": dims.head_size,
+        "dtype": precision.kv_cache,
     }
 
 

@@ -14,7 +14,7 @@ from trtstack_builder.errors import BuildError
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.quantize.matrix import quantize, quantize_sample
 from trtstack_builder.quantize.weight import QuantizedWeight
-from trtstack_builder.targets.engine_file import EngineFile, Json
+from trtstack_builder.targets.engine_file import ArrayFile, Json
 from trtstack_builder.targets.target import Target
 
 _MAX_THREADS = 8  # more would only queue for the interpreter lock
@@ -35,7 +35,7 @@ class WeightWriter:
     random: bool
     progress: Callable[[int, int], None]  # elements done, and in all
 
-    def write(self, graph: ir.Graph, file: EngineFile) -> dict[str, Json]:
+    def write(self, graph: ir.Graph, file: ArrayFile) -> dict[str, Json]:
         """Returns the plan's weights."""
         matrices = _matrices_in_order_of_use(graph)
         total, done = sum(g.parameter_of(matrix).size for matrix in matrices), 0

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from trtstack import __version__, gpu
+from trtstack import __version__, gpu, tensorrt_install
 from trtstack.cli.tables import aligned
 
 Json = dict[str, Any]
@@ -36,9 +36,8 @@ def _examine() -> Json:
         cpu, missing = None, [f"the C++ executor does not load ({error}): reinstall trtstack"]
     except ValueError as error:
         cpu, missing = None, [str(error)]
-    missing_for_cuda = list(missing)
-    if probe.usable_gpu is None:
-        missing_for_cuda.append(probe.why_no_gpu)
+    missing_for_cuda = missing + ([] if probe.usable_gpu else [probe.why_no_gpu])
+    tensorrt = _examine_tensorrt(missing_for_cuda)
     if backend is None:
         missing_for_cuda.append(f"the CUDA back end is not installed: {gpu.INSTALL_BACKEND}")
     try:
@@ -55,9 +54,19 @@ def _examine() -> Json:
         "targets": {
             "cpu": {"can_run": not missing, "missing": missing},
             "cuda": {"can_run": not missing_for_cuda, "missing": missing_for_cuda},
+            "tensorrt": tensorrt,
         },
         "auto_target": auto_target,
     }
+
+
+def _examine_tensorrt(missing_for_any_gpu: list[str]) -> Json:
+    flavours = tensorrt_install.installed_flavours()
+    missing = missing_for_any_gpu + ([] if flavours else [tensorrt_install.NO_TENSORRT])
+    if gpu.find_library(tensorrt_install.BACKEND_LIBRARY) is None:
+        missing.append(tensorrt_install.NO_BACKEND)
+    can_build = tensorrt_install.RTX in flavours or (bool(flavours) and not missing_for_any_gpu)
+    return {"can_run": not missing, "missing": missing, "can_build": can_build, "found": flavours}
 
 
 def _rows(report: Json) -> Iterator[tuple[str, str]]:
@@ -74,10 +83,10 @@ def _rows(report: Json) -> Iterator[tuple[str, str]]:
             )
     if report["cuda_backend"]:
         yield "CUDA back end", report["cuda_backend"]
+    if flavours := report["targets"]["tensorrt"]["found"]:
+        yield "TensorRT", ", ".join(flavours)
     for name, target in report["targets"].items():
-        yield (
-            f"Target {name}",
-            "builds and runs" if target["can_run"] else "builds, but cannot run:",
-        )
+        lacking = "builds, but cannot run:" if target.get("can_build", True) else "cannot build:"
+        yield f"Target {name}", "builds and runs" if target["can_run"] else lacking
         yield from (("", f"- {problem}") for problem in target["missing"])
     yield "--target auto", report["auto_target"] or "fails until the CUDA back end is installed"

@@ -25,7 +25,8 @@ def command(engine_dir: str, whole_plan: bool, as_json: bool) -> None:
     plan = engine.read_plan()
     try:
         report = engine.config | {"formats": _formats(plan), "sizes": _sizes(engine, plan)}
-        lines = [*_summary(engine, report, plan), *_plan_lines(plan, whole_plan)]
+        steps = _tensorrt_lines(plan) if "tensorrt" in plan else _plan_lines(plan, whole_plan)
+        lines = [*_summary(engine, report, plan), *steps]
     except (LookupError, TypeError, AttributeError) as error:
         raise engine.damaged(f"a field is missing or has the wrong type ({error})") from None
     click.echo(json.dumps(report | {"plan": plan}, indent=2) if as_json else "\n".join(lines))
@@ -73,6 +74,7 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
         "{architecture}: {num_hidden_layers} layers of width {hidden_size}, {num_attention_heads} "
         "heads ({num_key_value_heads} KV) of size {head_size}, vocabulary {vocab_size}"
     )
+    arena = f"{_megabytes(sizes['arena_bytes'])} at max_num_tokens"
     kv_types = ", ".join(dict.fromkeys(group["dtype"] for group in plan["kv_groups"]))
     yield from aligned(
         [
@@ -86,7 +88,7 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
             ),
             ("Files", f"{_megabytes(sizes['engine_bytes'])}: {', '.join(report['files'])}"),
             ("KV cache", f"{kv_types}, {sizes['kv_bytes_per_token']:,} bytes a token"),
-            ("Arena", f"{_megabytes(sizes['arena_bytes'])} at max_num_tokens"),
+            ("Arena", "TensorRT's own" if "tensorrt" in plan else arena),
             ("EOS ids", ", ".join(map(str, engine.eos_token_ids)) or "none"),
         ]
     )
@@ -105,6 +107,18 @@ def _format_row(total: Json) -> tuple[str, ...]:
         _megabytes(total["bytes"]),
         total["layout"],
     )
+
+
+def _tensorrt_lines(plan: Json) -> Iterator[str]:
+    built = plan["tensorrt"]
+    yield from ("", "Compiled by {flavour} {version} for sm_{sm}".format_map(built))
+    yield from (f"To rebuild: {built['rebuild_command']} -o DIR", "")
+    profiles = built["profiles"]
+    rows = [
+        (dimension, *(", ".join(map(str, ranges[dimension])) for ranges in profiles.values()))
+        for dimension in profiles["prefill"]
+    ]
+    yield from aligned([("Least, tuned for, most", *profiles), *rows])
 
 
 def _plan_lines(plan: Json, whole: bool) -> Iterator[str]:

@@ -1,0 +1,158 @@
+"""Lowers the fused graph to ONNX that TensorRT parses."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from trtstack_builder import graph as g
+from trtstack_builder.targets.engine_file import Json
+from trtstack_builder.targets.tensorrt import products
+from trtstack_builder.targets.tensorrt.interface import (
+    STEP_INPUTS,
+    Interface,
+    cache_input,
+    cache_output,
+)
+from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
+
+
+def write_onnx(
+    graph: ir.Graph, weights: dict[str, Json], interface: Interface, path: Path, data_name: str
+) -> int:
+    """`weights` are already in the file `data_name`, beside `path`. Returns the logits' width."""
+    out = OnnxGraph(interface.precision.values, data_name)
+    for name, shape in interface.inputs().items():
+        out.add_input(name, "int32", shape)
+    lowering = _Lowering(out, weights, interface)
+    for node in graph:
+        lowering.lower(node)
+    logits_width: int = weights[str(g.operand(graph[-1], 1).name)]["rows"]  # it may be padded
+    out.add_output(str(graph.outputs[0].name), "float32", [g.OUTPUTS, logits_width])
+    for layer in range(interface.dims.num_layers):
+        out.add_output(cache_output(layer), "int32", interface.cache_shape)
+    out.save(path)
+    return logits_width
+
+
+class _Lowering:
+    def __init__(self, out: OnnxGraph, weights: dict[str, Json], interface: Interface) -> None:
+        self._out = out
+        self._weights = weights
+        self._interface = interface
+        self._names: dict[ir.Value, str] = {}  # a RoPE's frequencies stand for its table
+
+    def lower(self, node: ir.Node) -> None:
+        self._out.scope = str(node.name)
+        match g.op_of(node):
+            case "trtstack.Embedding":
+                results = [self._embedding(node)]
+            case "trtstack.Norm":
+                results = self._norm(node)
+            case "trtstack.Linear":
+                results = [self._linear(node)]
+            case "trtstack.Attention":
+                results = [self._attention(node)]
+            case "trtstack.SelectRows":
+                results = [self._out.op("Gather", self._input(node, 0), g.OUTPUT_ROWS, axis=0)]
+            case other:
+                raise NotImplementedError(f"no pass fused {other} ({node.name}) into an operation")
+        self._names.update(zip(node.outputs, results, strict=False))
+
+    def _input(self, node: ir.Node, index: int) -> str:
+        return self._names[g.operand(node, index)]
+
+    def _weight(self, node: ir.Node, index: int) -> tuple[str, Json]:
+        name = str(g.operand(node, index).name)
+        return name, self._weights[name]
+
+    def _row(self, node: ir.Node, index: int, dtype: str) -> str:
+        """A vector parameter as [1, width], which has the rank of what it is applied to."""
+        return self._out.constant(g.parameter_of(g.operand(node, index)).numpy()[None], dtype)
+
+    def _embedding(self, node: ir.Node) -> str:
+        out = self._out
+        x = products.look_up(out, *self._weight(node, 0), g.INPUT_IDS)
+        if node.inputs[2] is None:
+            return x
+        return out.op("Add", x, products.look_up(out, *self._weight(node, 2), g.POSITIONS))
+
+    def _norm(self, node: ir.Node) -> list[str]:
+        """In float32, and in the plain operations that TensorRT fuses into one kernel."""
+        out, attributes = self._out, g.attributes_of(node)
+        total = self._input(node, 0)
+        if node.inputs[1] is not None:
+            total = out.op("Add", total, self._input(node, 1))
+        x = out.cast(total, "float32")
+        if attributes["kind"] == "layer":
+            x = out.op("Sub", x, self._row_means(x))
+        epsilon = out.constant([[attributes["epsilon"]]], "float32")
+        deviation = out.op("Sqrt", out.op("Add", self._row_means(out.op("Mul", x, x)), epsilon))
+        y = out.op("Mul", out.op("Div", x, deviation), self._row(node, 2, "float32"))
+        if node.inputs[3] is not None:
+            y = out.op("Add", y, self._row(node, 3, "float32"))
+        return [out.cast(y, out.dtype), total]
+
+    def _row_means(self, x: str) -> str:
+        return self._out.op("ReduceMean", x, self._out.indices(1), keepdims=1)
+
+    def _linear(self, node: ir.Node) -> str:
+        out, attributes, result = self._out, g.attributes_of(node), node.outputs[0]
+        name, weight = self._weight(node, 1)
+        if result.is_graph_output():
+            return products.multiply(out, name, weight, self._input(node, 0), logits=result.name)
+        y = products.multiply(out, name, weight, self._input(node, 0))
+        if node.inputs[2] is not None:
+            y = out.op("Add", y, self._row(node, 2, out.dtype))
+        if not attributes["gated"]:
+            return self._activate(attributes["activation"], y)
+        gate, up = (
+            out.op("Slice", y, *map(out.indices, (first, weight["rows"], 1, 2))) for first in (0, 1)
+        )
+        return out.op("Mul", self._activate(attributes["activation"], gate), up)
+
+    def _activate(self, kind: str, x: str) -> str:
+        out = self._out
+        if kind == "identity":
+            return x
+        if kind == "relu":
+            return out.op("Relu", x)
+        if kind == "silu":
+            return out.op("Mul", x, out.op("Sigmoid", x))
+        approximate = {"gelu": "none", "gelu_tanh": "tanh"}[kind]
+        # Its cube would overflow float16.
+        return out.cast(out.op("Gelu", out.cast(x, "float32"), approximate=approximate), out.dtype)
+
+    def _attention(self, node: ir.Node) -> str:
+        attributes, limits = g.attributes_of(node), self._interface.limits
+        layer, frequencies = attributes["layer"], node.inputs[2]
+        rope_table = [] if frequencies is None else [self._rope_table(frequencies)]
+        return self._out.plugin(
+            "PagedAttention",
+            self._input(node, 0),
+            cache_input(layer),
+            *STEP_INPUTS,
+            *rope_table,
+            outputs=[None, cache_output(layer)],
+            bfloat16=int(self._out.dtype == "bfloat16"),
+            fp8_cache=int(self._interface.precision.kv_cache == "float8_e4m3"),
+            **{name: attributes[name] for name in ("num_heads", "num_kv_heads", "head_size")},
+            tokens_per_block=limits["tokens_per_block"],
+            window=0,
+            max_sequences=limits["max_batch_size"],
+            max_tokens=limits["max_num_tokens"],
+            max_seq_len=limits["max_seq_len"],
+            rope_pairs=0 if frequencies is None else g.width_of(frequencies),
+            scale=attributes["scale"],
+            k_scale=attributes.get("k_scale", 1.0),
+            v_scale=attributes.get("v_scale", 1.0),
+        )
+
+    def _rope_table(self, frequencies: ir.Value) -> str:
+        if frequencies not in self._names:
+            values = np.asarray(g.parameter_of(frequencies).numpy())
+            inputs = g.POSITIONS, self._out.constant(values, "float32")
+            self._names[frequencies] = self._out.plugin(
+                "RopeTable", *inputs, pairs=values.size, magnitude=1.0
+            )
+        return self._names[frequencies]

@@ -1,0 +1,42 @@
+"""Packs the weights that TensorRT dequantizes itself. All others have the cuda target's layouts."""
+
+import numpy as np
+
+from trtstack_builder.quantize.formats import NUMPY_TYPES
+from trtstack_builder.quantize.weight import PackedWeight, QuantizedWeight
+
+# data: [rows, columns] as ONNX stores the element type. scales: positive, in the engine's type.
+DEQUANTIZE = "onnx_dequantize_v1"
+INT4_BLOCK_SIZES = (64, 128)  # those that every supported TensorRT takes
+
+_FIRST_SM_WITH_FP8 = 89
+
+
+def tensorrt_can_dequantize(weight: QuantizedWeight, sm: int) -> bool:
+    if weight.scales is None or weight.zero_points is not None or (weight.scales < 0).any():
+        return False
+    if weight.element == "int4":
+        return weight.group_size in INT4_BLOCK_SIZES
+    # TensorRT multiplies 8-bit weights only by activations of the same type.
+    if weight.group_size != weight.columns:
+        return False
+    if weight.element == "int8":
+        return weight.activations == "int8_static"
+    return weight.activations.startswith("float8") and sm >= _FIRST_SM_WITH_FP8
+
+
+def pack_for_dequantize(weight: QuantizedWeight, dtype: str) -> PackedWeight:
+    assert weight.scales is not None
+    with np.errstate(over="ignore"):
+        scales = weight.scales.astype(NUMPY_TYPES[dtype])
+    if not np.isfinite(scales).all():
+        raise ValueError(f"its scales overflow {dtype}")
+    values = weight.values
+    if (vanished := scales == 0).any():  # TensorRT refuses a scale of zero
+        values = values.copy()
+        values.reshape(*scales.shape, -1)[vanished] = 0
+        scales[vanished] = 1
+    if weight.element == "int4":
+        nibbles = np.ascontiguousarray(values).view(np.uint8)
+        values = (nibbles[:, 0::2] & 0xF) | (nibbles[:, 1::2] << 4)
+    return PackedWeight(DEQUANTIZE, values, scales)
