@@ -13,7 +13,7 @@ add_library(trtstack_plugin_contracts MODULE)
 target_link_libraries(trtstack_plugin_contracts PRIVATE trtstack_contract_objects)
 set_target_properties(trtstack_plugin_contracts PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/backends)
-install(TARGETS trtstack_plugin_contracts LIBRARY DESTINATION trtstack)
+install(TARGETS trtstack_plugin_contracts LIBRARY DESTINATION trtstack OPTIONAL)
 
 # The shells are host code, so one set of objects serves the real library and the emulated one.
 if(TRTSTACK_TENSORRT_ENABLED)
