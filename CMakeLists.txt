@@ -22,6 +22,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
+include(cmake/tensorrt.cmake)
 
 add_subdirectory(plugins)
 add_subdirectory(cpp)

@@ -37,11 +37,15 @@ function(trtstack_add_cuda_library name)
   endif()
 endfunction()
 
-# trtstack_add_gpu_backend(<name> SOURCES ... [LIBRARIES ...])
+# trtstack_add_gpu_backend(<name> [SOURCES ...] [LIBRARIES ...] [PLUGINS <op>...])
 #
 # lib<name>.so, loaded on demand. The emulated one has the same name, in a folder of its own.
+# Without PLUGINS it links them all.
 function(trtstack_add_gpu_backend name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;PLUGINS")
+  if(NOT arg_PLUGINS)
+    set(arg_PLUGINS plugins)
+  endif()
   set(flavours "" _emulated)
   set(folders backends emulated-backends)
   foreach(flavour folder IN ZIP_LISTS flavours folders)
@@ -50,9 +54,10 @@ function(trtstack_add_gpu_backend name)
     endif()
     set(target ${name}${flavour})
     add_library(${target} MODULE ${arg_SOURCES})
-    target_link_libraries(${target} PRIVATE
-      trtstack_gpu_device${flavour} trtstack_plugins${flavour} trtstack_runtime ${arg_LIBRARIES}
-      ${CMAKE_DL_LIBS})
+    foreach(part IN ITEMS gpu_device ${arg_PLUGINS})
+      target_link_libraries(${target} PRIVATE trtstack_${part}${flavour})
+    endforeach()
+    target_link_libraries(${target} PRIVATE trtstack_runtime ${arg_LIBRARIES} ${CMAKE_DL_LIBS})
     # Our copy of the CUDA runtime must not be mistaken for another library's, or the reverse.
     target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
     set_target_properties(${target} PROPERTIES
@@ -61,6 +66,34 @@ function(trtstack_add_gpu_backend name)
   if(TARGET ${name})
     install(TARGETS ${name} LIBRARY DESTINATION trtstack)
   endif()
+endfunction()
+
+# trtstack_add_sources_by_card(<name> HOPPER ... OTHERS ...) adds to a library's real flavour.
+#
+# HOPPER sources are compiled for sm_90a alone, and OTHERS for the remaining architectures.
+# TRTSTACK_HOPPER_KERNELS and TRTSTACK_OTHERS_KERNELS, 0 or 1, tell the library which it has; the
+# emulated flavour, which lists its sources itself, has both.
+function(trtstack_add_sources_by_card name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HOPPER;OTHERS")
+  set(HOPPER_architectures ${TRTSTACK_CUDA_ARCHITECTURES})
+  set(OTHERS_architectures ${TRTSTACK_CUDA_ARCHITECTURES})
+  list(FILTER HOPPER_architectures INCLUDE REGEX "^90a")
+  list(FILTER OTHERS_architectures EXCLUDE REGEX "^90a")
+  foreach(cards IN ITEMS HOPPER OTHERS)
+    if(TRTSTACK_CUDA_EMULATED)
+      target_compile_definitions(${name}_emulated PRIVATE TRTSTACK_${cards}_KERNELS=1)
+    endif()
+    if(TRTSTACK_CUDA_ENABLED AND ${cards}_architectures)
+      string(TOLOWER ${name}_${cards} part)
+      add_library(${part} OBJECT ${arg_${cards}})
+      set_target_properties(${part} PROPERTIES CUDA_ARCHITECTURES "${${cards}_architectures}")
+      target_link_libraries(${part} PRIVATE trtstack_cudart trtstack_cutlass)
+      target_sources(${name} PRIVATE $<TARGET_OBJECTS:${part}>)
+      target_compile_definitions(${name} PRIVATE TRTSTACK_${cards}_KERNELS=1)
+    elseif(TRTSTACK_CUDA_ENABLED)
+      target_compile_definitions(${name} PRIVATE TRTSTACK_${cards}_KERNELS=0)
+    endif()
+  endforeach()
 endfunction()
 
 if(NOT TRTSTACK_CUDA_ENABLED AND NOT TRTSTACK_CUDA_EMULATED)

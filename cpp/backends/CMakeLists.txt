@@ -1,5 +1,6 @@
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(tensorrt)
 
 add_library(trtstack_backends STATIC open_runner.cpp)
 target_link_libraries(trtstack_backends

@@ -102,7 +102,8 @@ def _timing_cache(config: Any, job: Json, version: str) -> Iterator[None]:
 def _logger(trt: Any, report: Report) -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, text: str) -> None:
-            if int(severity) <= int(trt.ILogger.ERROR):
+            # The parser logs a whole node before the cause, which it also keeps for the asking.
+            if int(severity) <= int(trt.ILogger.ERROR) and not text.startswith("ModelImporter"):
                 report(error=text)
 
     return Logger()

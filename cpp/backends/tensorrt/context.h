@@ -1,0 +1,40 @@
+#pragma once
+
+#include <NvInferRuntime.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace trtstack::tensorrt {
+
+// The engine's optimization profiles, in the builder's order.
+enum class Profile : std::uint8_t { kPrefill, kDecode };
+
+// Where one of the engine's inputs or outputs is, for one step.
+struct Binding {
+  const char* name = nullptr;
+  const void* address = nullptr;  // on the device, aligned to 256 bytes
+  std::int64_t rows = 0;          // 0 for an output, whose shape TensorRT works out
+  std::int64_t width = 0;         // 0 for a vector
+};
+
+// An execution context that tells TensorRT only what has changed. A change makes the next enqueue
+// update resources, which a graph capture does not allow; an enqueue with none can be captured.
+class Context {
+ public:
+  // `activations` outlives this. Contexts that run on one stream may share it.
+  Context(nvinfer1::ICudaEngine& engine, std::span<std::byte> activations);
+
+  // Each call lists the same names in the same order.
+  void enqueue(Profile profile, std::span<const Binding> bindings, cudaStream_t stream);
+
+ private:
+  void bind(const Binding& binding, Binding& bound);
+
+  std::unique_ptr<nvinfer1::IExecutionContext> context_;
+  Profile profile_ = Profile::kPrefill;  // a new context has the first
+  std::vector<Binding> bound_;
+};
+
+}  // namespace trtstack::tensorrt
