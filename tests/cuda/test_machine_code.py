@@ -13,13 +13,24 @@ import pytest
 # From sm_90 on, the driver's own kilobyte of each block is counted as static shared memory.
 RESERVED_SHARED_BYTES = 1024
 
-MMA_SYNC = {"HMMA", "LDSM", "LDGSTS"}  # mma.sync, ldmatrix, cp.async
+MMA_SYNC = {"[HQ]MMA", "LDSM", "LDGSTS"}  # mma.sync on 16 or 8 bits, ldmatrix, cp.async
+WGMMA = {"[HQ]GMMA", "UTMALDG"}  # wgmma, tensor memory accelerator
 
-# A pattern in a kernel's mangled name -> patterns of the instructions that it is built on.
-INTENDED_INSTRUCTIONS = {
-    "attention_prefill": MMA_SYNC,
-    "attention_decode": MMA_SYNC,
-    "summarize_segments": {r"LDG\.E\.NA\.128"},
+ALL_CARDS = {80, 89, 90, 100, 120}
+HOPPER = {90}
+
+# A pattern in a kernel's mangled name -> the architectures that have such kernels, and patterns of
+# the instructions that they are built on.
+HOT_KERNELS = {
+    "attention_prefill": (ALL_CARDS, MMA_SYNC),
+    "attention_decode": (ALL_CARDS, MMA_SYNC),
+    "sm80.*weight_only_kernel": (ALL_CARDS - HOPPER, MMA_SYNC),
+    "sm90.*weight_only_kernel": (HOPPER, {"HG?MMA", "UTMALDG"}),
+    "dense_kernel(?!.*e4m3)": (ALL_CARDS - HOPPER, MMA_SYNC),
+    "dense_kernel.*e4m3": ({89, 100, 120}, MMA_SYNC),
+    "few_rows_kernel": (HOPPER, WGMMA),
+    "cutlass.*GemmUniversal": (HOPPER, WGMMA),
+    "summarize_segments": (ALL_CARDS, {r"LDG\.E\.NA\.128"}),
 }
 
 
@@ -82,9 +93,11 @@ def test_kernels_that_may_start_early_wait_for_their_predecessor(kernels):
     assert [kernel for kernel in kernels if kernel.sm >= 90 and not kernel.has("ACQBULK")] == []
 
 
-@pytest.mark.parametrize("pattern", INTENDED_INSTRUCTIONS)
+@pytest.mark.parametrize("pattern", HOT_KERNELS)
 def test_hot_kernels_use_the_intended_instructions(kernels, pattern):
-    matching = [kernel for kernel in kernels if re.search(pattern, kernel.name)]
-    assert matching
-    for instruction in INTENDED_INSTRUCTIONS[pattern]:
+    cards, instructions = HOT_KERNELS[pattern]
+    built = cards & {kernel.sm for kernel in kernels}
+    matching = [k for k in kernels if k.sm in cards and re.search(pattern, k.name)]
+    assert {kernel.sm for kernel in matching} == built
+    for instruction in instructions:
         assert [kernel for kernel in matching if not kernel.has(instruction)] == [], instruction
