@@ -13,3 +13,10 @@ endfunction()
 trtstack_add_kernel_benchmark(attention_benchmark SOURCES attention_benchmark.cu
   PLUGINS paged_attention)
 trtstack_add_kernel_benchmark(sampling_benchmark SOURCES sampling_benchmark.cpp PLUGINS sampling)
+
+if(TARGET CUDA::cublasLt)
+  trtstack_add_kernel_benchmark(gemm_benchmark SOURCES gemm_benchmark.cpp
+    PLUGINS dense_gemm weight_only_gemm LIBRARIES CUDA::cublasLt)
+else()
+  message(STATUS "gemm_benchmark is left out: this CUDA toolkit has no cuBLASLt, its baseline")
+endif()

@@ -55,7 +55,8 @@ void fill_random(DeviceArray<std::uint8_t>& array, float deviation) {
 class Layers {
  public:
   explicit Layers(bool fp8)
-      : fp8_(fp8), attention_({kHeads, kKvHeads, kHeadSize, HalfType::kFloat16, fp8, kBlockTokens, 0, 2048,
+      : fp8_(fp8),
+        attention_({kHeads, kKvHeads, kHeadSize, HalfType::kFloat16, fp8, kBlockTokens, 0, 2048,
                     kMaxTokens, 131072}) {
     fill_random<__half>(qkv_, 1);
     fp8 ? fill_random<__nv_fp8_e4m3>(pool_, 1 / kCacheScale) : fill_random<__half>(pool_, 1);
@@ -72,7 +73,8 @@ class Layers {
     std::shuffle(tables.begin(), tables.end(), std::mt19937(1));
     std::vector<AttentionSlice> slices;
     for (int i = 0; i < shape.sequences; ++i) {
-      slices.push_back({i * shape.tokens, shape.tokens, shape.context - shape.tokens, i * table_size});
+      slices.push_back(
+          {i * shape.tokens, shape.tokens, shape.context - shape.tokens, i * table_size});
     }
     std::vector<std::int32_t> words(attention_.max_work_list_words());
     const AttentionStep step = attention_.plan(slices, words);
@@ -194,7 +196,8 @@ void time_decode(Layers& layers, const Shape& shape, const Ceilings& ceilings) {
   if (const double floor = 1e6 * bytes / ceilings.read_bytes; floor < kLatencyGoal) {
     report_goal(figure, time, floor, kLatencyGoal, "us");
   } else {
-    report_goal(figure, rate / 1e9, ceilings.read_bytes / 1e9, 0.8 * ceilings.rated_bytes / 1e9, "GB/s");
+    report_goal(figure, rate / 1e9, ceilings.read_bytes / 1e9, 0.8 * ceilings.rated_bytes / 1e9,
+                "GB/s");
   }
 }
 
@@ -206,10 +209,11 @@ void time_prefill(Layers& layers, const Shape& shape, const Ceilings& ceilings) 
   const double pairs = shape.sequences * (shape.context - shape.tokens / 2.0) * shape.tokens;
   const double rate = 1e6 * 4 * kHeads * kHeadSize * pairs / time;
   const std::string figure = describe("prefill", layers, shape);
-  std::printf("%-42s %8.1f us %5.0f TFLOP/s, %d new tokens each\n", figure.c_str(), time, rate / 1e12,
-              shape.tokens);
+  std::printf("%-42s %8.1f us %5.0f TFLOP/s, %d new tokens each\n", figure.c_str(), time,
+              rate / 1e12, shape.tokens);
   if (!shape.has_goal || layers.fp8()) return;
-  report_goal(figure, rate / 1e12, ceilings.flops / 1e12, kFlashAttentionShare * ceilings.flops / 1e12, "TFLOP/s");
+  report_goal(figure, rate / 1e12, ceilings.flops / 1e12,
+              kFlashAttentionShare * ceilings.flops / 1e12, "TFLOP/s");
 }
 
 void run(bool full) {
@@ -217,11 +221,22 @@ void run(bool full) {
   std::printf("memory: rated %.0f GB/s, reads alone %.0f GB/s; mma.sync alone %.0f TFLOP/s\n",
               ceilings.rated_bytes / 1e9, ceilings.read_bytes / 1e9, ceilings.flops / 1e12);
   std::vector<Shape> shapes{{2048, 1, 200, true}, {256, 1, 1500, true}, {1, 1, 32768, true},
-                            {1, 1, 200, true}, {64, 128, 128}, {4, 2048, 2048, true}};
+                            {1, 1, 200, true},    {64, 128, 128},       {4, 2048, 2048, true}};
   if (full) {
-    shapes.insert(shapes.end(), {{1, 1, 500}, {1, 1, 1000}, {1, 1, 4000}, {1, 1, 10000},
-                                   {1, 1, 131072}, {8, 1, 1000}, {32, 1, 1500}, {64, 1, 1500},
-                                   {64, 1, 200}, {16, 1, 8000}, {1, 128, 128}, {8, 1000, 1000}, {1, 8192, 8192}, {1, 512, 16384}});
+    shapes.insert(shapes.end(), {{1, 1, 500},
+                                 {1, 1, 1000},
+                                 {1, 1, 4000},
+                                 {1, 1, 10000},
+                                 {1, 1, 131072},
+                                 {8, 1, 1000},
+                                 {32, 1, 1500},
+                                 {64, 1, 1500},
+                                 {64, 1, 200},
+                                 {16, 1, 8000},
+                                 {1, 128, 128},
+                                 {8, 1000, 1000},
+                                 {1, 8192, 8192},
+                                 {1, 512, 16384}});
   }
   for (const bool fp8 : {false, true}) {
     Layers layers(fp8);

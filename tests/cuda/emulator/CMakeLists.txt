@@ -1,7 +1,7 @@
 add_library(trtstack_cudart_emulated STATIC
   access.cpp api_device.cpp api_errors.cpp api_memory.cpp api_streams.cpp block.cpp fiber.cpp
   fragment_layouts.cpp instrumentation.cpp memory.cpp settings.cpp source_lines.cpp stream.cpp
-  warp_operations.cpp)
+  hopper_copies.cpp hopper_products.cpp warp_operations.cpp)
 target_include_directories(trtstack_cudart_emulated PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(trtstack_cudart_emulated PUBLIC trtstack_cuda_headers
                       PRIVATE trtstack_cutlass ${CMAKE_DL_LIBS})

@@ -182,6 +182,7 @@ class Scheduler {
       thread.lane = i % kLanes;
       thread.has_waited = false;
       thread.copies.clear();
+      thread.products.clear();
       thread.committed_groups = 0;
       const std::size_t stagger = i % 64 * 576;  // or all stacks would share a few cache sets
       thread.fiber.restart({stacks_ + i * kStackBytes, kStackBytes - stagger}, thread_main);

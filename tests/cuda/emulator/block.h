@@ -10,6 +10,7 @@
 
 #include "cuda/emulator/error.h"
 #include "cuda/emulator/fiber.h"
+#include "cuda/emulator/hopper.h"
 #include "cuda/emulator/memory.h"
 #include "cuda/emulator/simt.h"
 
@@ -40,6 +41,11 @@ struct AsyncCopy {
   int group = 0;
 };
 
+struct PendingProduct {
+  WarpgroupProduct product;
+  int group = 0;
+};
+
 struct Thread {
   Fiber fiber;
   uint3 index{};
@@ -49,6 +55,8 @@ struct Thread {
   bool is_asleep = false;
   int committed_groups = 0;
   std::vector<AsyncCopy> copies;  // in flight, oldest first
+  int committed_products = 0;
+  std::vector<PendingProduct> products;  // likewise
 };
 
 struct RunningBlock {

@@ -4,3 +4,6 @@ trtstack_add_kernel_test(attention_test SOURCES attention_test.cpp attention_rig
   PLUGINS paged_attention)
 trtstack_add_kernel_test(sampling_test SOURCES sampling_test.cpp PLUGINS sampling)
 trtstack_add_kernel_test(instructions_test SOURCES instructions_test.cpp PLUGINS probes)
+trtstack_add_kernel_test(weight_only_gemm_test SOURCES weight_only_gemm_test.cpp
+  PLUGINS weight_only_gemm)
+trtstack_add_kernel_test(dense_gemm_test SOURCES dense_gemm_test.cpp PLUGINS dense_gemm)

@@ -1,0 +1,195 @@
+// Times the matrix products of Llama-3.1-8B beside cuBLASLt's. Each call reads a weight of its own,
+// so none comes from the L2 cache. --full adds row counts and formats.
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/device_properties.h"
+#include "cublaslt_baseline.h"
+#include "dense_gemm/dense_gemm.h"
+#include "random_fill.h"
+#include "timing.h"
+#include "weight_only_gemm/weight_only_gemm.h"
+
+namespace trtstack::cuda::benchmark {
+namespace {
+
+using Bytes = test::DeviceArray<std::uint8_t>;
+
+enum class Format : std::uint8_t { kFloat16, kFp8, kInt8, kInt4 };
+constexpr std::array kFormatNames = {"float16", "FP8", "W8A16", "W4A16"};
+
+struct Shape {
+  int n;
+  int k;
+};
+
+constexpr std::array<Shape, 4> kLayer = {
+    {{6144, 4096}, {4096, 4096}, {28672, 4096}, {4096, 14336}}};
+constexpr Shape kHead = {128256, 4096};
+constexpr std::size_t kMostRows = 8192;
+constexpr int kGroupSize = 128;
+constexpr std::size_t kPoolBytes = std::size_t{1} << 30;
+
+struct Figures {
+  double ours = 0;  // microseconds
+  double baseline = 0;
+  double bytes = 0;
+  double operations = 0;
+
+  [[nodiscard]] double bandwidth_percent() const {
+    return 100 * bytes / (ours * 1e-6) / peak_bytes_per_second();
+  }
+};
+
+class Products {
+ public:
+  explicit Products(Format format) : format_(format) {
+    if (format == Format::kFp8) {
+      fill_random<__nv_fp8_e4m3>(weights_, 100);
+      fill_random<__nv_fp8_e4m3>(input_, 100);
+    } else {
+      fill_random<__half>(weights_, 0.02F);  // as good as random bytes to the integer formats
+      fill_random<__half>(input_, 1);
+    }
+    format == Format::kInt4 ? fill_random<__half>(scales_, 0.01F)
+                            : fill_random<float>(scales_, 0.01F);
+  }
+
+  // The baseline of the weight-only formats is float16.
+  [[nodiscard]] Figures measure(Shape shape, int rows) const {
+    const GemmProblem problem{.rows = rows,
+                              .n = shape.n,
+                              .k = shape.k,
+                              .input = input_.data(),
+                              .input_stride = shape.k,
+                              .output = output_.data(),
+                              .output_stride = shape.n,
+                              .float32_output = shape.n == kHead.n};
+    const std::size_t elements = std::size_t{1} * shape.n * shape.k;
+    const bool fp8 = format_ == Format::kFp8;
+    const std::size_t wide_bytes = fp8 ? elements : 2 * elements;
+    const std::size_t bytes = format_ == Format::kInt4   ? elements / 2
+                              : format_ == Format::kInt8 ? elements
+                                                         : wide_bytes;
+    const std::size_t scale_bytes =
+        format_ == Format::kInt4 ? int4_scale_bytes(shape.n, shape.k, kGroupSize) : 0;
+    const double operations = 2.0 * rows * static_cast<double>(elements);
+    const int calls = std::clamp(static_cast<int>(2e12 / operations), 4, 64);
+
+    const auto weight = [&](int call, std::size_t size) {
+      return weights_.data() + call % (kPoolBytes / size) * size;
+    };
+    Figures figures{.bytes = static_cast<double>(bytes + scale_bytes), .operations = operations};
+    const auto time_ours = [&] {
+      return microseconds_per_call(calls, [&](cudaStream_t stream, int call) {
+        multiply(problem, weight(call, bytes),
+                 scales_.data() + call % (kPoolBytes / bytes) * scale_bytes, stream);
+      });
+    };
+    // Before and after the baseline, since a card slows down as its power limit takes hold.
+    const double before = time_ours();
+    figures.baseline = baseline_.microseconds(problem, fp8, calls,
+                                              [&](int call) { return weight(call, wide_bytes); });
+    figures.ours = (before + time_ours()) / 2;
+    std::printf("%-8s %6d x %5d %5d %9.1f %9.1f %7.2fx %8.1f%% %8.0f\n",
+                kFormatNames[static_cast<int>(format_)], shape.n, shape.k, rows, figures.ours,
+                figures.baseline, figures.baseline / figures.ours, figures.bandwidth_percent(),
+                operations / figures.ours * 1e-6);
+    return figures;
+  }
+
+  // The sum over a layer's four products.
+  [[nodiscard]] Figures measure_layer(int rows) const {
+    Figures sum;
+    for (const Shape shape : kLayer) {
+      const Figures one = measure(shape, rows);
+      sum = {sum.ours + one.ours, sum.baseline + one.baseline, sum.bytes + one.bytes,
+             sum.operations + one.operations};
+    }
+    return sum;
+  }
+
+ private:
+  void multiply(const GemmProblem& problem, const void* weight, const void* scales,
+                cudaStream_t stream) const {
+    const auto* floats = static_cast<const float*>(scales);
+    switch (format_) {
+      case Format::kFloat16:
+        return dense_gemm(problem, weight, stream);
+      case Format::kFp8:
+        return fp8_gemm(problem, weight, {floats, floats}, stream);
+      case Format::kInt8:
+        return weight_only_gemm(problem, {WeightFormat::kInt8, weight, scales}, stream);
+      case Format::kInt4:
+        return weight_only_gemm(problem, {WeightFormat::kInt4, weight, scales, nullptr, kGroupSize},
+                                stream);
+    }
+  }
+
+  Format format_;
+  Bytes weights_{kPoolBytes};
+  Bytes scales_{kPoolBytes / 32};
+  Bytes input_{kMostRows * 14336 * sizeof(__half)};
+  Bytes output_{kMostRows * 28672 * sizeof(__half)};
+  CublasLtBaseline baseline_;
+};
+
+// At the top clock, which a card under such a load does not hold.
+double peak_fp8_operations_per_second() {
+  const DeviceProperties device = current_device_properties();
+  int kilohertz = 0;
+  check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, 0), "reading the clock");
+  const int per_clock = device.sm / 10 == 10 ? 16384 : device.sm == 90 ? 8192 : 2048;
+  return 1e3 * kilohertz * per_clock * device.multiprocessors;
+}
+
+void report_goals(Format format, int rows, const Figures& layer) {
+  const std::string figure = std::string(kFormatNames[static_cast<int>(format)]) +
+                             " layer GEMMs, " + std::to_string(rows) +
+                             (rows == 1 ? " row" : " rows");
+  const double speedup = layer.baseline / layer.ours;
+  if (format == Format::kInt4 && (rows == 1 || rows == 16)) {
+    report_goal(figure + ", against cuBLASLt float16", speedup,
+                speedup * 100 / layer.bandwidth_percent(), 3, "x");
+  } else if (format != Format::kInt8 && rows == 1) {
+    report_goal(figure + ", share of bandwidth", layer.bandwidth_percent(), 100, 80, "%");
+  } else if (format == Format::kFp8 && (rows == 256 || rows == 2048)) {
+    const auto rate = [&](double microseconds) { return layer.operations / microseconds * 1e-6; };
+    report_goal(figure + ", goal: cuBLASLt", rate(layer.ours),
+                peak_fp8_operations_per_second() * 1e-12, rate(layer.baseline), "TFLOP/s");
+  }
+}
+
+void run(bool full) {
+  std::printf("format        n x     k  rows   ours us  cuBLASLt  speedup bandwidth  TFLOP/s\n");
+  const std::vector<int> row_counts =
+      full ? std::vector{1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 8192}
+           : std::vector{1, 16, 256, 2048};
+  for (const Format format : {Format::kFloat16, Format::kFp8, Format::kInt8, Format::kInt4}) {
+    if (format == Format::kInt8 && !full) continue;
+    if (format == Format::kFp8 && current_device_properties().sm < kFirstSmWithFp8) continue;
+    const Products products(format);
+    for (const int rows : row_counts) {
+      report_goals(format, rows, products.measure_layer(rows));
+      const bool has_head = format == Format::kFloat16 || format == Format::kInt8;
+      if (has_head && rows <= 256) static_cast<void>(products.measure(kHead, rows));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace trtstack::cuda::benchmark
+
+int main(int count, char** arguments) try {
+  const bool full = count == 2 && std::string_view(arguments[1]) == "--full";
+  if (count > 1 && !full) throw std::invalid_argument("the only option is --full");
+  trtstack::cuda::benchmark::run(full);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,94 @@
+// CUTLASS's mma.sync main loops, for every card but Hopper: their types, their arguments, and the
+// choice among them. The weight is the first operand, so FragmentWriter finishes their sums too.
+// Runner::run<Gemm>(arguments, stream) launches one, or stands in for it under the emulator.
+#pragma once
+
+#include <cutlass/cutlass.h>
+#include <cutlass/gemm/threadblock/default_mma.h>
+#include <cutlass/numeric_types.h>
+
+#include <stdexcept>
+#include <type_traits>
+
+#include "common/tile_choice.h"
+#include "dense_gemm/dense_problem.h"
+
+namespace trtstack::cuda::sm80 {
+
+// Four warps share a tile, or two where it has 16 rows. None of them cuts k.
+template <typename ElementType, int kColumnCount, int kRowCount, int kDepthBytes, int kStages>
+struct Gemm {
+  using Element = ElementType;
+  static constexpr bool kFp8 = sizeof(Element) == 1;
+  static constexpr int kColumns = kColumnCount;
+  static constexpr int kRows = kRowCount;
+  static constexpr int kDepth = kDepthBytes / sizeof(Element);
+  static constexpr int kWarpColumns = kColumns / 2;
+  static constexpr int kWarpRows = kRows == 16 ? 16 : kRows / 2;
+  static constexpr int kAlignment = 16 / sizeof(Element);
+
+  // Without "fast" accumulation, FP8 sums would be rounded where a tile of k ends.
+  using Mainloop = typename cutlass::gemm::threadblock::DefaultMma<
+      Element, cutlass::layout::RowMajor, kAlignment, Element, cutlass::layout::ColumnMajor,
+      kAlignment, float, cutlass::layout::RowMajor, cutlass::arch::OpClassTensorOp,
+      std::conditional_t<kFp8, cutlass::arch::Sm89, cutlass::arch::Sm80>,
+      cutlass::gemm::GemmShape<kColumns, kRows, kDepth>,
+      cutlass::gemm::GemmShape<kWarpColumns, kWarpRows, kDepth>,
+      cutlass::gemm::GemmShape<16, 8, 32 / sizeof(Element)>, kStages,
+      std::conditional_t<kFp8, cutlass::arch::OpMultiplyAddFastAccum,
+                         cutlass::arch::OpMultiplyAdd>>::ThreadblockMma;
+  using WeightIterator = typename Mainloop::IteratorA;
+  using InputIterator = typename Mainloop::IteratorB;
+  static constexpr int kThreads = 32 * Mainloop::WarpCount::kCount;
+  static_assert(sizeof(typename Mainloop::SharedStorage) <= 99 << 10);
+
+  struct Arguments {
+    DenseProblem problem;
+    typename WeightIterator::TensorRef weight;
+    typename InputIterator::TensorRef input;
+  };
+
+  static Arguments arguments(const DenseProblem& problem) {
+    const auto elements = [](const void* data) {
+      return const_cast<Element*>(static_cast<const Element*>(data));
+    };
+    const Arguments made{
+        problem,
+        {elements(problem.weight), cutlass::layout::RowMajor(problem.k)},
+        {elements(problem.input), cutlass::layout::ColumnMajor(problem.input_stride)}};
+    // What can_implement asks in CUTLASS's own kernels around this loop.
+    if (!TensorRef_aligned(made.weight, WeightIterator::AccessType::kElements) ||
+        !TensorRef_aligned(made.input, InputIterator::AccessType::kElements)) {
+      throw std::invalid_argument("CUTLASS cannot read operands with this alignment");
+    }
+    return made;
+  }
+};
+
+template <typename Runner, typename Element>
+void run_with(const DenseProblem& problem, int multiprocessors, cudaStream_t stream) {
+  const auto run_gemm = [&]<typename Chosen>() {
+    Runner::template run<Chosen>(Chosen::arguments(problem), stream);
+  };
+  const int large_tiles = count_tiles(problem, 128, 128);
+  if (problem.rows <= 32) {
+    run_gemm.template operator()<Gemm<Element, 32, 16, 128, 8>>();
+  } else if (problem.rows <= 64 || large_tiles < multiprocessors) {
+    run_gemm.template operator()<Gemm<Element, 64, 64, 128, 5>>();
+  } else {
+    run_gemm.template operator()<Gemm<Element, 128, 128, 64, 4>>();
+  }
+}
+
+template <typename Runner>
+void run(const DenseProblem& problem, int multiprocessors, cudaStream_t stream) {
+  if (problem.fp8) {
+    run_with<Runner, cutlass::float_e4m3_t>(problem, multiprocessors, stream);
+  } else if (problem.type == HalfType::kFloat16) {
+    run_with<Runner, cutlass::half_t>(problem, multiprocessors, stream);
+  } else {
+    run_with<Runner, cutlass::bfloat16_t>(problem, multiprocessors, stream);
+  }
+}
+
+}  // namespace trtstack::cuda::sm80

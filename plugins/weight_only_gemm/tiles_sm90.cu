@@ -1,0 +1,43 @@
+// The choice of tiles for Hopper. Times are microseconds for 4096 inputs of int4 on an H100.
+#include "common/tile_choice.h"
+#include "weight_only_gemm/kernel_sm90.cuh"
+
+namespace trtstack::cuda::weight_only {
+namespace {
+
+using enum Segments;
+using Launch = void (*)(const NarrowProblem&, int, cudaStream_t);
+
+template <typename Format, typename Shape>
+constexpr TileChoice<Launch> tile(double time) {
+  constexpr bool kWarpgroups = Shape::kRows > 16;
+  return {Shape::kRows, Shape::kColumns, time, sm90::launch_kernel<Format, Shape, kWarpgroups>};
+}
+
+template <typename Format>
+Launch choose(const NarrowProblem& problem, int multiprocessors) {
+  // With few rows, long stages spread the cost of waiting for each.
+  constexpr int kLong = Format::kInt4 ? 4 : 2;
+  const auto large = tile<Format, Shape<kInTurn, 8, 1, 128, kLong / 2>>(24);
+  if (problem.n >= kLeastUncutColumns) {
+    return fastest(problem, multiprocessors,
+                   {tile<Format, Shape<kOnlyOne, 14, 1, 16, kLong>>(21),
+                    tile<Format, Shape<kOnlyOne, 16, 1, 32, 2>>(27),
+                    tile<Format, Shape<kOnlyOne, 8, 2, 64, kLong / 2>>(33), large});
+  }
+  return fastest(problem, multiprocessors,
+                 {tile<Format, Shape<kInTeams, 2, 1, 8, kLong>>(3.4),
+                  tile<Format, Shape<kInTeams, 2, 1, 16, kLong>>(3.8),
+                  tile<Format, Shape<kInTeams, 3, 1, 16, 2>>(5.3),
+                  tile<Format, Shape<kInTeams, 4, 1, 64, 1>>(9), large});
+}
+
+}  // namespace
+
+void run_sm90(const NarrowProblem& problem, int multiprocessors, cudaStream_t stream) {
+  with_format(problem, [&]<typename Format>() {
+    choose<Format>(problem, multiprocessors)(problem, multiprocessors, stream);
+  });
+}
+
+}  // namespace trtstack::cuda::weight_only

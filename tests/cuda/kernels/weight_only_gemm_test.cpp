@@ -1,0 +1,149 @@
+#include "weight_only_gemm/weight_only_gemm.h"
+
+#include <stdexcept>
+
+#include "cuda/kernels/gemm_check.h"
+
+namespace trtstack::cuda::test {
+namespace {
+
+// Random bytes, and the matrix that docs/cuda-target.md says they stand for.
+template <typename T>
+GemmCase int4_case(int n, int k, int group_size, bool has_zero_points) {
+  const int tiles = (k + 63) / 64;
+  const int groups = k / group_size;
+  const auto words = random_integers<std::uint32_t>(int4_data_bytes(n, k) / 4, 3, 0, 0xFFFFFFFF);
+  const auto scales = random_normal<T>(int4_scale_bytes(n, k, group_size) / 2, 4, 0.02F);
+  const int limit = has_zero_points ? 8 : 0;
+  const auto zeros = random_integers<float>(scales.size(), 5, -limit, limit);
+
+  GemmCase gemm{
+      .type = kTypeOf<T>, .n = n, .k = k, .has_bias = has_zero_points, .error = kRounding<T>};
+  for (int row = 0; row < n; ++row) {
+    for (int input = 0; input < k; ++input) {
+      const int lane = row % 8 * 4 + input % 8 / 2;
+      const int nibble = row % 16 / 8 + input % 16 / 8 * 2 + input % 2 * 4;
+      const std::uint32_t word =
+          words[((row / 16 * tiles + input / 64) * 32 + lane) * 4 + input % 64 / 16];
+      const int group = ((row / 16 * groups + input / group_size) * 8 + row % 8) * 2 + row % 16 / 8;
+      const float value = static_cast<float>(word >> (4 * nibble) & 15) - 8;
+      gemm.weight.push_back((value - zeros[group]) * static_cast<float>(scales[group]));
+    }
+  }
+  gemm.multiply = [=, data = to_device(words), device_scales = to_device(scales),
+                   device_zeros = to_device<T>({zeros.begin(), zeros.end()})](
+                      const GemmProblem& problem, int /*first_row*/) {
+    weight_only_gemm(problem,
+                     {WeightFormat::kInt4, data->data(), device_scales->data(),
+                      has_zero_points ? device_zeros->data() : nullptr, group_size},
+                     nullptr);
+  };
+  return gemm;
+}
+
+float value_of(WeightFormat format, std::uint8_t byte) {
+  if (format == WeightFormat::kInt8) return static_cast<std::int8_t>(byte);
+  __nv_fp8_e4m3 value;
+  value.__x = byte;
+  return static_cast<float>(value);
+}
+
+// Every byte but E4M3's two NaNs.
+template <typename T>
+GemmCase byte_case(WeightFormat format, int n, int k) {
+  auto bytes = random_integers<std::uint8_t>(std::size_t{1} * n * k, 3, 0, 255);
+  const auto scales = random_normal<float>(n, 4, 0.001F);
+  GemmCase gemm{.type = kTypeOf<T>, .n = n, .k = k, .has_bias = true, .error = 1e-5};
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if (std::isnan(value_of(format, bytes[i]))) --bytes[i];
+    gemm.weight.push_back(value_of(format, bytes[i]) * scales[i / k]);
+  }
+  gemm.multiply = [format, data = to_device(bytes), device_scales = to_device(scales)](
+                      const GemmProblem& problem, int /*first_row*/) {
+    weight_only_gemm(problem, {format, data->data(), device_scales->data()}, nullptr);
+  };
+  return gemm;
+}
+
+TEST_CASE_TEMPLATE("int4 is right for each group size", T, __half, __nv_bfloat16) {
+  for_each_card({86, 90}, [] {
+    GemmCheck<T, T>(int4_case<T>(48, 352, 32, true), 19).run({1, 9});
+    GemmCheck<T, T>(int4_case<T>(16, 576, 64, false), 19).run({1, 9});
+    GemmCheck<T, T>(int4_case<T>(80, 1152, 128, true), 19).run({1, 9});
+    GemmCheck<T, T>(int4_case<T>(16, 32, 32, false), 2).run({1});
+  });
+}
+
+TEST_CASE_TEMPLATE("int8 and E4M3 are right, also in float32", T, __half, __nv_bfloat16) {
+  for_each_card({86, 90}, [] {
+    for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kE4m3}) {
+      GemmCheck<T, T>(byte_case<T>(format, 48, 352), 19).run({1, 9});
+      GemmCheck<T, float>(byte_case<T>(format, 64, 1056), 19).run({1});
+    }
+  });
+}
+
+TEST_CASE("large tiles repeat the bits of small ones") {
+  for_each_card({86, 90}, [] {
+    GemmCheck<__half, __half>(int4_case<__half>(272, 544, 32, true), 330).run({1, 16, 17, 65, 130});
+    GemmCheck<__half, float>(byte_case<__half>(WeightFormat::kInt8, 272, 288), 330).run({1, 33});
+  });
+}
+
+TEST_CASE("a weight too wide to be cut is right in every tile") {
+  for_each_card({86, 90}, [] {
+    GemmCheck<__half, __half>(int4_case<__half>(16400, 32, 32, true), 65).run({1, 17, 33});
+  });
+}
+
+TEST_CASE("weight-only rows may lie past 2^31 elements") {
+  for_each_card({86, 90}, [] {
+    for (const int rows : {3, 700}) {
+      GemmCheck<__half, __half>(int4_case<__half>(16, 64, 64, false), rows).run_with_far_rows();
+    }
+  });
+}
+
+TEST_CASE_TEMPLATE("models' shapes give the same bits in every batch" * doctest::test_suite("slow"),
+                   T, __half, __nv_bfloat16) {
+  for_each_card({80, 90}, [] {
+    const int scale = is_emulated() ? 1 : 8;
+    for (const auto& [n, k] :
+         {std::pair(512 * scale, 1152), {768 * scale, 384}, {16512, 128 * scale}}) {
+      for (const GemmCase& gemm :
+           {int4_case<T>(n, k, 128, true), byte_case<T>(WeightFormat::kInt8, n, k),
+            byte_case<T>(WeightFormat::kE4m3, n, k)}) {
+        if (is_emulated()) {
+          GemmCheck<T, T>(gemm, 130).run({1, 16, 33});
+        } else {
+          GemmCheck<T, float>(gemm, 1100)
+              .run({1, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 400});
+        }
+      }
+    }
+  });
+}
+
+TEST_CASE("weight-only products refuse what they cannot take") {
+  const DeviceArray<std::uint8_t> memory(4096);
+  std::uint8_t* data = memory.data();
+  GemmProblem problem{.rows = 1,
+                      .n = 16,
+                      .k = 64,
+                      .input = data,
+                      .input_stride = 64,
+                      .output = data,
+                      .output_stride = 16};
+  NarrowWeight weight{WeightFormat::kInt4, data, data, nullptr, 64};
+  const char* cause = "";
+  SUBCASE("outputs") { problem.n = 8, cause = "multiple of 16 outputs"; }
+  SUBCASE("stride") { problem.input_stride = 68, cause = "68 apart"; }
+  SUBCASE("alignment") { problem.output = data + 8, cause = "output must be"; }
+  SUBCASE("group") { weight.group_size = 128, cause = "groups of 128"; }
+  SUBCASE("zero points") { weight = {WeightFormat::kInt8, data, data, data}, cause = "only int4"; }
+  CHECK_THROWS_WITH_AS(weight_only_gemm(problem, weight, nullptr), doctest::Contains(cause),
+                       std::invalid_argument);
+}
+
+}  // namespace
+}  // namespace trtstack::cuda::test
