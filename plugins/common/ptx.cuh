@@ -141,14 +141,6 @@ __device__ __forceinline__ void prefetch_l2(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
-// Of `bytes` at `global`, both multiples of 16. It does nothing before sm_90.
-__device__ __forceinline__ void prefetch_l2_range([[maybe_unused]] const void* global,
-                                                  [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
-#endif
-}
-
 // Hides how a pointer was computed, so that constant offsets from it stay immediates.
 template <typename T>
 __device__ __forceinline__ T* opaque(T* pointer) {

@@ -54,10 +54,12 @@ class Rows {
         output_(args.output + first * args.output_stride) {}
 
   // `head` counts through Q, K and V.
-  __device__ __forceinline__ Piece load(unsigned row, unsigned head, int piece, bool rotated) const {
+  __device__ __forceinline__ Piece load(unsigned row, unsigned head, int piece,
+                                        bool rotated) const {
     const auto run = [&](int index) {
       const std::uint16_t* first = opaque(qkv_ + piece_dimension(args_, piece, index));
-      return *reinterpret_cast<const uint2*>(first + (row * args_.qkv_stride + head * F::kHeadSize));
+      return *reinterpret_cast<const uint2*>(first +
+                                             (row * args_.qkv_stride + head * F::kHeadSize));
     };
     const auto angles = [&](int offset) {
       const float* first = opaque(rope_table_ + (4 * piece + offset));
@@ -71,7 +73,8 @@ class Rows {
     return loaded;
   }
 
-  __device__ __forceinline__ std::uint16_t* output(unsigned row, unsigned head, unsigned dimension) const {
+  __device__ __forceinline__ std::uint16_t* output(unsigned row, unsigned head,
+                                                   unsigned dimension) const {
     return output_ + (row * args_.output_stride + head * F::kHeadSize + dimension);
   }
 

@@ -44,9 +44,6 @@ struct Format {
 template <typename Body>
 auto dispatch_format(const AttentionConfig& config, Body body) {
   const auto by_size = [&]<typename Element>() {
-#ifdef ONLY128
-    return body.template operator()<Format<Element, 128>>();
-#else
     switch (config.head_size) {
       case 64:
         return body.template operator()<Format<Element, 64>>();
@@ -57,14 +54,9 @@ auto dispatch_format(const AttentionConfig& config, Body body) {
       default:
         return body.template operator()<Format<Element, 256>>();
     }
-#endif
   };
-#ifdef ONLYHALF
-  return by_size.template operator()<__half>();
-#else
   if (config.fp8_cache) return by_size.template operator()<__nv_fp8_e4m3>();
   return dispatch(config.type, by_size);
-#endif
 }
 
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }

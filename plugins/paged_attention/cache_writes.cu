@@ -42,7 +42,8 @@ __global__ void __launch_bounds__(kThreads) attention_append(const KernelArgumen
 }  // namespace
 
 KernelFunction append_kernel(const AttentionConfig& config) {
-  return dispatch_format(config, [&]<typename F>() -> KernelFunction { return attention_append<F>; });
+  return dispatch_format(config,
+                         [&]<typename F>() -> KernelFunction { return attention_append<F>; });
 }
 
 }  // namespace attention
@@ -113,7 +114,8 @@ void launch_block_copies(void* pool, int num_layers, std::int64_t num_blocks,
   }
   if (count == 0) return;
   launch(copy_blocks, {dim3(count, num_layers), dim3(kBlockSize)}, stream,
-         static_cast<uint4*>(pool), num_blocks, static_cast<int>(block_bytes / sizeof(uint4)), pairs);
+         static_cast<uint4*>(pool), num_blocks, static_cast<int>(block_bytes / sizeof(uint4)),
+         pairs);
 }
 
 }  // namespace trtstack::cuda

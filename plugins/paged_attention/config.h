@@ -12,13 +12,13 @@ namespace trtstack::cuda {
 struct AttentionConfig {
   int num_heads = 0;
   int num_kv_heads = 0;
-  int head_size = 0;          // 64, 96, 128 or 256
+  int head_size = 0;                   // 64, 96, 128 or 256
   HalfType type = HalfType::kFloat16;  // of qkv, the output and a 16-bit cache
-  bool fp8_cache = false;     // E4M3
-  int tokens_per_block = 32;  // a power of two from 16 to 256
-  int window = 0;             // a token sees this many positions, its own included; 0 is all
-  int max_sequences = 0;      // of a step, padding included
-  int max_tokens = 0;         // of a step, padding included
+  bool fp8_cache = false;              // E4M3
+  int tokens_per_block = 32;           // a power of two from 16 to 256
+  int window = 0;         // a token sees this many positions, its own included; 0 is all
+  int max_sequences = 0;  // of a step, padding included
+  int max_tokens = 0;     // of a step, padding included
   int max_seq_len = 0;
   int multiprocessors = 0;  // how many to size grids for; 0 is all that the card has
 };
@@ -41,7 +41,7 @@ struct AttentionStep {
 
 // Pointers are to device memory, aligned to 16 bytes unless they hold int32.
 struct AttentionArguments {
-  const void* qkv = nullptr;  // [tokens, (heads + 2 * KV heads) * head size]: Q, then K, then V
+  const void* qkv = nullptr;    // [tokens, (heads + 2 * KV heads) * head size]: Q, then K, then V
   std::int64_t qkv_stride = 0;  // elements from row to row, a multiple of 8
   void* output = nullptr;       // [tokens, heads * head size]
   std::int64_t output_stride = 0;

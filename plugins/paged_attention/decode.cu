@@ -13,27 +13,27 @@
 namespace trtstack::cuda::attention {
 namespace {
 
-template <typename F>
-constexpr int kStages = sizeof(typename F::Tile) > 8192 ? STAGES_BIG : STAGES_SMALL;
+// Three stages were no faster than two, which leave room for more blocks.
+constexpr int kStages = 2;
 
 template <typename F>
-constexpr int kBlocksPerMultiprocessor = F::kHeadSize > 128                ? 2
-                                         : sizeof(typename F::Tile) > 8192 ? BLOCKS_BIG
-                                                                           : BLOCKS_SMALL;
+constexpr int kBlocksPerMultiprocessor = F::kHeadSize > 128    ? 2
+                                         : F::kHeadBytes > 128 ? 3
+                                                               : 4;
 
 constexpr int kHalfHeads = kMaxPackHeads / 2;
 
 // For eight heads of a pack.
 template <typename F>
 struct SharedHalf {
-  float4 scores[2][F::kSlabs][kWarpSize];  // of even and odd tiles
+  float4 scores[kStages][F::kSlabs][kWarpSize];
   std::uint8_t queries[kHalfHeads][F::kQueryBytes];
 };
 
 template <typename F>
 struct DecodeShared {
-  typename F::Tile keys[kStages<F>];
-  typename F::Tile values[kStages<F>];
+  typename F::Tile keys[kStages];
+  typename F::Tile values[kStages];
   std::uint8_t new_token[2][F::kHeadBytes];  // its K and V, as the cache holds them
   int next_work;
   int arrived_last;
@@ -48,20 +48,19 @@ struct DecodeShared {
 template <typename F>
 class DecodeWork {
  public:
+  // Reads only what was uploaded, so it need not wait for the kernel before.
   __device__ __forceinline__ DecodeWork(const KernelArguments& args, int work)
       : args_(args),
         shared_(*shared_memory<DecodeShared<F>>()),
         item_(reinterpret_cast<const DecodeItem*>(&work_header(args) + 1)[work / num_packs(args)]),
         pack_(args, work),
         reader_{args.block_tables + item_.first_block, pack_.kv_head, item_.begin,
-                min(item_.end, item_.position)} {}
-
-  // Asks L2 for the first tiles, which is harmless even if they are still being written.
-  __device__ __forceinline__ void prefetch() const {
-    const int position = (reader_.begin & -kSlabTokens) + (lane_index() * kWarps + warp_index()) * kSlabTokens;
-    if (lane_index() >= PREFETCH_LANES || position >= reader_.end) return;
-    const int block = reader_.table[position >> args_.block_shift];
-    prefetch_l2_range(key_slab<F>(args_, block, pack_.kv_head, position), 2 * F::kSlabBytes);
+                min(item_.end, item_.position)} {
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) {
+      first_blocks_[i] = reader_.block_of(args_, first_tile() + i * F::kTileTokens);
+    }
+    if (has_new_token()) new_block_ = reader_.table[item_.position >> args.block_shift];
   }
 
   // Returns the block's next work.
@@ -92,7 +91,6 @@ class DecodeWork {
   }
 
  private:
-  static constexpr int kDepth = kStages<F>;
   static constexpr int kWarpPanels = ceil_div(F::kPanels, kWarps);
   using Sums = Accumulator<kWarpPanels>;
 
@@ -107,11 +105,11 @@ class DecodeWork {
   static __device__ __forceinline__ bool has_panels() {
     return F::kPanels >= kWarps || warp_index() < F::kPanels;
   }
-  __device__ __forceinline__ int stage_of(int tile) const {
-    return static_cast<unsigned>(tile - first_tile()) / F::kTileTokens % kDepth;
+  static __device__ __forceinline__ int stage_of(int tile) {
+    return static_cast<unsigned>(tile) / F::kTileTokens % kStages;
   }
 
-  // Copies go in the order K0, V0, K1, V1..., a group each, and run 2 * kDepth - 1 groups ahead.
+  // Copies go in the order K0, V0, K1, V1..., a group each, and run 2 * kStages - 1 groups ahead.
   __device__ __forceinline__ void copy_keys(int block, int tile) {
     newest_slab_ = reader_.slab(args_, block, tile);
     if (tile < item_.end) reader_.copy(shared_.keys[stage_of(tile)], newest_slab_, tile);
@@ -126,15 +124,10 @@ class DecodeWork {
   }
 
   __device__ __forceinline__ void start_pipeline() {
-    int blocks[kDepth];
 #pragma unroll
-    for (int i = 0; i < kDepth; ++i) {
-      blocks[i] = reader_.block_of(args_, first_tile() + i * F::kTileTokens);
-    }
-#pragma unroll
-    for (int i = 0; i < kDepth; ++i) {
-      copy_keys(blocks[i], first_tile() + i * F::kTileTokens);
-      if (i + 1 < kDepth) copy_values(first_tile() + i * F::kTileTokens);
+    for (int i = 0; i < kStages; ++i) {
+      copy_keys(first_blocks_[i], first_tile() + i * F::kTileTokens);
+      if (i + 1 < kStages) copy_values(first_tile() + i * F::kTileTokens);
     }
   }
 
@@ -148,15 +141,14 @@ class DecodeWork {
       const int kind = i / kPieces - pack_.num_heads;  // negative for Q, 0 for K, 1 for V
       const int head = kind < 0 ? pack_.first_head + i / kPieces
                                 : args_.num_heads + kind * args_.num_kv_heads + pack_.kv_head;
-      const int block = reader_.table[item_.position >> args_.block_shift];
       const Piece loaded = Rows<F>(args_, item_.row).load(0, head, piece, kind < 1);
       rotate<F>(args_, loaded, piece, [&](int dimension, float4 quad) {
         if (kind < 0) return store_query<F>(shared_.query(i / kPieces), dimension, quad);
         const int byte = dimension * F::kElementBytes;
         const float inverse_scale = kind == 0 ? args_.inverse_k_scale : args_.inverse_v_scale;
         store_cached<F>(shared_.new_token[kind] + byte, quad, inverse_scale);
-        if (NOWRITE || pack_.first_head != pack_.kv_head * args_.group_size) return;
-        std::uint8_t* slab = key_slab<F>(args_, block, pack_.kv_head, item_.position);
+        if (pack_.first_head != pack_.kv_head * args_.group_size) return;
+        std::uint8_t* slab = key_slab<F>(args_, new_block_, pack_.kv_head, item_.position);
         store_cached<F>(slab + kind * F::kSlabBytes + offset_in_slab(item_.position, byte), quad,
                         inverse_scale);
       });
@@ -176,13 +168,13 @@ class DecodeWork {
 
   __device__ __forceinline__ void attend(Sums& sums, int tile) {
     const int stage = stage_of(tile);
-    const int next_tile = tile + kDepth * F::kTileTokens;
+    const int next_tile = tile + kStages * F::kTileTokens;
     const int next_block = reader_.block_of(args_, next_tile);
-    cp_async_wait<2 * kDepth - 2>();
+    cp_async_wait<2 * kStages - 2>();
     insert_new_token(shared_.keys[stage], tile, 0);
     __syncwarp();  // a warp multiplies the keys that it copied
     if (has_slab()) score(shared_.keys[stage][warp_index()], tile);
-    cp_async_wait<2 * kDepth - 3>();
+    cp_async_wait<2 * kStages - 3>();
     insert_new_token(shared_.values[stage], tile, 1);
     __syncthreads();
     copy_values(next_tile - F::kTileTokens);
@@ -191,7 +183,7 @@ class DecodeWork {
   }
 
   __device__ __forceinline__ auto& shared_scores(int tile, int half) {
-    return shared_.halves[half].scores[static_cast<unsigned>(tile) / F::kTileTokens % 2];
+    return shared_.halves[half].scores[stage_of(tile)];
   }
 
   __device__ __forceinline__ void score(const std::uint8_t* slab, int tile) {
@@ -236,7 +228,8 @@ class DecodeWork {
 #pragma unroll
     for (int i = 0; i < F::kSlabs * kWarpPanels; ++i) {
       PanelFragments fragments;
-      load_values<F>(fragments, values[i / kWarpPanels], warp_index() * kWarpPanels + i % kWarpPanels);
+      load_values<F>(fragments, values[i / kWarpPanels],
+                     warp_index() * kWarpPanels + i % kWarpPanels);
       add_values<F>(sums.sums[i % kWarpPanels], weights[i / kWarpPanels], fragments);
     }
   }
@@ -278,24 +271,21 @@ class DecodeWork {
   DecodeItem item_;
   HeadPack pack_;
   CacheReader<F> reader_;
+  int first_blocks_[kStages];
+  int new_block_ = 0;
   const std::uint8_t* newest_slab_ = nullptr;  // of K; its V is the next copy
 };
 
 template <typename F>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<F>)
     attention_decode(const KernelArguments args) {
-  // With little work, time goes to latency, and what is fetched early stays in L2.
-  constexpr int kMaxPrefetchingBlocks = PREFETCH_BLOCKS;
   allow_next_kernel();
   const int total_work = work_header(args).num_decode_items * num_packs(args);
-  int index = static_cast<int>(SPREAD ? blockIdx.x * args.spread % gridDim.x : blockIdx.x);
+  int index = static_cast<int>(blockIdx.x);
   if (index >= total_work) return wait_for_previous_kernel();
   for (bool first = true; index < total_work; first = false) {
     DecodeWork<F> work(args, index);
-    if (first) {
-      if (total_work <= kMaxPrefetchingBlocks) work.prefetch();
-      wait_for_previous_kernel();
-    }
+    if (first) wait_for_previous_kernel();
     index = work.run(total_work);
   }
 }

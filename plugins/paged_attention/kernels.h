@@ -23,8 +23,7 @@ struct KernelArguments {
   const std::int32_t* block_tables;
   const float* rope_table;
   float* workspace;
-  int num_prefill_items;
-  int spread;  // decode block b starts with work b * spread % blocks
+  int prefill_work;  // items times head packs
   int rope_pairs;
   int num_heads;
   int num_kv_heads;

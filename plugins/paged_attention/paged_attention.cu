@@ -1,15 +1,13 @@
-#include "paged_attention/paged_attention.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <numeric>
 #include <stdexcept>
 #include <string>
 
 #include "common/device_properties.h"
 #include "common/launch.cuh"
 #include "common/numeric.cuh"
+#include "paged_attention/paged_attention.h"
 
 namespace trtstack::cuda {
 namespace {
@@ -72,17 +70,6 @@ int resident_blocks(const AttentionConfig& config, const attention::PersistentKe
          std::clamp(static_cast<int>(fit), 1, kernel.max_blocks_per_multiprocessor);
 }
 
-// Blocks that start while another kernel drains fill one multiprocessor after another, and others
-// are dealt out in turn. Either way, works that lie a few blocks apart get one each. This is the
-// inverse of that distance, modulo `blocks`.
-int spread_for(int blocks) {
-  int distance = 5;
-  while (std::gcd(distance, blocks) != 1) ++distance;
-  int multiple = 1;
-  while (multiple % distance != 0) multiple += blocks;
-  return multiple / distance;
-}
-
 void launch_persistent(const attention::PersistentKernel& kernel, int blocks, cudaStream_t stream,
                        const attention::KernelArguments& arguments) {
   launch(kernel.function, {dim3(blocks), dim3(attention::kThreads), kernel.shared_bytes}, stream,
@@ -95,7 +82,8 @@ PagedAttention::PagedAttention(const AttentionConfig& config)
     : config_(checked(config)),
       kernels_{attention::append_kernel(config), attention::prefill_kernel(config),
                attention::decode_kernel(config)},
-      planner_(config, resident_blocks(config, kernels_.decode), resident_blocks(config, kernels_.prefill)) {}
+      planner_(config, resident_blocks(config, kernels_.decode),
+               resident_blocks(config, kernels_.prefill)) {}
 
 std::size_t PagedAttention::block_bytes() const {
   const std::size_t element_bytes = config_.fp8_cache ? 1 : 2;
@@ -128,8 +116,7 @@ void PagedAttention::launch(const AttentionStep& step, const AttentionArguments&
       .block_tables = arguments.block_tables,
       .rope_table = arguments.rope_table,
       .workspace = static_cast<float*>(arguments.workspace),
-      .num_prefill_items = step.num_prefill_items,
-      .spread = 1,
+      .prefill_work = step.num_prefill_items * planner_.num_packs(),
       .rope_pairs = arguments.rope_table != nullptr ? arguments.rope_pairs : 0,
       .num_heads = config_.num_heads,
       .num_kv_heads = config_.num_kv_heads,
@@ -150,12 +137,10 @@ void PagedAttention::launch(const AttentionStep& step, const AttentionArguments&
         reinterpret_cast<const PrefillItem*>(arguments.work_list + step.work_list_words) - items;
     cuda::launch(kernels_.append, {dim3(items, config_.num_kv_heads), dim3(attention::kThreads)},
                  stream, packed);
-    if (!NOWRITE) launch_persistent(kernels_.prefill, planner_.prefill_grid(items), stream, packed);
+    launch_persistent(kernels_.prefill, planner_.prefill_grid(items), stream, packed);
   }
   if (step.num_decodes > 0) {
-    const int blocks = planner_.decode_grid(step.num_decodes);
-    packed.spread = spread_for(blocks);
-    launch_persistent(kernels_.decode, blocks, stream, packed);
+    launch_persistent(kernels_.decode, planner_.decode_grid(step.num_decodes), stream, packed);
   }
 }
 

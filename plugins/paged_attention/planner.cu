@@ -1,5 +1,3 @@
-#include "paged_attention/planner.h"
-
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
@@ -7,6 +5,7 @@
 
 #include "common/numeric.cuh"
 #include "paged_attention/kernels.h"
+#include "paged_attention/planner.h"
 
 namespace trtstack::cuda::attention {
 namespace {
@@ -149,7 +148,8 @@ int Planner::slots_needed(std::span<const AttentionSlice> slices, std::int64_t l
 int Planner::plan_decodes(std::span<const AttentionSlice> slices) {
   std::int64_t positions = 0;
   for (const AttentionSlice& slice : slices) {
-    if (is_decode(slice)) positions += slice.start_position + 1 - window_begin(slice.start_position);
+    if (is_decode(slice))
+      positions += slice.start_position + 1 - window_begin(slice.start_position);
   }
   // A context is split only where it is more than one block's share of the step.
   std::int64_t longest_item = 1 + positions * num_packs() / decode_blocks_;

@@ -21,12 +21,12 @@ class Planner {
   std::size_t max_words() const;
   std::size_t workspace_bytes() const;
   int packs_per_group() const { return packs_per_group_; }
+  int num_packs() const { return config_.num_kv_heads * packs_per_group_; }
   int pack_heads() const { return pack_heads_; }
   int decode_grid(int num_decodes) const;
   int prefill_grid(int num_items) const;
 
  private:
-  int num_packs() const { return config_.num_kv_heads * packs_per_group_; }
   int window_begin(int position) const;
   int max_prefill_items() const;
   void check(std::span<const AttentionSlice> slices) const;

@@ -17,6 +17,9 @@ template <typename F>
 constexpr int kRows = prefill_rows(F::kHeadSize);
 
 template <typename F>
+constexpr int kParkedFloats = parked_floats(F::kHeadSize);
+
+template <typename F>
 struct PrefillShared {
   typename F::Tile keys[2];
   typename F::Tile values[2];
@@ -27,7 +30,8 @@ struct PrefillShared {
   PrefillItem item;
   HeadPack pack;
   CacheReader<F> reader;
-  int inverse_heads;  // in units of 2^-16
+  int inverse_heads;      // in units of 2^-16
+  unsigned first_parked;  // the block's first float4 of the workspace
 
   __device__ __forceinline__ void take(const KernelArguments& args, int work) {
     item = args.prefill_items[work / num_packs(args)];
@@ -35,6 +39,7 @@ struct PrefillShared {
     reader = {args.block_tables + item.first_block, pack.kv_head,
               max(0, item.first_position + 1 - args.window), item.first_position + item.num_tokens};
     inverse_heads = 65536 / pack.num_heads + 1;
+    first_parked = blockIdx.x * (kParkedFloats<F> / 4);
   }
 };
 
@@ -55,7 +60,7 @@ class PrefillWork {
         reader_(shared.reader) {}
 
   // Returns the block's next work to its first thread.
-  __device__ __forceinline__ int run(int total_work) {
+  __device__ __forceinline__ int run() {
     int tile = reader_.begin & -F::kTileTokens;
     next_block_ = reader_.block_of(args_, tile);
     copy_tile(tile);
@@ -78,7 +83,8 @@ class PrefillWork {
       park(sums);
     }
     int next_work = 0;
-    if (threadIdx.x == 0) next_work = draw_ticket(work_header(args_).prefill_tickets, total_work);
+    if (threadIdx.x == 0)
+      next_work = draw_ticket(work_header(args_).prefill_tickets, args_.prefill_work);
     store(sums);
     return next_work;
   }
@@ -93,7 +99,9 @@ class PrefillWork {
   static __device__ __forceinline__ int first_row() { return warp_index() * kWarpRows; }
   __device__ __forceinline__ int num_rows() const { return item_.num_tokens * pack_.num_heads; }
   // row / heads, which is exact for so few rows.
-  __device__ __forceinline__ int token_of(int row) const { return (row * shared_.inverse_heads) >> 16; }
+  __device__ __forceinline__ int token_of(int row) const {
+    return (row * shared_.inverse_heads) >> 16;
+  }
   __device__ __forceinline__ int head_of(int row) const {
     return pack_.first_head + row - token_of(row) * pack_.num_heads;
   }
@@ -129,8 +137,7 @@ class PrefillWork {
       for (int i = 0; i < kInFlight; ++i) {
         const RowPiece own = lane_piece(first + i);
         const int row = min(own.row, num_rows() - 1);
-        loaded[i] = rows.load(token_of(row), head_of(row),
-                                  own.piece, true);
+        loaded[i] = rows.load(token_of(row), head_of(row), own.piece, true);
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
@@ -210,8 +217,9 @@ class PrefillWork {
   // each thread has a column: the states of a row tile, then its sums.
   __device__ __forceinline__ float4& parked(int row_tile, int index) const {
     constexpr int kPerRowTile = 1 + 4 * F::kPanels;
-    float4* column = reinterpret_cast<float4*>(args_.workspace) +
-                     blockIdx.x * (kRowTiles * kPerRowTile * kThreads) + threadIdx.x;
+    static_assert(4 * kRowTiles * kPerRowTile * kThreads == kParkedFloats<F>);
+    float4* column =
+        reinterpret_cast<float4*>(args_.workspace) + (shared_.first_parked + threadIdx.x);
     return column[(row_tile * kPerRowTile + index) * kThreads];
   }
 
@@ -275,16 +283,15 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     attention_prefill(const KernelArguments args) {
   allow_next_kernel();
   wait_for_previous_kernel();
-  const int total_work = args.num_prefill_items * num_packs(args);
   auto& shared = *shared_memory<PrefillShared<F>>();
   for (int work = static_cast<int>(blockIdx.x);;) {
     if (threadIdx.x == 0) {
-      shared.has_work = work < total_work;
-      if (work < total_work) shared.take(args, work);
+      shared.has_work = work < args.prefill_work;
+      if (work < args.prefill_work) shared.take(args, work);
     }
     __syncthreads();
     if (!shared.has_work) return;
-    work = PrefillWork<F>(args, shared).run(total_work);
+    work = PrefillWork<F>(args, shared).run();
     __syncthreads();
   }
 }

@@ -143,7 +143,8 @@ struct Accumulator {
 
   // earlier_sums(i) gives the four sums at [i / 4][i % 4] of all segments before this one.
   template <typename EarlierSums>
-  __device__ __forceinline__ void join(const RowState (&earlier_rows)[2], EarlierSums earlier_sums) {
+  __device__ __forceinline__ void join(const RowState (&earlier_rows)[2],
+                                       EarlierSums earlier_sums) {
     const Fold upper(earlier_rows[0], rows[0]);
     const Fold lower(earlier_rows[1], rows[1]);
     rows[0] = upper.state();
@@ -151,7 +152,7 @@ struct Accumulator {
 #pragma unroll
     for (int i = 0; i < 4 * kPanels; ++i) {
       const float4 earlier = earlier_sums(i);
-      float(&own)[4] = sums[i / 4][i % 4];
+      float (&own)[4] = sums[i / 4][i % 4];
       own[0] = upper(earlier.x, own[0]);
       own[1] = upper(earlier.y, own[1]);
       own[2] = lower(earlier.z, own[2]);
@@ -160,7 +161,7 @@ struct Accumulator {
   }
 
   __device__ __forceinline__ float4 four_sums(int i) const {
-    const float(&own)[4] = sums[i / 4][i % 4];
+    const float (&own)[4] = sums[i / 4][i % 4];
     return {own[0], own[1], own[2], own[3]};
   }
 };

@@ -29,7 +29,7 @@ __device__ __forceinline__ Slot<F>* slots_of(const KernelArguments& args, const 
 template <typename F>
 __device__ __forceinline__ uint2 merge_parts(const KernelArguments& args, const DecodeItem& item,
                                              int head, int dimension) {
-  constexpr int kInFlight = MERGE_FLIGHT;
+  constexpr int kInFlight = 16;
   RowState state;
   float4 sums{0, 0, 0, 0};
   const Slot<F>* slots = slots_of<F>(args, item, head);
@@ -53,7 +53,8 @@ __device__ __forceinline__ uint2 merge_parts(const KernelArguments& args, const 
     }
   }
   const float factor = output_factor(args, state);
-  return {pack_output<F>(args, sums.x, sums.y, factor), pack_output<F>(args, sums.z, sums.w, factor)};
+  return {pack_output<F>(args, sums.x, sums.y, factor),
+          pack_output<F>(args, sums.z, sums.w, factor)};
 }
 
 // The whole block calls it, once it has filled its slot. `flag` is shared memory.
@@ -68,7 +69,8 @@ __device__ __forceinline__ void merge_if_last(const KernelArguments& args, const
     const auto others = static_cast<std::uint32_t>(item.num_parts - 1);
     __threadfence();
     // The last arrival wraps the counter to zero for the next layer.
-    last = atomicInc(arrivals + item.first_slot / 2 * num_packs(args) + pack.index, others) == others;
+    last =
+        atomicInc(arrivals + item.first_slot / 2 * num_packs(args) + pack.index, others) == others;
     if (last) __threadfence();
   }
   if (broadcast(last, flag) == 0) return;
@@ -77,7 +79,8 @@ __device__ __forceinline__ void merge_if_last(const KernelArguments& args, const
   for (int i = static_cast<int>(threadIdx.x); i < pack.num_heads * kQuads; i += kThreads) {
     const int head = pack.first_head + i / kQuads;
     const int dimension = i % kQuads * 4;
-    *reinterpret_cast<uint2*>(Rows<F>(args, item.row).output(0, head, dimension)) = merge_parts<F>(args, item, head, dimension);
+    *reinterpret_cast<uint2*>(Rows<F>(args, item.row).output(0, head, dimension)) =
+        merge_parts<F>(args, item, head, dimension);
   }
 }
 

@@ -7,8 +7,6 @@
 
 #include <cstdint>
 
-#include "paged_attention/tuning.h"
-
 namespace trtstack::cuda::attention {
 
 inline constexpr int kMaxPackHeads = 16;
@@ -17,7 +15,7 @@ inline constexpr int kMaxPackHeads = 16;
 // folded from the left, so it makes no difference whether one thread block or many computed them.
 // Short segments spread a short context over the card; long ones keep the last fold short.
 __host__ __device__ constexpr int segment_end(int position) {
-  const int length = position < 4096 ? 256 : position < SEG_B ? 512 : 1024;
+  const int length = position < 4096 ? 256 : position < 16384 ? 512 : 1024;
   return (position | (length - 1)) + 1;
 }
 

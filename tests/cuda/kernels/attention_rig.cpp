@@ -170,8 +170,9 @@ AttentionStep AttentionRig::run(PagedAttention& attention, const std::vector<Chu
   for (int layer = 0; layer < layers; ++layer) {
     output.fill_bytes(0xFF);
     workspace.fill_bytes(0xFF);
-    launch_rope_table(rope_table.data(), device_positions.data(), static_cast<int>(positions.size()),
-                      frequencies.data(), case_.rope_pairs, kMagnitude, nullptr);
+    launch_rope_table(rope_table.data(), device_positions.data(),
+                      static_cast<int>(positions.size()), frequencies.data(), case_.rope_pairs,
+                      kMagnitude, nullptr);
     attention.launch(planned, arguments, nullptr);
   }
   CHECK(work_list.download() == words);

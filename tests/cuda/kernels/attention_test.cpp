@@ -45,7 +45,8 @@ void check_case(AttentionCase settings) {
        config.type == kBrain, ", fp8 ", config.fp8_cache, ", window ", config.window);
   AttentionRig whole(settings);
   std::vector<Chunk> chunks;
-  for (const int length : settings.lengths) chunks.push_back({static_cast<int>(chunks.size()), length});
+  for (const int length : settings.lengths)
+    chunks.push_back({static_cast<int>(chunks.size()), length});
   whole.step(chunks);
   CHECK(whole.error() < tolerance(settings));
 
@@ -75,15 +76,18 @@ void check_tail(const AttentionCase& settings, int count) {
 TEST_CASE("every head size and cache type") {
   for (const int size : {64, 96, 128, 256}) {
     for (const auto& [type, fp8] : {std::pair{kHalf, false}, {kBrain, false}, {kHalf, true}}) {
-      check_case({.config = {2, 1, size, type, fp8}, .lengths = {83, 1, 17}, .rope_pairs = size / 2});
+      check_case(
+          {.config = {2, 1, size, type, fp8}, .lengths = {83, 1, 17}, .rope_pairs = size / 2});
     }
   }
   check_case({.config = {2, 1, 64, kBrain, true}, .lengths = {70}, .rope_pairs = 32});
 }
 
 TEST_CASE("query groups of any size") {
-  for (const auto& [heads, kv_heads] : {std::pair{3, 3}, {9, 3}, {7, 1}, {16, 2}, {16, 1}, {38, 2}}) {
-    check_case({.config = {heads, kv_heads, 64}, .lengths = {heads > 9 ? 19 : 45, 2}, .rope_pairs = 32});
+  for (const auto& [heads, kv_heads] :
+       {std::pair{3, 3}, {9, 3}, {7, 1}, {16, 2}, {16, 1}, {38, 2}}) {
+    check_case(
+        {.config = {heads, kv_heads, 64}, .lengths = {heads > 9 ? 19 : 45, 2}, .rope_pairs = 32});
   }
   check_case({.config = {13, 1, 256, kHalf, true}, .lengths = {9}, .rope_pairs = 128});
 }
@@ -96,7 +100,8 @@ TEST_CASE("partial rotation and none") {
 
 TEST_CASE("every block size") {
   for (const int block : {16, 64, 128, 256}) {
-    check_case({.config = {2, 2, 64, kHalf, false, block}, .lengths = {block + 5}, .rope_pairs = 32});
+    check_case(
+        {.config = {2, 2, 64, kHalf, false, block}, .lengths = {block + 5}, .rope_pairs = 32});
   }
 }
 
@@ -117,7 +122,7 @@ TEST_CASE("a context that is split gives the bits of one that is not") {
   check_tail({.config = {4, 1, 128}, .lengths = {514}, .rope_pairs = 64}, 4);
   check_tail({.config = {12, 1, 96, kBrain, true}, .lengths = {258}, .rope_pairs = 48}, 3);
   check_tail({.config = {1, 1, 256, kBrain}, .lengths = {530}, .sharpness = 4}, 2);
-  check_tail({.config = {1, 1, 64}, .lengths = {9218}, .rope_pairs = 32, .sharpness = 3}, 3);
+  check_tail({.config = {1, 1, 64}, .lengths = {5122}, .rope_pairs = 32, .sharpness = 3}, 3);
 }
 
 TEST_CASE("neighbours and the card's size change how a context is split, but not its bits") {
@@ -160,7 +165,10 @@ TEST_CASE("a Llama-sized layer" * doctest::test_suite("slow")) {
   check_case({.config = {32, 8, 128}, .lengths = lengths, .rope_pairs = 64});
   check_case({.config = {32, 8, 128, kBrain}, .lengths = lengths, .sharpness = 4});
   check_case({.config = {32, 8, 128, kBrain, true}, .lengths = lengths, .rope_pairs = 64});
-  check_tail({.config = {8, 2, 128}, .lengths = {is_emulated() ? 4100 : 33000}, .rope_pairs = 64}, 5);
+}
+
+TEST_CASE("a context with segments of every length" * doctest::test_suite("slow")) {
+  check_tail({.config = {4, 1, 128}, .lengths = {17410}, .rope_pairs = 64}, 3);
 }
 
 TEST_CASE("a slot budget that is too small makes longer parts") {
@@ -200,7 +208,8 @@ TEST_CASE("the RoPE table is accurate at any position") {
   const DeviceArray<float> table(positions.size() * 8);
   const DeviceArray device_positions(positions);
   const DeviceArray device_frequencies(frequencies);
-  launch_rope_table(table.data(), device_positions.data(), 5, device_frequencies.data(), 4, 2, nullptr);
+  launch_rope_table(table.data(), device_positions.data(), 5, device_frequencies.data(), 4, 2,
+                    nullptr);
   const std::vector<float> actual = table.download();
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const double angle = static_cast<float>(positions[i / 8]) * frequencies[i % 4];
@@ -217,7 +226,9 @@ TEST_CASE("block copies reach every layer and nothing else") {
   const DeviceArray pairs(std::vector<std::int32_t>{1, 4, 1, 0});
   launch_block_copies(pool.data(), kLayers, kBlocks, kBytes, pairs.data(), 2, nullptr);
   for (int layer = 0; layer < kLayers; ++layer) {
-    const auto block = [&](int index) { return expected.begin() + (layer * kBlocks + index) * kBytes; };
+    const auto block = [&](int index) {
+      return expected.begin() + (layer * kBlocks + index) * kBytes;
+    };
     for (const int destination : {4, 0}) std::copy_n(block(1), kBytes, block(destination));
   }
   CHECK(pool.download() == expected);

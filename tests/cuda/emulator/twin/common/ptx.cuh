@@ -87,8 +87,6 @@ inline uint4 load_streaming(const void* global) { return __ldg(static_cast<const
 
 inline void prefetch_l2(const void* /*global*/) {}
 
-inline void prefetch_l2_range(const void* /*global*/, int /*bytes*/) {}
-
 template <typename T>
 T* opaque(T* pointer) {
   return pointer;
