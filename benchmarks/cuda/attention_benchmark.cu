@@ -15,6 +15,7 @@
 #include "cuda/support/data.h"
 #include "cuda/support/device_array.h"
 #include "paged_attention/paged_attention.h"
+#include "random_fill.h"
 #include "timing.h"
 
 namespace trtstack::cuda::benchmark {
@@ -38,19 +39,6 @@ struct Shape {
   int context;
   bool has_goal = false;
 };
-
-// Fills the array with repeats of one stretch of normal values.
-template <typename T>
-void fill_random(DeviceArray<std::uint8_t>& array, float deviation) {
-  const DeviceArray first(test::random_normal<T>(1U << 20U, 1, deviation));
-  std::size_t filled = first.size() * sizeof(T);
-  check(cudaMemcpy(array.data(), first.data(), filled, cudaMemcpyDeviceToDevice), "filling");
-  for (; filled < array.size(); filled *= 2) {
-    check(cudaMemcpy(array.data() + filled, array.data(), std::min(filled, array.size() - filled),
-                     cudaMemcpyDeviceToDevice),
-          "filling");
-  }
-}
 
 class Layers {
  public:
