@@ -134,7 +134,7 @@ const float* Sampler::adjust(const float* logits, const SampleSpec& spec, const 
   if (spec.first_mask_word != kNone) {
     const std::uint32_t* mask = &batch.masks[spec.first_mask_word];
     for (int token = 0; token < vocab_size_; ++token) {
-      const bool allowed = ((mask[token / 32] >> (token % 32)) & 1U) != 0;
+      const bool allowed = ((mask[token / 32] >> (static_cast<unsigned>(token) % 32)) & 1U) != 0;
       adjusted[token] = allowed ? adjusted[token] : -kInfinity;
     }
   }
