@@ -14,7 +14,7 @@
 
 namespace trtstack {
 
-struct KvGroup {
+struct CacheGroup {
   BlockPool pool;
   std::optional<std::int32_t> window;
 };
@@ -31,7 +31,7 @@ class PrefixCache {
   PrefixCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_block);
 
   std::size_t num_groups() const { return groups_.size(); }
-  const KvGroup& group(std::size_t index) const { return groups_[index]; }
+  const CacheGroup& group(std::size_t index) const { return groups_[index]; }
   BlockPool& pool(std::size_t group) { return groups_[group].pool; }
   std::int64_t num_nodes() const { return tree_.num_nodes(); }
 
@@ -61,7 +61,7 @@ class PrefixCache {
 
  private:
   std::int32_t tokens_per_block_;
-  std::vector<KvGroup> groups_;
+  std::vector<CacheGroup> groups_;
   RadixTree tree_;
 };
 
