@@ -4,8 +4,13 @@ Prompts are distinct and KV reuse is off. Decoding is greedy, with no end token.
 """
 
 import argparse
+import functools
+import itertools
+import re
 import tempfile
 import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +18,7 @@ import numpy as np
 import torch
 
 import trtstack.executor as trtllm
-from trtstack.engine import Engine
+from trtstack.engine import Engine, is_engine
 from trtstack_builder import BuildOptions, build_engine
 
 CONFIG = Path(__file__).with_name("llama-3.1-8b.json")
@@ -103,32 +108,65 @@ def time_throughput(executor: trtllm.Executor, name: str) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--qformats", nargs="+", default=["fp8", "full_prec", "int4"])
-    parser.add_argument("--workloads", nargs="*", default=list(WORKLOADS), choices=WORKLOADS)
-    arguments = parser.parse_args()
+def print_profile(executor: trtllm.Executor, count: int, load: Workload) -> None:
+    """Kernels overlap, so each is charged the time from its predecessor's end to its own."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        generate(executor, count, load.prompt_tokens, load.new_tokens)
+    events = profile.profiler.kineto_results.events()
+    on_card = (event for event in events if event.device_type() == torch.autograd.DeviceType.CUDA)
+    spans = sorted((event.end_ns(), event.start_ns(), event.name()) for event in on_card)
+    nanoseconds: Counter[str] = Counter()
+    calls = Counter(name for _, _, name in spans)
+    for (previous_end, _, _), (end, start, name) in itertools.pairwise(spans):
+        nanoseconds[name] += end - max(start, previous_end)
+        nanoseconds["idle"] += max(0, start - previous_end)
+    print(f"{count} x {load.prompt_tokens}/{load.new_tokens}: {nanoseconds.total() / 1e6:.0f} ms")
+    for name, spent in nanoseconds.most_common(14):
+        short = re.sub(r"void |\w+::|\(anonymous namespace\)::", "", name)[:90]
+        each = spent / 1e3 / max(1, calls[name])
+        print(f"{spent / nanoseconds.total():6.1%} {calls[name]:7} x {each:8.1f} us  {short}")
 
-    config = trtllm.ExecutorConfig(kv_cache_config=trtllm.KvCacheConfig(enable_block_reuse=False))
-    for qformat in arguments.qformats:
+
+def find_or_build(folder: Path, qformat: str) -> Path:
+    path = folder / qformat
+    if not is_engine(path):
         # The published figures are for FP8 weights, activations and KV.
         kv_cache_dtype = "fp8" if qformat == "fp8" else "auto"
         options = BuildOptions(
             target="cuda", qformat=qformat, kv_cache_dtype=kv_cache_dtype, random_weights=True
         )
-        with tempfile.TemporaryDirectory() as folder:
-            start = time.perf_counter()
-            engine = Engine.open(build_engine(CONFIG, folder, options).path)
-            built = time.perf_counter()
-            with trtllm.Executor(engine.path, executor_config=config) as executor:
-                loaded = time.perf_counter()
-                print(
-                    f"{qformat}: built in {built - start:.1f} s, loaded in {loaded - built:.1f} s"
-                )
-                time_single_stream(executor, engine)
-                for name in arguments.workloads if qformat == "fp8" else ():
-                    time_throughput(executor, name)
-            del executor  # its memory, before the next engine is loaded
+        build_engine(CONFIG, path, options)
+    return path
+
+
+def measure(engine: Engine, workloads: list[str], profile: bool) -> None:
+    config = trtllm.ExecutorConfig(kv_cache_config=trtllm.KvCacheConfig(enable_block_reuse=False))
+    start = time.perf_counter()
+    with trtllm.Executor(engine.path, executor_config=config) as executor:
+        print(f"{engine.qformat}: loaded in {time.perf_counter() - start:.1f} s")
+        time_single_stream(executor, engine)
+        for name in workloads:
+            time_throughput(executor, name)
+        if profile:  # last, since the profiler slows launches from then on
+            print_profile(executor, 1, WORKLOADS["128/128"])
+            for name in workloads[:1]:
+                print_profile(executor, WORKLOADS[name].requests, WORKLOADS[name])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--qformats", nargs="+", default=["fp8", "full_prec", "int4"])
+    parser.add_argument("--workloads", nargs="*", default=list(WORKLOADS), choices=WORKLOADS)
+    parser.add_argument("--engines", type=Path, help="keep the engines here, and reuse them")
+    parser.add_argument("--profile", action="store_true", help="also give time by kernel")
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as builders:
+        build = functools.partial(find_or_build, arguments.engines or Path(scratch))
+        for engine in map(Engine.open, list(builders.map(build, arguments.qformats))):
+            measure(
+                engine, arguments.workloads if engine.qformat == "fp8" else [], arguments.profile
+            )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.pytorch_utils import Conv1D
 
-from accuracy.comparison import load_reference
+from accuracy.comparison import documented_column_costs, load_reference
 from trtstack_builder.quantize.formats import WeightFormat
 from trtstack_builder.quantize.rounding import round_rows
 from trtstack_builder.quantize.weight import QuantizedWeight
@@ -47,6 +47,7 @@ AttentionInterface.register("e4m3_cache", attend_to_e4m3)
 
 def rounded_reference(checkpoint, sm, qformat="full_prec", dtype="float16", kv_cache_dtype="auto"):
     reference = load_reference(checkpoint)
+    costs = documented_column_costs(reference)
     vocabulary = [reference.get_input_embeddings(), reference.get_output_embeddings()]
     linears = [m for m in reference.modules() if isinstance(m, torch.nn.Linear | Conv1D)]
     for module in {id(m.weight): m for m in linears + vocabulary}.values():
@@ -56,7 +57,8 @@ def rounded_reference(checkpoint, sm, qformat="full_prec", dtype="float16", kv_c
         if fmt is None:
             continue
         rows = np.ascontiguousarray(matrix)
-        matrix[:] = QuantizedWeight(fmt.element, *round_rows(rows, fmt)).dequantize()
+        rounded = round_rows(rows, fmt, costs.get(module))
+        matrix[:] = QuantizedWeight(fmt.element, *rounded).dequantize()
         if qformat == "fp8" and sm >= FIRST_SM_WITH_FP8:
             module.register_forward_pre_hook(round_rows_to_e4m3)
     if kv_cache_dtype == "fp8":

@@ -1,0 +1,54 @@
+"""Checkpoints that were already quantized, on the cuda target."""
+
+import pytest
+
+from accuracy.comparison import engine_logits
+from accuracy.cuda_reference import FIRST_SM_WITH_FP8, LIMITS
+from api.invariance import CHECKS, Workload
+from importers.reference import (
+    FIXTURES,
+    NAMES,
+    expected,
+    fp8_logits,
+    gpu_bound,
+    ids_of,
+    relative_error,
+    shrink_scales,
+)
+
+
+def error_of(name, engine_for, dtype="float16"):
+    logits = engine_logits(engine_for(FIXTURES / name, **LIMITS, dtype=dtype), ids_of(name))
+    return relative_error(logits, expected(name)["logits"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_logits_are_the_producers(name, card, engine_for):
+    assert error_of(name, engine_for) < gpu_bound(name, card >= FIRST_SM_WITH_FP8)
+
+
+@pytest.mark.parametrize("name", ["gptqmodel_act_order", "modelopt_int4_awq"])
+def test_bfloat16(name, card, engine_for):
+    assert error_of(name, engine_for, "bfloat16") < 8 * gpu_bound(name, in_fp8=False)
+
+
+@pytest.mark.parametrize("name", ["gptqmodel_act_order", "modelopt_int8_sq", "modelopt_fp8"])
+def test_a_card_without_fp8(name, emulate, engine_for):
+    emulate(sm=80)
+    assert error_of(name, engine_for) < gpu_bound(name, in_fp8=False)
+
+
+@pytest.mark.parametrize("ending", ["input_scale", "k_scale", "v_scale"])
+def test_static_scales_are_used(ending, card, copy_of, engine_for):
+    name, in_fp8 = "modelopt_fp8", card >= FIRST_SM_WITH_FP8
+    folder = shrink_scales(copy_of(FIXTURES / name), ending)
+    logits = engine_logits(engine_for(folder, **LIMITS, dtype="float16"), ids_of(name))
+    wanted = fp8_logits(name, folder, activations=in_fp8, cache=True)
+    assert relative_error(logits, wanted) < gpu_bound(name, in_fp8)
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__.removeprefix("check_"))
+@pytest.mark.parametrize("name", ["gptqmodel_act_order", "modelopt_fp8"])
+def test_same_bits(name, check, card, engine_for):
+    engine = engine_for(FIXTURES / name, **LIMITS)
+    check(Workload(engine, prompt_lengths=(1, 30, 61), max_tokens=6))
