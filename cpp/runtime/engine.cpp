@@ -1,5 +1,6 @@
 #include "runtime/engine.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -83,6 +84,21 @@ void check_position_tables(const Plan& plan, const BuildLimits& limits) {
   }
 }
 
+// Kernels index a row with these.
+void check_permutations(const Plan& plan, std::span<const std::byte> constants) {
+  for (const Operation& operation : plan.operations) {
+    const auto* op = std::get_if<LinearOp>(&operation.op);
+    if (op == nullptr || !op->weight.permutation) continue;
+    const std::span order(
+        reinterpret_cast<const std::uint32_t*>(&constants[op->weight.permutation->offset]),
+        op->weight.columns);
+    if (std::ranges::max(order) >= order.size()) {
+      throw std::runtime_error(
+          message("the permutation of weight '", op->weight.name, "' names a missing column"));
+    }
+  }
+}
+
 Engine read_rank(MappedFile file, const EngineConfig& config) {
   const auto bytes = file.bytes();
   if (bytes.size() != config.rank_file_size) {
@@ -102,6 +118,7 @@ Engine read_rank(MappedFile file, const EngineConfig& config) {
   Plan plan =
       read_plan(section(bytes, "plan", header.plan_offset, header.plan_size), constants.size());
   check_position_tables(plan, config.limits);
+  check_permutations(plan, constants);
   return {config.limits, std::move(plan), std::move(file), constants};
 }
 

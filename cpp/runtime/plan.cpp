@@ -35,8 +35,12 @@ std::size_t bytes_of(DataType type, std::size_t count) {
   return ceil_div(count * info_of(type).bits, 8);
 }
 
+std::size_t KvGroup::bytes_per_head() const {
+  return bytes_of(dtype, head_size) + (dtype == DataType::kInt8 ? sizeof(std::uint16_t) : 0);
+}
+
 std::size_t KvGroup::bytes_per_token() const {
-  return bytes_of(dtype, std::size_t{2} * num_layers * num_kv_heads * head_size);
+  return std::size_t{2} * num_layers * num_kv_heads * bytes_per_head();
 }
 
 }  // namespace trtstack

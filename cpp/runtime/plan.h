@@ -151,7 +151,7 @@ struct AttentionOp {
   std::optional<Rope> rope;
   std::int32_t kv_group = 0;
   std::int32_t kv_layer = 0;  // within the group
-  float k_scale = 1;          // an 8-bit cache holds K / k_scale and V / v_scale
+  float k_scale = 1;          // an FP8 cache holds K / k_scale and V / v_scale
   float v_scale = 1;
   Value qkv;     // [tokens, (heads + 2 * KV heads) * head size]: all of Q, then K, then V
   Value output;  // [tokens, heads * head size]
@@ -183,6 +183,8 @@ struct KvGroup {
   DataType dtype = DataType::kFloat16;
   std::optional<std::int32_t> window;
 
+  // Of one token's key, or value. In int8, each has a 16-bit scale of its own.
+  std::size_t bytes_per_head() const;
   std::size_t bytes_per_token() const;
 };
 

@@ -35,6 +35,10 @@ void check_weight(const Weight& weight) {
           weight.group_size, " do not divide ", weight.columns, " columns");
   check_array("permutation", weight.permutation, DataType::kInt32, weight.columns);
   check_array("pre_quant_scale", weight.pre_quant_scale, DataType::kFloat32, weight.columns);
+  const bool is_static = weight.activations == ActivationFormat::kFloat8Static ||
+                         weight.activations == ActivationFormat::kInt8Static;
+  require(is_static ? weight.activation_scale > 0.0F : !weight.activation_scale,
+          "static activations, and no others, need a positive 'activation_scale'");
 }
 
 void check_shape(std::string_view name, const std::optional<Value>& value, Rows rows,
@@ -44,12 +48,18 @@ void check_shape(std::string_view name, const std::optional<Value>& value, Rows 
   require(value->width == width, "'", name, "' is ", value->width, " wide, not ", width);
 }
 
+void check_table(const Weight& table) {
+  check_weight(table);
+  require(!table.zero_points && !table.permutation && !table.pre_quant_scale,
+          "a table cannot have zero points, a permutation or a pre-quantization scale");
+}
+
 void check_shapes(const Plan& plan, const EmbeddingOp& op) {
-  check_weight(op.table);
+  check_table(op.table);
   require(op.table.rows >= plan.vocab_size, "the table is smaller than the vocabulary");
   check_shape("output", op.output, Rows::kTokens, op.table.columns);
   if (!op.position_table) return;
-  check_weight(*op.position_table);
+  check_table(*op.position_table);
   check_shape("output", op.output, Rows::kTokens, op.position_table->columns);
 }
 

@@ -8,6 +8,7 @@ namespace trtstack::cuda {
 struct RowOutput {
   void* data = nullptr;
   float* fp8_scales = nullptr;  // [rows]
+  float static_scale = 0;       // if positive, it is every row's scale, and larger values saturate
 };
 
 }  // namespace trtstack::cuda

@@ -68,8 +68,11 @@ class RowTile {
       return;
     }
     constexpr float kMinScale = 1e-30F;  // for a row of zeros
-    const float largest = reduce(Max{}, [](float value) { return fabsf(value); });
-    const float scale = fmaxf(largest / kMaxE4m3, kMinScale);
+    float scale = output.static_scale;
+    if (scale == 0) {
+      const float largest = reduce(Max{}, [](float value) { return fabsf(value); });
+      scale = fmaxf(largest / kMaxE4m3, kMinScale);
+    }
     const float inverse = 1 / scale;
     if (threadIdx.x == 0) output.fp8_scales[blockIdx.x] = scale;
     for_each([&](int i, int, std::int64_t index) {

@@ -140,15 +140,12 @@ void share_rope_table(const Rope& rope, AttentionLayer& layer) {
 
 Kernel bind_attention(const AttentionOp& op, const KvGroup& group, Context& context) {
   if (group.dtype != DataType::kFloat32 && group.dtype != DataType::kFloat16 &&
-      group.dtype != DataType::kBFloat16) {
+      group.dtype != DataType::kBFloat16 && group.dtype != DataType::kFloat8E4M3 &&
+      group.dtype != DataType::kInt8) {
     throw std::runtime_error(
         message("the cpu back end has no KV cache of type ", name_of(group.dtype)));
   }
-  if (op.k_scale != 1 || op.v_scale != 1) {
-    throw std::runtime_error("the cpu back end does not support k_scale or v_scale");
-  }
-  AttentionLayer layer{op, group, KvLayout(group, op.kv_layer, context.limits.tokens_per_block),
-                       context};
+  AttentionLayer layer{op, group, KvLayout(group, op, context.limits.tokens_per_block), context};
   if (op.rope) share_rope_table(*op.rope, layer);
   return Attention(layer);
 }

@@ -52,7 +52,9 @@ struct Context {
   StepLimits limits;
   Step step;
 
+  Scratch<float> transformed_input;
   Scratch<ActivationBlock> quantized_input;
+  Scratch<float> group_sums;
   Scratch<float> attention_scratch;  // for each worker
   Scratch<float> attention_parts;
   std::vector<std::unique_ptr<RopeTable>> rope_tables;

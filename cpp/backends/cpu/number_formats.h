@@ -52,10 +52,23 @@ struct Float16 {
   }
 };
 
-// E4M3, for weights only. The builder never writes its NaN, so that code reads as 480.
+// E4M3. What is too large, or NaN, becomes 448. Nothing writes the code for NaN, which reads as
+// 480.
 struct Float8 {
   std::uint8_t bits;
 
+  Float8() = default;
+  explicit Float8(float value) {
+    const auto wide = std::bit_cast<std::uint32_t>(value);
+    const std::uint32_t magnitude = wide & 0x7FFFFFFFU;
+    std::uint32_t narrow = 0x7EU;
+    if (magnitude < std::bit_cast<std::uint32_t>(0x1p-6F)) {
+      narrow = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0x1p14F) & 0xFU;
+    } else if (magnitude < std::bit_cast<std::uint32_t>(448.0F)) {
+      narrow = (magnitude - (120U << 23U) + 0x7FFFFU + ((magnitude >> 20U) & 1U)) >> 20U;
+    }
+    bits = static_cast<std::uint8_t>(narrow | ((wide >> 24U) & 0x80U));
+  }
   explicit operator float() const {
     const std::uint32_t wide = ((bits & 0x80U) << 24U) | ((bits & 0x7FU) << 20U);
     return std::bit_cast<float>(wide) * 0x1p120F;

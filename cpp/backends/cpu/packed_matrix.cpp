@@ -22,10 +22,10 @@ void check_format(const Weight& weight, bool is_integer) {
     refuse(weight,
            "its layout is '" + weight.layout + "', not '" + layout + "'; rebuild the engine");
   }
-  if (weight.zero_points) refuse(weight, "zero_points are not supported");
-  if (weight.permutation) refuse(weight, "a permutation is not supported");
-  if (weight.pre_quant_scale) refuse(weight, "a pre_quant_scale is not supported");
-  if (weight.activation_scale) refuse(weight, "a static activation_scale is not supported");
+  if (weight.zero_points && (!is_integer || (weight.group_size != weight.columns &&
+                                             weight.group_size % kBlockColumns != 0))) {
+    refuse(weight, "zero_points need integers, in groups of whole blocks");
+  }
   if (weight.activations !=
       (is_integer ? ActivationFormat::kInt8Blocks : ActivationFormat::kUnquantized)) {
     refuse(weight, is_integer ? "its activations must be int8_blocks"
@@ -55,7 +55,9 @@ PackedMatrix::PackedMatrix(const Weight& weight, const MemoryMap& memory)
       rows(weight.rows),
       columns(weight.columns),
       data(memory.address<std::byte>(weight.data)),
-      row_scales(memory.address<float>(weight.scales)) {
+      row_scales(memory.address<float>(weight.scales)),
+      num_groups(weight.columns / weight.group_size),
+      group_offsets(memory.address<float>(weight.zero_points)) {
   check_format(weight, is_integer());
   if (is_integer()) {
     panel_bytes = num_blocks() *
@@ -65,6 +67,10 @@ PackedMatrix::PackedMatrix(const Weight& weight, const MemoryMap& memory)
   }
   check_size(weight, "data", weight.data.size, panel_bytes * num_panels());
   if (weight.scales) check_size(weight, "scales", weight.scales->size, sizeof(float) * rows);
+  if (weight.zero_points) {
+    check_size(weight, "zero_points", weight.zero_points->size,
+               sizeof(float) * num_panels() * num_groups * kPanelRows);
+  }
 }
 
 void PackedMatrix::add_row(int row, float* output) const {

@@ -19,7 +19,7 @@ std::int16_t weight_at(const WeightBlock<Bits>& block, int row, int column) {
   constexpr int kStepsPerLine = 8 / Bits;
   const int step = column / kLaneColumns;
   const int byte = block.codes[step / kStepsPerLine][row][column % kLaneColumns];
-  const int code = (byte >> (step % kStepsPerLine * Bits)) & ((1 << Bits) - 1);
+  const int code = Bits == 8 ? byte : step % 2 == 0 ? byte % 16 : byte / 16;
   return static_cast<std::int16_t>(code - WeightBlock<Bits>::kOffset);
 }
 
@@ -32,7 +32,7 @@ struct PackedMatrix {
   int num_blocks() const { return ceil_div(columns, kBlockColumns); }
   const void* panel(int index) const { return data + index * panel_bytes; }
 
-  // output[c] += the matrix's value at [row, c]
+  // output[c] += the matrix's value at [row, c], for a matrix with no zero points
   void add_row(int row, float* output) const;
 
   DataType element;
@@ -40,6 +40,10 @@ struct PackedMatrix {
   int columns;
   const std::byte* data;
   const float* row_scales;  // [rows], or null
+  int num_groups;
+  // Null, or [panel, group, row of the panel]: -zero point * the blocks' scale. A row's product
+  // gains each of these times the sum of the group's inputs.
+  const float* group_offsets;
   std::size_t panel_bytes = 0;
 };
 

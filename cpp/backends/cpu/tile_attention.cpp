@@ -77,7 +77,7 @@ const std::byte* TileAttention::values_at(int position) const {
 }
 
 void TileAttention::load_queries() {
-  const float scale = layer_.op.scale;
+  const float scale = layer_.op.scale * layer_.op.k_scale;
   for (int query = 0; query < num_queries_; ++query) {
     float* row = queries_ + query * stride_;
     layer_.copy_rotated(first_token_ + query / group_size_, head_of(query), row);
@@ -90,6 +90,7 @@ void TileAttention::compute_span(int span, const SoftmaxSums& sums) {
   const Range first = seen_by(0);
   const Range last = seen_by(num_tokens_ - 1);
   score({first.begin, last.end});
+  if (layer_.layout.has_scales()) load_scales({first.begin, last.end});
   for (int query = 0; query < num_queries_; ++query) weigh(query, sums);
 
   // The positions that every token sees are added together, and the ragged edges token by token.
@@ -128,14 +129,34 @@ void TileAttention::score(Range positions) {
   }
 }
 
+void TileAttention::load_scales(Range positions) {
+  for (int at = positions.begin; at < positions.end;) {
+    const KvScales* scales =
+        layer_.layout.scales(layer_.pool(), blocks_[at / block_size_], kv_head_, at % block_size_);
+    for (const int end = std::min(block_end(at), positions.end); at < end; ++at, ++scales) {
+      key_scales_[at - span_start_] = static_cast<float>(scales->key);
+      value_scales_[at - span_start_] = static_cast<float>(scales->value);
+    }
+  }
+}
+
+void TileAttention::apply_scales(const SpanScales& scales, int query, Range positions) const {
+  if (!layer_.layout.has_scales()) return;
+  float* scores = scores_ + query * kSpan;
+  const int end = positions.end - span_start_;
+  for (int i = positions.begin - span_start_; i < end; ++i) scores[i] *= scales[i];
+}
+
 // Turns a query's scores into weights.
 void TileAttention::weigh(int query, const SoftmaxSums& sums) {
   const auto [begin, end] = seen_by(query / group_size_);
   sums.totals[query] = 0;
   if (begin >= end) return;
+  apply_scales(key_scales_, query, {begin, end});
   float* scores = scores_ + query * kSpan + (begin - span_start_);
   sums.maxima[query] = kernels_.maximum(scores, end - begin);
   sums.totals[query] = kernels_.exponentiate(scores, end - begin, sums.maxima[query], scores);
+  apply_scales(value_scales_, query, {begin, end});
 }
 
 void TileAttention::add_values(Range tokens, Range positions, float* sums) {
@@ -197,7 +218,7 @@ void TileAttention::store_outputs() const {
     float* output = layer_.context.row_of(layer_.op.output, first_token_ + query / group_size_) +
                     head_of(query) * head_size_;
     const float* sums = merged_.values + query * stride_;
-    const float inverse = 1 / merged_.totals[query];
+    const float inverse = layer_.op.v_scale / merged_.totals[query];
     for (int i = 0; i < head_size_; ++i) output[i] = sums[i] * inverse;
   }
 }

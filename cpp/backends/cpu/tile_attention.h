@@ -6,6 +6,8 @@
 // a span, so prefill and decode give the same bits. A slot that it does not see never enters a sum.
 #pragma once
 
+#include <array>
+
 #include "backends/cpu/attention_layer.h"
 
 namespace trtstack::cpu {
@@ -38,17 +40,21 @@ class TileAttention {
     float* totals;  // [query]: of the weights; 0 if the query sees none of the positions
   };
 
+  using SpanScales = std::array<float, kSpan>;
+
   SoftmaxSums sums_at(float* memory) const;
   int window_start(int token) const;
   Range seen_by(int token) const;
   int head_of(int query) const { return kv_head_ * group_size_ + query % group_size_; }
-  int block_end(int position) const { return (position | (block_size_ - 1)) + 1; }
+  int block_end(int position) const { return round_up(position + 1, block_size_); }
   const std::byte* keys_at(int position) const;
   const std::byte* values_at(int position) const;
 
   void load_queries();
   void compute_span(int span, const SoftmaxSums& sums);
   void score(Range positions);
+  void load_scales(Range positions);
+  void apply_scales(const SpanScales& scales, int query, Range positions) const;
   void weigh(int query, const SoftmaxSums& sums);
   void add_values(Range tokens, Range positions, float* sums);
   void merge(const SoftmaxSums& part);
@@ -71,6 +77,9 @@ class TileAttention {
   const SoftmaxSums merged_;
   const SoftmaxSums part_;
   int span_start_ = 0;
+  // An int8 cache's, for each position of the span.
+  SpanScales key_scales_;
+  SpanScales value_scales_;
 };
 
 }  // namespace trtstack::cpu

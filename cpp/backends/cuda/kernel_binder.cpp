@@ -69,15 +69,21 @@ void KernelBinder::set_up_attention(const StepLimits& limits) {
 }
 
 void KernelBinder::allocate_linear_buffers() {
+  std::size_t transformed_width = 0;
   std::size_t product_width = 0;
   std::size_t fp8_width = 0;
   for (const Operation& operation : plan_.operations) {
     const auto* op = std::get_if<LinearOp>(&operation.op);
     if (op == nullptr) continue;
+    if (transforms_input(*op)) {
+      transformed_width = std::max<std::size_t>(transformed_width, op->input.width);
+    }
     if (has_activation(*op)) product_width = std::max<std::size_t>(product_width, op->weight.rows);
     if (takes_fp8_input(*op, sm_)) fp8_width = std::max<std::size_t>(fp8_width, op->input.width);
   }
   const std::size_t rows = memory_.arena_rows;
+  transformed_ =
+      allocator_.device(bytes_of(data_type_of(type_), rows * transformed_width), kWorkspace);
   product_ = allocator_.device(bytes_of(data_type_of(type_), rows * product_width), kWorkspace);
   fp8_values_ = allocator_.device(rows * fp8_width, kWorkspace);
   fp8_scales_ = allocator_.device(rows * sizeof(float), kWorkspace);
@@ -125,7 +131,7 @@ bool KernelBinder::hands_over_fp8(std::size_t index) const {
                             (producer != nullptr && has_activation(*producer));
   const Value value = operands_of(operations[index]).outputs.front();
   if (!can_quantize || reader == nullptr || !takes_fp8_input(*reader, sm_) ||
-      reader->input != value) {
+      transforms_input(*reader) || reader->input != value) {
     return false;
   }
   for (std::size_t later = index + 2; later < operations.size(); ++later) {
@@ -137,11 +143,14 @@ bool KernelBinder::hands_over_fp8(std::size_t index) const {
 }
 
 RowOutput KernelBinder::output_of(std::size_t index, const Value& value) const {
-  return hands_over_fp8(index) ? fp8_rows() : RowOutput{memory_.address(value)};
+  if (!hands_over_fp8(index)) return {memory_.address(value)};
+  return fp8_input_of(std::get<LinearOp>(plan_.operations[index + 1].op));
 }
 
-RowOutput KernelBinder::fp8_rows() const {
-  return {fp8_values_.get(), reinterpret_cast<float*>(fp8_scales_.get())};
+RowOutput KernelBinder::fp8_input_of(const LinearOp& op) const {
+  if (!takes_fp8_input(op, sm_)) return {};
+  return {fp8_values_.get(), reinterpret_cast<float*>(fp8_scales_.get()),
+          op.weight.activation_scale.value_or(0)};
 }
 
 Kernel KernelBinder::bind(const EmbeddingOp& op, std::size_t /*index*/) {
@@ -185,8 +194,9 @@ Kernel KernelBinder::bind(const NormOp& op, std::size_t index) {
 }
 
 Kernel KernelBinder::bind(const LinearOp& op, std::size_t index) {
-  const LinearBuffers buffers{.fp8_input = takes_fp8_input(op, sm_) ? fp8_rows() : RowOutput{},
+  const LinearBuffers buffers{.fp8_input = fp8_input_of(op),
                               .input_is_in_fp8 = index > 0 && hands_over_fp8(index - 1),
+                              .transformed = transformed_.get(),
                               .product = product_.get(),
                               .output = output_of(index, op.output)};
   return bind_linear(op, type_, buffers, memory_, step_);

@@ -30,7 +30,7 @@ class KernelBinder {
   void check_types(const Operands& operands) const;
   bool hands_over_fp8(std::size_t index) const;
   RowOutput output_of(std::size_t index, const Value& value) const;
-  RowOutput fp8_rows() const;
+  RowOutput fp8_input_of(const LinearOp& op) const;
 
   Kernel bind(const EmbeddingOp& op, std::size_t index);
   Kernel bind(const NormOp& op, std::size_t index);
@@ -49,8 +49,9 @@ class KernelBinder {
   std::vector<PagedAttention> attention_;
   DeviceBuffer attention_workspace_;
   std::map<Rope, DeviceBuffer> rope_tables_;
-  DeviceBuffer product_;     // of a linear layer, before its activation
-  DeviceBuffer fp8_values_;  // the input of the next FP8 product
+  DeviceBuffer transformed_;  // the input of a linear layer, reordered and scaled
+  DeviceBuffer product_;      // of a linear layer, before its activation
+  DeviceBuffer fp8_values_;   // the input of the next FP8 product
   DeviceBuffer fp8_scales_;
 };
 

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "activation/activation.h"
+#include "activation/column_transform.h"
 #include "dense_gemm/dense_gemm.h"
 #include "runtime/message.h"
 #include "weight_only_gemm/weight_only_gemm.h"
@@ -26,6 +27,11 @@ std::optional<Packing> packing_for(const Weight& weight, HalfType type) {
   if (weight.element != DataType::kInt4) return std::nullopt;
   return Packing{kLayoutFragmentsInt4, int4_data_bytes(n, k),
                  int4_scale_bytes(n, k, weight.group_size)};
+}
+
+bool has_fp8_activations(const Weight& weight) {
+  return weight.activations == ActivationFormat::kFloat8Rows ||
+         weight.activations == ActivationFormat::kFloat8Static;
 }
 
 ActivationFunction function_of(Activation activation) {
@@ -88,16 +94,17 @@ void check_weight(const Weight& weight, HalfType type) {
   require(!weight.zero_points || (weight.element == DataType::kInt4 &&
                                   weight.zero_points->size == packing->scale_bytes),
           "has zero points that do not suit its shape");
-  require(!weight.permutation && !weight.pre_quant_scale,
-          "has a permutation or a pre-quantization scale, which the cuda target lacks");
   require(weight.activations == ActivationFormat::kUnquantized ||
-              (weight.activations == ActivationFormat::kFloat8Rows &&
-               weight.element == DataType::kFloat8E4M3),
+              (has_fp8_activations(weight) && weight.element == DataType::kFloat8E4M3),
           "has an activation format that the cuda target lacks");
 }
 
 bool takes_fp8_input(const LinearOp& op, int sm) {
-  return op.weight.activations == ActivationFormat::kFloat8Rows && sm >= kFirstSmWithFp8;
+  return has_fp8_activations(op.weight) && sm >= kFirstSmWithFp8;
+}
+
+bool transforms_input(const LinearOp& op) {
+  return op.weight.permutation || op.weight.pre_quant_scale;
 }
 
 bool has_activation(const LinearOp& op) {
@@ -108,10 +115,20 @@ Kernel bind_linear(const LinearOp& op, HalfType type, const LinearBuffers& buffe
                    const MemoryMap& memory, const Step& step) {
   check_weight(op.weight, type);
   const bool in_fp8 = buffers.fp8_input.data != nullptr;
-  const bool quantizes = in_fp8 && !buffers.input_is_in_fp8;
+  const bool transforms = transforms_input(op);
+  const bool quantizes = in_fp8 && !buffers.input_is_in_fp8 && !transforms;
   const bool activates = has_activation(op);
   const Rows kind = op.input.rows;
 
+  RowOutput input{transforms ? buffers.transformed : memory.address(op.input)};
+  if (in_fp8) input = buffers.fp8_input;
+  ColumnTransformArguments transform{
+      .type = type,
+      .width = op.input.width,
+      .permutation = memory.address<std::int32_t>(op.weight.permutation),
+      .scale = memory.address<float>(op.weight.pre_quant_scale),
+      .input = memory.address(op.input),
+      .output = input};
   ActivationArguments quantization{.type = type,
                                    .width = op.input.width,
                                    .input = memory.address(op.input),
@@ -119,7 +136,7 @@ Kernel bind_linear(const LinearOp& op, HalfType type, const LinearBuffers& buffe
   GemmProblem problem{.type = type,
                       .n = op.weight.rows,
                       .k = op.weight.columns,
-                      .input = in_fp8 ? buffers.fp8_input.data : memory.address(op.input),
+                      .input = input.data,
                       .input_stride = op.weight.columns,
                       .bias = memory.address<float>(op.bias),
                       .output = activates ? buffers.product : buffers.output.data,
@@ -135,7 +152,8 @@ Kernel bind_linear(const LinearOp& op, HalfType type, const LinearBuffers& buffe
     throw std::runtime_error("the logits cannot have an activation");
   }
   return [=, &step, multiply = choose_product(op.weight, buffers.fp8_input, memory)]() mutable {
-    quantization.rows = problem.rows = activation.rows = step.count(kind);
+    transform.rows = quantization.rows = problem.rows = activation.rows = step.count(kind);
+    if (transforms) launch_column_transform(transform, step.stream);
     if (quantizes) launch_activation(quantization, step.stream);
     multiply(problem, step.stream);
     if (activates) launch_activation(activation, step.stream);

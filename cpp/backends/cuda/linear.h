@@ -15,12 +15,15 @@ void check_weight(const Weight& weight, HalfType type);
 
 // Whether the layer multiplies in FP8 on this card. Older cards widen the same weight instead.
 bool takes_fp8_input(const LinearOp& op, int sm);
+// Whether the layer reorders or scales its input's columns, which takes a kernel of its own.
+bool transforms_input(const LinearOp& op);
 // Whether the product goes through a buffer of its own before it becomes the output.
 bool has_activation(const LinearOp& op);
 
 struct LinearBuffers {
   RowOutput fp8_input;           // null unless takes_fp8_input()
   bool input_is_in_fp8 = false;  // the operation before has filled fp8_input already
+  void* transformed = nullptr;   // [rows, weight.columns], for transforms_input() in 16 bits
   void* product = nullptr;       // [rows, weight.rows], for has_activation()
   RowOutput output;              // in FP8 only for has_activation()
 };

@@ -24,9 +24,11 @@ struct Shape {
 };
 
 const std::vector<Shape> kShapes{
-    {6, 2, 32, 16, DataType::kBFloat16, 32},  {2, 2, 5, 0, DataType::kFloat32, 16},
-    {13, 1, 6, 2, DataType::kFloat16, 256},   {2, 1, 20, 10, DataType::kFloat32, 16, 37},
-    {1, 1, 72, 0, DataType::kFloat16, 64, 3}, {1, 1, 4, 2, DataType::kFloat32, 16, 1},
+    {4, 2, 16, 8, DataType::kBFloat16, 32},     {2, 2, 5, 0, DataType::kFloat32, 16},
+    {13, 1, 6, 2, DataType::kFloat16, 256, 40}, {2, 1, 20, 10, DataType::kFloat32, 16, 37},
+    {1, 1, 72, 0, DataType::kFloat16, 64, 3},   {1, 1, 4, 2, DataType::kFloat32, 16, 1},
+    {4, 2, 24, 0, DataType::kFloat8E4M3, 32},   {4, 2, 21, 0, DataType::kInt8, 16},
+    {1, 1, 32, 0, DataType::kInt8, 64, 37},
 };
 
 struct Sequence {
@@ -43,6 +45,10 @@ struct Layer {
           .scale = 1 / std::sqrt(static_cast<float>(shape.head_size)),
           .qkv = rig.value(shape.qkv_width()),
           .output = rig.value(shape.heads * shape.head_size)};
+    if (shape.dtype == DataType::kFloat8E4M3) {
+      op.k_scale = 0x1p-8F;  // small enough that some keys saturate
+      op.v_scale = 0x1p-2F;
+    }
     for (int i = 0; i < shape.rope_pairs; ++i) frequencies.push_back(std::pow(0.6F, i));
     if (shape.rope_pairs > 0) op.rope = Rope{rig.constant(frequencies), 1.25F};
     rig.plan.operations.push_back({"first", op});
@@ -103,6 +109,17 @@ struct Layer {
     return sequence.output;
   }
 
+  void round_as_cached(std::span<double> head, float scale) const {
+    if (shape.dtype != DataType::kInt8) {
+      for (double& x : head) x = scale * rounded_to(shape.dtype, static_cast<float>(x) / scale);
+      return;
+    }
+    float largest = 0;
+    for (const double x : head) largest = std::max(largest, static_cast<float>(std::abs(x)));
+    const float step = rounded_to(DataType::kBFloat16, largest / 127);
+    for (double& x : head) x = step * std::rint(static_cast<float>(x) * (1 / step));
+  }
+
   // Q, K and V after RoPE and the cache's rounding.
   std::vector<double> prepare(const std::vector<float>& qkv) const {
     std::vector<double> heads(qkv.begin(), qkv.end());
@@ -117,8 +134,9 @@ struct Layer {
                                      1.25 * (b * std::cos(angle) + a * std::sin(angle)));
         }
       }
-      for (int i = op.output.width; i < shape.qkv_width(); ++i) {
-        row[i] = rounded_to(shape.dtype, static_cast<float>(row[i]));
+      for (int h = 0; h < 2 * shape.kv_heads; ++h) {
+        round_as_cached(std::span(row + op.output.width + h * shape.head_size, shape.head_size),
+                        h < shape.kv_heads ? op.k_scale : op.v_scale);
       }
     }
     return heads;
@@ -211,9 +229,9 @@ TEST_CASE("a sequence continues from a copied block") {
   CHECK(same_bits(fork.output, std::span(original.output).last(fork.output.size())));
 }
 
-TEST_CASE("an 8-bit KV cache is refused") {
-  CHECK_THROWS_WITH_AS(Layer({1, 1, 4, 0, DataType::kFloat8E4M3, 16}),
-                       doctest::Contains("no KV cache of type float8_e4m3"), std::runtime_error);
+TEST_CASE("a KV cache of another type is refused") {
+  CHECK_THROWS_WITH_AS(Layer({1, 1, 4, 0, DataType::kInt4, 16}),
+                       doctest::Contains("no KV cache of type int4"), std::runtime_error);
 }
 
 }  // namespace

@@ -181,8 +181,6 @@ TEST_CASE("a weight that the kernels cannot read is refused by name") {
   SUBCASE("scales") { weight.scales->size = 4, cause = "4 bytes of scales"; }
   SUBCASE("element") { weight.element = DataType::kInt32, cause = "int32"; }
   SUBCASE("zero points") { weight.zero_points = weight.scales, cause = "zero_points"; }
-  SUBCASE("permutation") { weight.permutation = weight.scales, cause = "permutation"; }
-  SUBCASE("input scales") { weight.pre_quant_scale = weight.scales, cause = "pre_quant_scale"; }
   SUBCASE("static") { weight.activations = ActivationFormat::kInt8Static, cause = "int8_blocks"; }
   rig.plan.operations = {
       {"linear", LinearOp{.weight = weight, .input = rig.value(40), .output = rig.value(20)}}};

@@ -34,5 +34,21 @@ TEST_CASE("16-bit floats round to nearest, ties to even") {
   CHECK(count_faults<BFloat16>(7, 127) == 0);
 }
 
+TEST_CASE("E4M3 rounds to nearest, ties to even, and saturates") {
+  const auto value_of = [](int code) {
+    return std::ldexp(static_cast<float>(code % 8 + (code < 8 ? 0 : 8)),
+                      std::max(code / 8, 1) - 10);
+  };
+  for (int code = 0; code < 0x7E; ++code) {
+    const float midpoint = (value_of(code) + value_of(code + 1)) / 2;
+    CHECK(static_cast<float>(Float8(-value_of(code))) == -value_of(code));
+    CHECK(Float8(std::nextafter(midpoint, 0.0F)).bits == code);
+    CHECK(Float8(midpoint).bits == code + code % 2);
+    CHECK(Float8(std::nextafter(midpoint, INFINITY)).bits == code + 1);
+  }
+  CHECK(static_cast<float>(Float8(470)) == 448);
+  CHECK(static_cast<float>(Float8(-INFINITY)) == -448);
+}
+
 }  // namespace
 }  // namespace trtstack::cpu

@@ -54,6 +54,7 @@ double worst_error(std::span<const float> actual, std::span<const double> expect
 float rounded_to(DataType type, float value) {
   if (type == DataType::kFloat16) return static_cast<float>(cpu::Float16(value));
   if (type == DataType::kBFloat16) return static_cast<float>(cpu::BFloat16(value));
+  if (type == DataType::kFloat8E4M3) return static_cast<float>(cpu::Float8(value));
   return value;
 }
 

@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <numbers>
+#include <numeric>
+#include <random>
 
 #include "activation/activation.h"
+#include "activation/column_transform.h"
 #include "batch_ops/batch_ops.h"
 #include "cuda/support/data.h"
 #include "cuda/support/device_array.h"
@@ -45,6 +48,14 @@ void check_outputs(const std::vector<double>& expected, const Run& run) {
     expected_bytes.emplace_back(static_cast<float>(rounded[i]) * (1 / expected_scales[i / width]));
   }
   CHECK(scales.download() == expected_scales);
+  CHECK(same_bits(bytes.download(), expected_bytes));
+
+  constexpr float kStaticScale = 0x1p-8F;  // magnitudes above 1.75 saturate
+  run(RowOutput{bytes.data(), scales.data(), kStaticScale});
+  std::ranges::transform(rounded, expected_bytes.begin(), [&](T value) {
+    return __nv_fp8_e4m3(static_cast<float>(value) / kStaticScale);
+  });
+  CHECK(scales.download() == std::vector(kRows, kStaticScale));
   CHECK(same_bits(bytes.download(), expected_bytes));
 }
 
@@ -105,6 +116,39 @@ TEST_CASE_TEMPLATE("norms match float64", T, __half, __nv_bfloat16) {
   }
   check_norm<T>(16384, true, true);
   CHECK_THROWS_WITH(launch_norm({.rows = 1, .width = 16392}, nullptr), doctest::Contains("16384"));
+}
+
+template <typename T>
+void check_column_transform(int width, bool permutes, bool scales) {
+  const auto input = random_normal<T>(kRows * width, 1);
+  const auto scale = random_normal<float>(width, 2);
+  std::vector<std::int32_t> order(width);
+  std::iota(order.begin(), order.end(), 0);
+  if (permutes) std::shuffle(order.begin(), order.end(), std::mt19937(3));
+  std::vector<double> expected;
+  for (int i = 0; i < kRows * width; ++i) {
+    const int c = i % width;
+    expected.push_back(to_double(input[i - c + order[c]]) * (scales ? scale[c] : 1));
+  }
+  const DeviceArray<T> device_input(input);
+  const DeviceArray<float> device_scale(scale);
+  const DeviceArray<std::int32_t> device_order(order);
+  check_outputs<T>(expected, [&](const RowOutput& output) {
+    launch_column_transform({.type = kType<T>,
+                             .rows = kRows,
+                             .width = width,
+                             .permutation = permutes ? device_order.data() : nullptr,
+                             .scale = scales ? device_scale.data() : nullptr,
+                             .input = device_input.data(),
+                             .output = output},
+                            nullptr);
+  });
+}
+
+TEST_CASE_TEMPLATE("column transforms match float64", T, __half, __nv_bfloat16) {
+  check_column_transform<T>(576, true, false);
+  check_column_transform<T>(32, false, true);
+  check_column_transform<T>(8200, true, true);
 }
 
 double activated(ActivationFunction function, double x) {

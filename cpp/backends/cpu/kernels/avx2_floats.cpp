@@ -50,14 +50,24 @@ struct Float8Format {
   static constexpr int kBytes = 1;
   static Column load(const char* address) {
     const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load_16_bytes(address)), 7);
-    const __m256i halves = _mm256_and_si256(shifted, _mm256_set1_epi16(~0x4000));
+    const __m256i halves = _mm256_andnot_si256(_mm256_set1_epi16(0x4000), shifted);
     return {_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
             _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
   }
 };
 
+struct Int8Format {
+  static constexpr int kBytes = 1;
+  static Column load(const char* address) { return {widen(address), widen(address + 8)}; }
+  static __m256 widen(const char* address) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(address)));
+  }
+};
+
 template <class Format>
-constexpr float kSumScale = Format::kBytes == 1 ? 256.0F : 1.0F;
+constexpr float kSumScale = 1;
+template <>
+constexpr float kSumScale<Float8Format> = 256;
 
 struct Tile {
   const char* panels;
@@ -158,6 +168,8 @@ void multiply_floats(const FloatProduct& product) {
       return multiply<BFloat16Format>(product);
     case DataType::kFloat8E4M3:
       return multiply<Float8Format>(product);
+    case DataType::kInt8:
+      return multiply<Int8Format>(product);
     default:
       return multiply<Float32Format>(product);
   }

@@ -22,7 +22,7 @@ inline constexpr int kLaneColumns = 4;
 // One block of one panel. Codes are unsigned: the value plus kOffset.
 template <int Bits>
 struct WeightBlock {
-  static constexpr int kOffset = 1 << (Bits - 1);
+  static constexpr int kOffset = Bits == 4 ? 8 : 128;
   static constexpr int kLines = Bits;
 
   std::uint16_t scales[kPanelRows];  // float16
@@ -53,7 +53,7 @@ struct IntegerProduct {
 // y[r, 16p + i] += x[r, c] * panels[p * panel_stride + c * column_stride + i], for c in order.
 // Splitting the columns over several calls gives the same bits. Strides count elements.
 struct FloatProduct {
-  DataType element;  // float32, float16, bfloat16 or float8_e4m3
+  DataType element;  // float32, float16, bfloat16, float8_e4m3 or int8
   const void* panels;
   std::ptrdiff_t panel_stride;
   std::ptrdiff_t column_stride;

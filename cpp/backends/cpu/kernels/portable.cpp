@@ -80,12 +80,14 @@ void multiply_panel(const Element* panel, float* y, const FloatProduct& product)
 }
 
 void multiply_floats(const FloatProduct& product) {
-  visit_float_type(product.element, [&]<class Element>(Element) {
+  const auto multiply = [&]<class Element>(Element) {
     for (int p = 0; p < product.num_panels; ++p) {
       multiply_panel(static_cast<const Element*>(product.panels) + p * product.panel_stride,
                      product.y + p * kPanelRows, product);
     }
-  });
+  };
+  if (product.element == DataType::kInt8) return multiply(std::int8_t{});
+  visit_float_type(product.element, multiply);
 }
 
 float apply(Activation activation, float x) {
