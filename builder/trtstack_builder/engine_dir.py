@@ -39,24 +39,41 @@ def check_destination(destination: Path, names: Collection[str] = ()) -> set[str
     return owned
 
 
+def check_free_space(destination: Path, needed: int) -> None:
+    """`destination` need not exist yet."""
+    folder = next(path for path in (destination, *destination.parents) if path.exists())
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise BuildError(
+            f"about {needed / 1e6:,.0f} MB of disk are needed in {folder}, "
+            f"which has {free / 1e6:,.0f} MB free"
+        )
+
+
 @contextmanager
-def staged(destination: Path, *, durable: bool) -> Iterator[Path]:
-    """Yields an empty folder, whose files become the destination's engine if the block succeeds."""
+def scratch(destination: Path) -> Iterator[Path]:
+    """Yields a hidden folder on the destination's disk, and removes it afterwards."""
     home = destination if _must_stay_in_place(destination) else destination.parent
     home.mkdir(parents=True, exist_ok=True)
-    staging = home / f"{_STAGING_PREFIX}{uuid.uuid4().hex}"
+    folder = home / f"{_STAGING_PREFIX}{uuid.uuid4().hex}"
     with ExitStack() as stack:
         with _locked(home):
             _remove_abandoned(home)
-            staging.mkdir()
-            stack.callback(shutil.rmtree, staging, ignore_errors=True)
-            stack.enter_context(_locked(staging))
+            folder.mkdir()
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            stack.enter_context(_locked(folder))
+        yield folder
+
+
+@contextmanager
+def staged(destination: Path, *, durable: bool) -> Iterator[Path]:
+    """Yields an empty folder, whose files become the destination's engine if the block succeeds."""
+    with scratch(destination) as staging:
         yield staging
         if durable:
             for path in staging.iterdir():
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
-        with _locked(home):
+        with _locked(staging.parent):
             _install(staging, destination)
 
 

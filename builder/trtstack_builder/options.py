@@ -1,6 +1,6 @@
 """What a user may ask of a build."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trtstack_builder.errors import BuildError
 
@@ -9,11 +9,14 @@ INT32_MAX = 2**31 - 1
 _CHOICES: dict[str, tuple[object, ...]] = {
     "target": ("cpu", "cuda", "tensorrt"),
     "dtype": ("auto", "float32", "bfloat16", "float16"),
-    "qformat": ("full_prec", "fp8", "int8", "int4"),
-    "kv_cache_dtype": ("auto", "fp8"),
+    "qformat": ("full_prec", "fp8", "int8", "int4", "int8_sq", "int4_awq"),
+    "kv_cache_dtype": ("auto", "fp8", "int8"),
     "tp_size": (1,),
 }
+_QFORMAT_ALIASES = {"int8_wo": "int8", "int4_wo": "int4"}  # TensorRT-LLM's names
+_CALIBRATED_QFORMATS = {"int8_sq": "int8", "int4_awq": "int4"}  # and how each is stored
 _BLOCK_SIZES = (16, 32, 64, 128, 256)
+_GROUP_SIZES = (32, 64, 128)
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,22 @@ class BuildOptions:
     random_weights: bool = False
     gpu_arch: str | None = None
     keep_onnx: bool = False
+    awq_block_size: int | None = None
+
+    @property
+    def stored_format(self) -> str:
+        return _CALIBRATED_QFORMATS.get(self.qformat, self.qformat)
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.qformat in _CALIBRATED_QFORMATS and not self.random_weights
+
+    def with_qformat(self, qformat: str) -> "BuildOptions":
+        group_size = self.awq_block_size if qformat.startswith("int4") else None
+        return replace(self, qformat=qformat, awq_block_size=group_size)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "qformat", _QFORMAT_ALIASES.get(self.qformat, self.qformat))
         for name, choices in _CHOICES.items():
             _check_choice(name, getattr(self, name), choices)
         for name in ("max_seq_len", "max_batch_size", "max_num_tokens", "tokens_per_block"):
@@ -45,6 +62,10 @@ class BuildOptions:
                 )
         if self.tokens_per_block is not None:
             _check_choice("tokens_per_block", self.tokens_per_block, _BLOCK_SIZES)
+        if self.awq_block_size is not None:
+            _check_choice("awq_block_size", self.awq_block_size, _GROUP_SIZES)
+            if self.stored_format != "int4":
+                raise BuildError(f"--awq-block-size is for int4 and int4_awq, not {self.qformat}")
         for name in ("gpu_arch", "keep_onnx"):
             if getattr(self, name) not in (None, False) and self.target != "tensorrt":
                 raise BuildError(f"{flag_of(name)} is for --target tensorrt, not {self.target}")

@@ -1,10 +1,15 @@
 """The graph's initializers, which are read a few rows at a time and only when they are packed."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
+
+from trtstack_builder.errors import BuildError, listing
+from trtstack_builder.quantize.merging import JoinRows, merge_weights
+from trtstack_builder.quantize.weight import QuantizedWeight
 
 Floats = NDArray[np.float32]
 RowReader = Callable[[int, int], Floats]  # (start, stop) -> those rows
@@ -19,6 +24,8 @@ class Parameter(ir.LazyTensor):
         )
         self.dims = tuple(dims)
         self.read_rows = read_rows
+        # Set, before any pass, on a matrix that is already quantized. It replaces `read_rows`.
+        self.prequantized: Callable[[], QuantizedWeight] | None = None
 
     @property
     def rows(self) -> int:
@@ -44,7 +51,9 @@ def concatenated(name: str, parts: Sequence[Parameter]) -> Parameter:
             start, stop = start - part.rows, stop - part.rows
         return np.concatenate(pieces)
 
-    return Parameter(name, (sum(part.rows for part in parts), *parts[0].dims[1:]), read_rows)
+    merged = Parameter(name, (sum(part.rows for part in parts), *parts[0].dims[1:]), read_rows)
+    merged.prequantized = _merged_prequantized(parts, np.concatenate)
+    return merged
 
 
 def interleaved(name: str, parts: Sequence[Parameter]) -> Parameter:
@@ -53,7 +62,27 @@ def interleaved(name: str, parts: Sequence[Parameter]) -> Parameter:
 
     def read_rows(start: int, stop: int) -> Floats:
         first, last = start // count, -(-stop // count)
-        woven = np.stack([part.read_rows(first, last) for part in parts], axis=1)
-        return woven.reshape(-1, *rest)[start - first * count : stop - first * count]
+        woven = _interleave([part.read_rows(first, last) for part in parts])
+        return woven[start - first * count : stop - first * count]
 
-    return Parameter(name, (rows * count, *rest), read_rows)
+    merged = Parameter(name, (rows * count, *rest), read_rows)
+    merged.prequantized = _merged_prequantized(parts, _interleave)
+    return merged
+
+
+def _interleave(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return np.stack(arrays, axis=1).reshape(-1, *arrays[0].shape[1:])
+
+
+def _merged_prequantized(
+    parts: Sequence[Parameter], join: JoinRows
+) -> Callable[[], QuantizedWeight] | None:
+    readers = {str(part.name): part.prequantized for part in parts if part.prequantized}
+    if not readers:
+        return None
+    if len(readers) < len(parts):
+        raise BuildError(
+            f"{listing([str(part.name) for part in parts])} run as one product, so either all or "
+            "none of them must be quantized"
+        )
+    return lambda: merge_weights({name: read() for name, read in readers.items()}, join)

@@ -28,6 +28,27 @@ def engine_logits(engine, ids):
         return context_logits(executor, ids)
 
 
+def documented_column_costs(reference):
+    """By module: how the int4 search weighs each column. Call it before changing any weight."""
+
+    def squares(tensor):
+        return 0 if tensor is None else tensor.detach().double() ** 2
+
+    def of_norm(norm):
+        return squares(norm.weight) + squares(getattr(norm, "bias", None))
+
+    energies = {}
+    for block in getattr(reference.base_model, "h", []):
+        energies |= {block.attn.c_attn: of_norm(block.ln_1), block.mlp.c_fc: of_norm(block.ln_2)}
+    for block in getattr(reference.base_model, "layers", []):
+        attention, mlp, x = block.self_attn, block.mlp, of_norm(block.post_attention_layernorm)
+        qkv = (attention.q_proj, attention.k_proj, attention.v_proj)
+        gate, up = (squares(linear.weight) @ x for linear in (mlp.gate_proj, mlp.up_proj))
+        energies |= dict.fromkeys(qkv, of_norm(block.input_layernorm))
+        energies |= {mlp.gate_proj: x, mlp.up_proj: x, mlp.down_proj: gate * up}
+    return {module: (x / x.mean() + 1e-3).float().numpy() for module, x in energies.items()}
+
+
 def row_errors(actual, expected):
     """Each token's error, as a share of its logits' norm."""
     assert actual.shape == expected.shape

@@ -7,6 +7,7 @@ from transformers.pytorch_utils import Conv1D
 
 from accuracy.comparison import (
     context_logits,
+    documented_column_costs,
     load_reference,
     random_ids,
     reference_logits,
@@ -30,7 +31,7 @@ MODELS = {
 
 
 def documented_format(qformat, columns, is_vocabulary):
-    if qformat == "fp8":
+    if qformat == "fp8" and not is_vocabulary:
         return WeightFormat("float8_e4m3")
     if columns % 32:
         return WeightFormat("int8")
@@ -45,15 +46,17 @@ def round_to_int8_blocks(module, inputs):
 
 
 def quantize_in_place(reference, qformat):
+    costs = documented_column_costs(reference)
     vocabulary = [reference.get_input_embeddings(), reference.get_output_embeddings()]
     linears = [m for m in reference.modules() if isinstance(m, torch.nn.Linear | Conv1D)]
     for module in {id(m.weight): m for m in linears + vocabulary}.values():
         matrix = module.weight.detach().numpy()
         matrix = matrix.T if isinstance(module, Conv1D) else matrix
         fmt = documented_format(qformat, matrix.shape[1], module in vocabulary)
-        matrix[:] = QuantizedWeight(fmt.element, *round_rows(matrix.copy(), fmt)).dequantize()
-    if qformat != "fp8":
-        for module in linears:
+        rounded = round_rows(matrix.copy(), fmt, costs.get(module))
+        matrix[:] = QuantizedWeight(fmt.element, *rounded).dequantize()
+    for module in linears:
+        if qformat != "fp8" or module in vocabulary:
             module.register_forward_pre_hook(round_to_int8_blocks)
 
 
@@ -73,4 +76,4 @@ def test_engine_matches_the_dequantized_model(model, qformat, tiny_checkpoint, e
         # An input on the edge between two int8 codes may round either way, and all that follows
         # then differs by the noise of that rounding. Most short prompts meet no such edge.
         assert np.median([worst_error(IDS[i : i + 2]) for i in range(0, 30, 2)]) < 1e-5
-        assert worst_error(IDS) < (1e-4 if qformat == "fp8" else 0.05)
+        assert worst_error(IDS) < (2e-3 if qformat == "fp8" else 0.05)

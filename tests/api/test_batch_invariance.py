@@ -12,6 +12,8 @@ FORMATS = {
     "int8": {"dtype": "bfloat16", "qformat": "int8"},
     "fp8": {"dtype": "bfloat16", "qformat": "fp8"},
     "int4": {"dtype": "bfloat16", "qformat": "int4"},
+    "fp8_cache": {"dtype": "bfloat16", "kv_cache_dtype": "fp8"},
+    "int8_cache": {"dtype": "bfloat16", "kv_cache_dtype": "int8"},
 }
 MODELS = [f"{family}-{name}" for family in ("llama", "gpt2") for name in FORMATS] + ["smollm2-int4"]
 

@@ -68,7 +68,9 @@ def test_build_takes_tensorrt_llm_spellings(trtstack, tiny_llama, tmp_path):
     [
         ("--target rocm", "--target rocm is not supported"),
         ("--tp_size 2", "--tp-size 2 is not supported"),
-        ("--calib-text notes.txt", "--calib-text is not supported"),
+        ("--calib-size 0", "--calib-size must be at least 1"),
+        ("--quantize_lm_head", "--quantize-lm-head is not supported"),
+        ("--pp_size 2", "--pp-size 2 is not supported"),
         ("--model_dir other", "give the model once"),
         ("--gemm_plugin auto", "--gemm_plugin"),
     ],

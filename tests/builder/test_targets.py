@@ -16,7 +16,7 @@ def describe(weight):
     ("target", "qformat", "linear", "table"),
     [
         ("cpu", "full_prec", ("float32", 128, "unquantized"), ("float32", 128, "unquantized")),
-        ("cpu", "fp8", ("float8_e4m3", 128, "unquantized"), ("float8_e4m3", 128, "unquantized")),
+        ("cpu", "fp8", ("float8_e4m3", 128, "unquantized"), ("int8", 32, "int8_blocks")),
         ("cpu", "int8", ("int8", 32, "int8_blocks"), ("int8", 32, "int8_blocks")),
         ("cpu", "int4", ("int4", 32, "int8_blocks"), ("int8", 32, "int8_blocks")),
         ("cuda", "full_prec", ("float16", 128, "unquantized"), ("float16", 128, "unquantized")),

@@ -37,6 +37,14 @@ def test_integers_lie_as_documented(bits, columns, groups):
     np.testing.assert_array_equal(np.array(read, np.float32), weight.dequantize())
 
 
+def test_group_scales_beyond_float16s_range_stay_exact():
+    weight = integer_weight("int4", 3, 64, 2)
+    weight = replace(weight, scales=weight.scales * np.float32([[2**-30], [1], [2**30]]))
+    packed = pack_weight(weight, "float16")
+    read = [[read_integer(packed, 4, 64, r, c) for c in range(64)] for r in range(3)]
+    np.testing.assert_array_equal(np.array(read, np.float32), weight.dequantize())
+
+
 @pytest.mark.parametrize(("element", "bits"), [("int4", 4.5), ("int8", 8.5)])
 def test_bits_for_each_weight(element, bits):
     packed = pack_weight(integer_weight(element, 32, 64, 2), "float16")
@@ -63,10 +71,7 @@ def test_floats_lie_as_documented(element, dtype):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"zero_points": np.zeros((3, 2), np.int8)}, "zero_points"),
-        ({"permutation": np.arange(64, dtype=np.int32)}, "permutation"),
-        ({"pre_quant_scale": np.ones(64, np.float32)}, "pre_quant_scale"),
-        ({"activation_scale": 0.5}, "activation_scale"),
+        ({"element": "float16", "zero_points": np.zeros((3, 2), np.int8)}, "zero points"),
         ({"activations": "unquantized"}, "not unquantized"),
         ({"scales": None}, "needs scales"),
         ({"scales": np.ones((3, 4), np.float32)}, "groups of 16"),

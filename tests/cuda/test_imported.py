@@ -4,7 +4,7 @@ import pytest
 
 from accuracy.comparison import engine_logits
 from accuracy.cuda_reference import FIRST_SM_WITH_FP8, LIMITS
-from api.invariance import CHECKS, Workload
+from api.invariance import Workload, check_batched, check_chunked
 from importers.reference import (
     FIXTURES,
     NAMES,
@@ -47,8 +47,8 @@ def test_static_scales_are_used(ending, card, copy_of, engine_for):
     assert relative_error(logits, wanted) < gpu_bound(name, in_fp8)
 
 
-@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__.removeprefix("check_"))
 @pytest.mark.parametrize("name", ["gptqmodel_act_order", "modelopt_fp8"])
-def test_same_bits(name, check, card, engine_for):
-    engine = engine_for(FIXTURES / name, **LIMITS)
-    check(Workload(engine, prompt_lengths=(1, 30, 61), max_tokens=6))
+def test_same_bits(name, card, engine_for):
+    workload = Workload(engine_for(FIXTURES / name, **LIMITS), (1, 30, 61), max_tokens=6)
+    check_batched(workload)
+    check_chunked(workload)

@@ -31,6 +31,7 @@ class Config:
 
     fields: dict[str, Any]
     prefix: str = ""  # of these fields' names in messages
+    file: str = "config.json"
 
     def get(self, name: str, default: Any = None) -> Any:
         value = self.fields.get(name)
@@ -64,7 +65,7 @@ class Config:
         value = self.get(name, {})
         if not isinstance(value, dict):
             raise self.error(name, "must be an object")
-        return Config(value, f"{self.prefix}{name}.")
+        return Config(value, f"{self.prefix}{name}.", self.file)
 
     def refuse_unless(self, **neutral: object) -> None:
         """Refuses features that we do not implement, given the value that turns each one off."""
@@ -75,10 +76,10 @@ class Config:
     def error(self, name: str, problem: str) -> BuildError:
         value = json.dumps(self.fields.get(name))
         shown = value if len(value) <= 80 else value[:77] + "..."
-        return BuildError(f"config.json: {self.prefix}{name} = {shown} {problem}")
+        return BuildError(f"{self.file}: {self.prefix}{name} = {shown} {problem}")
 
     def _required(self, name: str, default: object) -> Any:
         value = self.get(name, default)
         if value is None:
-            raise BuildError(f"config.json: {self.prefix}{name} is missing")
+            raise BuildError(f"{self.file}: {self.prefix}{name} is missing")
         return value

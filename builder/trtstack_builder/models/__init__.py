@@ -14,8 +14,6 @@ def find_family(config: Config, notify: Notify) -> Family:
     family = next((family for family in FAMILIES if _describes(config, family)), None)
     if family is None:
         raise _unsupported(config)
-    if config.get("quantization_config") is not None:
-        raise config.error("quantization_config", "is not supported: give the unquantized model")
     config.refuse_unless(is_causal=True, is_encoder_decoder=False)
     if config.get("auto_map"):
         notify(f"the code named in auto_map is never run: building a plain {family.architecture}")

@@ -6,22 +6,27 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
-from trtstack_builder.errors import Notify
+from trtstack_builder.errors import BuildError, Notify
 from trtstack_builder.quantize.formats import Role, WeightFormat
 
 _KEY = "weight_format"
 
 
 def assign_formats(
-    graph: ir.Graph, choose: Callable[[Role, int], WeightFormat], notify: Notify
+    graph: ir.Graph, choose: Callable[[str, Role, int], WeightFormat], notify: Notify
 ) -> None:
-    """Marks each matrix with what `choose` gives for its role and number of columns."""
+    """Marks each matrix with what `choose` gives for its name, role and number of columns."""
     fallbacks: Counter[str] = Counter()
     for value in graph.initializers.values():
         parameter = g.parameter_of(value)
         if len(parameter.dims) == 2:
-            value.meta[_KEY] = chosen = choose(_role_of(value), parameter.columns)
-            if chosen.caveat is not None:
+            value.meta[_KEY] = chosen = choose(str(value.name), role_of(value), parameter.columns)
+            if parameter.prequantized is not None and role_of(value) != "linear":
+                raise BuildError(
+                    f"{value.name} is already quantized, which is not supported for an embedding "
+                    "or a head"
+                )
+            if chosen.caveat is not None and parameter.prequantized is None:
                 fallbacks[chosen.caveat] += 1
     for caveat, count in fallbacks.items():
         notify(f"{caveat} ({count} of the model's matrices)")
@@ -32,7 +37,7 @@ def format_of(weight: ir.Value) -> WeightFormat:
     return chosen
 
 
-def _role_of(weight: ir.Value) -> Role:
+def role_of(weight: ir.Value) -> Role:
     node, index = next(iter(weight.uses()))
     if g.op_of(node) == "trtstack.Embedding":
         return "vocabulary" if index == 0 else "positions"

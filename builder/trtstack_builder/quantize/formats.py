@@ -34,3 +34,12 @@ class WeightFormat:
     @property
     def is_scaled(self) -> bool:
         return self.element in ("float8_e4m3", "int8", "int4")
+
+    def bytes_per_row(self, columns: int) -> int:
+        values = columns // 2 if self.element == "int4" else columns * _size(self.element)
+        groups = columns // (self.group_size or columns) if self.is_scaled else 0
+        return values + groups * _size(self.scale_dtype)
+
+
+def _size(dtype: str) -> int:
+    return NUMPY_TYPES[dtype].itemsize

@@ -7,20 +7,55 @@ from concurrent.futures import Executor
 import numpy as np
 
 from trtstack_builder.errors import BuildError
-from trtstack_builder.parameter import Parameter
+from trtstack_builder.parameter import Floats, Parameter
+from trtstack_builder.quantize.calibration import Inputs
+from trtstack_builder.quantize.compensation import Compensation
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 from trtstack_builder.quantize.rounding import round_rows
 from trtstack_builder.quantize.weight import QuantizedWeight
 
 # The int4 search passes over a chunk many times, so it should stay cached.
 _CHUNK_ELEMENTS = 1 << 17
+_COMPENSATED_ROWS = 4096  # compensation works a column at a time, so it wants long ones
 _LARGEST = {"float32": math.inf, "bfloat16": (2 - 2**-7) * 2.0**127, "float16": 65504.0}
 
 
 def quantize(
-    parameter: Parameter, fmt: WeightFormat, dtype: str, threads: Executor
+    parameter: Parameter,
+    fmt: WeightFormat,
+    dtype: str,
+    threads: Executor,
+    column_costs: Floats | None = None,
 ) -> QuantizedWeight:
     """`dtype` is the engine's, whose range the weights must fit."""
+    weight = _round_to_nearest(parameter, fmt, dtype, threads, column_costs)
+    return _padded(weight, fmt.row_multiple)
+
+
+def quantize_calibrated(
+    parameter: Parameter, fmt: WeightFormat, dtype: str, threads: Executor, inputs: Inputs
+) -> QuantizedWeight:
+    compensation = Compensation(inputs.read_moments())
+    weight = _round_to_nearest(parameter, fmt, dtype, threads, compensation.column_costs)
+    assert weight.scales is not None
+    for start in range(0, parameter.rows, _COMPENSATED_ROWS):
+        stop = min(start + _COMPENSATED_ROWS, parameter.rows)
+        chunk = parameter.read_rows(start, stop)
+        weight.values[start:stop] = compensation.round(chunk, weight.scales[start:stop], fmt)
+    if fmt.activations == "float8_rows":
+        weight = dataclasses.replace(
+            weight, activations="float8_static", activation_scale=inputs.fp8_scale
+        )
+    return _padded(weight, fmt.row_multiple)
+
+
+def _round_to_nearest(
+    parameter: Parameter,
+    fmt: WeightFormat,
+    dtype: str,
+    threads: Executor,
+    column_costs: Floats | None,
+) -> QuantizedWeight:
     rows, columns = parameter.dims
     values = np.empty(
         (rows, columns), NUMPY_TYPES["int8" if fmt.element == "int4" else fmt.element]
@@ -36,7 +71,7 @@ def quantize(
             raise BuildError(
                 f"{parameter.name} holds {peak:g}, which overflows {dtype}: choose a wider --dtype"
             )
-        values[start:stop], chunk_scales = round_rows(chunk, fmt)
+        values[start:stop], chunk_scales = round_rows(chunk, fmt, column_costs)
         if chunk_scales is None:
             return
         if not np.isfinite(chunk_scales).all():
@@ -47,10 +82,9 @@ def quantize(
         scales[start:stop] = chunk_scales
 
     list(threads.map(quantize_chunk, range(0, rows, step)))
-    weight = QuantizedWeight(
+    return QuantizedWeight(
         fmt.element, values, scales if fmt.is_scaled else None, activations=fmt.activations
     )
-    return _padded(weight, fmt.row_multiple)
 
 
 def quantize_sample(parameter: Parameter, fmt: WeightFormat) -> QuantizedWeight:

@@ -1,4 +1,4 @@
-"""Symmetric rounding of a few rows of weights, with no calibration data."""
+"""Symmetric rounding of a few rows of weights, each to its nearest code."""
 
 from typing import Any
 
@@ -8,34 +8,43 @@ from numpy.typing import NDArray
 from trtstack_builder.parameter import Floats
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 
-_LARGEST = {"int8": 127, "float8_e4m3": 448}
+_RANGES = {"int4": (-8, 7), "int8": (-127, 127), "float8_e4m3": (-448, 448)}
 
 # The codes to which the int4 search tries mapping a group's extreme weight. Those beyond -8 clip
 # it, for finer steps among the others.
 _INT4_EXTREMES = np.linspace(-9.25, -6.75, 11, dtype=np.float32)
 
 
-def round_rows(rows: Floats, fmt: WeightFormat) -> tuple[NDArray[Any], Floats | None]:
+def round_rows(
+    rows: Floats, fmt: WeightFormat, column_costs: Floats | None = None
+) -> tuple[NDArray[Any], Floats | None]:
     """Returns values [rows, columns] and, for the scaled formats, scales [rows, groups]."""
     if not fmt.is_scaled:
         return rows.astype(NUMPY_TYPES[fmt.element]), None
+    scales = choose_scales(rows, fmt, column_costs)
+    groups = rows.reshape(*scales.shape, -1)
+    return nearest_codes(divide(groups, scales[..., None]), fmt).reshape(rows.shape), scales
+
+
+def choose_scales(rows: Floats, fmt: WeightFormat, column_costs: Floats | None) -> Floats:
+    """[rows, groups], exact in their stored type. `column_costs` weigh each column's errors."""
     groups = rows.reshape(-1, fmt.group_size or rows.shape[1])
     if fmt.element == "int4":
-        ideal, low, high = _search_int4_scales(groups, fmt.positive_scales), -8, 7
+        ideal = _search_int4_scales(groups, fmt.positive_scales, column_costs)
     else:
-        high = _LARGEST[fmt.element]
-        ideal, low = np.abs(groups).max(axis=1) / np.float32(high), -high
+        ideal = np.abs(groups).max(axis=1) / np.float32(_RANGES[fmt.element][1])
     with np.errstate(over="ignore"):
-        scales = ideal.astype(NUMPY_TYPES[fmt.scale_dtype]).astype(np.float32)
-    codes = np.clip(groups / _nonzero(scales)[:, None], low, high)
+        return ideal.astype(NUMPY_TYPES[fmt.scale_dtype]).astype(np.float32).reshape(len(rows), -1)
+
+
+def nearest_codes(quotients: Floats, fmt: WeightFormat) -> NDArray[Any]:
+    codes = quotients.clip(*_RANGES[fmt.element])
     if fmt.element == "float8_e4m3":
-        values = codes.astype(NUMPY_TYPES[fmt.element])
-    else:
-        values = np.rint(codes).astype(np.int8)
-    return values.reshape(rows.shape), scales.reshape(len(rows), -1)
+        return codes.astype(NUMPY_TYPES[fmt.element])
+    return np.rint(codes).astype(np.int8)
 
 
-def _search_int4_scales(groups: Floats, positive: bool) -> Floats:
+def _search_int4_scales(groups: Floats, positive: bool, column_costs: Floats | None) -> Floats:
     """Each group's scale of least weighted squared error, among a few ways of assigning the codes.
 
     The extreme weight goes to the negative side, which has one code more, so a scale may be
@@ -47,9 +56,12 @@ def _search_int4_scales(groups: Floats, positive: bool) -> Floats:
     extreme = np.where(highest > -lowest, highest, lowest)
     if positive:
         extreme = -np.abs(extreme)
-    weights = weights / _nonzero(extreme)
+    weights = divide(weights, extreme)
     squares = np.square(weights)
     importance = np.sqrt(squares + squares.mean(axis=0))
+    if column_costs is not None:
+        costs = column_costs.reshape(-1, len(weights)).T  # [group size, a row's groups]
+        importance *= np.tile(costs, len(groups) // costs.shape[1])
     codes, weighted_codes = np.empty_like(weights), np.empty_like(weights)
     best_scale, best_gain = np.zeros_like(extreme), np.zeros_like(extreme)
     for code in _INT4_EXTREMES:
@@ -57,13 +69,13 @@ def _search_int4_scales(groups: Floats, positive: bool) -> Floats:
         np.clip(np.rint(codes, out=codes), -8, 7, out=codes)
         np.multiply(codes, importance, out=weighted_codes)
         agreement = np.einsum("ij,ij->j", weights, weighted_codes)
-        scale = agreement / _nonzero(np.einsum("ij,ij->j", codes, weighted_codes))
+        scale = divide(agreement, np.einsum("ij,ij->j", codes, weighted_codes))
         gain = scale * agreement
         best_scale = np.where(gain > best_gain, scale, best_scale)
         best_gain = np.maximum(gain, best_gain)
     return np.asarray(best_scale * extreme, dtype=np.float32)
 
 
-def _nonzero(divisors: Floats) -> Floats:
+def divide(dividends: Floats, divisors: Floats) -> Floats:
     """A divisor is zero only where its dividends are zero, or too small to matter."""
-    return np.where(divisors == 0, np.float32(1), divisors)
+    return dividends / np.where(divisors == 0, np.float32(1), divisors)

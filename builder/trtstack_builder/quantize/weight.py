@@ -1,5 +1,6 @@
 """The one description of a weight matrix that quantizers, importers and targets share."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -41,6 +42,10 @@ class QuantizedWeight:
     @property
     def group_size(self) -> int:
         return self.columns if self.scales is None else self.columns // int(self.scales.shape[1])
+
+    def with_activations(self, activations: ActivationFormat) -> "QuantizedWeight":
+        scale = self.activation_scale if activations == self.activations else None
+        return dataclasses.replace(self, activations=activations, activation_scale=scale)
 
     def dequantize(self) -> NDArray[np.float32]:
         """The plain matrix that has the same effect on the original inputs."""

@@ -1,14 +1,14 @@
 """The cpu target: float32 activations, and integer products on blocks of 32."""
 
+import dataclasses
 from typing import cast
 
-from trtstack_builder.errors import BuildError
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.quantize.formats import Role, WeightFormat
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
 from trtstack_builder.targets import cpu_packing
-from trtstack_builder.targets.target import Precision
+from trtstack_builder.targets.target import NARROW_KV_CACHES, Precision
 
 _GROUP_SIZE = 32
 
@@ -19,10 +19,6 @@ class CpuTarget:
     max_num_tokens = 512
 
     def __init__(self, options: BuildOptions, dims: Dimensions) -> None:
-        if options.kv_cache_dtype != "auto":
-            raise BuildError(
-                f"--kv-cache-dtype {options.kv_cache_dtype} is not supported on the cpu target"
-            )
         self._options = options
 
     def precision(self, checkpoint_dtype: str) -> Precision:
@@ -30,13 +26,16 @@ class CpuTarget:
         dtype = cast(ElementType, checkpoint_dtype if asked == "auto" else asked)
         # Beside quantized weights, a float32 cache that nobody asked for would only cost memory.
         narrow = dtype == "float32" and asked == "auto" and self._options.qformat != "full_prec"
-        return Precision(dtype, values="float32", kv_cache="float16" if narrow else dtype)
+        kv_cache = NARROW_KV_CACHES.get(
+            self._options.kv_cache_dtype, "float16" if narrow else dtype
+        )
+        return Precision(dtype, values="float32", kv_cache=kv_cache)
 
     def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat:
-        qformat = self._options.qformat
+        qformat = self._options.stored_format
         if qformat == "full_prec" or role == "positions":
             return WeightFormat(dtype)
-        if qformat == "fp8":
+        if qformat == "fp8" and role == "linear":
             return WeightFormat("float8_e4m3")
         if columns % _GROUP_SIZE:
             caveat = (
@@ -44,8 +43,18 @@ class CpuTarget:
                 "so these are stored as int8 with one scale a row"
             )
             return WeightFormat("int8", activations="int8_blocks", caveat=caveat)
-        element: ElementType = "int4" if qformat == "int4" and role == "linear" else "int8"
-        return WeightFormat(element, _GROUP_SIZE, "float16", "int8_blocks")
+        if qformat == "int4" and role == "linear":
+            group_size = self._options.awq_block_size or _GROUP_SIZE
+            return WeightFormat("int4", group_size, "float16", "int8_blocks")
+        return WeightFormat("int8", _GROUP_SIZE, "float16", "int8_blocks")
+
+    def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
+        if weight.element not in ("int4", "int8"):
+            return weight.with_activations("unquantized")
+        if weight.scales is not None and weight.group_size != weight.columns:
+            halves, row_scales = cpu_packing.factor_scales(weight.scales)
+            weight = dataclasses.replace(weight, scales=halves * row_scales[:, None])
+        return weight.with_activations("int8_blocks")
 
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
         return cpu_packing.pack_weight(weight, dtype)

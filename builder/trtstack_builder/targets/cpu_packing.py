@@ -16,6 +16,7 @@ LANE_COLUMNS = 4  # the bytes that a dot-product instruction sums into one 32-bi
 
 # Integers are stored unsigned: the value plus this.
 _INTEGER_OFFSETS = {"int4": 8, "int8": 128}
+_SCALE_EXPONENT = 14  # of a row's largest group scale, as float16
 
 
 def pack_weight(weight: QuantizedWeight, dtype: str) -> PackedWeight:
@@ -25,10 +26,16 @@ def pack_weight(weight: QuantizedWeight, dtype: str) -> PackedWeight:
     return _pack_integers(weight) if weight.element in _INTEGER_OFFSETS else _pack_floats(weight)
 
 
+def factor_scales(scales: NDArray[np.float32]) -> tuple[NDArray[np.float16], NDArray[np.float32]]:
+    """Rounds group scales to float16, times a power of two a row that keeps them in range."""
+    _, exponents = np.frexp(np.abs(scales).max(axis=1))
+    row_scales = np.ldexp(np.float32(1), np.maximum(exponents - _SCALE_EXPONENT, -126))
+    return (scales / row_scales[:, None]).astype(np.float16), row_scales
+
+
 def _check_supported(weight: QuantizedWeight) -> None:
-    for field in ("zero_points", "permutation", "pre_quant_scale", "activation_scale"):
-        if getattr(weight, field) is not None:
-            raise ValueError(f"the cpu target does not support weights with {field}")
+    if weight.zero_points is not None and weight.element not in _INTEGER_OFFSETS:
+        raise ValueError(f"a {weight.element} weight cannot have zero points")
     activations = "int8_blocks" if weight.element in _INTEGER_OFFSETS else "unquantized"
     if weight.activations != activations:
         raise ValueError(
@@ -71,7 +78,16 @@ def _pack_integers(weight: QuantizedWeight) -> PackedWeight:
         lanes = lanes[:, :, 0::2] | (lanes[:, :, 1::2] << np.uint32(4))
     parts = (_panels(block_scales, blocks).transpose(0, 2, 1), lanes)
     data = np.concatenate([_as_bytes(part).reshape(panels, blocks, -1) for part in parts], axis=2)
-    return PackedWeight(INTEGER_LAYOUT, data.ravel(), row_scales)
+    return PackedWeight(INTEGER_LAYOUT, data.ravel(), row_scales, _offsets(weight, block_scales))
+
+
+def _offsets(weight: QuantizedWeight, block_scales: NDArray[np.float16]) -> NDArray[Any] | None:
+    """What zero points add to a row for each unit of a group's inputs: [panel, group, row]."""
+    if weight.zero_points is None:
+        return None
+    groups = weight.zero_points.shape[1]
+    scales = block_scales[:, :: block_scales.shape[1] // groups].astype(np.float32)
+    return np.ascontiguousarray(_panels(-scales * weight.zero_points, groups).transpose(0, 2, 1))
 
 
 def _split_scales(
@@ -86,6 +102,10 @@ def _split_scales(
         return np.repeat(halves, weight.group_size // BLOCK_COLUMNS, axis=1), None
     if weight.group_size == weight.columns:
         return np.ones((weight.rows, blocks), np.float16), weight.scales[:, 0]
+    halves, row_scales = factor_scales(weight.scales)
+    exact = np.array_equal(halves * row_scales[:, None], weight.scales)
+    if weight.group_size % BLOCK_COLUMNS == 0 and exact:
+        return np.repeat(halves, weight.group_size // BLOCK_COLUMNS, axis=1), row_scales
     raise ValueError(
         f"the cpu target needs one scale a row, or float16 scales for groups of a multiple of "
         f"{BLOCK_COLUMNS} columns; this weight has groups of {weight.group_size}"

@@ -1,14 +1,18 @@
 """The cuda target: 16-bit activations and tensor-core products. Building needs no GPU."""
 
+import dataclasses
+import math
 from typing import cast
+
+import numpy as np
 
 from trtstack_builder.errors import BuildError
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.quantize.formats import NUMPY_TYPES, Role, WeightFormat
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
 from trtstack_builder.targets import cuda_packing
-from trtstack_builder.targets.target import Precision
+from trtstack_builder.targets.target import NARROW_KV_CACHES, Precision
 
 _HEAD_SIZES = (64, 96, 128, 256)
 _INT4_GROUP_SIZES = (128, 64, 32)
@@ -27,6 +31,10 @@ class CudaTarget:
                 f"--dtype float32 is not supported on the {self.name} target: "
                 "use float16 or bfloat16"
             )
+        if options.kv_cache_dtype == "int8":
+            raise BuildError(
+                f"--kv-cache-dtype int8 is not supported on the {self.name} target: use fp8"
+            )
         if dims.head_size not in _HEAD_SIZES:
             raise BuildError(
                 f"the model's head size is {dims.head_size}, but the {self.name} target supports "
@@ -43,20 +51,39 @@ class CudaTarget:
     def precision(self, checkpoint_dtype: str) -> Precision:
         name = checkpoint_dtype if self._options.dtype == "auto" else self._options.dtype
         dtype = cast(ElementType, "float16" if name == "float32" else name)
-        fp8_cache = self._options.kv_cache_dtype == "fp8"
-        return Precision(dtype, values=dtype, kv_cache="float8_e4m3" if fp8_cache else dtype)
+        kv_cache = NARROW_KV_CACHES.get(self._options.kv_cache_dtype, dtype)
+        return Precision(dtype, values=dtype, kv_cache=kv_cache)
 
     def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat:
-        qformat = self._options.qformat
+        qformat = self._options.stored_format
         if role == "positions":
             return WeightFormat(dtype)
         if role == "linear" and qformat == "fp8":
             return WeightFormat("float8_e4m3", activations="float8_rows")
         if role == "linear" and qformat == "int4":
-            group_size = next(size for size in _INT4_GROUP_SIZES if columns % size == 0)
-            return WeightFormat("int4", group_size, scale_dtype=dtype)
+            largest = next(size for size in _INT4_GROUP_SIZES if columns % size == 0)
+            return WeightFormat("int4", self._options.awq_block_size or largest, scale_dtype=dtype)
         element: ElementType = "int8" if qformat in ("int8", "int4") else dtype
         return WeightFormat(element, row_multiple=1 if role == "linear" else _VOCABULARY_MULTIPLE)
 
+    def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
+        if weight.element == "int4":
+            weight = _regrouped(weight, dtype)
+        return weight if weight.element == "float8_e4m3" else weight.with_activations("unquantized")
+
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
         return cuda_packing.pack_weight(weight, dtype)
+
+
+def _regrouped(weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
+    """Splits large groups into ones that the int4 kernels have, whose scales are `dtype`."""
+    assert weight.scales is not None
+    repeats = weight.group_size // math.gcd(weight.group_size, max(_INT4_GROUP_SIZES))
+    with np.errstate(over="ignore"):
+        scales = weight.scales.astype(NUMPY_TYPES[dtype]).astype(np.float32)
+    if not np.isfinite(scales).all():
+        raise ValueError(f"its scales overflow {dtype}")
+    zero_points = None if weight.zero_points is None else weight.zero_points.repeat(repeats, axis=1)
+    return dataclasses.replace(
+        weight, scales=scales.repeat(repeats, axis=1), zero_points=zero_points
+    )

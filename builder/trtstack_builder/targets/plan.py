@@ -103,6 +103,8 @@ class _Operations:
                     "scale": attributes["scale"],
                     "kv_group": 0,
                     "kv_layer": attributes["layer"],
+                    "k_scale": attributes.get("k_scale"),
+                    "v_scale": attributes.get("v_scale"),
                     "rope": frequencies and {"inverse_frequencies": frequencies, "magnitude": 1.0},
                     "qkv": names[0],
                 }

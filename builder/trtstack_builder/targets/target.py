@@ -6,6 +6,9 @@ from typing import Protocol
 from trtstack_builder.quantize.formats import Role, WeightFormat
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
 
+# By their names in --kv-cache-dtype.
+NARROW_KV_CACHES: dict[str, ElementType] = {"fp8": "float8_e4m3", "int8": "int8"}
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -24,5 +27,8 @@ class Target(Protocol):
     def precision(self, checkpoint_dtype: str) -> Precision: ...
 
     def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat: ...
+
+    def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
+        """The same codes, with the activations, groups and type of scale that the kernels have."""
 
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight: ...

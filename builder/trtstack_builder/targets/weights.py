@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from trtstack_builder import graph as g
 from trtstack_builder.errors import BuildError
 from trtstack_builder.passes.formats import format_of
-from trtstack_builder.quantize.matrix import quantize, quantize_sample
+from trtstack_builder.quantize.calibration import inputs_of
+from trtstack_builder.quantize.input_energy import estimate_column_costs
+from trtstack_builder.quantize.matrix import quantize, quantize_calibrated, quantize_sample
 from trtstack_builder.quantize.weight import QuantizedWeight
 from trtstack_builder.targets.engine_file import ArrayFile, Json
 from trtstack_builder.targets.target import Target
@@ -55,8 +57,16 @@ class WeightWriter:
 
     def _pack_each(self, matrices: Sequence[ir.Value], threads: Executor) -> Iterator[_Packed]:
         for matrix in matrices:
-            parameter, fmt = g.parameter_of(matrix), format_of(matrix)
-            yield self._pack(matrix, quantize(parameter, fmt, self.dtype, threads))
+            yield self._pack(matrix, self._quantize(matrix, threads))
+
+    def _quantize(self, matrix: ir.Value, threads: Executor) -> QuantizedWeight:
+        parameter, fmt = g.parameter_of(matrix), format_of(matrix)
+        if parameter.prequantized is not None:
+            return parameter.prequantized()
+        if fmt.is_scaled and (inputs := inputs_of(matrix)) is not None:
+            return quantize_calibrated(parameter, fmt, self.dtype, threads, inputs)
+        costs = estimate_column_costs(matrix) if fmt.element == "int4" else None
+        return quantize(parameter, fmt, self.dtype, threads, costs)
 
     def _pack_samples(self, matrices: Sequence[ir.Value], threads: Executor) -> Iterator[_Packed]:
         """Random matrices of one shape and format are packed once; each still gets its own copy."""
@@ -71,6 +81,8 @@ class WeightWriter:
 
     def _pack(self, matrix: ir.Value, weight: QuantizedWeight) -> _Packed:
         try:
+            if g.parameter_of(matrix).prequantized is not None:
+                weight = self.target.adopt(weight, self.dtype)
             packed = self.target.pack(weight, self.dtype)
         except ValueError as error:
             raise BuildError(

@@ -1,17 +1,20 @@
 """`trtstack build`."""
 
-import sys
+import dataclasses
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from trtstack.cli.progress import show_progress
+from trtstack.cli.tables import aligned, evaluation_rows
+from trtstack.engine import Engine
 from trtstack.gpu import resolve_target
 
 if TYPE_CHECKING:
+    from trtstack.quality import QualityOptions
     from trtstack_builder import BuildOptions, BuildResult
 
 
@@ -38,88 +41,87 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_option("--revision", metavar="NAME", help="A hub model's branch, tag or commit.")
 @_choice("--target", "auto|cpu|cuda|tensorrt", "auto takes cuda where there is a usable GPU.")
 @_choice("--dtype", "auto|float32|bfloat16|float16", "auto takes the checkpoint's type.")
-@_choice("--qformat", "full_prec|fp8|int8|int4", "How the weights are quantized.")
-@_choice("--kv-cache-dtype", "auto|fp8", "fp8 needs a GPU target.")
+@_choice("--qformat", "full_prec|fp8|int8|int4|int8_sq|int4_awq", "How the weights are quantized.")
+@_choice("--kv-cache-dtype", "auto|fp8|int8", "int8 needs the cpu target.")
 @_limit("--max-seq-len", "Prompt plus output.  [default: the model's limit]")
 @_limit("--max-batch-size", "Requests in one step.  [default: cpu 64, GPU 2048]")
 @_limit("--max-num-tokens", "Tokens in one step.  [default: cpu 512, GPU 8192]")
 @_limit("--tokens-per-block", "Tokens in a block of the KV cache.  [default: 32]")
+@_limit("--awq-block-size", "Weights in an int4 group: 32, 64 or 128.  [default: the target's]")
+@_option("--calibrate", is_flag=True, help="Fit the rounding to sample text; needs [quantize].")
+@_option(
+    "--calib-text",
+    "--calib_dataset",
+    metavar="FILE",
+    help="Plain text, JSON Lines or chat transcripts.  [default: samples from the model]",
+)
+@_limit("--calib-size", "Windows of text to calibrate on.  [default: 32]")
+@_limit("--calib-max-seq-length", "Tokens in each window.  [default: 256]")
+@_option("--calib-batch-size", "--batch_size", type=int, metavar="N", help="[default: 8]")
+@click.option("--eval", "evaluate", is_flag=True, help="Measure the engine, and store the result.")
+@_option("--eval-text", metavar="FILE", help="Measure on this.  [default: samples from the model]")
+@_option("--reference", metavar="MODEL", help="Measure against this.  [default: MODEL]")
+@_option("--max-kl", type=float, metavar="X", help="Raise precision until the mean KL is within X.")
 @_option("--random-weights", is_flag=True, help="Build from config.json alone, for timing.")
 @_option("--gpu-arch", metavar="sm_NN", help="Have TensorRT-RTX build for this card, with no GPU.")
 @_option("--keep-onnx", is_flag=True, help="Keep the graph that TensorRT compiled.")
 @_option("--tp-size", type=int, default=1, hidden=True)
-@_option("--calib-text", hidden=True)
+@_option("--pp-size", type=int, default=1, hidden=True)
+@_option("--quantize-lm-head", is_flag=True, hidden=True)
 def command(
     model: str | None,
     model_dir: str | None,
     output_dir: str,
     target: str,
-    calib_text: str | None,
+    pp_size: int,
+    quantize_lm_head: bool,
     **options: Any,
 ) -> None:
     """Compile a model into an engine directory.
 
     MODEL is a name on the Hugging Face Hub, or a folder with config.json and safetensors weights.
     """
-    from trtstack_builder import BuildOptions  # slow to import, and `--help` does not need it
+    from trtstack.quality import QualityOptions  # slow to import, and `--help` needs neither
+    from trtstack_builder import BuildOptions
 
     source = model if model is not None else model_dir
     if source is None or None not in (model, model_dir):
         raise click.UsageError("give the model once: as MODEL, or with --model-dir")
     if not output_dir:
         raise click.UsageError("--output-dir is empty")
-    if calib_text is not None:
-        raise click.UsageError("--calib-text is not supported: no format uses calibration")
+    if pp_size != 1:
+        raise click.UsageError(f"--pp-size {pp_size} is not supported (supported: 1)")
+    if quantize_lm_head:
+        raise click.UsageError(
+            "--quantize-lm-head is not supported: --qformat decides the head's format"
+        )
+    quality = QualityOptions(
+        **{field.name: options.pop(field.name) for field in dataclasses.fields(QualityOptions)}
+    )
     resolved = resolve_target(target)
     build_options = BuildOptions(target=resolved.name, **options)
     if resolved.reason is not None:
         click.echo(f"Target: {resolved.name} ({resolved.reason})", err=True)
-    click.echo(build_with_progress(source, output_dir, build_options).path)
+    click.echo(build_with_progress(source, output_dir, build_options, quality).path)
 
 
 def build_with_progress(
-    model: str | Path, output_dir: str | Path, options: "BuildOptions"
+    model: str | Path,
+    output_dir: str | Path,
+    options: "BuildOptions",
+    quality: "QualityOptions | None" = None,
 ) -> "BuildResult":
     """Builds an engine, with its progress and notices on stderr."""
-    from trtstack_builder import build_engine
+    from trtstack.quality import build_engine
 
     click.echo(f"Building {model} ({options.target}, {options.qformat})", err=True)
     start = time.monotonic()
-    with _progress_bar() if sys.stderr.isatty() else _progress_lines() as report:
-        result = build_engine(model, output_dir, options, report)
+    with show_progress() as report:
+        result = build_engine(model, output_dir, options, quality, report)
     for notice in result.notices:
         click.echo(f"note: {notice}", err=True)
     megabytes = (result.path / "rank0.engine").stat().st_size / 1e6
     click.echo(f"Built {megabytes:,.1f} MB in {time.monotonic() - start:.1f} s", err=True)
+    if evaluation := Engine.open(result.path).config.get("evaluation"):
+        click.echo("\n".join(aligned(evaluation_rows(evaluation))), err=True)
     return result
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True), transient=True)
-    task = bar.add_task("")
-
-    def report(stage: str, done: int, total: int) -> None:
-        bar.update(task, description=stage, completed=done, total=total)
-        bar.start()  # no sooner, since a download draws bars of its own
-
-    try:
-        yield report
-    finally:
-        bar.stop()
-
-
-@contextmanager
-def _progress_lines() -> Iterator[Callable[[str, int, int], None]]:
-    """For a log: a line for each quarter of a stage."""
-    reported: set[tuple[str, int]] = set()
-
-    def report(stage: str, done: int, total: int) -> None:
-        if done < total and (quarter := (stage, 4 * done // total)) not in reported:
-            reported.add(quarter)
-            click.echo(f"{stage}: {100 * done // total}%" if done else stage, err=True)
-
-    yield report

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
-from trtstack.cli.tables import aligned
+from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.engine import Engine
 
 Json = dict[str, Any]
 
 _ELEMENT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float8_e4m3": 1, "int8": 1}
-_WEIGHT_ARRAYS = ("data", "scales", "zero_points", "permutation", "pre_quant_scale")
+_WEIGHT_EXTRAS = ("zero_points", "permutation", "pre_quant_scale")
+_WEIGHT_ARRAYS = ("data", "scales", *_WEIGHT_EXTRAS)
 
 
 @click.command("inspect")
@@ -25,6 +26,7 @@ def command(engine_dir: str, whole_plan: bool, as_json: bool) -> None:
     plan = engine.read_plan()
     try:
         report = engine.config | {"formats": _formats(plan), "sizes": _sizes(engine, plan)}
+        report["fp8_tensor_cores"] = _fp8_tensor_cores(plan)
         steps = _tensorrt_lines(plan) if "tensorrt" in plan else _plan_lines(plan, whole_plan)
         lines = [*_summary(engine, report, plan), *steps]
     except (LookupError, TypeError, AttributeError) as error:
@@ -41,6 +43,7 @@ def _formats(plan: Json) -> list[Json]:
             "element": weight["element"],
             "group_size": weight["group_size"] if grouped else None,
             "activations": weight["activations"],
+            "extras": tuple(name for name in _WEIGHT_EXTRAS if name in weight),
             "layout": weight["layout"],
         }
         empty = kind | {"matrices": 0, "parameters": 0, "bytes": 0}
@@ -56,15 +59,28 @@ def _sizes(engine: Engine, plan: Json) -> Json:
     return {
         "engine_bytes": sum(file["size"] for file in engine.config["files"].values()),
         "arena_bytes": plan["arena_bytes_per_row"] * max_num_tokens,
-        "kv_bytes_per_token": sum(
-            2
-            * kv["num_layers"]
-            * kv["num_kv_heads"]
-            * kv["head_size"]
-            * _ELEMENT_BYTES[kv["dtype"]]
-            for kv in plan["kv_groups"]
-        ),
+        "kv_bytes_per_token": sum(map(_kv_bytes_per_token, plan["kv_groups"])),
     }
+
+
+def _kv_bytes_per_token(group: Json) -> int:
+    scale_bytes = 2 if group["dtype"] == "int8" else 0
+    per_head = group["head_size"] * _ELEMENT_BYTES[group["dtype"]] + scale_bytes
+    return int(2 * group["num_layers"] * group["num_kv_heads"] * per_head)
+
+
+def _fp8_tensor_cores(plan: Json) -> str:
+    in_fp8 = [w for w in plan["weights"].values() if w["activations"].startswith("float8")]
+    if "tensorrt" in plan:
+        native = any(weight["layout"].startswith("onnx") for weight in in_fp8)
+        return "where TensorRT chooses them" if native else "no"
+    return "on sm_89 and later; older GPUs take 16-bit activations" if in_fp8 else "no"
+
+
+def _format_line(engine: Engine, model: Json) -> str:
+    method = model["quantization"].get("quant_method")
+    origin = f" (the checkpoint's own, from {method})" if method else ""
+    return f"{engine.qformat}{origin}, dtype {model['dtype']}"
 
 
 def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
@@ -81,7 +97,8 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
             ("Model", origin + (", with random weights" if source.get("random_weights") else "")),
             ("Shape", shape.format_map(model)),
             ("Target", f"{engine.target}, built by trtstack {report['version']}"),
-            ("Format", f"{engine.qformat}, dtype {model['dtype']}"),
+            ("Format", _format_line(engine, model)),
+            ("FP8 tensor cores", report["fp8_tensor_cores"]),
             (
                 "Limits",
                 ", ".join(f"{key} {value}" for key, value in report["build_config"].items()),
@@ -90,6 +107,7 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
             ("KV cache", f"{kv_types}, {sizes['kv_bytes_per_token']:,} bytes a token"),
             ("Arena", "TensorRT's own" if "tensorrt" in plan else arena),
             ("EOS ids", ", ".join(map(str, engine.eos_token_ids)) or "none"),
+            *_quality_rows(report),
         ]
     )
     yield ""
@@ -97,9 +115,16 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
     yield from aligned([heading, *map(_format_row, report["formats"])])
 
 
+def _quality_rows(report: Json) -> Iterator[tuple[str, str]]:
+    if "calibration" in report:
+        yield "Calibrated", "on " + (report["calibration"]["text"] or "the model's own samples")
+    if "evaluation" in report:
+        yield from evaluation_rows(report["evaluation"])
+
+
 def _format_row(total: Json) -> tuple[str, ...]:
     return (
-        total["element"],
+        " + ".join([total["element"], *total["extras"]]),
         str(total["group_size"] or "-"),
         total["activations"],
         str(total["matrices"]),
@@ -142,6 +167,8 @@ def _details(op: Json, plan: Json) -> str:
         )
     if "kind" in op:
         parts.append(op["kind"])
+    if "k_scale" in op:
+        parts.append("(scales {k_scale:.3g}, {v_scale:.3g})".format_map(op))
     parts += [f"+ {field}" for field in ("position_table", "residual", "bias") if field in op]
     if op.get("activation", "identity") != "identity":
         parts.append(f"+ {'gated ' if op['gated'] else ''}{op['activation']}")

@@ -42,6 +42,11 @@ class TensorRtTarget(CudaTarget):
         native = chosen.group_size in packing.INT4_BLOCK_SIZES
         return dataclasses.replace(chosen, positive_scales=native)
 
+    def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
+        if weight.activations == "int8_static" and packing.tensorrt_can_dequantize(weight, self.sm):
+            return weight
+        return super().adopt(weight, dtype)
+
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
         if packing.tensorrt_can_dequantize(weight, self.sm):
             return packing.pack_for_dequantize(weight, dtype)

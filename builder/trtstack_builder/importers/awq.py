@@ -1,0 +1,31 @@
+"""AWQ's GEMM layout, as AutoAWQ and auto-round write it."""
+
+from functools import partial
+
+from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.importers import int4
+from trtstack_builder.importers.scheme import Scheme, read_group_size
+from trtstack_builder.importers.stored_layer import StoredLayer
+from trtstack_builder.quantize.weight import QuantizedWeight
+
+_NIBBLE_OF_OUTPUT = [0, 4, 1, 5, 2, 6, 3, 7]
+
+
+def read_scheme(config: Config) -> Scheme:
+    config.refuse_unless(bits=4)
+    if str(config.get("version", "gemm")).lower() != "gemm":
+        raise config.error("version", "is not supported (supported: gemm)")
+    read = partial(_read, group_size=read_group_size(config))
+    return Scheme("awq", "int4_awq", ("qweight", "qzeros", "scales"), read)
+
+
+def _read(layer: StoredLayer, group_size: int | None) -> QuantizedWeight:
+    def codes(tensor: str, count: int) -> int4.Codes:
+        nibbles = int4.unpack(layer.array(tensor, ["I32"], (count, int4.words_for(layer.rows))))
+        ordered = nibbles.reshape(count, -1, 8)[..., _NIBBLE_OF_OUTPUT]
+        return ordered.reshape(count, -1)[:, : layer.rows].T
+
+    groups = layer.groups(group_size)
+    scales = layer.floats("scales", (groups, layer.rows)).T
+    # The zero points are stored, and meant, even where the config says that there are none.
+    return int4.weight_of(codes("qweight", layer.columns), scales, codes("qzeros", groups))

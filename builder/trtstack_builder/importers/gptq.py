@@ -1,0 +1,34 @@
+"""GPTQ, as AutoGPTQ, GPTQModel and auto-round write it."""
+
+from functools import partial
+
+import numpy as np
+
+from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.importers import int4
+from trtstack_builder.importers.scheme import Scheme, read_group_size
+from trtstack_builder.importers.stored_layer import StoredLayer
+from trtstack_builder.quantize.weight import QuantizedWeight
+
+# What each format subtracts from a word of zero points.
+_ZERO_OFFSETS = {"gptq": 0x11111111, "gptq_v2": 0}
+
+
+def read_scheme(config: Config) -> Scheme:
+    config.refuse_unless(bits=4, pack_dtype="int32", is_marlin_format=False)
+    field = "format" if config.get("checkpoint_format") is None else "checkpoint_format"
+    zero_offset = _ZERO_OFFSETS[config.choice(field, _ZERO_OFFSETS, "gptq")]
+    read = partial(_read, group_size=read_group_size(config), zero_offset=zero_offset)
+    return Scheme("gptq", "int4", ("qweight", "qzeros", "scales", "g_idx"), read)
+
+
+def _read(layer: StoredLayer, group_size: int | None, zero_offset: int) -> QuantizedWeight:
+    rows, columns, groups = layer.rows, layer.columns, layer.groups(group_size)
+    words = layer.array("qweight", ["I32"], (int4.words_for(columns), rows))
+    zeros = layer.array("qzeros", ["I32"], (groups, int4.words_for(rows))).view(np.uint32)
+    weight = int4.weight_of(
+        int4.unpack(words.T)[:, :columns],
+        layer.floats("scales", (groups, rows)).T,
+        int4.unpack(zeros + np.uint32(zero_offset))[:, :rows].T,
+    )
+    return int4.in_group_order(weight, layer, "g_idx")

@@ -1,0 +1,77 @@
+"""The Hugging Face checkpoints that NVIDIA's Model Optimizer exports."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.importers import int4
+from trtstack_builder.importers.compressed_tensors import has_fp8_cache
+from trtstack_builder.importers.scheme import Scheme, read_group_size
+from trtstack_builder.importers.stored_layer import StoredLayer
+from trtstack_builder.quantize.weight import QuantizedWeight
+
+_QFORMATS = {"FP8": "fp8", "W4A16_AWQ": "int4_awq", "W8A8_SQ_PER_CHANNEL": "int8_sq"}
+
+_Reader = Callable[[StoredLayer], QuantizedWeight]
+
+
+def read_scheme(config: Config) -> Scheme:
+    qformat = _QFORMATS[config.choice("quant_algo", _QFORMATS, "")]
+    config.refuse_unless(has_zero_point=False)
+    tensors = ["weight_scale", "weight", "pre_quant_scale"]
+    read: _Reader
+    if qformat == "int4_awq":
+        read = partial(_read_int4, group_size=read_group_size(config))
+    else:
+        read = _read_fp8 if qformat == "fp8" else _read_int8
+        tensors.append("input_scale")
+    kv_scales = ("k_proj.k_scale", "v_proj.v_scale") if _has_fp8_cache(config) else None
+    return Scheme("modelopt", qformat, tuple(tensors), partial(_read_smoothed, read), kv_scales)
+
+
+def _has_fp8_cache(config: Config) -> bool:
+    """The field and its spelling vary with the file and the release."""
+    for name in ("kv_cache_quant_algo", "kv_cache_scheme"):
+        if isinstance(config.get(name), str):
+            return bool(config.choice(name, ["FP8"], ""))
+    return has_fp8_cache(config)
+
+
+def _read_smoothed(read: _Reader, layer: StoredLayer) -> QuantizedWeight:
+    """Where the export could fold a layer's input scales into the norm before it, it has none."""
+    weight = read(layer)
+    if not layer.has("pre_quant_scale"):
+        return weight
+    smoothing = layer.floats("pre_quant_scale", (layer.columns,))
+    return dataclasses.replace(weight, pre_quant_scale=smoothing)
+
+
+def _read_fp8(layer: StoredLayer) -> QuantizedWeight:
+    return QuantizedWeight(
+        "float8_e4m3",
+        layer.e4m3("weight"),
+        layer.row_scales("weight_scale"),
+        activations="float8_static",
+        activation_scale=layer.scale("input_scale"),
+    )
+
+
+def _read_int8(layer: StoredLayer) -> QuantizedWeight:
+    return QuantizedWeight(
+        "int8",
+        layer.array("weight", ["I8"], (layer.rows, layer.columns)),
+        layer.row_scales("weight_scale"),
+        activations="int8_static",
+        activation_scale=layer.scale("input_scale"),
+    )
+
+
+def _read_int4(layer: StoredLayer, group_size: int | None) -> QuantizedWeight:
+    """A byte holds two's-complement codes of rows 2i, in its low nibble, and 2i + 1."""
+    pairs = layer.array("weight", ["U8"], (-(-layer.rows // 2), layer.columns)).view(np.int8)
+    values = np.stack([pairs << 4, pairs], axis=1).reshape(-1, layer.columns)[: layer.rows] >> 4
+    scales = layer.floats("weight_scale", (layer.rows, layer.groups(group_size)))
+    return int4.weight_of(values, scales, None)

@@ -1,0 +1,48 @@
+"""What a checkpoint's config says about its quantization."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.errors import BuildError
+from trtstack_builder.importers.stored_layer import StoredLayer
+from trtstack_builder.options import BuildOptions
+from trtstack_builder.quantize.weight import QuantizedWeight
+
+_GROUP_MULTIPLE = 32
+
+
+@dataclass(frozen=True)
+class Scheme:
+    method: str  # the checkpoint's quant_method
+    qformat: str  # our name for it
+    # A quantized layer's tensors, named within the layer. One that has the first is quantized.
+    tensors: tuple[str, ...]
+    read: Callable[[StoredLayer], QuantizedWeight]
+    # Where it is calibrated for an FP8 cache: K's scale and V's, named within the attention.
+    kv_scales: tuple[str, str] | None = None
+
+    def resolve(self, options: BuildOptions) -> BuildOptions:
+        """Refuses options that contradict the checkpoint, and fills in those that it decides."""
+        element = self.qformat.partition("_")[0]
+        if options.qformat != "full_prec" and options.qformat.partition("_")[0] != element:
+            raise BuildError(
+                f"--qformat {options.qformat} conflicts with the checkpoint, which is already "
+                f"{self.qformat} ({self.method}): leave the flag out, or give the unquantized model"
+            )
+        if self.kv_scales and options.kv_cache_dtype == "auto" and options.dtype != "float32":
+            return dataclasses.replace(options, kv_cache_dtype="fp8")
+        return options
+
+
+def read_group_size(config: Config) -> int | None:
+    """None stands for one group a row."""
+    if config.get("group_size") == -1:
+        return None
+    size = config.size("group_size", 128)
+    if size % _GROUP_MULTIPLE:
+        raise config.error(
+            "group_size", f"is not supported: it must be a multiple of {_GROUP_MULTIPLE}"
+        )
+    return size

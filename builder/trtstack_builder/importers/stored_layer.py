@@ -1,0 +1,75 @@
+"""Checked access to the tensors of one quantized layer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trtstack_builder.checkpoint.raw import RawTensor
+from trtstack_builder.errors import BuildError
+from trtstack_builder.parameter import Floats
+
+_FLOAT_TYPES = ("F32", "F16", "BF16")
+_E4M3_NAN = 0x7F
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class StoredLayer:
+    name: str
+    rows: int
+    columns: int
+    tensors: Mapping[str, RawTensor]  # named within the layer
+
+    def has(self, tensor: str) -> bool:
+        return tensor in self.tensors
+
+    def groups(self, group_size: int | None) -> int:
+        size = min(group_size or self.columns, self.columns)
+        if self.columns % size:
+            raise BuildError(
+                f"groups of {size} do not divide the {self.columns} inputs of {self.name}"
+            )
+        return self.columns // size
+
+    def array(self, tensor: str, dtypes: Sequence[str], *shapes: Shape) -> NDArray[Any]:
+        """`dtypes` are safetensors' names. The tensor may have any of the shapes."""
+        stored = self.tensors.get(tensor)
+        if stored is None:
+            raise self.error(tensor, "is missing")
+        if stored.dtype not in dtypes or stored.shape not in shapes:
+            raise self.error(
+                tensor,
+                f"is {stored.dtype} {list(stored.shape)}, but config.json implies "
+                f"{dtypes[0]} {list(shapes[0])}",
+            )
+        return stored.read()
+
+    def floats(self, tensor: str, *shapes: Shape) -> Floats:
+        floats = self.array(tensor, _FLOAT_TYPES, *shapes).astype(np.float32)
+        if not np.isfinite(floats).all():
+            raise self.error(tensor, "holds NaN or infinite values")
+        return floats
+
+    def scale(self, tensor: str) -> float:
+        scale = float(self.floats(tensor, (), (1,)).item())
+        if scale <= 0:
+            raise self.error(tensor, f"is {scale:g}, but must be positive")
+        return scale
+
+    def row_scales(self, tensor: str) -> Floats:
+        """[rows, 1], from a scale for each row or one for the whole matrix."""
+        scales = self.floats(tensor, (self.rows, 1), (self.rows,), (), (1,))
+        return np.broadcast_to(scales.reshape(-1, 1), (self.rows, 1)).copy()
+
+    def e4m3(self, tensor: str) -> NDArray[Any]:
+        values = self.array(tensor, ["F8_E4M3"], (self.rows, self.columns))
+        if (values.view(np.uint8) & _E4M3_NAN).max() == _E4M3_NAN:
+            raise self.error(tensor, "holds NaN")
+        return values
+
+    def error(self, tensor: str, problem: str) -> BuildError:
+        return BuildError(f"the checkpoint's {self.name}.{tensor} {problem}")

@@ -1,0 +1,71 @@
+"""What is known of a build before its slow parts, and what measurements may change about it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from trtstack_builder import graph as g
+from trtstack_builder.checkpoint.source import Source
+from trtstack_builder.models.network import Dimensions
+from trtstack_builder.passes.formats import format_of, role_of
+from trtstack_builder.passes.linear import layers_of
+from trtstack_builder.quantize.calibration import Calibration
+from trtstack_builder.quantize.formats import Role, WeightFormat
+
+
+@dataclass(frozen=True)
+class Matrix:
+    name: str
+    layers: tuple[str, ...]  # the checkpoint's layers that were fused into it
+    role: Role
+    rows: int
+    columns: int
+    format: WeightFormat
+
+    @property
+    def stored_bytes(self) -> int:
+        """But for a target's padding."""
+        return self.rows * self.format.bytes_per_row(self.columns)
+
+
+@dataclass(frozen=True)
+class Outline:
+    source: Source
+    dims: Dimensions
+    matrices: tuple[Matrix, ...]
+    text_files: Mapping[str, bytes]  # the tokenizer's, as the engine will hold them
+    is_prequantized: bool
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return "tokenizer.json" in self.text_files
+
+    @property
+    def calibrated_matrices(self) -> list[Matrix]:
+        return [matrix for matrix in self.matrices if matrix.role == "linear"]
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(matrix.stored_bytes for matrix in self.matrices)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """All of this takes running a model, which the builder leaves to `trtstack.quality`."""
+
+    calibration: Calibration | None = None
+    qformats: Mapping[str, str] = field(default_factory=dict)  # by matrix: replaces --qformat
+    # Sees the finished engine before it is installed, and returns entries for its config.json.
+    assess: Callable[[Path], dict[str, Any]] | None = None
+
+
+def matrices_of(graph: ir.Graph) -> tuple[Matrix, ...]:
+    """Those of a fused graph whose formats are assigned."""
+    return tuple(
+        Matrix(name, layers_of(value), role_of(value), p.rows, p.columns, format_of(value))
+        for name, value in graph.initializers.items()
+        if len((p := g.parameter_of(value)).dims) == 2
+    )

@@ -1,0 +1,36 @@
+"""Guesses from the weights alone which inputs of a matrix are loud, where nothing measured them."""
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from trtstack_builder import graph as g
+from trtstack_builder.parameter import Floats
+
+_CHUNK_ROWS = 256
+_FLOOR = 1e-3  # of the mean: a guess should not let any column go unheeded
+
+
+def estimate_column_costs(weight: ir.Value) -> Floats | None:
+    """The mean square of each of a Linear's inputs, relative to their mean."""
+    energy = _energy_of(g.operand(weight.consumers()[0], 0))
+    if energy is None or not energy.any():
+        return None
+    return np.asarray(energy / energy.mean() + _FLOOR, np.float32)
+
+
+def _energy_of(x: ir.Value) -> NDArray[np.float64] | None:
+    if (node := x.producer()) is None:
+        return None
+    if g.op_of(node) == "trtstack.Norm":  # its scale and bias
+        vectors = [g.parameter_of(value).numpy() for value in node.inputs[2:] if value is not None]
+        return np.asarray(np.square(vectors, dtype=np.float64).sum(axis=0))
+    if g.op_of(node) != "trtstack.Linear" or not g.attributes_of(node)["gated"]:
+        return None
+    matrix, inputs = g.parameter_of(g.operand(node, 1)), _energy_of(g.operand(node, 0))
+    if inputs is None or matrix.prequantized is not None:
+        return None
+    starts = range(0, matrix.rows, _CHUNK_ROWS)
+    chunks = (matrix.read_rows(start, min(start + _CHUNK_ROWS, matrix.rows)) for start in starts)
+    outputs = np.concatenate([np.square(chunk, dtype=np.float64) @ inputs for chunk in chunks])
+    return np.asarray(outputs[0::2] * outputs[1::2])  # gate times up

@@ -1,0 +1,117 @@
+"""Finds the fewest bytes to keep in a higher precision, so that an engine meets a KL budget.
+
+Small errors in different matrices add up to nearly the sum of their divergences. So each matrix
+is given a share of the total, and those that cost the most for their size are raised first.
+"""
+
+import bisect
+import itertools
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+Formats = dict[str, str]  # a --qformat for each matrix, by name
+Trial = Callable[[Formats], float]  # builds an engine, and returns its mean KL
+
+_MOST_TRIALS = 5  # to place the cut in a ranking
+
+
+@dataclass(frozen=True)
+class Step:
+    """From one format to the next more precise one."""
+
+    low: str
+    high: str
+    names: Sequence[str]  # of all matrices
+    extra_bytes: Mapping[str, int]  # for each matrix whose storage changes
+
+    def formats(self, lowered: Collection[str]) -> Formats:
+        raised = self.extra_bytes.keys() - set(lowered)
+        return {name: self.high if name in raised else self.low for name in self.names}
+
+
+class Search:
+    """`probe` is a cheaper `trial`, on less text: it only has to rank the matrices."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        trial: Trial,
+        probe: Trial,
+        report: Callable[[int, int], None],
+    ) -> None:
+        self._steps, self._trial, self._probe, self._report = steps, trial, probe, report
+        self._measured: dict[tuple[str, ...], float] = {}
+        self._costs: dict[str, dict[str, float]] = {}  # by the step's low format
+
+    @property
+    def most_precise(self) -> Formats:
+        return self._steps[-1].formats(())
+
+    def kl_of(self, formats: Formats) -> float:
+        if (key := tuple(formats.values())) not in self._measured:
+            self._measured[key] = self._trial(formats)
+        return self._measured[key]
+
+    def smallest_within(self, budget: float) -> Formats:
+        """The most precise formats, if none meet the budget."""
+        for step in self._steps:
+            if self.kl_of(lowest := step.formats(step.names)) <= budget:
+                return lowest
+            if self.kl_of(step.formats(())) <= budget:
+                return self._cut(step, budget)
+        return self.most_precise
+
+    def _cut(self, step: Step, budget: float) -> Formats:
+        """Raises the first few of the ranking. Each count tried is interpolated between two."""
+        if step.low not in self._costs:
+            self._costs[step.low] = self._sensitivities(step)
+        costs = self._costs[step.low]
+        ranking = sorted(costs, key=lambda name: -costs[name] / max(step.extra_bytes[name], 1))
+        removed = [0.0, *itertools.accumulate(costs[name] for name in ranking)]
+
+        def raising(count: int) -> Formats:
+            return step.formats(ranking[count:])
+
+        few, enough = 0, len(ranking)
+        for _ in range(_MOST_TRIALS):
+            if enough - few <= 1:
+                break
+            over, under = self.kl_of(raising(few)), self.kl_of(raising(enough))
+            share = (over - budget) / (over - under)
+            wanted = removed[few] + share * (removed[enough] - removed[few])
+            count = bisect.bisect_left(removed, wanted, few + 1, enough - 1)
+            few, enough = (few, count) if self.kl_of(raising(count)) <= budget else (count, enough)
+        return raising(enough)
+
+    def _sensitivities(self, step: Step) -> dict[str, float]:
+        """The KL that each matrix adds by being low.
+
+        A trial for each layer and one for each kind of matrix stand in for one for each matrix.
+        """
+        layers, kinds = _layers_and_kinds(step.extra_bytes)
+        groups, measured = [[], *layers, *kinds], []
+        for index, lowered in enumerate(groups):
+            self._report(index, len(groups))
+            measured.append(self._probe(step.formats(lowered)))
+        added = [max(kl - measured[0], 1e-12) for kl in measured[1:]]
+        shares = dict.fromkeys(step.extra_bytes, 1.0)
+        for kind, kl in zip(kinds, added[len(layers) :], strict=True):
+            shares |= dict.fromkeys(kind, kl)
+        return {
+            name: kl * shares[name] / sum(shares[other] for other in layer)
+            for layer, kl in zip(layers, added[: len(layers)], strict=True)
+            for name in layer
+        }
+
+
+def _layers_and_kinds(names: Collection[str]) -> tuple[list[list[str]], list[list[str]]]:
+    """Two ways to group matrices. An embedding or a head is a layer of its own, of no kind."""
+    layers: dict[str, list[str]] = {}
+    kinds: dict[str, list[str]] = {}
+    for name in names:
+        numbered = re.fullmatch(r"(.*?\.\d+)\.(.*)", name)
+        layers.setdefault(numbered[1] if numbered else name, []).append(name)
+        if numbered:
+            kinds.setdefault(numbered[2], []).append(name)
+    return list(layers.values()), list(kinds.values())

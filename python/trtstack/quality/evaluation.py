@@ -1,0 +1,98 @@
+"""Measures an engine against its unquantized model, on text that it was not tuned on."""
+
+import dataclasses
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from trtstack.engine import Engine
+from trtstack.quality.distance import Distance, measure
+from trtstack.quality.reference import check_same_model, open_reference
+from trtstack.quality.running import EVALUATION_SEED, sample_windows, scored_logits
+from trtstack.quality.windows import SHORTEST_WINDOW, Fingerprint, Window, read_windows
+from trtstack.text.tokenizer import Tokenizer
+from trtstack_builder.errors import Progress
+
+WINDOWS, LENGTH = 6, 512
+
+
+@dataclass(frozen=True)
+class Evaluation(Distance):
+    reference: str
+    text: str | None  # the file's name; None for the model's own samples
+    windows: int
+    length: int
+
+
+def evaluate(
+    engine_dir: str | Path,
+    text: str | Path | None = None,
+    reference: str | Path | None = None,
+    *,
+    windows: int = WINDOWS,
+    length: int | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """`reference` is a model or an unquantized engine; by default, the engine's own source."""
+    engine, progress = Engine.open(engine_dir), progress or (lambda *_: None)
+    length = length or min(LENGTH, engine.max_seq_len)
+    if windows < 1 or not SHORTEST_WINDOW <= length <= engine.max_seq_len:
+        raise ValueError(
+            f"cannot score {windows} windows of {length} tokens: there must be at least one, of "
+            f"{SHORTEST_WINDOW} to {engine.max_seq_len} tokens"
+        )
+    scored = None
+    if text is not None:  # read first, so that a bad file fails at once
+        tuned_on = Fingerprint.from_json(engine.config.get("tuned_on"))
+        scored = read_windows(Path(text), tokenizer_of(engine), windows, length, tuned_on)
+    with tempfile.TemporaryDirectory(prefix="trtstack-reference-") as folder:
+        model, revision = _source_of(engine) if reference is None else (reference, None)
+        standard = open_reference(model, revision, Path(folder) / "engine", progress)
+        check_same_model(engine, standard)
+        scored = scored or fresh_samples(standard, windows, length, progress)
+        return compare(engine, standard, scored, text, progress)
+
+
+def fresh_samples(reference: Engine, count: int, length: int, progress: Progress) -> list[Window]:
+    report = partial(progress, "Sampling text to score")
+    return sample_windows(reference, EVALUATION_SEED, count, length, report)
+
+
+def compare(
+    engine: Engine,
+    reference: Engine,
+    windows: list[Window],
+    text: str | Path | None,
+    progress: Progress,
+) -> Evaluation:
+    expected = scored_logits(reference, windows)
+    distance = measure(engine, windows, expected, partial(progress, "Scoring"))
+    return Evaluation(
+        **dataclasses.asdict(distance),
+        reference=reference.config["source"]["model"],
+        text=None if text is None else Path(text).name,
+        windows=len(windows),
+        length=len(windows[0]),
+    )
+
+
+def tokenizer_of(engine: Engine) -> Tokenizer:
+    if "tokenizer.json" not in engine.config["files"]:
+        raise ValueError(
+            "the model has no tokenizer.json, so it cannot read a text file: give none, and it "
+            "samples its own"
+        )
+    return Tokenizer(engine.path)
+
+
+def _source_of(engine: Engine) -> tuple[str, str | None]:
+    source = engine.config["source"]
+    if source.get("random_weights"):
+        raise ValueError("the engine has random weights, so there is no model to compare it with")
+    if Path(source["model"]).is_absolute() and not Path(source["model"]).exists():
+        raise ValueError(
+            f"the engine was built from {source['model']}, which is no longer there: "
+            "name the unquantized model with --reference"
+        )
+    return source["model"], source.get("revision")

@@ -1,0 +1,69 @@
+"""Runs an engine to sample text from it, or to get its logits for a text."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+import trtstack.executor as trtllm
+from trtstack.engine import Engine
+from trtstack.quality.windows import Window, starting_tokens
+from trtstack.text.tokenizer import Tokenizer
+
+Logits = NDArray[np.float32]  # [scored tokens, vocabulary]
+Report = Callable[[int, int], None]  # the work done, and the work in all
+
+# Each purpose has its own seed, so no two share any text.
+CALIBRATION_SEED, SEARCH_SEED, EVALUATION_SEED = 1, 2, 3
+_SAMPLES_AT_ONCE = 32
+
+
+def sample_windows(
+    engine: Engine, seed: int, count: int, length: int, report: Report
+) -> list[Window]:
+    """Text that the model writes at temperature 1, each window from a random first token."""
+    has_tokenizer = "tokenizer.json" in engine.config["files"]
+    start = starting_tokens(Tokenizer(engine.path)) if has_tokenizer else []
+    firsts = np.random.default_rng(seed).integers(engine.vocab_size, size=count).tolist()
+    requests = [
+        trtllm.Request(
+            [*start, first],
+            length - len(start) - 1,
+            streaming=True,
+            sampling_config=trtllm.SamplingConfig(top_k=0, top_p=1.0, seed=(seed << 32) + index),
+        )
+        for index, first in enumerate(firsts)
+    ]
+    with _open(engine, length, min(count, _SAMPLES_AT_ONCE)) as executor:
+        ids = executor.enqueue_requests(requests)
+        windows = {id_: [*start, first] for id_, first in zip(ids, firsts, strict=True)}
+        while (done := sum(map(len, windows.values()))) < count * length:
+            report(done, count * length)
+            for response in executor.await_responses():
+                windows[response.request_id] += response.result.output_token_ids[0]
+    return list(windows.values())
+
+
+def scored_logits(engine: Engine, windows: Sequence[Window]) -> Iterator[Logits]:
+    """For one window at a time, the logits that predict its `scored_tokens`."""
+    wanted = trtllm.OutputConfig(return_context_logits=True)
+    with _open(engine, max(map(len, windows)), 1) as executor:
+        for window in windows:
+            request = trtllm.Request(window[:-1], 1, output_config=wanted)
+            [response] = executor.await_responses(executor.enqueue_request(request))
+            logits = response.result.context_logits
+            assert logits is not None
+            yield logits[len(window) // 2 :]
+
+
+def scored_tokens(window: Window) -> Window:
+    """The second half, whose tokens have a fair amount of context."""
+    return window[len(window) // 2 + 1 :]
+
+
+def _open(engine: Engine, length: int, sequences: int) -> trtllm.Executor:
+    """With no more KV cache than the job needs, so that two engines fit side by side."""
+    block = engine.config["build_config"]["tokens_per_block"]
+    cache = trtllm.KvCacheConfig(enable_block_reuse=False, max_tokens=sequences * (length + block))
+    config = trtllm.ExecutorConfig(kv_cache_config=cache)
+    return trtllm.Executor(engine.path, trtllm.ModelType.DECODER_ONLY, config)
