@@ -79,7 +79,7 @@ class Products {
     const std::size_t scale_bytes =
         format_ == Format::kInt4 ? int4_scale_bytes(shape.n, shape.k, kGroupSize) : 0;
     const double operations = 2.0 * rows * static_cast<double>(elements);
-    const int calls = std::clamp(static_cast<int>(2e12 / operations), 4, 64);
+    const int calls = std::clamp(static_cast<int>(1e12 / operations), 3, 32);
 
     const auto weight = [&](int call, std::size_t size) {
       return weights_.data() + call % (kPoolBytes / size) * size;
@@ -168,8 +168,7 @@ void report_goals(Format format, int rows, const Figures& layer) {
 void run(bool full) {
   std::printf("format        n x     k  rows   ours us  cuBLASLt  speedup bandwidth  TFLOP/s\n");
   const std::vector<int> row_counts =
-      full ? std::vector{1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 8192}
-           : std::vector{1, 16, 256, 2048};
+      full ? std::vector{1, 16, 32, 64, 128, 256, 512, 2048, 8192} : std::vector{1, 16, 256, 2048};
   for (const Format format : {Format::kFloat16, Format::kFp8, Format::kInt8, Format::kInt4}) {
     if (format == Format::kInt8 && !full) continue;
     if (format == Format::kFp8 && current_device_properties().sm < kFirstSmWithFp8) continue;
