@@ -1,75 +1,82 @@
-"""Measures each cpu format's size, build time and distance from the float32 model.
+"""Prints the size and the distance from the float32 model of engines, and of llama.cpp's formats.
 
-    python benchmarks/quantization_cost.py TEXT_FILE [--model NAME]
-
-The text's first 6 x 512 tokens are run as separate prompts, and the second half of each is scored,
-as llama.cpp's `llama-perplexity --kl-divergence` does.
+Both sides are scored as `trtstack eval` does it, which is the method of `llama-perplexity
+--kl-divergence`, and each against its own float32 model.
 """
 
-import argparse
+import re
+import subprocess
 import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-from tokenizers import Tokenizer
+import click
 
-import trtstack.executor as trtllm
-from trtstack_builder import BuildOptions, build_engine
+from trtstack.engine import Engine
+from trtstack.quality.distance import measure
+from trtstack.quality.evaluation import LENGTH, WINDOWS, tokenizer_of
+from trtstack.quality.reference import open_reference
+from trtstack.quality.running import scored_logits
+from trtstack.quality.windows import Fingerprint, read_windows
 
-PROMPTS, LENGTH = 6, 512
-
-
-def log_probabilities(engine: Path, prompts: list[list[int]]) -> np.ndarray:
-    """[scored tokens, vocabulary]"""
-    output_config = trtllm.OutputConfig(return_context_logits=True)
-    rows = []
-    with trtllm.Executor(
-        engine, trtllm.ModelType.DECODER_ONLY, trtllm.ExecutorConfig()
-    ) as executor:
-        for prompt in prompts:
-            request = trtllm.Request(prompt, 1, output_config=output_config)
-            (response,) = executor.await_responses(executor.enqueue_request(request))
-            rows.append(response.result.context_logits[LENGTH // 2 : -1])
-    logits = np.concatenate(rows)
-    logits -= logits.max(axis=1, keepdims=True)
-    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+Row = tuple[str, int, float, float, float]  # name, bytes, mean KL, 99th percentile, agreement
+EXISTING = click.Path(exists=True, path_type=Path)
 
 
-def read_prompts(engine: Path, text_file: Path) -> list[list[int]]:
-    tokenizer = Tokenizer.from_file(str(engine / "tokenizer.json"))
-    ids = tokenizer.encode(text_file.read_text(encoding="utf-8-sig")).ids
-    if len(ids) < PROMPTS * LENGTH:
-        raise SystemExit(f"{text_file} has {len(ids)} tokens, but {PROMPTS * LENGTH} are needed")
-    return [ids[start : start + LENGTH] for start in range(0, PROMPTS * LENGTH, LENGTH)]
+def our_rows(text: Path, engines: list[Engine], folder: Path) -> Iterator[Row]:
+    source = engines[0].config["source"]
+    reference = open_reference(source["model"], source["revision"], folder / "e", lambda *_: None)
+    windows = read_windows(text, tokenizer_of(reference), WINDOWS, LENGTH, Fingerprint())
+    expected = list(scored_logits(reference, windows))  # once for all engines
+    for engine in engines:
+        tuned_on = Fingerprint.from_json(engine.config.get("tuned_on"))
+        if engine.config["source"] != source or any(map(tuned_on.occurs_in, windows)):
+            raise click.ClickException(f"{engine.path} is another model, or is tuned on this text")
+        found = measure(engine, windows, expected, lambda *_: None)
+        size = sum(path.stat().st_size for path in engine.path.iterdir())
+        yield engine.path.name, size, found.mean_kl, found.p99_kl, found.top1_agreement
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("text_file", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--qformats", nargs="+", default=["full_prec", "int8", "fp8", "int4"])
-    arguments = parser.parse_args()
+def peer_rows(text: Path, programs: Path, gguf: Path, kinds: str, folder: Path) -> Iterator[Row]:
+    def run(program: str, *arguments: object) -> str:
+        command = [programs / program, *map(str, arguments)]
+        return subprocess.check_output(command, stderr=subprocess.STDOUT, errors="replace")
 
-    with tempfile.TemporaryDirectory() as folder:
-        engine = build_engine(
-            arguments.model, Path(folder) / "engine", BuildOptions(dtype="float32")
-        ).path
-        prompts = read_prompts(engine, arguments.text_file)
-        expected = log_probabilities(engine, prompts)
-        print(
-            "| Format | Size, MB | Build, CPU s | Mean KL | Same top token |\n|---|---|---|---|---|"
+    scoring = ("--ctx-size", LENGTH, "--chunks", WINDOWS, "--kl-divergence-base", folder / "logits")
+    run("llama-perplexity", "--model", gguf, "--file", text, *scoring)
+    for kind in kinds.split(","):
+        run("llama-quantize", gguf, model := folder / "model.gguf", kind)
+        report = run("llama-perplexity", "--model", model, "--kl-divergence", *scoring)
+        mean, p99, same = (
+            float(re.findall(rf"{label}:\s+([\d.]+)", report)[-1])
+            for label in (r"Mean\s+KLD", r"99\.0%\s+KLD", "Same top p")
         )
-        for qformat in arguments.qformats:
-            start = time.process_time()
-            build_engine(arguments.model, engine, BuildOptions(qformat=qformat))
-            seconds = time.process_time() - start
-            megabytes = sum(path.stat().st_size for path in engine.iterdir()) / 1e6
-            actual = log_probabilities(engine, prompts)
-            divergence = (np.exp(expected) * (expected - actual)).sum(axis=1).mean()
-            agreement = (actual.argmax(axis=1) == expected.argmax(axis=1)).mean()
-            cells = f"{megabytes:.1f} | {seconds:.1f} | {divergence:.4f} | {agreement:.1%}"
-            print(f"| `{qformat}` | {cells} |", flush=True)
+        yield f"llama.cpp {kind}", model.stat().st_size, mean, p99, same / 100
+
+
+def show(rows: Iterator[Row]) -> None:
+    for name, size, mean, p99, same in rows:
+        click.echo(f"| {name} | {size / 1e6:.1f} | {mean:.4f} | {p99:.3f} | {same:.1%} |")
+
+
+@click.command(help=__doc__)
+@click.argument("text", type=EXISTING)
+@click.argument("engines", nargs=-1, type=EXISTING)
+@click.option("--llama-cpp", type=EXISTING, help="The folder of llama.cpp's programs.")
+@click.option("--gguf", type=EXISTING, help="The same model, converted with --outtype f32.")
+@click.option("--kinds", default="Q8_0,Q4_0", show_default=True, help="llama.cpp's formats.")
+def main(
+    text: Path, engines: tuple[Path, ...], llama_cpp: Path | None, gguf: Path | None, kinds: str
+) -> None:
+    if (llama_cpp is None) != (gguf is None):
+        raise click.UsageError("--llama-cpp and --gguf go together")
+    click.echo("| Format | Size, MB | Mean KL | 99th percentile | Same top token |")
+    click.echo("|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        if engines:
+            show(our_rows(text, list(map(Engine.open, engines)), Path(folder)))
+        if llama_cpp and gguf:
+            show(peer_rows(text, llama_cpp.resolve(), gguf, kinds, Path(folder)))
 
 
 if __name__ == "__main__":

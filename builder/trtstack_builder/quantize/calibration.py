@@ -49,7 +49,7 @@ def apply_inputs(graph: ir.Graph, by_matrix: dict[str, Inputs]) -> None:
             continue
         scales = inputs.channel_scales
         if scales is not None and _scale_at_source(g.operand(node, 0), scales):
-            _multiply(weight, columns=1 / scales)
+            _multiply(weight, columns=np.reciprocal(scales))
         else:
             inputs = Inputs(inputs.moments_file, inputs.fp8_scale)
         weight.meta[_KEY] = inputs

@@ -41,7 +41,7 @@ def nearest_codes(quotients: Floats, fmt: WeightFormat) -> NDArray[Any]:
     codes = quotients.clip(*_RANGES[fmt.element])
     if fmt.element == "float8_e4m3":
         return codes.astype(NUMPY_TYPES[fmt.element])
-    return np.rint(codes).astype(np.int8)
+    return np.asarray(np.rint(codes), np.int8)
 
 
 def _search_int4_scales(groups: Floats, positive: bool, column_costs: Floats | None) -> Floats:
@@ -78,4 +78,4 @@ def _search_int4_scales(groups: Floats, positive: bool, column_costs: Floats | N
 
 def divide(dividends: Floats, divisors: Floats) -> Floats:
     """A divisor is zero only where its dividends are zero, or too small to matter."""
-    return dividends / np.where(divisors == 0, np.float32(1), divisors)
+    return np.asarray(dividends / np.where(divisors == 0, np.float32(1), divisors), np.float32)

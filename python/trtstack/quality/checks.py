@@ -4,7 +4,7 @@ import importlib.util
 from pathlib import Path
 
 from trtstack import gpu
-from trtstack.quality.evaluation import LENGTH, WINDOWS
+from trtstack.quality.evaluation import LENGTH, NO_TOKENIZER, WINDOWS
 from trtstack.quality.options import QualityOptions
 from trtstack_builder import BuildError, BuildOptions
 from trtstack_builder.engine_dir import check_free_space
@@ -43,10 +43,7 @@ def check_model(outline: Outline, quality: QualityOptions, calibrates: bool) -> 
             f"{outline.dims.max_positions} positions"
         )
     if (quality.calib_text or quality.eval_text) and not outline.has_tokenizer:
-        raise BuildError(
-            "the model has no tokenizer.json, so it cannot read a text file: give none, and it "
-            "samples its own"
-        )
+        raise BuildError(NO_TOKENIZER)
     if calibrates and not all(map(importlib.util.find_spec, ("modelopt", "transformers"))):
         raise BuildError(INSTALL_EXTRA)
 

@@ -15,6 +15,7 @@ from trtstack.text.tokenizer import Tokenizer
 from trtstack_builder.errors import Progress
 
 WINDOWS, LENGTH = 6, 512
+NO_TOKENIZER = "the model has no tokenizer.json to read a text file with: leave the file out"
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,7 @@ def compare(
 
 def tokenizer_of(engine: Engine) -> Tokenizer:
     if "tokenizer.json" not in engine.config["files"]:
-        raise ValueError(
-            "the model has no tokenizer.json, so it cannot read a text file: give none, and it "
-            "samples its own"
-        )
+        raise ValueError(NO_TOKENIZER)
     return Tokenizer(engine.path)
 
 

@@ -1,0 +1,159 @@
+import dataclasses
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from accuracy.comparison import engine_logits, load_reference, random_ids, row_errors
+from trtstack.engine import Engine
+from trtstack.quality import QualityOptions, build_engine, evaluate
+from trtstack_builder import BuildError, BuildOptions
+from trtstack_builder import build as builder
+from trtstack_builder.outline import Tuning
+from trtstack_builder.quantize.compensation import Compensation
+from trtstack_builder.quantize.formats import WeightFormat
+from trtstack_builder.quantize.modelopt import calibrate
+from trtstack_builder.quantize.rounding import round_rows
+
+WINDOWS = [random_ids(64), random_ids(65)[:64]]
+
+
+def calibrated(model, folder, options):
+    outline = builder.outline_build(model, folder / "engine", options)
+    return calibrate(outline, options, WINDOWS, 1, folder, lambda *_: None)
+
+
+def test_compensation_is_gptq_as_published():
+    """The paper's algorithm, one column at a time with the inverse Hessian, in float64."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(999, 20)) @ random.normal(size=(20, 160)) + random.normal(
+        size=(999, 160)
+    )
+    moments, rows = x.T @ x, random.normal(size=(24, 160)).astype(np.float32)
+    fmt = WeightFormat("int4", 32, "float16")
+    nearest, scales = round_rows(rows, fmt)
+    steps, energy = scales.repeat(32, axis=1), np.diag(moments)
+    inverse = np.linalg.inv(moments + np.diag(0.1 * (energy + 0.1 * np.median(energy))))
+    remaining, expected = rows.astype(np.float64), np.empty_like(nearest)
+    for c in np.argsort(-energy):
+        expected[:, c] = np.clip(np.rint(remaining[:, c] / steps[:, c]), -8, 7)
+        error = remaining[:, c] - expected[:, c] * steps[:, c]
+        remaining -= np.outer(error / inverse[c, c], inverse[c])
+        inverse -= np.outer(inverse[:, c], inverse[c]) / inverse[c, c]
+
+    codes = Compensation(moments.astype(np.float32)).round(rows, scales, fmt)
+    assert (codes == expected).mean() > 0.99
+    ours, plain = (np.square((q * steps - rows) @ x.T).sum() for q in (codes, nearest))
+    assert ours < 0.5 * plain
+
+
+@pytest.mark.parametrize("qformat", ["int4_awq", "int8_sq"])
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_channel_scales_leave_the_unrounded_model_as_it_was(
+    family, qformat, model, tiny_gpt2, engine_for, tmp_path
+):
+    source = model if family == "llama" else tiny_gpt2
+    found = calibrated(source, tmp_path, BuildOptions(qformat=qformat))
+    assert max(np.ptp(inputs.channel_scales) for inputs in found.inputs.values()) > 0.1
+    scaled = builder.build_engine(source, tmp_path / "engine", BuildOptions(), None, Tuning(found))
+    actual, expected = (engine_logits(e, WINDOWS[0]) for e in (scaled.path, engine_for(source)))
+    assert 0 < row_errors(actual, expected).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("qformat", "plain", "share"),
+    [("int4_awq", "int4", 0.6), ("int8_sq", "int8", 0.8), ("fp8",) * 2 + (0.8,)],
+)
+def test_calibration_brings_an_engine_closer(qformat, plain, share, model, engine_for, tmp_path):
+    quality = QualityOptions(calib_size=8, evaluate=True)
+    built = build_engine(model, tmp_path / "engine", BuildOptions(qformat=qformat), quality)
+    engine, uncalibrated = Engine.open(built.path), engine_for(model, qformat=plain)
+    assert engine.config["evaluation"]["mean_kl"] < share * evaluate(uncalibrated).mean_kl
+    assert engine.qformat == qformat
+    assert engine.read_plan() == Engine.open(uncalibrated).read_plan()  # so it runs as fast
+
+
+def test_fp8_scales_are_twice_the_peaks_that_transformers_sees(model, tmp_path):
+    options = BuildOptions(target="cuda", qformat="fp8", kv_cache_dtype="fp8")
+    tuning = Tuning(calibrated(model, tmp_path, options))
+    plan = Engine.open(
+        builder.build_engine(model, tmp_path / "engine", options, None, tuning).path
+    ).read_plan()
+    reference, inputs, name = load_reference(model), [], "model.layers.1.mlp.down_proj"
+    reference.get_submodule(name).register_forward_pre_hook(lambda _, x: inputs.append(x[0]))
+    with torch.no_grad():
+        cache = reference(torch.tensor(WINDOWS), use_cache=True).past_key_values.layers[1]
+    weight = plan["weights"][f"{name}.weight"]
+    attention = [op for op in plan["operations"] if op["op"] == "attention"][1]
+    assert weight["activations"] == "float8_static"
+    scales = [weight["activation_scale"], attention["k_scale"], attention["v_scale"]]
+    peaks = [x.abs().max().item() for x in (inputs[0], cache.keys, cache.values)]
+    assert scales == pytest.approx([2 * peak / 448 for peak in peaks], rel=1e-4)
+
+
+def test_sampled_calibration_repeats_and_scales_the_cache(tiny_gpt2, tmp_path):
+    options = BuildOptions(qformat="int4_awq", kv_cache_dtype="fp8", awq_block_size=64)
+    quality = QualityOptions(calib_size=2, calib_max_seq_length=32)
+    first, second = (
+        Engine.open(build_engine(tiny_gpt2, tmp_path / name, options, quality).path)
+        for name in "ab"
+    )
+    assert first.config == second.config  # which has the engine file's hash
+    plan = first.read_plan()
+    assert {w["group_size"] for w in plan["weights"].values() if w["element"] == "int4"} == {64}
+    assert all(0 < op["k_scale"] < 1 for op in plan["operations"] if op["op"] == "attention")
+    assert evaluate(first.path, length=32).mean_kl < 0.2
+
+
+def test_tensorrt_llm_flags_work_and_eval_avoids_their_text(model, text_file, trtstack, tmp_path):
+    engine, text = tmp_path / "engine", text_file(0, 300)
+    flags = "--target cpu --qformat int4_awq --calib_size 9 --calib_max_seq_length 64 "
+    flags += "--batch_size 2 --awq_block_size 64 --pp_size 1 --calib_dataset"
+    status, out, err = trtstack("build", model, "--output_dir", engine, *flags.split(), text)
+    assert (status, out) == (0, f"{engine}\n")
+    assert "Calibrating: 50%" in err and "gave only 256 of 576 tokens" in err
+    assert f"on {text.name}" in trtstack("inspect", engine)[1]
+    assert "tuned on the text" in trtstack("eval", engine, "--text", text)[2]
+    assert json.loads(trtstack("eval", engine, "--text", text_file(1), "--json")[1])["windows"] == 6
+
+
+@pytest.mark.parametrize(
+    ("options", "quality", "message"),
+    [
+        ({"awq_block_size": 128}, {}, "matrices of 192 columns: use --awq-block-size 64"),
+        ({"qformat": "full_prec"}, {"calibrate": True}, "nothing to calibrate"),
+        ({"qformat": "full_prec"}, {"max_kl": 0.1}, "needs a --qformat"),
+        ({"random_weights": True}, {"evaluate": True}, "leaves no model"),
+        ({"qformat": "int8", "awq_block_size": 64}, {}, "is for int4"),
+        ({}, {"calib_max_seq_length": 129}, "exceeds the model's 128"),
+        ({}, {"calib_size": 0}, "--calib-size must be at least 1"),
+        ({}, {"max_kl": float("nan")}, "--max-kl must be a positive"),
+        ({}, {"calib_text": "cnn_dailymail"}, "no data set is downloaded"),
+        ({}, {"eval_text": "absent.txt"}, "does not exist"),
+    ],
+)
+def test_refusals_come_before_any_work(options, quality, message, model, tmp_path):
+    stages = []
+    with pytest.raises(ValueError, match=message):
+        options = BuildOptions(**{"qformat": "int4_awq"} | options)
+        build_engine(model, tmp_path / "e", options, QualityOptions(**quality), stages.append)
+    assert stages == list(tmp_path.iterdir()) == []
+
+
+def test_the_builder_alone_refuses_a_calibrated_format(model, tmp_path):
+    with pytest.raises(BuildError, match="int4_awq needs calibration"):
+        builder.build_engine(model, tmp_path / "engine", BuildOptions(qformat="int4_awq"))
+
+
+def test_a_missing_extra_and_a_full_disk_are_named(model, tmp_path, monkeypatch):
+    options, usage = BuildOptions(qformat="int4_awq"), shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=10**6))
+    with pytest.raises(BuildError, match=r"about 2 MB of disk are needed .* 1 MB free"):
+        build_engine(model, tmp_path / "engine", options)
+    build_engine(model, tmp_path / "engine", dataclasses.replace(options, qformat="int4"))
+    monkeypatch.setitem(sys.modules, "modelopt", None)
+    with pytest.raises(BuildError, match=r"pip install 'trtstack\[quantize\]'"):
+        build_engine(model, tmp_path / "engine", options)
