@@ -9,10 +9,10 @@ from importers.reference import (
     FIXTURES,
     NAMES,
     expected,
-    fp8_logits,
     gpu_bound,
     ids_of,
     relative_error,
+    rounded_logits,
     shrink_scales,
 )
 
@@ -43,7 +43,7 @@ def test_static_scales_are_used(ending, card, copy_of, engine_for):
     name, in_fp8 = "modelopt_fp8", card >= FIRST_SM_WITH_FP8
     folder = shrink_scales(copy_of(FIXTURES / name), ending)
     logits = engine_logits(engine_for(folder, **LIMITS, dtype="float16"), ids_of(name))
-    wanted = fp8_logits(name, folder, activations=in_fp8, cache=True)
+    wanted = rounded_logits(name, folder, activations=in_fp8, cache=True)
     assert relative_error(logits, wanted) < gpu_bound(name, in_fp8)
 
 

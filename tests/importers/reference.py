@@ -6,13 +6,12 @@ import math
 from pathlib import Path
 
 import numpy as np
-import torch
 from safetensors.torch import load_file, save_file
 from transformers import AttentionInterface, LlamaConfig, LlamaForCausalLM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from accuracy.comparison import reference_logits
-from accuracy.cuda_reference import round_rows_to_e4m3, to_e4m3
+from accuracy.cuda_reference import to_e4m3
 from trtstack_builder.checkpoint.config import Config, read_json
 from trtstack_builder.checkpoint.source import locate
 from trtstack_builder.importers import find_scheme
@@ -89,8 +88,16 @@ def _attend_to_scaled_e4m3(module, query, key, value, *arguments, **keywords):
 AttentionInterface.register("scaled_e4m3_cache", _attend_to_scaled_e4m3)
 
 
-def fp8_logits(name, folder, *, activations, cache):
-    """transformers' logits for an FP8 checkpoint, with inputs and cache rounded by its scales."""
+def _round_statically(scale, is_integer):
+    def hook(module, inputs):
+        codes = inputs[0] / scale
+        return (codes.round().clamp(-128, 127) if is_integer else to_e4m3(codes)) * scale
+
+    return hook
+
+
+def rounded_logits(name, folder, *, activations, cache):
+    """transformers' logits for an 8-bit checkpoint, with inputs and cache rounded by its scales."""
     stored = {key: array.float() for key, array in load_file(folder / "model.safetensors").items()}
     fields = json.loads((folder / "config.json").read_text())
     del fields["quantization_config"]
@@ -98,13 +105,11 @@ def fp8_logits(name, folder, *, activations, cache):
     model.load_state_dict(stored, strict=False)
     for layer, module in model.named_modules():
         if f"{layer}.weight_scale" in stored:
-            with torch.no_grad():
-                module.weight *= stored[f"{layer}.weight_scale"]
-            scale = stored.get(f"{layer}.input_scale")
-            if activations and scale is None:
-                module.register_forward_pre_hook(round_rows_to_e4m3)
-            elif activations:
-                module.register_forward_pre_hook(lambda _, x, s=scale: to_e4m3(x[0] / s) * s)
+            module.weight.data *= stored[f"{layer}.weight_scale"].reshape(-1, 1)
+        if (smoothing := stored.get(f"{layer}.pre_quant_scale")) is not None:
+            module.register_forward_pre_hook(lambda _, inputs, by=smoothing: inputs[0] * by)
+        if activations and (scale := stored.get(f"{layer}.input_scale")) is not None:
+            module.register_forward_pre_hook(_round_statically(scale, "int8" in name))
         if cache and layer.endswith("self_attn"):
             module.kv_scales = [stored[f"{layer}.{tensor}"] for tensor in KV_SCALES[name]]
     if cache:

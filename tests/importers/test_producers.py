@@ -15,10 +15,10 @@ from importers.reference import (
     NAMES,
     edit_tensors,
     expected,
-    fp8_logits,
     ids_of,
     imported_weights,
     relative_error,
+    rounded_logits,
     shrink_scales,
 )
 from support.checkpoints import edit_json
@@ -64,7 +64,7 @@ def test_engines_hold_only_the_extras_that_they_need(name, extras, engine_for):
 def test_cache_has_the_checkpoints_type_and_scales(name, copy_of, engine_for):
     folder = shrink_scales(copy_of(FIXTURES / name), "k_scale")
     logits = engine_logits(engine_for(folder), ids_of(name))
-    wanted = fp8_logits(name, folder, activations=False, cache=True)
+    wanted = rounded_logits(name, folder, activations=False, cache=True)
     assert relative_error(wanted, expected(name)["logits"]) > 0.2
     assert relative_error(logits, wanted) < 0.01  # a few values may round to the other neighbour
 
