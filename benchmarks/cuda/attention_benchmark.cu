@@ -1,11 +1,9 @@
 // Paged attention in the shape of a Llama-3.1-8B layer. `--full` adds more shapes.
 #include <algorithm>
 #include <cstdio>
-#include <exception>
 #include <numeric>
 #include <random>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "common/device_properties.h"
@@ -237,11 +235,7 @@ void run(bool full) {
 }  // namespace
 }  // namespace trtstack::cuda::benchmark
 
-int main(int count, char** arguments) try {
-  const bool full = count == 2 && std::string_view(arguments[1]) == "--full";
-  if (count > 1 && !full) throw std::invalid_argument("the only option is --full");
-  trtstack::cuda::benchmark::run(full);
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return 1;
+int main(int count, char** arguments) {
+  using namespace trtstack::cuda::benchmark;
+  return run_with_options(count, arguments, run);
 }

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdio>
 #include <functional>
+#include <stdexcept>
 #include <string>
 
 #include "common/check.h"
@@ -65,6 +66,17 @@ inline void report_goal(const std::string& figure, double measured, double ceili
   for (const double value : {measured, ceiling, goal})
     std::printf("\t%.4g %s", value, unit.c_str());
   std::printf("\t%s\n", met ? "met" : "missed");
+}
+
+// The body of a main() whose one option is --full.
+inline int run_with_options(int count, char** arguments, void (*run)(bool full)) try {
+  const bool full = count == 2 && std::string(arguments[1]) == "--full";
+  if (count > 1 && !full) throw std::invalid_argument("the only option is --full");
+  run(full);
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
 }
 
 }  // namespace trtstack::cuda::benchmark
