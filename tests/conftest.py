@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from support.checkpoints import save_tiny_checkpoint
+from trtstack.cli import main
 from trtstack_builder import BuildOptions, build_engine
 
 
@@ -52,3 +53,16 @@ def engine_for(tmp_path_factory):
 def copy_of(tmp_path):
     """copy_of(folder) -> a copy that the test may change."""
     return lambda folder: shutil.copytree(folder, tmp_path / f"copy-of-{folder.name}")
+
+
+@pytest.fixture
+def trtstack(capsys):
+    """trtstack(*arguments) -> (exit status, stdout, stderr)."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_info:
+            main([str(argument) for argument in arguments])
+        return exit_info.value.code, *capsys.readouterr()
+
+    return run

@@ -8,23 +8,9 @@ import pytest
 
 from support.checkpoints import edit_json
 from trtstack import gpu
-from trtstack.cli import main
 from trtstack.engine import Engine
 
 H100 = gpu.Gpu("NVIDIA H100", 90, 80 << 30)
-
-
-@pytest.fixture
-def trtstack(capsys):
-    """trtstack(*arguments) -> (exit status, stdout, stderr)."""
-
-    def run(*arguments):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as exit_info:
-            main([str(argument) for argument in arguments])
-        return exit_info.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import pytest
 
 from api.text_fixtures import save_sentencepiece
 from support.checkpoints import edit_tensors
-from trtstack.cli import main
 
 TEMPLATE = "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}"
 
@@ -46,16 +45,3 @@ def text_file(tmp_path):
         return path
 
     return write
-
-
-@pytest.fixture
-def trtstack(capsys):
-    """trtstack(*arguments) -> the command's status, stdout and stderr."""
-
-    def run(*arguments):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
-        return ended.value.code, *capsys.readouterr()
-
-    return run
