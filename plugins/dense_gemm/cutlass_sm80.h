@@ -7,6 +7,7 @@
 #include <cutlass/gemm/threadblock/default_mma.h>
 #include <cutlass/numeric_types.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <type_traits>
 
@@ -15,7 +16,7 @@
 
 namespace trtstack::cuda::sm80 {
 
-// Four warps share a tile, or two where it has 16 rows. None of them cuts k.
+// Warps share a tile two abreast. None of them cuts k.
 template <typename ElementType, int kColumnCount, int kRowCount, int kDepthBytes, int kStages>
 struct Gemm {
   using Element = ElementType;
@@ -24,7 +25,8 @@ struct Gemm {
   static constexpr int kRows = kRowCount;
   static constexpr int kDepth = kDepthBytes / sizeof(Element);
   static constexpr int kWarpColumns = kColumns / 2;
-  static constexpr int kWarpRows = kRows == 16 ? 16 : kRows / 2;
+  // Cards that widen FP8 for mma.sync have no registers left for more than 32 rows.
+  static constexpr int kWarpRows = std::clamp(kRows / 2, 16, kFp8 ? 32 : 64);
   static constexpr int kAlignment = 16 / sizeof(Element);
 
   // Without "fast" accumulation, FP8 sums would be rounded where a tile of k ends.

@@ -87,6 +87,8 @@ TEST_CASE_TEMPLATE("models' shapes give the same bits in every batch" * doctest:
       GemmCheck<T, float>(dense, 400).run(batches);
       if (has_fp8()) GemmCheck<Fp8, T>(fp8_case<T>(n, k, rows, true), rows).run(batches);
     }
+    // Enough rows for Hopper's widest FP8 tile.
+    if (has_fp8()) GemmCheck<Fp8, T>(fp8_case<T>(4096, 160, 4200, true), 4200).run({1, 300});
   });
 }
 

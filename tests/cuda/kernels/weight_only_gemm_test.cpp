@@ -85,14 +85,14 @@ TEST_CASE_TEMPLATE("int8 and E4M3 are right, also in float32", T, __half, __nv_b
 
 TEST_CASE("large tiles repeat the bits of small ones") {
   for_each_card({86, 90}, [] {
-    GemmCheck<__half, __half>(int4_case<__half>(272, 544, 32, true), 330).run({1, 16, 17, 65, 130});
-    GemmCheck<__half, float>(byte_case<__half>(WeightFormat::kInt8, 272, 288), 330).run({1, 33});
+    GemmCheck<__half, float>(int4_case<__half>(1040, 288, 32, true), 1000).run({1, 40, 80, 200});
+    GemmCheck<__half, float>(byte_case<__half>(WeightFormat::kInt8, 1040, 288), 200).run({1, 40});
   });
 }
 
 TEST_CASE("a weight too wide to be cut is right in every tile") {
   for_each_card({86, 90}, [] {
-    GemmCheck<__half, __half>(int4_case<__half>(16400, 32, 32, true), 65).run({1, 17, 33});
+    GemmCheck<__half, __half>(int4_case<__half>(17040, 32, 32, true), 65).run({1, 17, 33});
   });
 }
 
@@ -109,7 +109,7 @@ TEST_CASE_TEMPLATE("models' shapes give the same bits in every batch" * doctest:
   for_each_card({80, 90}, [] {
     const int scale = is_emulated() ? 1 : 8;
     for (const auto& [n, k] :
-         {std::pair(512 * scale, 1152), {768 * scale, 384}, {16512, 128 * scale}}) {
+         {std::pair(512 * scale, 1152), {768 * scale, 384}, {17040, 128 * scale}}) {
       for (const GemmCase& gemm :
            {int4_case<T>(n, k, 128, true), byte_case<T>(WeightFormat::kInt8, n, k),
             byte_case<T>(WeightFormat::kE4m3, n, k)}) {
