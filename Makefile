@@ -20,14 +20,14 @@ CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
 
 .NOTPARALLEL:
 .PHONY: demo build lint format test test-full test-host test-sanitizers test-python test-cuda \
-        gpu-bundle gpu-check clean
+        test-tensorrt gpu-bundle gpu-check clean
 
 demo: $(VENV)/bin/pip
 	$(IN_VENV) pip install --quiet .
 	$(IN_VENV) trtstack build $(DEMO_MODEL) --qformat int4 -o build/demo-engine
 	$(IN_VENV) trtstack run build/demo-engine "Why is the sky blue?" --temperature 0 --max-tokens 200
 
-test: lint test-host test-sanitizers test-python test-cuda
+test: lint test-host test-sanitizers test-python test-cuda test-tensorrt
 
 test-full:
 	TRTSTACK_SLOW_TESTS=1 $(MAKE) test SELECTED_TESTS= CUDA_LABELS='cuda|gpu|slow' \
@@ -67,7 +67,7 @@ test-sanitizers: $(VENV)/.tools
 	$(IN_VENV) scripts/test-sanitized thread
 
 test-python: build
-	$(PYTEST) -m "$(SELECTED_TESTS)" --ignore tests/cuda
+	$(PYTEST) -m "$(SELECTED_TESTS)" --ignore tests/cuda --ignore tests/tensorrt_target
 
 test-cuda: build
 ifeq ($(HAVE_NVCC),ON)
@@ -75,6 +75,19 @@ ifeq ($(HAVE_NVCC),ON)
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/cuda
 else
 	@echo "Skipping the CUDA tests: nvcc is not on the path."
+endif
+
+$(VENV)/.tensorrt: $(VENV)/.tools requirements-tensorrt.txt
+	$(IN_VENV) pip install --quiet --no-compile -r requirements-tensorrt.txt
+	touch $@
+
+# With TensorRT_ROOT in the environment, this also tests the C++ shells and the runner.
+ifeq ($(shell uname -sm),Linux x86_64)
+test-tensorrt: build $(VENV)/.tensorrt
+	$(PYTEST) -m "$(SELECTED_TESTS)" tests/tensorrt_target
+else
+test-tensorrt:
+	@echo "Skipping the TensorRT tests: TensorRT-RTX needs x86-64 Linux."
 endif
 
 gpu-bundle: $(VENV)/.tools

@@ -44,7 +44,8 @@ def build() -> Iterator[Command]:
     yield [
         *(sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-deps"),
         *("--no-index", "--upgrade", "--target", PACKAGES, ROOT, f"-Cbuild-dir={BUILD}"),
-        "-Cbuild.targets=_executor;trtstack_cuda;gpu_tests;gpu_benchmarks",
+        "-Cbuild.targets=_executor;trtstack_cuda;trtstack_tensorrt_if_enabled;"
+        "gpu_tests;gpu_benchmarks",
         *(f"-Ccmake.define.{name}={value}" for name, value in definitions.items()),
     ]
 
@@ -55,6 +56,10 @@ def kernels() -> Iterator[Command]:
 
 def engines() -> Iterator[Command]:
     yield [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests/cuda"]
+
+
+def tensorrt() -> Iterator[Command]:
+    yield [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests/tensorrt_target"]
 
 
 def sanitizer() -> Iterator[Command]:
@@ -72,7 +77,8 @@ def model() -> Iterator[Command]:
 
 
 STAGES = {
-    stage.__name__: stage for stage in (build, kernels, engines, sanitizer, benchmarks, model)
+    stage.__name__: stage
+    for stage in (build, kernels, engines, tensorrt, sanitizer, benchmarks, model)
 }
 
 
@@ -92,6 +98,8 @@ def run(command: Command, goals: list[list[str]]) -> bool:
 
 
 def run_stage(stage: Callable[[], Iterator[Command]], goals: list[list[str]]) -> str:
+    if stage is tensorrt and not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))):
+        return "skipped: TensorRT is not installed"
     outcomes = [run(command, goals) for command in stage()]
     if not outcomes:
         return "failed: nothing is built yet"
@@ -132,7 +140,7 @@ def main() -> None:
             break
     print_table(["Stage", "Outcome", "Seconds"], outcomes)
     print_table(["Figure", "Measured", "Ceiling", "Goal", ""], goals)
-    sys.exit(any(outcome != "passed" for _, outcome, _ in outcomes))
+    sys.exit(any(outcome.startswith("failed") for _, outcome, _ in outcomes))
 
 
 if __name__ == "__main__":

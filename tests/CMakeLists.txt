@@ -20,3 +20,4 @@ endfunction()
 
 add_subdirectory(cpp)
 add_subdirectory(cuda)
+add_subdirectory(tensorrt_target)

@@ -66,7 +66,8 @@ def _dequantized_product(out: OnnxGraph, name: str, weight: Json, x: str) -> str
 
 
 def _dequantized(out: OnnxGraph, name: str, weight: Json) -> str:
-    shape, blocking = [weight["rows"]], {"axis": 0}
+    shape = [weight["rows"]]
+    blocking: Json = {"axis": 0}
     if weight["element"] == "int4":
         shape.append(weight["columns"] // weight["group_size"])
         blocking = {"axis": 1, "block_size": weight["group_size"]}

@@ -157,7 +157,8 @@ def _shell_class(trt: Any, contracts: Contracts, reporting: Callable[..., Any]) 
 
         def supports_format_combination(self, position: int, tensors: Any, count: int) -> bool:
             given, expected = tensors[position].desc, (self._inputs + self._outputs)[position]
-            return given.format == trt.TensorFormat.LINEAR and int(given.type) == expected.type
+            linear = given.format == trt.TensorFormat.LINEAR
+            return bool(linear and int(given.type) == expected.type)
 
         def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
             return int(self._signature.workspace_bytes)

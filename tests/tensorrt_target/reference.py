@@ -1,0 +1,81 @@
+"""The formats that are tested, and how far each may be from transformers in float32."""
+
+import dataclasses
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from accuracy import cuda_reference
+from accuracy.comparison import reference_logits
+from api.executor_helpers import complete, open_executor
+from trtstack.executor import OutputConfig
+
+FLOAT16_BOUND = 1e-2
+
+
+def case(family, *marks, **options):
+    return pytest.param(family, options, marks=marks, id="-".join([family, *options.values()]))
+
+
+# The tiny Llama's int4 has groups of 128, for TensorRT, and of 32, for the plugin.
+CASES = [
+    case("llama"),
+    case("llama", qformat="fp8"),
+    case("llama", qformat="fp8", gpu_arch="sm_80"),
+    case("llama", qformat="int8"),
+    case("llama", qformat="int4"),
+    case("llama", kv_cache_dtype="fp8"),
+    case("llama", qformat="int4", dtype="bfloat16"),
+    case("gpt2"),
+    case("gpt2", pytest.mark.slow, qformat="fp8", dtype="bfloat16"),
+    case("gpt2", pytest.mark.slow, qformat="int4"),
+]
+
+
+def sm_of(options):
+    return int(options.get("gpu_arch", "sm_89").removeprefix("sm_"))
+
+
+def bound_for(options, sm):
+    """The cuda target's bounds, which docs/emulator.md derives."""
+    in_fp8 = options.get("qformat") == "fp8" and sm >= cuda_reference.FIRST_SM_WITH_FP8
+    roundings = 8 * in_fp8 + 4 * (options.get("kv_cache_dtype") == "fp8")
+    if roundings:
+        return math.sqrt(2 * roundings) * 2**-3 / math.sqrt(12)
+    return FLOAT16_BOUND * (8 if options.get("dtype") == "bfloat16" else 1)
+
+
+def expected_logits(checkpoint, options, sm, sequences):
+    """Rounded where a cuda engine is, except that TensorRT's int4 blocks have positive scales."""
+    cuda_format = cuda_reference.documented_format
+
+    def documented_format(*arguments):
+        fmt = cuda_format(*arguments)
+        return fmt and dataclasses.replace(fmt, positive_scales=fmt.group_size in (64, 128))
+
+    formats = {name: value for name, value in options.items() if name != "gpu_arch"}
+    with mock.patch.object(cuda_reference, "documented_format", documented_format):
+        reference = cuda_reference.rounded_reference(checkpoint, sm, **formats)
+    return [reference_logits(reference, ids) for ids in sequences]
+
+
+def relative_error(actual, expected):
+    assert actual.shape == expected.shape
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def error_of_engine(engine, checkpoint, options, sm, prompt):
+    """Over a prefill and several decode steps of the executor."""
+    with open_executor(engine) as executor:
+        outputs = OutputConfig(
+            return_context_logits=True,
+            return_generation_logits=True,
+            exclude_input_from_output=True,
+        )
+        result = complete(executor, prompt, 5, output_config=outputs)
+    generated, decoded = result.output_token_ids[0], result.generation_logits[0]
+    assert generated == decoded.argmax(axis=1).tolist()
+    (expected,) = expected_logits(checkpoint, options, sm, [prompt + generated[:-1]])
+    return relative_error(np.concatenate([result.context_logits, decoded[1:]]), expected)

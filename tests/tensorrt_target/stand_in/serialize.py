@@ -1,0 +1,83 @@
+"""Turns an engine that has kept its ONNX into one that the stand-in for TensorRT runs."""
+
+import json
+import shutil
+
+import numpy as np
+from onnx import helper
+
+from support.checkpoints import edit_json
+from tensorrt_target.evaluator import POOL_BLOCKS, Session
+from trtstack.engine import Engine
+from trtstack_builder.targets.engine_file import EngineFile
+
+VERSION = "11.99.0"
+INPUT, OUTPUT, CONSTANT, ACTIVATION = range(4)
+TYPES = {"float32": 0, "float16": 1, "int32": 3, "float8_e4m3fn": 6, "bfloat16": 7, "int64": 8}
+# One evaluation gives every value's type and shape, and these sizes tell the dimensions apart.
+DIMENSIONS = {7: "tokens", 3: "outputs", POOL_BLOCKS: "blocks"}
+
+
+def for_stand_in(engine, destination, change_network=None, **plan_fields):
+    """`change_network` may alter the network's JSON, and `plan_fields` the plan's "tensorrt"."""
+    plan = Engine.open(engine).read_plan()
+    network, constants = describe(Session(engine))
+    network["profiles"] = list(plan["tensorrt"]["profiles"].values())
+    if change_network is not None:
+        change_network(network)
+    serialized = json.dumps(network).encode() + b"\0" + constants
+    destination.mkdir()
+    with (destination / "rank0.engine").open("w+b") as file:
+        engine_file = EngineFile(file, hold=False)
+        constant = engine_file.add(np.frombuffer(serialized, np.uint8))
+        plan["tensorrt"] |= {"serialized": constant, "flavour": "tensorrt", "version": VERSION}
+        plan["tensorrt"] |= plan_fields
+        engine_file.finish(plan)
+    files = {"rank0.engine": {"size": (destination / "rank0.engine").stat().st_size}}
+    edit_json(shutil.copy(engine / "config.json", destination / "config.json"), files=files)
+    return destination
+
+
+def describe(session):
+    """Folds constants, as TensorRT does."""
+    graph, arrays = session.model.graph, session.step([[1] * 7], [0, 1, 2])
+    constant_names = {tensor.name for tensor in graph.initializer}
+    nodes = []
+    for node in graph.node:
+        if constant_names.issuperset(node.input):
+            constant_names.update(node.output)
+        else:
+            nodes.append(describe_node(node))
+
+    bound = {value.name: (INPUT, value) for value in graph.input}
+    bound |= {value.name: (OUTPUT, value) for value in graph.output}
+    values, constants = {}, bytearray()
+    for name in {name for node in nodes for name in node["inputs"] + node["outputs"]} | set(bound):
+        array = np.asarray(arrays[name])
+        rows, width = (*array.shape, 1, 1)[:2]
+        kind, dimension, offset = ACTIVATION, DIMENSIONS.get(rows), 0
+        if name in bound:
+            kind, declared = bound[name]
+            dimension = declared.type.tensor_type.shape.dim[0].dim_param
+        elif name in constant_names:
+            kind, dimension, offset = CONSTANT, "", len(constants)
+            constants += array.tobytes() + bytes(-array.nbytes % 256)
+        shape = {"rank": array.ndim, "dimension": dimension, "rows": rows, "width": width}
+        values[name] = {"kind": kind, "type": TYPES[array.dtype.name], "offset": offset} | shape
+    return {"values": values, "nodes": nodes}, constants
+
+
+def describe_node(node):
+    attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+
+    def of_type(kind):
+        return {name: value for name, value in attributes.items() if isinstance(value, kind)}
+
+    texts = {name: value.decode() for name, value in of_type(bytes).items()}
+    return texts | {
+        "op": f"Gelu.{texts['approximate']}" if node.op_type == "Gelu" else node.op_type,
+        "inputs": list(node.input),
+        "outputs": list(node.output),
+        "integers": of_type(int),
+        "numbers": of_type(float),
+    }

@@ -1,0 +1,82 @@
+"""What `build`, `inspect` and `doctor` say and do about the tensorrt target."""
+
+import json
+
+import pytest
+
+from support.plans import read_plan
+from trtstack import gpu, tensorrt_install
+from trtstack.cli import main
+from trtstack.engine import Engine
+from trtstack_builder import BuildOptions, build_engine
+
+TARGET = ("--target", "tensorrt")
+
+
+@pytest.fixture
+def trtstack(capsys, monkeypatch, tmp_path, contracts_library):
+    """trtstack(*arguments) -> (exit status, stdout, stderr), with no GPU and no C++ shells."""
+    (tmp_path / contracts_library.name).symlink_to(contracts_library)
+    monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(tmp_path))
+    monkeypatch.setattr(gpu, "probe_gpus", gpu.Probe)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_info:
+            main([str(argument) for argument in arguments])
+        return exit_info.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_build_and_inspect(trtstack, tiny_llama, tmp_path):
+    engine = tmp_path / "engine"
+    flags = (*TARGET, "--gpu-arch", "120", "--keep-onnx")
+    status, _, err = trtstack("build", tiny_llama, "-o", engine, *flags)
+    assert status == 0
+    assert "Compiling with TensorRT: " in err  # a percentage, from TensorRT's monitor
+    assert "note: this machine cannot run the engine" in err and "TensorRT_ROOT=FOLDER" in err
+    out = trtstack("inspect", engine)[1]
+    assert "Compiled by tensorrt_rtx 1.7.1 for sm_120" in out and "1, 2048, 8192" in out
+
+    (engine / "rank0.onnx.data").unlink()
+    assert Engine.open(engine).target == "tensorrt"
+    build_engine(tiny_llama, engine, BuildOptions())
+    assert not list(engine.glob("*onnx*")) and read_plan(engine)["target"] == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("flavours", "flags", "cause"),
+    [
+        ([], TARGET, "pip install tensorrt-rtx-cu13"),
+        (["tensorrt_rtx"], TARGET, "no NVIDIA GPU is visible: with tensorrt-rtx installed, name"),
+        (["tensorrt"], (*TARGET, "--gpu-arch", "sm_89"), "--gpu-arch needs `pip install tensorrt-"),
+        (["tensorrt_rtx"], (*TARGET, "--gpu-arch", "sm_90"), "sm_90 is not supported (supported:"),
+        (["tensorrt_rtx"], (*TARGET, "--dtype", "float32"), "not supported on the tensorrt target"),
+        ([], ("--target", "cuda", "--gpu-arch", "89"), "--gpu-arch is for --target tensorrt"),
+        ([], ("--target", "cpu", "--keep-onnx"), "--keep-onnx is for --target tensorrt"),
+    ],
+)
+def test_refusals(flavours, flags, cause, trtstack, tiny_llama, tmp_path, monkeypatch):
+    monkeypatch.setattr(tensorrt_install, "installed_flavours", lambda: flavours)
+    status, _, err = trtstack("build", tiny_llama, "-o", tmp_path / "engine", *flags)
+    assert status == 1 and cause in err.splitlines()[-1]
+    assert not (tmp_path / "engine").exists()
+
+
+def test_a_crash_in_tensorrt_is_an_error(trtstack, tiny_llama, tmp_path, monkeypatch):
+    (tmp_path / "tensorrt_rtx.py").write_text("import os\nprint('no luck', flush=True)\nos.abort()")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    flags = (*TARGET, "--gpu-arch", "sm_89")
+    status, _, err = trtstack("build", tiny_llama, "-o", tmp_path / "out" / "engine", *flags)
+    assert status == 1 and err.endswith("could not build the engine: no luck (Aborted)\n")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_doctor_says_what_to_install(trtstack, monkeypatch):
+    target = json.loads(trtstack("doctor", "--json")[1])["targets"]["tensorrt"]
+    assert target["can_build"] and not target["can_run"] and "tensorrt_rtx" in target["found"]
+    assert "TensorRT_ROOT=FOLDER pip install" in target["missing"][-1]
+    monkeypatch.setattr(tensorrt_install, "installed_flavours", list)
+    out = trtstack("doctor")[1]
+    assert "cannot build" in out and "pip install '.[tensorrt]'" in out

@@ -1,0 +1,146 @@
+"""The graph that TensorRT receives, evaluated on the CPU. TensorRT-RTX has compiled each one."""
+
+import dataclasses
+from collections import Counter
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+from accuracy.comparison import random_ids
+from tensorrt_target.evaluator import Session
+from tensorrt_target.reference import (
+    CASES,
+    FLOAT16_BOUND,
+    bound_for,
+    expected_logits,
+    relative_error,
+    sm_of,
+)
+from trtstack_builder.quantize.weight import QuantizedWeight
+from trtstack_builder.targets import weights
+
+FIRST, SECOND = random_ids(44), random_ids(19)
+
+
+def evaluate(engine):
+    """The logits of FIRST, and of the end of SECOND, from a packed prefill and four decodes."""
+    session = Session(engine)
+    prefill = session.logits([FIRST[:40], SECOND[:15]], [*range(40), 54])
+    decodes = np.stack(
+        [session.logits([[a], [b]], [0, 1]) for a, b in zip(FIRST[40:], SECOND[15:], strict=True)]
+    )
+    return np.concatenate([prefill[:40], decodes[:, 0], prefill[40:], decodes[:, 1]])
+
+
+def operations(engine):
+    model = onnx.load(engine / "rank0.onnx", load_external_data=False)
+    return Counter(node.op_type for node in model.graph.node)
+
+
+@pytest.mark.parametrize(("family", "options"), CASES)
+def test_logits_match_transformers(family, options, tiny_engine, tiny_checkpoint):
+    engine, sm = tiny_engine(family, **options), sm_of(options)
+    onnx.checker.check_model(engine / "rank0.onnx")
+    first, second = expected_logits(tiny_checkpoint(family), options, sm, [FIRST, SECOND])
+    error = relative_error(evaluate(engine), np.concatenate([first, second[14:]]))
+    assert error < bound_for(options, sm)
+
+
+@pytest.mark.parametrize(
+    ("options", "native", "rounded", "plugin"),
+    [
+        ({}, 9, 0, 0),
+        ({"qformat": "fp8"}, 9, 8, 0),
+        ({"qformat": "fp8", "gpu_arch": "sm_80"}, 1, 0, 8),
+        ({"qformat": "int8"}, 0, 0, 9),
+        ({"qformat": "int4"}, 6, 0, 3),
+    ],
+)
+def test_tensorrt_has_the_products_that_it_can_express(
+    options, native, rounded, plugin, tiny_engine
+):
+    counts = operations(tiny_engine("llama", **options))
+    products = counts["Gemm"], counts["QuantizeLinear"], counts["WeightOnlyGemm"]
+    assert products == (native, rounded, plugin)
+    assert (counts["PagedAttention"], counts["RopeTable"]) == (2, 1)
+
+
+def test_matrices_are_external_data(tiny_engine):
+    model = onnx.load(tiny_engine("llama") / "rank0.onnx", load_external_data=False)
+    inline = [tensor for tensor in model.graph.initializer if not tensor.external_data]
+    assert max(np.prod(tensor.dims) for tensor in inline) == 256  # a norm's scale
+
+
+def reordered(weight, rng):
+    permutation = rng.permutation(weight.columns).astype(np.int32)
+    scale = rng.uniform(0.5, 1.5, weight.columns).astype(np.float32)
+    return dataclasses.replace(weight, permutation=permutation, pre_quant_scale=scale)
+
+
+def asymmetric(weight, rng):
+    zero_points = rng.integers(-1, 2, weight.scales.shape, np.int8)
+    return dataclasses.replace(reordered(weight, rng), zero_points=zero_points)
+
+
+def with_vanished_rows(weight, rng):
+    return dataclasses.replace(weight, scales=weight.scales * (rng.random((weight.rows, 1)) < 0.9))
+
+
+@pytest.fixture
+def calibrate(monkeypatch):
+    """calibrate(change) alters each linear weight of later builds, and gives them all by name."""
+    quantize, changed = weights.quantize, {}
+
+    def install(change):
+        def quantize_and_change(parameter, *arguments):
+            weight = quantize(parameter, *arguments)
+            if "embed" not in parameter.name:
+                weight = change(weight, np.random.default_rng(0))
+            changed[parameter.name] = weight
+            return weight
+
+        monkeypatch.setattr(weights, "quantize", quantize_and_change)
+        return changed
+
+    return install
+
+
+@pytest.mark.parametrize(
+    "change", [asymmetric, with_vanished_rows, pytest.param(reordered, marks=pytest.mark.slow)]
+)
+def test_calibrated_int4(change, calibrate, tiny_llama, build_tiny, monkeypatch):
+    """Against an engine of the plain matrices that these weights stand for."""
+    changed = calibrate(change)
+    engine = build_tiny(tiny_llama, qformat="int4")
+
+    def plain(parameter, *arguments):
+        return QuantizedWeight("float16", changed[parameter.name].dequantize().astype(np.float16))
+
+    monkeypatch.setattr(weights, "quantize", plain)
+    assert relative_error(evaluate(engine), evaluate(build_tiny(tiny_llama))) < FLOAT16_BOUND
+
+
+@pytest.mark.parametrize(
+    ("qformat", "activations", "rounded"),
+    [
+        ("int8", "int8_static", lambda x: np.rint(x).clip(-128, 127)),
+        ("fp8", "float8_static", lambda x: x.clip(-448, 448).astype(ml_dtypes.float8_e4m3fn)),
+    ],
+)
+def test_static_activation_scales(qformat, activations, rounded, calibrate, tiny_llama, build_tiny):
+    """Each product, on the input that it was given."""
+    scale = 2**-4
+    fields = {"activations": activations, "activation_scale": scale}
+    changed = calibrate(lambda weight, rng: dataclasses.replace(weight, **fields))
+    session = Session(build_tiny(tiny_llama, qformat=qformat))
+    values = session.step([FIRST], [43])
+    nodes = {(node.name.partition("/")[0], node.op_type): node for node in session.model.graph.node}
+    layers = [layer for layer, op in nodes if op == "QuantizeLinear"]
+    assert len(layers) == 8
+    for layer in layers:
+        x = values[nodes[layer, "QuantizeLinear"].input[0]].astype(np.float32)
+        y = values[nodes[layer, "Gemm"].output[0]]
+        expected = rounded(x / scale).astype(np.float32) @ changed[f"{layer}.weight"].dequantize().T
+        assert relative_error(y.astype(np.float32), expected * scale) < 2e-3

@@ -1,0 +1,180 @@
+"""The real runner and plugins on the CUDA emulator, behind a stand-in for TensorRT's library."""
+
+import functools
+import itertools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trtstack.executor as trtllm
+from accuracy.comparison import random_ids
+from api.executor_helpers import complete, final_results, open_executor
+from api.invariance import CHECKS, Workload
+from tensorrt_target.reference import CASES, bound_for, error_of_engine, sm_of
+from tensorrt_target.stand_in.serialize import ACTIVATION, VERSION, for_stand_in
+from trtstack.gpu import probe_gpus
+
+NARROW = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2, "head_dim": 64}
+
+
+@pytest.fixture(scope="module")
+def library_for(emulated_library, tmp_path_factory):
+    """A library reads the emulator's settings once, so each card needs a copy of its own."""
+    return functools.cache(lambda sm: shutil.copy(emulated_library, tmp_path_factory.mktemp("sm")))
+
+
+@pytest.fixture
+def emulate(library_for, monkeypatch):
+    def choose(sm=89):
+        library = library_for(sm)
+        monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(Path(library).parent))
+        monkeypatch.setenv("TRTSTACK_TENSORRT_LIBRARY", library)
+        monkeypatch.setenv("TRTSTACK_EMULATOR_SM", str(sm))
+
+    return choose
+
+
+@pytest.fixture
+def stand_in(emulated_library, tiny_engine, tmp_path):
+    """stand_in(engine or None for the tiny Llama, ...) takes for_stand_in's other arguments."""
+    folders = (tmp_path / f"engine {number}" for number in itertools.count())
+    return lambda engine=None, **changes: for_stand_in(
+        engine or tiny_engine("llama"), next(folders), **changes
+    )
+
+
+@pytest.mark.parametrize(("family", "options"), CASES)
+def test_logits_match_transformers(
+    family, options, emulate, stand_in, tiny_engine, tiny_checkpoint
+):
+    emulate(sm=(sm := sm_of(options)))
+    engine = stand_in(tiny_engine(family, **options))
+    # More tokens than a step has outputs, so the prompt takes two.
+    error = error_of_engine(engine, tiny_checkpoint(family), options, sm, random_ids(70))
+    assert error < bound_for(options, sm)
+
+
+@pytest.fixture(scope="module")
+def narrow_engine(emulated_library, tiny_checkpoint, build_tiny):
+    return build_tiny(tiny_checkpoint("llama", **NARROW), max_batch_size=16, max_num_tokens=512)
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__.removeprefix("check_"))
+def test_batching_reuse_and_preemption_change_no_bit(check, emulate, stand_in, narrow_engine):
+    """The stand-in's layers are batch-invariant, so any change is the runner's or a plugin's."""
+    emulate(sm=90)
+    check(Workload(stand_in(narrow_engine, sm=90), prompt_lengths=(1, 30, 61), max_tokens=6))
+
+
+def test_graphs_are_captured_again_when_the_inputs_move(
+    emulate, stand_in, tiny_checkpoint, build_tiny
+):
+    """Dense biases outgrow the staging buffer, while another request is being decoded."""
+    emulate()
+    vocab_size = 8192
+    engine = stand_in(build_tiny(tiny_checkpoint("llama", **NARROW, vocab_size=vocab_size)))
+    bias = np.where(np.arange(vocab_size) == 5, 1, -100)
+    with open_executor(engine) as executor:
+        alone = complete(executor, [1, 2, 3], 6)
+        before = executor.get_latest_iteration_stats()[-1].pinned_mem_usage
+        biased = [trtllm.Request([1], 3, embedding_bias=bias)] * 7
+        ids = executor.enqueue_requests([trtllm.Request([1, 2, 3], 6), *biased])
+        tokens = [final_results(executor, id)[0].output_token_ids for id in ids]
+        assert executor.get_latest_iteration_stats()[-1].pinned_mem_usage > before
+    assert tokens == [alone.output_token_ids] + [[[1, 5, 5, 5]]] * 7
+
+
+def test_the_pool_is_sized_at_run_time(emulate, stand_in):
+    emulate()
+    for asked, most, blocks in ((64, 50, 2), (640, 50, 20), (None, 50, 50)):
+        config = trtllm.KvCacheConfig(max_tokens=asked)
+        with open_executor(stand_in(max_kv_blocks=most), kv_cache_config=config) as executor:
+            complete(executor, [1, 2, 3], 2)
+            assert executor.get_latest_iteration_stats()[0].kv_cache_stats.max_num_blocks == blocks
+
+
+@pytest.mark.parametrize(
+    ("recorded", "cause"),
+    [
+        ({"flavour": "tensorrt_rtx"}, "for tensorrt_rtx, but trtstack was compiled for tensorrt"),
+        ({"version": "10.8.0"}, f"for tensorrt 10.8.0, but {VERSION} is installed"),
+        ({"sm": 120}, "for sm_120, but the GPU is sm_89"),
+    ],
+)
+def test_a_mismatch_is_refused_before_deserializing(recorded, cause, emulate, stand_in, tiny_llama):
+    emulate()
+    engine = stand_in(change_network=dict.clear, **recorded)
+    with pytest.raises(RuntimeError, match=cause) as caught:
+        open_executor(engine)
+    assert str(caught.value).endswith(
+        f"trtstack build {tiny_llama} --target tensorrt --max-batch-size 8 --max-num-tokens 128 "
+        f'--keep-onnx -o "{engine}"'
+    )
+
+
+def test_a_real_librarys_version_is_read(emulate, stand_in, monkeypatch, tensorrt_libraries):
+    emulate()
+    monkeypatch.setenv("TRTSTACK_TENSORRT_LIBRARY", str(tensorrt_libraries["lean"]))
+    with pytest.raises(RuntimeError, match=rf"{VERSION}, but 11\.4\.0 is installed"):
+        open_executor(stand_in())
+
+
+def test_a_missing_tensorrt_says_what_to_install(emulate, stand_in, monkeypatch, tmp_path):
+    emulate()
+    monkeypatch.setenv("TRTSTACK_TENSORRT_LIBRARY", str(tmp_path / "absent.so"))
+    with pytest.raises(RuntimeError, match=r"absent\.so.*Install tensorrt 11 with pip"):
+        open_executor(stand_in())
+
+
+def test_cuda_is_checked_first(shells_library, tiny_engine, monkeypatch):
+    if probe_gpus().gpus:
+        pytest.skip("needs a machine with no GPU")
+    monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(shells_library.parent))
+    with pytest.raises(RuntimeError, match="for the tensorrt target, but no NVIDIA driver"):
+        open_executor(tiny_engine("llama"))
+
+
+@pytest.mark.parametrize("limit", ["max_batch_size", "max_num_tokens"])
+def test_limits_can_only_be_lowered(limit, emulate, stand_in):
+    emulate()
+    engine = stand_in()
+    with open_executor(engine, **{limit: 3}) as executor:
+        assert len(complete(executor, random_ids(9), 2).output_token_ids[0]) == 9 + 2
+    with pytest.raises(ValueError, match=f"Rebuild it with `--{limit} 200`"):
+        open_executor(engine, **{limit: 200})
+
+
+def rename_an_input(network):
+    network["values"]["position_ids"] = network["values"].pop("positions")
+
+
+def add_an_output(network):
+    network["values"]["extra"] = network["values"]["logits"]
+
+
+def narrow_the_decode_profile(network):
+    network["profiles"][1]["tokens"] = [1, 1, 2]
+
+
+def route_the_cache_through_a_copy(network):
+    for profile in network["profiles"]:
+        profile["blocks"][2] = 4
+    network["values"]["copy"] = network["values"]["updated_cache.0"] | {"kind": ACTIVATION}
+    next(node for node in network["nodes"] if node["op"] == "PagedAttention")["outputs"][1] = "copy"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (rename_an_input, "the engine has no tensor positions"),
+        (add_an_output, "extra has no address"),
+        (narrow_the_decode_profile, "input_ids has 4 rows, outside profile 1"),
+        (route_the_cache_through_a_copy, "'cache' and 'updated_cache' must be bound to one"),
+    ],
+)
+def test_an_engine_that_does_not_suit_the_runner_fails_to_open(change, cause, emulate, stand_in):
+    emulate()
+    with pytest.raises(RuntimeError, match=f"TensorRT failed while .*{cause}"):
+        open_executor(stand_in(change_network=change))
