@@ -10,7 +10,7 @@ constexpr TileChoice<DenseLaunch> tile(double time) {
           few_rows::launch_kernel<few_rows::Kernel<T, kColumns, kRows, kTiles>>};
 }
 
-// Times are microseconds for 4096 bytes of each row on an H100, where memory is not the limit.
+// Times are rough microseconds for rows of 4096 bytes on an H100, where memory is not the limit.
 template <typename T>
 DenseLaunch choose(const DenseProblem& problem, int multiprocessors) {
   // Here it always is, and the narrowest tile keeps it busy to the end.

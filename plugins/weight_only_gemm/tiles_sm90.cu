@@ -1,4 +1,4 @@
-// The choice of tiles for Hopper. Times are microseconds for 4096 inputs of int4 on an H100.
+// The choice of tiles for Hopper. Times are rough microseconds for k = 4096 in int4 on an H100.
 #include "common/tile_choice.h"
 #include "weight_only_gemm/kernel_sm90.cuh"
 
