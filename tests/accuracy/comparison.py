@@ -39,12 +39,22 @@ def documented_column_costs(reference):
 
     energies = {}
     for block in getattr(reference.base_model, "h", []):
-        energies |= {block.attn.c_attn: of_norm(block.ln_1), block.mlp.c_fc: of_norm(block.ln_2)}
+        for part, first, norm in (
+            (block.attn, "c_attn", block.ln_1),
+            (block.mlp, "c_fc", block.ln_2),
+        ):
+            linear, x = getattr(part, first), of_norm(norm)
+            energies |= {linear: x, part.c_proj: (x @ squares(linear.weight))[-part.c_proj.nx :]}
     for block in getattr(reference.base_model, "layers", []):
         attention, mlp, x = block.self_attn, block.mlp, of_norm(block.post_attention_layernorm)
         qkv = (attention.q_proj, attention.k_proj, attention.v_proj)
         gate, up = (squares(linear.weight) @ x for linear in (mlp.gate_proj, mlp.up_proj))
         energies |= dict.fromkeys(qkv, of_norm(block.input_layernorm))
+        values = squares(attention.v_proj.weight) @ of_norm(block.input_layernorm)
+        heads = values.view(-1, attention.head_dim)
+        energies[attention.o_proj] = heads.repeat_interleave(
+            attention.num_key_value_groups, 0
+        ).ravel()
         energies |= {mlp.gate_proj: x, mlp.up_proj: x, mlp.down_proj: gate * up}
     return {module: (x / x.mean() + 1e-3).float().numpy() for module, x in energies.items()}
 

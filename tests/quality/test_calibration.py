@@ -155,5 +155,5 @@ def test_a_missing_extra_and_a_full_disk_are_named(model, tmp_path, monkeypatch)
         build_engine(model, tmp_path / "engine", options)
     build_engine(model, tmp_path / "engine", dataclasses.replace(options, qformat="int4"))
     monkeypatch.setitem(sys.modules, "modelopt", None)
-    with pytest.raises(BuildError, match=r"pip install 'trtstack\[quantize\]'"):
+    with pytest.raises(BuildError, match=r"pip install '\.\[quantize\]'"):
         build_engine(model, tmp_path / "engine", options)

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
-from trtstack_builder.parameter import Floats
+from trtstack_builder.parameter import Floats, Parameter
 
 _CHUNK_ROWS = 256
 _FLOOR = 1e-3  # of the mean: a guess should not let any column go unheeded
@@ -25,12 +25,23 @@ def _energy_of(x: ir.Value) -> NDArray[np.float64] | None:
     if g.op_of(node) == "trtstack.Norm":  # its scale and bias
         vectors = [g.parameter_of(value).numpy() for value in node.inputs[2:] if value is not None]
         return np.asarray(np.square(vectors, dtype=np.float64).sum(axis=0))
-    if g.op_of(node) != "trtstack.Linear" or not g.attributes_of(node)["gated"]:
+    if (inputs := _energy_of(g.operand(node, 0))) is None:
         return None
-    matrix, inputs = g.parameter_of(g.operand(node, 1)), _energy_of(g.operand(node, 0))
-    if inputs is None or matrix.prequantized is not None:
-        return None
+    attributes = g.attributes_of(node)
+    match g.op_of(node):
+        case "trtstack.SelectRows":
+            return inputs
+        case "trtstack.Attention":  # each head's output is a mean of its values
+            kv_heads = attributes["num_kv_heads"]
+            values = inputs.reshape(-1, attributes["head_size"])[-kv_heads:]
+            return values.repeat(attributes["num_heads"] // kv_heads, axis=0).ravel()
+        case "trtstack.Linear" if g.parameter_of(g.operand(node, 1)).prequantized is None:
+            outputs = _through(g.parameter_of(g.operand(node, 1)), inputs)
+            return outputs[0::2] * outputs[1::2] if attributes["gated"] else outputs
+    return None
+
+
+def _through(matrix: Parameter, inputs: NDArray[np.float64]) -> NDArray[np.float64]:
     starts = range(0, matrix.rows, _CHUNK_ROWS)
     chunks = (matrix.read_rows(start, min(start + _CHUNK_ROWS, matrix.rows)) for start in starts)
-    outputs = np.concatenate([np.square(chunk, dtype=np.float64) @ inputs for chunk in chunks])
-    return np.asarray(outputs[0::2] * outputs[1::2])  # gate times up
+    return np.concatenate([np.square(chunk, dtype=np.float64) @ inputs for chunk in chunks])

@@ -11,8 +11,8 @@ from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 _RANGES = {"int4": (-8, 7), "int8": (-127, 127), "float8_e4m3": (-448, 448)}
 
 # The codes to which the int4 search tries mapping a group's extreme weight. Those beyond -8 clip
-# it, for finer steps among the others.
-_INT4_EXTREMES = np.linspace(-9.25, -6.75, 11, dtype=np.float32)
+# it, for finer steps among the others. A wider range lowers the squared error, but raises the KL.
+_INT4_EXTREMES = np.linspace(-8.5, -7, 7, dtype=np.float32)
 
 
 def round_rows(

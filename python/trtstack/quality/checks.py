@@ -10,7 +10,9 @@ from trtstack_builder import BuildError, BuildOptions
 from trtstack_builder.engine_dir import check_free_space
 from trtstack_builder.outline import Outline
 
-INSTALL_EXTRA = "calibration needs NVIDIA's ModelOpt: run `pip install 'trtstack[quantize]'`"
+INSTALL_EXTRA = (
+    "calibration needs ModelOpt: run `pip install '.[quantize]'` in trtstack's source folder"
+)
 _FLOAT_BYTES = 4
 
 
