@@ -11,7 +11,7 @@ namespace {
 
 constexpr float kDefaultMemoryFraction = 0.9F;
 // Keeps a pool's token count within 32 bits, and the host's tables small for tiny models.
-constexpr std::int64_t kMaxBlocks = 1 << 20;
+constexpr std::int64_t kMaxBlocks = 1U << 20U;
 
 }  // namespace
 

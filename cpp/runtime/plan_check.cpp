@@ -9,8 +9,8 @@ namespace trtstack {
 namespace {
 
 // Far above any real model, and low enough that no product of sizes overflows.
-constexpr std::int32_t kMaxWidth = 1 << 24;
-constexpr std::int32_t kMaxLayersOrHeads = 1 << 12;
+constexpr std::int32_t kMaxWidth = 1U << 24U;
+constexpr std::int32_t kMaxLayersOrHeads = 1U << 12U;
 constexpr std::size_t kMaxArenaBytesPerRow = std::size_t{1} << 28U;
 
 template <class... Parts>

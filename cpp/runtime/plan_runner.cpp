@@ -13,8 +13,8 @@ namespace {
 
 // A prompt's logits are computed this many rows at a time, however small the batch limit.
 constexpr std::int32_t kMinOutputs = 64;
-constexpr std::int32_t kMaxBatchSize = 1 << 15;
-constexpr std::int32_t kMaxNumTokens = 1 << 20;
+constexpr std::int32_t kMaxBatchSize = 1U << 15U;
+constexpr std::int32_t kMaxNumTokens = 1U << 20U;
 
 std::int32_t checked_limit(std::string_view name, std::int32_t limit, std::int32_t most) {
   if (limit < 1 || limit > most) {
