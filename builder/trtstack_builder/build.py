@@ -213,7 +213,7 @@ def _write(job: _Job, tuning: Tuning, progress: Progress, notify: Notify) -> Non
             if isinstance(target, TensorRtTarget):
                 interface = Interface(model.dims, precision, limits)
                 build = TensorRtBuild(
-                    target, interface, model.source.model, options, progress, notify
+                    target, interface, model.source.model, options, tuning.flags, progress, notify
                 )
                 plan = build.lower(model.graph, writer, engine_file, staging)
             else:

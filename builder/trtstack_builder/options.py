@@ -1,6 +1,7 @@
 """What a user may ask of a build."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from trtstack_builder.errors import BuildError
 
@@ -15,6 +16,12 @@ _CHOICES: dict[str, tuple[object, ...]] = {
 }
 _QFORMAT_ALIASES = {"int8_wo": "int8", "int4_wo": "int4"}  # TensorRT-LLM's names
 _CALIBRATED_QFORMATS = {"int8_sq": "int8", "int4_awq": "int4"}  # and how each is stored
+_LARGEST = {  # that the executor takes
+    "max_seq_len": INT32_MAX,
+    "max_batch_size": 1 << 15,
+    "max_num_tokens": 1 << 20,
+    "tokens_per_block": INT32_MAX,
+}
 _BLOCK_SIZES = (16, 32, 64, 128, 256)
 _GROUP_SIZES = (32, 64, 128)
 
@@ -54,11 +61,11 @@ class BuildOptions:
         object.__setattr__(self, "qformat", _QFORMAT_ALIASES.get(self.qformat, self.qformat))
         for name, choices in _CHOICES.items():
             _check_choice(name, getattr(self, name), choices)
-        for name in ("max_seq_len", "max_batch_size", "max_num_tokens", "tokens_per_block"):
+        for name, most in _LARGEST.items():
             value = getattr(self, name)
-            if value is not None and not (type(value) is int and 1 <= value <= INT32_MAX):
+            if value is not None and not (type(value) is int and 1 <= value <= most):
                 raise BuildError(
-                    f"{flag_of(name)} must be a whole number from 1 to {INT32_MAX}, not {value!r}"
+                    f"{flag_of(name)} must be a whole number from 1 to {most}, not {value!r}"
                 )
         if self.tokens_per_block is not None:
             _check_choice("tokens_per_block", self.tokens_per_block, _BLOCK_SIZES)
@@ -79,3 +86,14 @@ def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def flags_of(options: Any) -> tuple[str, ...]:
+    """The command line that gives a dataclass of options."""
+    words: list[str] = []
+    for field in fields(options):
+        value = getattr(options, field.name)
+        if value != field.default:
+            words.append(field.metadata.get("flag") or flag_of(field.name))
+            words += [] if value is True else [str(value)]
+    return tuple(words)

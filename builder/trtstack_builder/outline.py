@@ -60,6 +60,7 @@ class Tuning:
     qformats: Mapping[str, str] = field(default_factory=dict)  # by matrix: replaces --qformat
     # Sees the finished engine before it is installed, and returns entries for its config.json.
     assess: Callable[[Path], dict[str, Any]] | None = None
+    flags: tuple[str, ...] = ()  # of `trtstack build`: those that asked for this tuning
 
 
 def matrices_of(graph: ir.Graph) -> tuple[Matrix, ...]:

@@ -102,7 +102,7 @@ def _downloaded_commit(model: str, revision: str | None) -> str | None:
 
 
 def _build(source: Path | str, engine: Path, options: dict[str, Any]) -> None:
-    from trtstack.cli.build import build_with_progress
+    from trtstack.building import build_with_progress
     from trtstack_builder import BuildOptions
 
     build_with_progress(source, engine, BuildOptions(**options))

@@ -3,9 +3,12 @@
 import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
+from transformers.pytorch_utils import Conv1D
 
 from api.executor_helpers import complete, open_executor
 from trtstack.executor import OutputConfig
+from trtstack_builder.quantize.rounding import round_rows
+from trtstack_builder.quantize.weight import QuantizedWeight
 
 
 def load_reference(model):
@@ -67,3 +70,20 @@ def row_errors(actual, expected):
 
 def random_ids(count, vocab_size=300):
     return np.random.default_rng(count).integers(vocab_size, size=count).tolist()
+
+
+def round_weights(reference, format_for):
+    """Rounds each matrix to format_for(columns, is_vocabulary), unless that is None.
+
+    Returns each linear layer, with whether it is the head.
+    """
+    costs = documented_column_costs(reference)
+    vocabulary = [reference.get_input_embeddings(), reference.get_output_embeddings()]
+    linears = [m for m in reference.modules() if isinstance(m, torch.nn.Linear | Conv1D)]
+    for module in {id(m.weight): m for m in linears + vocabulary}.values():
+        matrix = module.weight.detach().numpy()
+        matrix = matrix.T if isinstance(module, Conv1D) else matrix
+        if fmt := format_for(matrix.shape[1], module in vocabulary):
+            rounded = round_rows(matrix.copy(), fmt, costs.get(module))
+            matrix[:] = QuantizedWeight(fmt.element, *rounded).dequantize()
+    return [(module, module in vocabulary) for module in linears]

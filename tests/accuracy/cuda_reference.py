@@ -1,15 +1,13 @@
 """Tiny cuda engines, and transformers in float32 rounded at the same points."""
 
-import numpy as np
+from functools import partial
+
 import torch
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.pytorch_utils import Conv1D
 
-from accuracy.comparison import documented_column_costs, load_reference
+from accuracy.comparison import load_reference, round_weights
 from trtstack_builder.quantize.formats import WeightFormat
-from trtstack_builder.quantize.rounding import round_rows
-from trtstack_builder.quantize.weight import QuantizedWeight
 
 FIRST_SM_WITH_FP8 = 89
 # Small limits keep an executor's start, and its memory, small on the emulator.
@@ -47,19 +45,10 @@ AttentionInterface.register("e4m3_cache", attend_to_e4m3)
 
 def rounded_reference(checkpoint, sm, qformat="full_prec", dtype="float16", kv_cache_dtype="auto"):
     reference = load_reference(checkpoint)
-    costs = documented_column_costs(reference)
-    vocabulary = [reference.get_input_embeddings(), reference.get_output_embeddings()]
-    linears = [m for m in reference.modules() if isinstance(m, torch.nn.Linear | Conv1D)]
-    for module in {id(m.weight): m for m in linears + vocabulary}.values():
-        matrix = module.weight.detach().numpy()
-        matrix = matrix.T if isinstance(module, Conv1D) else matrix
-        fmt = documented_format(qformat, matrix.shape[1], module in vocabulary, dtype)
-        if fmt is None:
-            continue
-        rows = np.ascontiguousarray(matrix)
-        rounded = round_rows(rows, fmt, costs.get(module))
-        matrix[:] = QuantizedWeight(fmt.element, *rounded).dequantize()
-        if qformat == "fp8" and sm >= FIRST_SM_WITH_FP8:
+    for module, is_head in round_weights(
+        reference, partial(documented_format, qformat, dtype=dtype)
+    ):
+        if qformat == "fp8" and sm >= FIRST_SM_WITH_FP8 and not is_head:
             module.register_forward_pre_hook(round_rows_to_e4m3)
     if kv_cache_dtype == "fp8":
         reference.set_attn_implementation("e4m3_cache")

@@ -1,22 +1,21 @@
 """Each quantized format, against transformers with the same rounding of weights and inputs."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from transformers.pytorch_utils import Conv1D
 
 from accuracy.comparison import (
     context_logits,
-    documented_column_costs,
     load_reference,
     random_ids,
     reference_logits,
+    round_weights,
     row_errors,
 )
 from api.executor_helpers import open_executor
 from trtstack_builder.quantize.formats import WeightFormat
-from trtstack_builder.quantize.rounding import round_rows
-from trtstack_builder.quantize.weight import QuantizedWeight
 
 IDS = random_ids(100)
 MODELS = {
@@ -46,17 +45,8 @@ def round_to_int8_blocks(module, inputs):
 
 
 def quantize_in_place(reference, qformat):
-    costs = documented_column_costs(reference)
-    vocabulary = [reference.get_input_embeddings(), reference.get_output_embeddings()]
-    linears = [m for m in reference.modules() if isinstance(m, torch.nn.Linear | Conv1D)]
-    for module in {id(m.weight): m for m in linears + vocabulary}.values():
-        matrix = module.weight.detach().numpy()
-        matrix = matrix.T if isinstance(module, Conv1D) else matrix
-        fmt = documented_format(qformat, matrix.shape[1], module in vocabulary)
-        rounded = round_rows(matrix.copy(), fmt, costs.get(module))
-        matrix[:] = QuantizedWeight(fmt.element, *rounded).dequantize()
-    for module in linears:
-        if qformat != "fp8" or module in vocabulary:
+    for module, is_head in round_weights(reference, partial(documented_format, qformat)):
+        if qformat != "fp8" or is_head:
             module.register_forward_pre_hook(round_to_int8_blocks)
 
 

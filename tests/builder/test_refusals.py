@@ -56,6 +56,7 @@ def test_config(family, fields, named, config_only, refusal):
         ({"kv_cache_dtype": "int4"}, {}, "--kv-cache-dtype int4 is not supported"),
         ({"kv_cache_dtype": "int8", "target": "cuda"}, {}, "int8 is not supported on the cuda"),
         ({"tokens_per_block": 24}, {}, "--tokens-per-block 24"),
+        ({"max_batch_size": 40000}, {}, "from 1 to 32768, not 40000"),
         ({"max_batch_size": 0}, {}, "--max-batch-size must be"),
         ({"max_seq_len": 1025}, {}, "1025 exceeds the model's 1024"),
         ({"revision": "main"}, {}, "--revision applies to hub models"),

@@ -6,27 +6,22 @@ import pytest
 
 from support.plans import read_plan
 from trtstack import gpu, tensorrt_install
-from trtstack.cli import main
 from trtstack.engine import Engine
+from trtstack.quality import QualityOptions
 from trtstack_builder import BuildOptions, build_engine
+from trtstack_builder.options import flags_of
+from trtstack_builder.outline import Tuning
 
 TARGET = ("--target", "tensorrt")
 
 
 @pytest.fixture
-def trtstack(capsys, monkeypatch, tmp_path, contracts_library):
-    """trtstack(*arguments) -> (exit status, stdout, stderr), with no GPU and no C++ shells."""
+def trtstack(trtstack, monkeypatch, tmp_path, contracts_library):
+    """The command, with no GPU and no C++ shells."""
     (tmp_path / contracts_library.name).symlink_to(contracts_library)
     monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(tmp_path))
     monkeypatch.setattr(gpu, "probe_gpus", gpu.Probe)
-
-    def run(*arguments):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as exit_info:
-            main([str(argument) for argument in arguments])
-        return exit_info.value.code, *capsys.readouterr()
-
-    return run
+    return trtstack
 
 
 def test_build_and_inspect(trtstack, tiny_llama, tmp_path):
@@ -43,6 +38,15 @@ def test_build_and_inspect(trtstack, tiny_llama, tmp_path):
     assert Engine.open(engine).target == "tensorrt"
     build_engine(tiny_llama, engine, BuildOptions())
     assert not list(engine.glob("*onnx*")) and read_plan(engine)["target"] == "cpu"
+
+
+@pytest.mark.usefixtures("trtstack")
+def test_the_rebuild_command_repeats_the_tuning(tiny_llama, tmp_path):
+    flags = flags_of(QualityOptions(calib_text="my text.txt", evaluate=True))
+    options = BuildOptions(target="tensorrt", gpu_arch="sm_89")
+    engine = build_engine(tiny_llama, tmp_path / "engine", options, tuning=Tuning(flags=flags)).path
+    command = read_plan(engine)["tensorrt"]["rebuild_command"]
+    assert command.endswith("--target tensorrt --calib-text 'my text.txt' --eval")
 
 
 @pytest.mark.parametrize(

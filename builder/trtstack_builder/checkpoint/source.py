@@ -3,6 +3,7 @@
 import glob
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from trtstack_builder.checkpoint.config import read_json
 from trtstack_builder.errors import BuildError, listing
@@ -38,7 +39,7 @@ class Source:
     def weight_files(self) -> list[Path]:
         sharded = (self.folder / _INDEX).exists() and not (self.folder / _WEIGHTS).exists()
         names = _shard_names(self.folder / _INDEX) if sharded else [_WEIGHTS]
-        if self.commit is not None:
+        if self.commit is not None and not all((self.folder / name).is_file() for name in names):
             _download(self.model, self.commit, [glob.escape(name) for name in names])
         missing = [name for name in names if not (self.folder / name).is_file()]
         if missing and sharded:
@@ -72,7 +73,7 @@ def locate(model: str | Path, revision: str | None) -> Source:
     elif isinstance(model, Path) or model.startswith(("/", ".", "~")) or model.count("/") > 1:
         raise BuildError(f"{model} does not exist")
     else:
-        snapshot = _download(model, revision, _DESCRIPTION_FILES)
+        snapshot = _download(model, revision, _DESCRIPTION_FILES, quiet=True)
         source = Source(model, snapshot / "config.json", commit=snapshot.name)
     if not source.config_path.is_file():
         raise BuildError(f"{model} is not a checkpoint: it has no config.json")
@@ -92,12 +93,22 @@ def _shard_names(index: Path) -> list[str]:
     return sorted(set(weight_map.values()))
 
 
-def _download(model: str, revision: str | None, patterns: list[str]) -> Path:
+def _download(
+    model: str, revision: str | None, patterns: list[str], *, quiet: bool = False
+) -> Path:
     """Fetches the model's files that match a pattern, and returns their folder."""
     from huggingface_hub import errors, snapshot_download  # slow to import
+    from huggingface_hub.utils.tqdm import tqdm
 
+    class Silent(tqdm):
+        def __init__(self, *arguments: Any, **settings: Any) -> None:
+            super().__init__(*arguments, **settings | {"disable": True})  # type: ignore[no-untyped-call]
+
+    bars = Silent if quiet else None
     try:
-        return Path(snapshot_download(model, revision=revision, allow_patterns=patterns))
+        return Path(
+            snapshot_download(model, revision=revision, allow_patterns=patterns, tqdm_class=bars)
+        )
     except errors.GatedRepoError:
         problem = "it is gated; accept its licence on the hub, then run `hf auth login`"
     except errors.RevisionNotFoundError:

@@ -1,21 +1,14 @@
 """`trtstack build`."""
 
 import dataclasses
-import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from trtstack.cli.progress import show_progress
 from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.engine import Engine
 from trtstack.gpu import resolve_target
-
-if TYPE_CHECKING:
-    from trtstack.quality import QualityOptions
-    from trtstack_builder import BuildOptions, BuildResult
 
 
 def _option(flag: str, *aliases: str, **settings: Any) -> Callable[[Any], Any]:
@@ -81,7 +74,9 @@ def command(
 
     MODEL is a name on the Hugging Face Hub, or a folder with config.json and safetensors weights.
     """
-    from trtstack.quality import QualityOptions  # slow to import, and `--help` needs neither
+    # These are slow to import, and `--help` needs none of them.
+    from trtstack.building import build_with_progress
+    from trtstack.quality import QualityOptions
     from trtstack_builder import BuildOptions
 
     source = model if model is not None else model_dir
@@ -102,26 +97,7 @@ def command(
     build_options = BuildOptions(target=resolved.name, **options)
     if resolved.reason is not None:
         click.echo(f"Target: {resolved.name} ({resolved.reason})", err=True)
-    click.echo(build_with_progress(source, output_dir, build_options, quality).path)
-
-
-def build_with_progress(
-    model: str | Path,
-    output_dir: str | Path,
-    options: "BuildOptions",
-    quality: "QualityOptions | None" = None,
-) -> "BuildResult":
-    """Builds an engine, with its progress and notices on stderr."""
-    from trtstack.quality import build_engine
-
-    click.echo(f"Building {model} ({options.target}, {options.qformat})", err=True)
-    start = time.monotonic()
-    with show_progress() as report:
-        result = build_engine(model, output_dir, options, quality, report)
-    for notice in result.notices:
-        click.echo(f"note: {notice}", err=True)
-    megabytes = (result.path / "rank0.engine").stat().st_size / 1e6
-    click.echo(f"Built {megabytes:,.1f} MB in {time.monotonic() - start:.1f} s", err=True)
-    if evaluation := Engine.open(result.path).config.get("evaluation"):
+    engine = build_with_progress(source, output_dir, build_options, quality)
+    if evaluation := Engine.open(engine).config.get("evaluation"):
         click.echo("\n".join(aligned(evaluation_rows(evaluation))), err=True)
-    return result
+    click.echo(engine)

@@ -5,8 +5,8 @@ import json
 
 import click
 
-from trtstack.cli.progress import show_progress
 from trtstack.cli.tables import aligned, evaluation_rows
+from trtstack.progress import show_progress
 
 
 @click.command("eval")

@@ -23,6 +23,7 @@ from trtstack_builder import BuildError, BuildOptions, BuildResult
 from trtstack_builder.build import outline_build
 from trtstack_builder.engine_dir import scratch
 from trtstack_builder.errors import Progress
+from trtstack_builder.options import flags_of
 from trtstack_builder.outline import Outline, Tuning
 from trtstack_builder.quantize.calibration import Calibration
 
@@ -164,7 +165,7 @@ class _Build:
         self, folder: Path, formats: Formats, progress: Progress | None, **tuning: Any
     ) -> BuildResult:
         raised = {name: fmt for name, fmt in formats.items() if fmt != self.options.qformat}
-        tuned = Tuning(self.calibration, raised, **tuning)
+        tuned = Tuning(self.calibration, raised, flags=flags_of(self.quality), **tuning)
         return builder.build_engine(self.model, folder, self.options, progress, tuned)
 
     def _install(self, destination: Path, formats: Formats) -> BuildResult:

@@ -1,7 +1,7 @@
 """The flags of `trtstack build` that make it run the model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trtstack.quality.windows import SHORTEST_WINDOW
@@ -20,7 +20,7 @@ class QualityOptions:
     calib_size: int | None = None  # windows
     calib_max_seq_length: int | None = None  # tokens in each
     calib_batch_size: int | None = None
-    evaluate: bool = False
+    evaluate: bool = field(default=False, metadata={"flag": "--eval"})
     eval_text: str | Path | None = None  # None: fresh samples
     reference: str | Path | None = None  # the unquantized model, if the one built is not
     max_kl: float | None = None

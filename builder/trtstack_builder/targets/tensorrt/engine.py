@@ -12,7 +12,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from trtstack_builder.errors import Notify, Progress
-from trtstack_builder.options import BuildOptions, flag_of
+from trtstack_builder.options import BuildOptions, flags_of
 from trtstack_builder.targets.arena import align
 from trtstack_builder.targets.engine_file import EngineFile, Json, constant_of
 from trtstack_builder.targets.plan import kv_group_of
@@ -31,6 +31,7 @@ class TensorRtBuild:
     interface: Interface
     model: str  # as the user named it
     options: BuildOptions
+    tuning_flags: tuple[str, ...]
     progress: Progress
     notify: Notify
 
@@ -73,12 +74,8 @@ class TensorRtBuild:
 
     def _rebuild_command(self) -> str:
         """For the GPU of whichever machine runs it. The engine's reader adds the folder."""
-        words = ["trtstack", "build", self.model]
-        for field in dataclasses.fields(self.options):
-            value = getattr(self.options, field.name)
-            if value != field.default and field.name != "gpu_arch":
-                words += [flag_of(field.name)] + ([] if value is True else [str(value)])
-        return shlex.join(words)
+        flags = flags_of(dataclasses.replace(self.options, gpu_arch=None))
+        return shlex.join(["trtstack", "build", self.model, *flags, *self.tuning_flags])
 
 
 class _ExternalData:

@@ -1,4 +1,4 @@
-"""Shows a command's progress on stderr: a bar on a terminal, and lines in a log."""
+"""Shows progress on stderr: a bar on a terminal, and lines in a log."""
 
 import sys
 from collections.abc import Callable, Iterator
