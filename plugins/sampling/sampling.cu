@@ -188,10 +188,10 @@ void sample(const SamplingArguments& arguments, cudaStream_t stream) {
          {num_samples * ceil_div(num_segments, kSummaryWarps), kSummaryWarps * kWarpSize,
           kSummaryWarps * kSegmentTokens * sizeof(float)},
          stream, arguments);
-  launch(
-      finish_samples,
-      {num_samples, kFinishThreads, sizeof(FinishScratch) + num_segments * sizeof(std::uint32_t)},
-      stream, arguments);
+  // The compiler reads the word of each segment 16 bytes at a time, so it may pass the last.
+  const std::size_t segment_bytes = num_segments * sizeof(std::uint32_t) + sizeof(uint4);
+  launch(finish_samples, {num_samples, kFinishThreads, sizeof(FinishScratch) + segment_bytes},
+         stream, arguments);
 }
 
 }  // namespace trtstack::cuda

@@ -36,7 +36,7 @@ def test_the_real_library_loads_without_a_driver(engine):
         pytest.skip("needs a machine with no GPU")
     assert find_cuda_backend() is not None
     with pytest.raises(
-        RuntimeError, match=r"this engine is for the cuda target, but no .* --target"
+        RuntimeError, match=r"this engine is for the cuda target, but no .*--target"
     ):
         open_executor(engine)
 
