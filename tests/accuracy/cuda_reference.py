@@ -1,7 +1,5 @@
 """Tiny cuda engines, and transformers in float32 rounded at the same points."""
 
-from functools import partial
-
 import torch
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
@@ -43,11 +41,20 @@ def attend_to_e4m3(module, query, key, value, *arguments, **keywords):
 AttentionInterface.register("e4m3_cache", attend_to_e4m3)
 
 
-def rounded_reference(checkpoint, sm, qformat="full_prec", dtype="float16", kv_cache_dtype="auto"):
+def rounded_reference(
+    checkpoint,
+    sm,
+    qformat="full_prec",
+    dtype="float16",
+    kv_cache_dtype="auto",
+    choose=documented_format,
+):
     reference = load_reference(checkpoint)
-    for module, is_head in round_weights(
-        reference, partial(documented_format, qformat, dtype=dtype)
-    ):
+
+    def format_for(columns, is_vocabulary):
+        return choose(qformat, columns, is_vocabulary, dtype)
+
+    for module, is_head in round_weights(reference, format_for):
         if qformat == "fp8" and sm >= FIRST_SM_WITH_FP8 and not is_head:
             module.register_forward_pre_hook(round_rows_to_e4m3)
     if kv_cache_dtype == "fp8":

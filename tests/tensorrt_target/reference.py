@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -49,15 +48,15 @@ def bound_for(options, sm):
 
 def expected_logits(checkpoint, options, sm, sequences):
     """Rounded where a cuda engine is, except that TensorRT's int4 blocks have positive scales."""
-    cuda_format = cuda_reference.documented_format
 
     def documented_format(*arguments):
-        fmt = cuda_format(*arguments)
+        fmt = cuda_reference.documented_format(*arguments)
         return fmt and dataclasses.replace(fmt, positive_scales=fmt.group_size in (64, 128))
 
     formats = {name: value for name, value in options.items() if name != "gpu_arch"}
-    with mock.patch.object(cuda_reference, "documented_format", documented_format):
-        reference = cuda_reference.rounded_reference(checkpoint, sm, **formats)
+    reference = cuda_reference.rounded_reference(
+        checkpoint, sm, **formats, choose=documented_format
+    )
     return [reference_logits(reference, ids) for ids in sequences]
 
 
