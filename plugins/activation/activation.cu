@@ -7,7 +7,7 @@ namespace {
 
 // Vectors for each thread. Fewer give more threads, so the larger serves only rows that need it.
 constexpr int kFewVectors = 2;
-constexpr int kManyVectors = 8;
+constexpr int kManyVectors = 7;  // 8 spill on sm_100
 
 __device__ __forceinline__ float times_sigmoid(float x, float argument) {
   return __fdividef(x, 1 + fast_exp2(-kLog2E * argument));

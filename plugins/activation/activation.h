@@ -18,7 +18,7 @@ enum class ActivationFunction : std::uint8_t { kIdentity, kSilu, kGeluTanh, kGel
 struct ActivationArguments {
   HalfType type = HalfType::kFloat16;
   int rows = 0;
-  int width = 0;  // of the output: a multiple of 8, at most 65,536
+  int width = 0;  // of the output: a multiple of 8, at most 57,344
   ActivationFunction function = ActivationFunction::kIdentity;
   bool gated = false;
   const void* input = nullptr;

@@ -6,8 +6,8 @@
 namespace trtstack::tensorrt {
 namespace {
 
-constexpr std::int32_t kMaxHeads = 1 << 12;
-constexpr std::int32_t kMaxCount = 1 << 30;
+constexpr std::int32_t kMaxHeads = 1U << 12U;
+constexpr std::int32_t kMaxCount = 1U << 30U;
 
 constexpr TrtstackField kAttentionFields[] = {
     integer_field("bfloat16"),   integer_field("fp8_cache"),

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 #include <utility>
 
 namespace trtstack::tensorrt {
@@ -73,7 +74,7 @@ class Shell final : public trt::IPluginV3,
   }
   IPluginV3* clone() noexcept override {
     IPluginV3* copy = nullptr;
-    status_of([&] { copy = new Shell(operation_, own_fields(), phase_); });
+    status_of([&] { copy = std::make_unique<Shell>(operation_, own_fields(), phase_).release(); });
     return copy;
   }
   IPluginV3* attachToContext(trt::IPluginResourceContext* /*context*/) noexcept override {
@@ -207,7 +208,7 @@ class Creator final : public trt::IPluginCreatorV3One {
         fields.push_back(
             {field.name, field.data, static_cast<std::int32_t>(field.type), field.length});
       }
-      shell = new Shell(operation_, fields, phase);
+      shell = std::make_unique<Shell>(operation_, fields, phase).release();
     });
     return shell;
   }
