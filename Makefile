@@ -24,7 +24,7 @@ CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
 
 demo: $(VENV)/bin/pip
 	$(IN_VENV) pip install --quiet .
-	$(IN_VENV) trtstack build $(DEMO_MODEL) --qformat int4 -o build/demo-engine
+	$(IN_VENV) trtstack build $(DEMO_MODEL) --qformat int8 -o build/demo-engine
 	$(IN_VENV) trtstack run build/demo-engine "Why is the sky blue?" --temperature 0 --max-tokens 200
 
 test: lint test-host test-sanitizers test-python test-cuda test-tensorrt
