@@ -15,8 +15,6 @@ from trtstack_builder.targets import cuda_packing
 from trtstack_builder.targets.target import NARROW_KV_CACHES, Precision
 
 _HEAD_SIZES = (64, 96, 128, 256)
-_INT4_GROUP_SIZES = (128, 64, 32)
-_COLUMN_MULTIPLE = 32
 _VOCABULARY_MULTIPLE = 64
 
 
@@ -41,10 +39,10 @@ class CudaTarget:
                 f"{', '.join(map(str, _HEAD_SIZES))}: use --target cpu"
             )
         for name, width in (("hidden", dims.hidden_size), ("intermediate", dims.intermediate_size)):
-            if width % _COLUMN_MULTIPLE:
+            if width % cuda_packing.COLUMN_MULTIPLE:
                 raise BuildError(
                     f"the model's {name} size is {width}, but the {self.name} target needs a "
-                    f"multiple of {_COLUMN_MULTIPLE}: use --target cpu"
+                    f"multiple of {cuda_packing.COLUMN_MULTIPLE}: use --target cpu"
                 )
         self._options = options
 
@@ -61,7 +59,7 @@ class CudaTarget:
         if role == "linear" and qformat == "fp8":
             return WeightFormat("float8_e4m3", activations="float8_rows")
         if role == "linear" and qformat == "int4":
-            largest = next(size for size in _INT4_GROUP_SIZES if columns % size == 0)
+            largest = max(size for size in cuda_packing.GROUP_SIZES if columns % size == 0)
             return WeightFormat("int4", self._options.awq_block_size or largest, scale_dtype=dtype)
         element: ElementType = "int8" if qformat in ("int8", "int4") else dtype
         return WeightFormat(element, row_multiple=1 if role == "linear" else _VOCABULARY_MULTIPLE)
@@ -78,7 +76,7 @@ class CudaTarget:
 def _regrouped(weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
     """Splits large groups into ones that the int4 kernels have, whose scales are `dtype`."""
     assert weight.scales is not None
-    repeats = weight.group_size // math.gcd(weight.group_size, max(_INT4_GROUP_SIZES))
+    repeats = weight.group_size // math.gcd(weight.group_size, max(cuda_packing.GROUP_SIZES))
     with np.errstate(over="ignore"):
         scales = weight.scales.astype(NUMPY_TYPES[dtype]).astype(np.float32)
     if not np.isfinite(scales).all():
