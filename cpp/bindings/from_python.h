@@ -3,6 +3,7 @@
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
 
 #include <chrono>
 #include <concepts>
@@ -44,6 +45,14 @@ void read(const py::dict& fields, const char* name, T& field) {
   field = py::detail::cast_op<T>(std::move(caster));
 }
 
+// For a field that is a struct of its own.
+template <typename T>
+void read(const py::dict& fields, const char* name, std::optional<T>& field,
+          T (*convert)(const py::dict&)) {
+  const py::handle value = PyDict_GetItemString(fields.ptr(), name);
+  if (value && !value.is_none()) field = convert(value.cast<py::dict>());
+}
+
 inline SamplingConfig to_sampling_config(const py::dict& fields) {
   SamplingConfig config;
   read(fields, "top_k", config.top_k);
@@ -71,6 +80,13 @@ inline OutputConfig to_output_config(const py::dict& fields) {
   return config;
 }
 
+inline GuidedDecodingParams to_guided_decoding_params(const py::dict& fields) {
+  GuidedDecodingParams params;
+  read(fields, "guide_type", params.guide_type);
+  read(fields, "guide", params.guide);
+  return params;
+}
+
 inline Request to_request(const py::dict& fields) {
   Request request;
   request.sampling_config = to_sampling_config(fields["sampling_config"]);
@@ -86,6 +102,8 @@ inline Request to_request(const py::dict& fields) {
   read(fields, "priority", request.priority);
   read(fields, "return_all_generated_tokens", request.return_all_generated_tokens);
   read(fields, "cache_salt", request.cache_salt);
+  read(fields, "guided_decoding_params", request.guided_decoding_params, to_guided_decoding_params);
+  read(fields, "kv_transfer", request.kv_transfer);
   std::optional<std::int32_t> allotted_time_ms;
   read(fields, "allotted_time_ms", allotted_time_ms);
   if (allotted_time_ms) request.allotted_time = std::chrono::milliseconds(*allotted_time_ms);
@@ -105,6 +123,29 @@ inline KvCacheConfig to_kv_cache_config(const py::dict& fields) {
   read(fields, "enable_partial_reuse", config.enable_partial_reuse);
   read(fields, "max_tokens", config.max_tokens);
   read(fields, "free_gpu_memory_fraction", config.free_gpu_memory_fraction);
+  read(fields, "host_cache_size", config.host_cache_size);
+  read(fields, "disk_cache_path", config.disk_cache_path);
+  read(fields, "disk_cache_size", config.disk_cache_size);
+  read(fields, "store_url", config.store_url);
+  std::optional<std::int32_t> store_ttl_s;
+  read(fields, "store_ttl_s", store_ttl_s);
+  if (store_ttl_s) config.store_ttl = std::chrono::seconds(*store_ttl_s);
+  return config;
+}
+
+inline GuidedDecodingConfig to_guided_decoding_config(const py::dict& fields) {
+  GuidedDecodingConfig config;
+  read(fields, "library", config.library);
+  read(fields, "tokenizer_file", config.tokenizer_file);
+  read(fields, "tokenizer_str", config.tokenizer_str);
+  read(fields, "stop_token_ids", config.stop_token_ids);
+  return config;
+}
+
+inline SpeculativeConfig to_speculative_config(const py::dict& fields) {
+  SpeculativeConfig config;
+  read(fields, "draft_engine", config.draft_engine);
+  read(fields, "max_draft_len", config.max_draft_len);
   return config;
 }
 
@@ -112,6 +153,8 @@ inline ExecutorConfig to_executor_config(const py::dict& fields) {
   ExecutorConfig config;
   config.scheduler_config = to_scheduler_config(fields["scheduler_config"]);
   config.kv_cache_config = to_kv_cache_config(fields["kv_cache_config"]);
+  read(fields, "guided_decoding_config", config.guided_decoding_config, to_guided_decoding_config);
+  read(fields, "speculative_config", config.speculative_config, to_speculative_config);
   read(fields, "enable_chunked_context", config.enable_chunked_context);
   read(fields, "max_batch_size", config.max_batch_size);
   read(fields, "max_num_tokens", config.max_num_tokens);

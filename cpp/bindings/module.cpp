@@ -112,6 +112,21 @@ void bind_enums(py::module_& module) {
       .value("FIRST_COME_FIRST_SERVED", ContextChunkingPolicy::kFirstComeFirstServed)
       .value("EQUAL_PROGRESS", ContextChunkingPolicy::kEqualProgress)
       .finalize();
+  py::native_enum<ErrorKind>(module, "ErrorKind", "enum.Enum")
+      .value("REFUSED", ErrorKind::kRefused)
+      .value("FAILED", ErrorKind::kFailed)
+      .finalize();
+  py::native_enum<GuideType>(module, "GuideType", "enum.Enum")
+      .value("JSON", GuideType::kJson)
+      .value("JSON_SCHEMA", GuideType::kJsonSchema)
+      .value("REGEX", GuideType::kRegex)
+      .value("LARK_GRAMMAR", GuideType::kLarkGrammar)
+      .finalize();
+  py::native_enum<KvTransfer>(module, "KvTransfer", "enum.Enum")
+      .value("LOCAL", KvTransfer::kLocal)
+      .value("SEND", KvTransfer::kSend)
+      .value("RECEIVE", KvTransfer::kReceive)
+      .finalize();
   py::native_enum<RequestStage>(module, "RequestStage", "enum.Enum")
       .value("QUEUED", RequestStage::kQueued)
       .value("CONTEXT_IN_PROGRESS", RequestStage::kContextInProgress)
@@ -134,6 +149,7 @@ void bind_executor(py::module_& module) {
       .def("get_latest_request_stats", &latest_stats<&Executor::get_latest_request_stats>)
       .def("limits", [](const Executor& executor) { return to_python(executor.limits()); })
       .def("can_enqueue_requests", &Executor::can_enqueue_requests)
+      .def("failure", &Executor::failure)
       .def("shutdown", &shutdown, "timeout_ms"_a);
 }
 

@@ -87,11 +87,14 @@ inline py::list to_python(std::vector<Response> responses) {
   py::list list;
   for (Response& response : responses) {
     Result& result = response.result;
-    list.append(py::make_tuple(response.request_id, response.client_id, response.error,
-                               result.is_final, result.output_token_ids,
-                               static_cast<int>(result.finish_reason), result.sequence_index,
-                               result.is_sequence_final, result.decoding_iter, result.end_token,
-                               result.num_cached_tokens, take_optional_outputs(result)));
+    const py::object error = response.error
+                                 ? py::object(py::make_tuple(*response.error, response.error_kind))
+                                 : py::none();
+    list.append(py::make_tuple(response.request_id, response.client_id, error, result.is_final,
+                               result.output_token_ids, static_cast<int>(result.finish_reason),
+                               result.sequence_index, result.is_sequence_final,
+                               result.decoding_iter, result.end_token, result.num_cached_tokens,
+                               take_optional_outputs(result)));
   }
   return list;
 }
@@ -114,6 +117,23 @@ inline py::dict to_python(const InflightBatchingStats& stats) {
                   "avg_num_decoded_tokens_per_iter"_a = stats.avg_num_decoded_tokens_per_iter);
 }
 
+inline py::list to_python(const std::vector<KvTierStats>& tiers) {
+  py::list list;
+  for (const KvTierStats& tier : tiers) {
+    list.append(py::dict("name"_a = tier.name, "used_bytes"_a = tier.used_bytes,
+                         "max_bytes"_a = tier.max_bytes, "hit_blocks"_a = tier.hit_blocks,
+                         "missed_blocks"_a = tier.missed_blocks,
+                         "written_blocks"_a = tier.written_blocks,
+                         "damaged_blocks"_a = tier.damaged_blocks, "errors"_a = tier.errors));
+  }
+  return list;
+}
+
+inline py::dict to_python(const SpecDecodingStats& stats) {
+  return py::dict("num_draft_tokens"_a = stats.num_draft_tokens,
+                  "num_accepted_tokens"_a = stats.num_accepted_tokens);
+}
+
 inline py::dict to_python(const IterationStats& stats) {
   return py::dict("timestamp"_a = stats.timestamp, "iter"_a = stats.iter,
                   "iter_latency_ms"_a = stats.iter_latency_ms,
@@ -124,7 +144,9 @@ inline py::dict to_python(const IterationStats& stats) {
                   "gpu_mem_usage"_a = stats.gpu_mem_usage, "cpu_mem_usage"_a = stats.cpu_mem_usage,
                   "pinned_mem_usage"_a = stats.pinned_mem_usage,
                   "kv_cache_stats"_a = to_python(stats.kv_cache_stats),
-                  "inflight_batching_stats"_a = to_python(stats.inflight_batching_stats));
+                  "inflight_batching_stats"_a = to_python(stats.inflight_batching_stats),
+                  "kv_tier_stats"_a = to_python(stats.kv_tier_stats),
+                  "spec_decoding_stats"_a = to_python(stats.spec_decoding_stats));
 }
 
 inline py::dict to_python(const RequestStatsPerIteration& iteration) {

@@ -119,6 +119,8 @@ const ExecutorLimits& Executor::limits() const { return impl_->limits; }
 
 bool Executor::can_enqueue_requests() const { return impl_->channels.inbox.is_open(); }
 
+std::optional<std::string> Executor::failure() const { return {}; }  // TODO(executor)
+
 bool Executor::shutdown(Timeout timeout) {
   impl_->channels.inbox.close();
   return impl_->channels.responses.await_stop(timeout);

@@ -15,6 +15,8 @@ Operands operands(const EmbeddingOp& op) { return {{}, {op.output}}; }
 Operands operands(const LinearOp& op) { return {{op.input}, {op.output}}; }
 Operands operands(const AttentionOp& op) { return {{op.qkv}, {op.output}}; }
 Operands operands(const SelectRowsOp& op) { return {{op.input}, {op.output}}; }
+Operands operands(const ExpertsOp& op) { return {{op.input, op.router_logits}, {op.output}}; }
+Operands operands(const AllReduceOp& op) { return {{op.input}, {op.output}}; }
 
 Operands operands(const NormOp& op) {
   Operands all{{op.input}, {op.output}};

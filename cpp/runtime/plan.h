@@ -98,9 +98,12 @@ struct Value {
 
 // No operation's output overlaps one of its inputs.
 
-// output = table[token] + position_table[position]
+// output = table[token - first_token] * scale + position_table[position]
+// A token outside this rank's part of the table counts as a row of zeros.
 struct EmbeddingOp {
   Weight table;
+  std::int32_t first_token = 0;
+  float scale = 1;
   std::optional<Weight> position_table;
   Value output;
 };
@@ -128,6 +131,34 @@ struct LinearOp {
   std::optional<Constant> bias;  // float32 [weight.rows]
   Activation activation = Activation::kIdentity;
   bool gated = false;
+  std::optional<float> soft_cap;  // of the logits only: output = cap * tanh(y / cap)
+  Value input;
+  Value output;
+};
+
+// A gated MLP. gate_up's rows alternate as in a gated LinearOp.
+struct Expert {
+  Weight gate_up;
+  Weight down;
+};
+
+// A row takes the float32 softmax of its router logits and keeps the top_k largest, ties going to
+// the lowest id; `normalize` rescales those to sum to 1. Its output is the float32 sum, in
+// ascending order of id, of weight * expert(input) over the kept experts that this rank holds.
+struct ExpertsOp {
+  std::vector<Expert> experts;  // all of one shape, element type, group size and layout
+  std::int32_t first_expert = 0;
+  std::int32_t num_experts = 0;  // on all ranks
+  std::int32_t top_k = 0;
+  bool normalize = true;
+  Activation activation = Activation::kSilu;
+  Value router_logits;  // columns past num_experts are padding
+  Value input;
+  Value output;
+};
+
+// output = the float32 sum of every rank's input, in rank order
+struct AllReduceOp {
   Value input;
   Value output;
 };
@@ -144,10 +175,20 @@ struct Rope {
   auto operator<=>(const Rope&) const = default;
 };
 
-// Rotates Q and K, writes K and V to the cache, and attends causally to what the cache holds.
+// An RMS norm over each head of Q and of K.
+struct QkNorm {
+  Constant q_scale;  // float32 [head size]
+  Constant k_scale;
+  float epsilon = 0;
+};
+
+// Normalizes and then rotates Q and K, writes K and V to the cache, and attends causally to what
+// the cache holds.
 struct AttentionOp {
   std::int32_t num_heads = 0;
-  float scale = 0;  // of the scores
+  float scale = 0;                // of the scores
+  std::optional<float> soft_cap;  // a scaled score s becomes cap * tanh(s / cap)
+  std::optional<QkNorm> qk_norm;
   std::optional<Rope> rope;
   std::int32_t kv_group = 0;
   std::int32_t kv_layer = 0;  // within the group
@@ -165,7 +206,7 @@ struct SelectRowsOp {
 
 struct Operation {
   std::string name;
-  std::variant<EmbeddingOp, NormOp, LinearOp, AttentionOp, SelectRowsOp> op;
+  std::variant<EmbeddingOp, NormOp, LinearOp, AttentionOp, SelectRowsOp, ExpertsOp, AllReduceOp> op;
 };
 
 struct Operands {
@@ -208,7 +249,12 @@ struct TensorRtEngine {
 struct Plan {
   std::string target;
   std::int32_t vocab_size = 0;
-  // The logits are float32 [outputs, logits_width]. Columns past the vocabulary are padding.
+  std::int32_t rank = 0;
+  std::int32_t world_size = 1;
+  // This rank's logits are float32 [outputs, logits_width]: those of num_logits tokens from
+  // first_logit on, then padding. The ranks' ranges, in order, make up the vocabulary.
+  std::int32_t first_logit = 0;
+  std::int32_t num_logits = 0;
   std::int32_t logits_width = 0;
   std::size_t arena_bytes_per_row = 0;
   std::vector<KvGroup> kv_groups;

@@ -56,7 +56,9 @@ void check_table(const Weight& table) {
 
 void check_shapes(const Plan& plan, const EmbeddingOp& op) {
   check_table(op.table);
-  require(op.table.rows >= plan.vocab_size, "the table is smaller than the vocabulary");
+  require(plan.world_size > 1 || (op.first_token == 0 && op.table.rows >= plan.vocab_size),
+          "the table is smaller than the vocabulary");
+  require(op.first_token < plan.vocab_size, "the table starts past the vocabulary");
   check_shape("output", op.output, Rows::kTokens, op.table.columns);
   if (!op.position_table) return;
   check_table(*op.position_table);
@@ -76,6 +78,8 @@ void check_shapes(const Plan& /*plan*/, const NormOp& op) {
 void check_shapes(const Plan& /*plan*/, const LinearOp& op) {
   check_weight(op.weight);
   require(!op.gated || op.weight.rows % 2 == 0, "a gated weight has an odd number of rows");
+  require(!op.soft_cap || (*op.soft_cap > 0 && !op.output.offset),
+          "only the logits have a 'soft_cap', and it is positive");
   check_array("bias", op.bias, DataType::kFloat32, op.weight.rows);
   check_shape("input", op.input, op.input.rows, op.weight.columns);
   check_shape("output", op.output, op.input.rows, op.weight.rows / (op.gated ? 2 : 1));
@@ -92,6 +96,12 @@ void check_shapes(const Plan& plan, const AttentionOp& op) {
   check_shape("qkv", op.qkv, Rows::kTokens,
               (op.num_heads + 2 * group.num_kv_heads) * group.head_size);
   check_shape("output", op.output, Rows::kTokens, op.num_heads * group.head_size);
+  require(!op.soft_cap || *op.soft_cap > 0, "'soft_cap' must be positive");
+  if (op.qk_norm) {
+    require(op.qk_norm->epsilon >= 0, "'epsilon' is negative");
+    check_array("q_scale", op.qk_norm->q_scale, DataType::kFloat32, group.head_size);
+    check_array("k_scale", op.qk_norm->k_scale, DataType::kFloat32, group.head_size);
+  }
   if (!op.rope) return;
   const Constant& frequencies = op.rope->inverse_frequencies;
   const std::size_t count = frequencies.size / sizeof(float);
@@ -103,6 +113,36 @@ void check_shapes(const Plan& plan, const AttentionOp& op) {
 void check_shapes(const Plan& /*plan*/, const SelectRowsOp& op) {
   check_shape("input", op.input, Rows::kTokens, op.output.width);
   check_shape("output", op.output, Rows::kOutputs, op.input.width);
+}
+
+void check_like(const Weight& weight, const Weight& first) {
+  check_weight(weight);
+  require(weight.rows == first.rows && weight.columns == first.columns &&
+              weight.element == first.element && weight.group_size == first.group_size &&
+              weight.layout == first.layout && weight.activations == first.activations,
+          "'", weight.name, "' differs in shape or format from '", first.name, "'");
+}
+
+void check_shapes(const Plan& /*plan*/, const ExpertsOp& op) {
+  check_range("num_experts", op.num_experts, kMaxLayersOrHeads);
+  check_range("top_k", op.top_k, op.num_experts);
+  require(!op.experts.empty() && op.first_expert + std::ssize(op.experts) <= op.num_experts,
+          "its experts are not among the ", op.num_experts, " of the layer");
+  const Expert& first = op.experts.front();
+  for (const Expert& expert : op.experts) {
+    check_like(expert.gate_up, first.gate_up);
+    check_like(expert.down, first.down);
+  }
+  require(first.gate_up.rows == 2 * first.down.columns, "an expert's two matrices do not match");
+  require(op.router_logits.rows == op.input.rows && op.router_logits.width >= op.num_experts,
+          "'router_logits' must have a column for each expert, and the rows of 'input'");
+  check_shape("input", op.input, op.input.rows, first.gate_up.columns);
+  check_shape("output", op.output, op.input.rows, first.down.rows);
+}
+
+void check_shapes(const Plan& plan, const AllReduceOp& op) {
+  require(plan.world_size > 1, "an engine of one rank has nothing to sum");
+  check_shape("output", op.output, op.input.rows, op.input.width);
 }
 
 std::size_t end_of(const Value& value) {
@@ -136,6 +176,10 @@ void check_placement(const Plan& plan, const Operands& operands) {
 
 void check_plan_sizes(const Plan& plan) {
   check_range("vocab_size", plan.vocab_size, kMaxWidth);
+  check_range("world_size", plan.world_size, kMaxLayersOrHeads);
+  require(plan.rank < plan.world_size, "there is no rank ", plan.rank, " among ", plan.world_size);
+  require(plan.num_logits > 0 && plan.first_logit <= plan.vocab_size - plan.num_logits,
+          "its logits are not a range of the vocabulary");
   require(plan.arena_bytes_per_row <= kMaxArenaBytesPerRow, "the arena is too large");
   require(!plan.kv_groups.empty(), "the plan has no KV group");
   for (const KvGroup& group : plan.kv_groups) {
@@ -154,7 +198,7 @@ void check_operation(const Plan& plan, const Operation& operation) {
 void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine) {
   require(plan.kv_groups.size() == 1, "a tensorrt plan has one KV group");
   check_range("logits_width", plan.logits_width, kMaxWidth);
-  require(plan.logits_width >= plan.vocab_size, "the logits are narrower than the vocabulary");
+  require(plan.logits_width >= plan.num_logits, "the logits are narrower than the vocabulary");
   check_range("num_heads", engine.num_heads, kMaxLayersOrHeads);
   require(engine.max_kv_blocks > 0, "'max_kv_blocks' must be at least 1");
 }
@@ -171,7 +215,7 @@ const Value& checked_logits(const Plan& plan) {
           "the plan must end in a linear layer, and only its output may be outside the arena");
   const Value& logits = head->output;
   require(logits.rows == Rows::kOutputs && logits.dtype == DataType::kFloat32 &&
-              logits.width >= plan.vocab_size,
+              logits.width >= plan.num_logits,
           "the logits must be float32 output rows, as wide as the vocabulary");
   return logits;
 }

@@ -85,6 +85,8 @@ class OperationReader {
     if (kind == "linear") return linear(op);
     if (kind == "attention") return attention(op);
     if (kind == "select_rows") return SelectRowsOp{value(op, "input"), value(op, "output")};
+    if (kind == "experts") return experts(op);
+    if (kind == "all_reduce") return AllReduceOp{value(op, "input"), value(op, "output")};
     throw std::runtime_error(message("'", kind, "' is not an operation of this release"));
   }
 
@@ -133,8 +135,15 @@ class OperationReader {
     return {constant(json, "inverse_frequencies"), get<float>(json, "magnitude")};
   }
 
+  QkNorm qk_norm(const Json& owner, const std::string& key) const {
+    const Json& json = field(owner, key);
+    return {constant(json, "q_scale"), constant(json, "k_scale"), get<float>(json, "epsilon")};
+  }
+
   EmbeddingOp embedding(const Json& op) const {
     return {.table = weight(op, "table"),
+            .first_token = get_optional<std::int32_t>(op, "first_token").value_or(0),
+            .scale = get_optional<float>(op, "scale").value_or(1),
             .position_table = optional(&OperationReader::weight, op, "position_table"),
             .output = value(op, "output")};
   }
@@ -155,6 +164,7 @@ class OperationReader {
             .bias = optional(&OperationReader::constant, op, "bias"),
             .activation = get_enum(op, "activation", kActivations),
             .gated = get<bool>(op, "gated"),
+            .soft_cap = get_optional<float>(op, "soft_cap"),
             .input = value(op, "input"),
             .output = value(op, "output")};
   }
@@ -162,6 +172,8 @@ class OperationReader {
   AttentionOp attention(const Json& op) const {
     return {.num_heads = get<std::int32_t>(op, "num_heads"),
             .scale = get<float>(op, "scale"),
+            .soft_cap = get_optional<float>(op, "soft_cap"),
+            .qk_norm = optional(&OperationReader::qk_norm, op, "qk_norm"),
             .rope = optional(&OperationReader::rope, op, "rope"),
             .kv_group = get<std::int32_t>(op, "kv_group"),
             .kv_layer = get<std::int32_t>(op, "kv_layer"),
@@ -169,6 +181,21 @@ class OperationReader {
             .v_scale = get_optional<float>(op, "v_scale").value_or(1),
             .qkv = value(op, "qkv"),
             .output = value(op, "output")};
+  }
+
+  ExpertsOp experts(const Json& op) const {
+    ExpertsOp mixture{.first_expert = get_optional<std::int32_t>(op, "first_expert").value_or(0),
+                      .num_experts = get<std::int32_t>(op, "num_experts"),
+                      .top_k = get<std::int32_t>(op, "top_k"),
+                      .normalize = get<bool>(op, "normalize"),
+                      .activation = get_enum(op, "activation", kActivations),
+                      .router_logits = value(op, "router_logits"),
+                      .input = value(op, "input"),
+                      .output = value(op, "output")};
+    for (const Json& expert : list_field(op, "experts")) {
+      mixture.experts.push_back({weight(expert, "gate_up"), weight(expert, "down")});
+    }
+    return mixture;
   }
 
   const Json& values_;
@@ -182,7 +209,11 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
   const Json json = parse_json(text);
   Plan plan{.target = get<std::string>(json, "target"),
             .vocab_size = get<std::int32_t>(json, "vocab_size"),
+            .rank = get_optional<std::int32_t>(json, "rank").value_or(0),
+            .world_size = get_optional<std::int32_t>(json, "world_size").value_or(1),
+            .first_logit = get_optional<std::int32_t>(json, "first_logit").value_or(0),
             .arena_bytes_per_row = get<std::size_t>(json, "arena_bytes_per_row")};
+  plan.num_logits = get_optional<std::int32_t>(json, "num_logits").value_or(plan.vocab_size);
   for (const Json& group : list_field(json, "kv_groups")) {
     plan.kv_groups.push_back(read_kv_group(group));
   }

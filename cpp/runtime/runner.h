@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/batch.h"
@@ -40,6 +42,30 @@ struct MemoryUsage {
   std::size_t pinned = 0;
 };
 
+// One rank's part of a KV block.
+struct BlockShard {
+  std::int32_t rank = 0;
+  std::int32_t group = 0;
+  BlockId block = 0;
+};
+
+// Copies blocks, as opaque bytes, between the pools and host memory. Any threads may call it while
+// steps run: to read a block that no step in flight writes, or to write one that none names.
+class BlockAccess {
+ public:
+  virtual ~BlockAccess() = default;
+
+  // Equal only where the same tokens give the same bytes: it covers every rank's weights and plan,
+  // the block size, the back end's layout and the kind of processor.
+  virtual std::string identity() const = 0;
+  virtual std::int32_t num_ranks() const = 0;
+  virtual std::size_t shard_bytes(std::int32_t rank, std::int32_t group) const = 0;
+
+  // These return once the copy is complete.
+  virtual void read(const BlockShard& shard, std::span<std::byte> destination) = 0;
+  virtual void write(const BlockShard& shard, std::span<const std::byte> source) = 0;
+};
+
 // Used by one thread at a time. Steps run, and are collected, in the order of submission. A step
 // writes the K and V of its tokens into the blocks of its tables, so a block may be given to
 // another owner only once every step that names it has been collected. After an exception from
@@ -50,6 +76,8 @@ class Runner {
 
   virtual const RunnerInfo& info() const = 0;
   virtual MemoryUsage memory_usage() const = 0;
+  // It lives as long as the runner. Null where blocks cannot leave the pools.
+  virtual BlockAccess* block_access() { return nullptr; }
 
   // The batch has at least one token, and need not outlive the call.
   virtual void submit(const Batch& batch) = 0;

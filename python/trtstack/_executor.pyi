@@ -8,7 +8,7 @@ _Fields: TypeAlias = dict[str, Any]
 _Response: TypeAlias = tuple[
     int,  # request_id
     int | None,  # client_id
-    str | None,  # error
+    tuple[str, ErrorKind] | None,  # error
     bool,  # is_final
     list[int],  # output_token_ids
     int,  # the value of a FinishReason
@@ -44,6 +44,21 @@ class ContextChunkingPolicy(enum.Enum):
     FIRST_COME_FIRST_SERVED = 0
     EQUAL_PROGRESS = 1
 
+class ErrorKind(enum.Enum):
+    REFUSED = 0
+    FAILED = 1
+
+class GuideType(enum.Enum):
+    JSON = 0
+    JSON_SCHEMA = 1
+    REGEX = 2
+    LARK_GRAMMAR = 3
+
+class KvTransfer(enum.Enum):
+    LOCAL = 0
+    SEND = 1
+    RECEIVE = 2
+
 class RequestStage(enum.Enum):
     QUEUED = 0
     CONTEXT_IN_PROGRESS = 1
@@ -65,6 +80,7 @@ class Executor(metaclass=_Pybind11Type):
     def get_latest_request_stats(self) -> list[_Fields]: ...
     def limits(self) -> dict[str, int]: ...
     def can_enqueue_requests(self) -> bool: ...
+    def failure(self) -> str | None: ...
     def shutdown(self, timeout_ms: int) -> bool: ...
 
 def validate_sampling_config(fields: _Fields) -> None: ...

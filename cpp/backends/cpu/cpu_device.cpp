@@ -38,6 +38,8 @@ struct Binder {
     return bind_attention(op, plan.kv_groups.at(op.kv_group), context);
   }
   Kernel operator()(const SelectRowsOp& op) const { return bind_select_rows(op, context); }
+  Kernel operator()(const ExpertsOp& /*op*/) const { throw std::runtime_error("TODO(cpu)"); }
+  Kernel operator()(const AllReduceOp& /*op*/) const { throw std::runtime_error("TODO(ranks)"); }
 };
 
 class CpuDevice final : public Device {

@@ -37,6 +37,8 @@ class KernelBinder {
   Kernel bind(const LinearOp& op, std::size_t index);
   Kernel bind(const AttentionOp& op, std::size_t index);
   Kernel bind(const SelectRowsOp& op, std::size_t index);
+  Kernel bind(const ExpertsOp& /*op*/, std::size_t /*index*/) { return {}; }    // TODO(gpu)
+  Kernel bind(const AllReduceOp& /*op*/, std::size_t /*index*/) { return {}; }  // TODO(ranks)
   // The table for this rotation, and a kernel that fills it if no earlier layer does.
   std::pair<const float*, Kernel> bind_rope(const Rope& rope);
 

@@ -1,8 +1,14 @@
 // How an executor is set up.
 #pragma once
 
+#include <chrono>
+#include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
+#include <string>
+
+#include "trtstack/request.h"
 
 namespace trtstack {
 
@@ -25,12 +31,36 @@ struct KvCacheConfig {
   bool enable_partial_reuse = true;
   std::optional<std::int64_t> max_tokens;
   std::optional<float> free_gpu_memory_fraction;  // of the target's memory left after loading
+
+  // Tiers below the pool. Each is off unless its size, path or URL is set.
+  std::optional<std::size_t> host_cache_size;  // bytes
+  std::optional<std::filesystem::path> disk_cache_path;
+  std::optional<std::size_t> disk_cache_size;     // bytes; unset: 16 GiB
+  std::optional<std::string> store_url;           // such as redis://127.0.0.1:6379
+  std::optional<std::chrono::seconds> store_ttl;  // of a stored block; unset: an hour
+};
+
+// What requests with GuidedDecodingParams need.
+struct GuidedDecodingConfig {
+  std::filesystem::path library;         // a shared library with llguidance's C API
+  std::filesystem::path tokenizer_file;  // a tokenizer.json; unused if tokenizer_str is set
+  std::string tokenizer_str;             // the text of one
+  Tokens stop_token_ids;                 // the model's EOS ids, for a request with no end_ids
+};
+
+// Speculation changes how soon tokens come, never which.
+struct SpeculativeConfig {
+  // A smaller engine with the same vocabulary. Unset: drafts are looked up in the context.
+  std::optional<std::filesystem::path> draft_engine;
+  std::int32_t max_draft_len = 8;
 };
 
 // Unset limits take the engine's values; set ones may be higher or lower.
 struct ExecutorConfig {
   SchedulerConfig scheduler_config;
   KvCacheConfig kv_cache_config;
+  std::optional<GuidedDecodingConfig> guided_decoding_config;
+  std::optional<SpeculativeConfig> speculative_config;
   bool enable_chunked_context = true;
   std::optional<std::int32_t> max_batch_size;
   std::optional<std::int32_t> max_num_tokens;

@@ -59,6 +59,8 @@ class Executor {
 
   const ExecutorLimits& limits() const;
   bool can_enqueue_requests() const;
+  // Why the latest step failed, if it did. A later step that succeeds clears it.
+  std::optional<std::string> failure() const;
 
   // Refuses new requests from now on, and waits for the accepted ones to end. Returns whether
   // they have; it may be called again.

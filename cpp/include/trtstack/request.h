@@ -45,6 +45,26 @@ struct OutputConfig {
   std::optional<std::int32_t> prompt_log_probs;
 };
 
+enum class GuideType : std::uint8_t {
+  kJson,  // any JSON object; it takes no guide
+  kJsonSchema,
+  kRegex,
+  kLarkGrammar,  // llguidance's dialect of Lark
+};
+
+// Restricts the output to a language. An end id is allowed only where the output is complete.
+struct GuidedDecodingParams {
+  GuideType guide_type = GuideType::kJson;
+  std::string guide;
+};
+
+// A request's part in prefill/decode disaggregation. Without a store, neither changes anything.
+enum class KvTransfer : std::uint8_t {
+  kLocal,
+  kSend,     // it ends only once its prompt's KV is in the store, or cannot be put there
+  kReceive,  // its prompt's KV is fetched even where computing it looks quicker
+};
+
 struct Request {
   Tokens input_token_ids;
   std::int32_t max_tokens = 0;
@@ -60,6 +80,8 @@ struct Request {
   bool return_all_generated_tokens = false;
   std::optional<std::chrono::milliseconds> allotted_time;  // counted from enqueue
   std::string cache_salt;  // requests share cached KV only when their salts are equal
+  std::optional<GuidedDecodingParams> guided_decoding_params;
+  KvTransfer kv_transfer = KvTransfer::kLocal;
 };
 
 }  // namespace trtstack

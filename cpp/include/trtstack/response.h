@@ -73,11 +73,17 @@ struct Result {
   std::optional<RequestPerfMetrics> perf_metrics;
 };
 
+enum class ErrorKind : std::uint8_t {
+  kRefused,  // the request is at fault
+  kFailed,   // the engine is
+};
+
 // Either a result or an error. An error is the request's last response.
 struct Response {
   RequestId request_id = 0;
   std::optional<std::uint64_t> client_id;
   std::optional<std::string> error;
+  ErrorKind error_kind = ErrorKind::kRefused;
   Result result;
 };
 

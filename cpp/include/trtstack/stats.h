@@ -32,6 +32,24 @@ struct InflightBatchingStats {
   float avg_num_decoded_tokens_per_iter = 0;
 };
 
+// One tier below the pool. All but the sizes are totals since the executor started.
+struct KvTierStats {
+  std::string name;  // "host", "disk" or "store"
+  std::int64_t used_bytes = 0;
+  std::int64_t max_bytes = 0;  // 0 for a store, which keeps its own limit
+  std::int64_t hit_blocks = 0;
+  std::int64_t missed_blocks = 0;
+  std::int64_t written_blocks = 0;
+  std::int64_t damaged_blocks = 0;
+  std::int64_t errors = 0;
+};
+
+// Totals since the executor started.
+struct SpecDecodingStats {
+  std::int64_t num_draft_tokens = 0;
+  std::int64_t num_accepted_tokens = 0;
+};
+
 // The state after one iteration, once its finished requests have released their blocks.
 struct IterationStats {
   std::string timestamp;
@@ -46,6 +64,8 @@ struct IterationStats {
   std::size_t pinned_mem_usage = 0;
   KvCacheStats kv_cache_stats;
   InflightBatchingStats inflight_batching_stats;
+  std::vector<KvTierStats> kv_tier_stats;
+  SpecDecodingStats spec_decoding_stats;
 };
 
 enum class RequestStage : std::uint8_t {

@@ -15,7 +15,7 @@ import click
 
 from trtstack import __version__
 
-_SUBCOMMANDS = ("build", "run", "eval", "inspect", "doctor")
+_SUBCOMMANDS = ("build", "run", "serve", "triton", "eval", "bench", "inspect", "doctor")
 
 
 class _LazyGroup(click.Group):

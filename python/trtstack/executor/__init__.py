@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from trtstack._executor import (
     CapacitySchedulerPolicy,
     ContextChunkingPolicy,
+    ErrorKind,
     FinishReason,
+    KvTransfer,
     QueueFullError,
     RequestStage,
 )
@@ -16,8 +18,10 @@ from trtstack.executor.config import (
     KvCacheConfig,
     ModelType,
     SchedulerConfig,
+    SpeculativeConfig,
 )
 from trtstack.executor.executor import Executor
+from trtstack.executor.guided_decoding import GuidedDecodingConfig, GuidedDecodingParams
 from trtstack.executor.request import OutputConfig, Request, SamplingConfig
 from trtstack.executor.response import (
     KvCacheMetrics,
@@ -31,23 +35,30 @@ from trtstack.executor.stats import (
     InflightBatchingStats,
     IterationStats,
     KvCacheStats,
+    KvTierStats,
     RequestStats,
     RequestStatsPerIteration,
+    SpecDecodingStats,
 )
 
 __all__ = [
     "BatchingType",
     "CapacitySchedulerPolicy",
     "ContextChunkingPolicy",
+    "ErrorKind",
     "Executor",
     "ExecutorConfig",
     "ExecutorLimits",
     "FinishReason",
+    "GuidedDecodingConfig",
+    "GuidedDecodingParams",
     "InflightBatchingStats",
     "IterationStats",
     "KvCacheConfig",
     "KvCacheMetrics",
     "KvCacheStats",
+    "KvTierStats",
+    "KvTransfer",
     "ModelType",
     "OutputConfig",
     "QueueFullError",
@@ -61,6 +72,8 @@ __all__ = [
     "SamplingConfig",
     "SchedulerConfig",
     "ScoredToken",
+    "SpecDecodingStats",
+    "SpeculativeConfig",
     "TimingMetrics",
 ]
 
@@ -69,8 +82,6 @@ _UNSUPPORTED_CLASSES = {
     "CommunicationType",
     "DecodingConfig",
     "ExternalDraftTokensConfig",
-    "GuidedDecodingConfig",
-    "GuidedDecodingParams",
     "KvCacheRetentionConfig",
     "LogitsPostProcessorConfig",
     "LoraConfig",

@@ -1,12 +1,14 @@
 """How an executor is set up. Fields come in TensorRT-LLM's positional order."""
 
 import enum
+import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from trtstack._executor import CapacitySchedulerPolicy, ContextChunkingPolicy
-from trtstack.executor.options import Options, unsupported
+from trtstack.executor.guided_decoding import GuidedDecodingConfig
+from trtstack.executor.options import Options, optional_part, unsupported
 
 
 class ModelType(enum.Enum):
@@ -35,13 +37,28 @@ class KvCacheConfig(Options):
     max_attention_window: Sequence[int] | None = unsupported(None)
     sink_token_length: int | None = unsupported(None)
     free_gpu_memory_fraction: float | None = None
-    host_cache_size: int | None = unsupported(None)
+    host_cache_size: int | None = None  # bytes of host memory for blocks that leave the pool
     onboard_blocks: bool = unsupported(True)
     cross_kv_cache_fraction: float | None = unsupported(None)
     secondary_offload_min_priority: int | None = unsupported(None)
     event_buffer_max_size: int = unsupported(0)
     _: KW_ONLY
     enable_partial_reuse: bool = True
+
+    # Not in TensorRT-LLM: the tiers below host memory.
+    disk_cache_path: str | os.PathLike[str] | None = None
+    disk_cache_size: int | None = None  # bytes; None: 16 GiB
+    store_url: str | None = field(default=None, repr=False)  # it may hold a password
+    store_ttl_s: int | None = None  # of a stored block; None: an hour
+
+
+@dataclass(kw_only=True)
+class SpeculativeConfig(Options):
+    """Speculation changes how soon tokens come, never which."""
+
+    # A smaller engine with the same vocabulary. None: drafts are looked up in the context.
+    draft_engine: str | os.PathLike[str] | None = None
+    max_draft_len: int = 8
 
 
 @dataclass
@@ -64,7 +81,8 @@ class ExecutorConfig(Options):
     peft_cache_config: object = unsupported(None)
     logits_post_processor_config: object = unsupported(None)
     decoding_config: object = unsupported(None)
-    guided_decoding_config: object = unsupported(None)
+    # None: the engine's own tokenizer and EOS ids.
+    guided_decoding_config: GuidedDecodingConfig | None = optional_part(GuidedDecodingConfig)
     gpu_weights_percent: float = unsupported(1.0)
     max_queue_size: int | None = None
     # Requests may ask for generation logits under either value.
@@ -73,6 +91,7 @@ class ExecutorConfig(Options):
     # Not in TensorRT-LLM.
     max_seq_len: int | None = None
     num_threads: int | None = None  # cpu target; None: every core that this process may use
+    speculative_config: SpeculativeConfig | None = optional_part(SpeculativeConfig)
 
     def _check(self, name: str, value: object) -> None:
         if name == "batching_type" and not isinstance(value, BatchingType):

@@ -6,10 +6,12 @@ import time
 import weakref
 from collections.abc import Iterable
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Self, overload
 
 from trtstack import _executor
 from trtstack.executor.config import ExecutorConfig, ExecutorLimits, ModelType
+from trtstack.executor.guided_decoding import complete_for_engine
 from trtstack.executor.request import Request
 from trtstack.executor.response import Response, response_from_native
 from trtstack.executor.stats import (
@@ -34,8 +36,11 @@ class Executor:
     ) -> None:
         if model_type is not ModelType.DECODER_ONLY:
             raise ValueError(f"model_type must be ModelType.DECODER_ONLY, not {model_type}")
-        config = executor_config or ExecutorConfig()
-        self._native = _executor.Executor(os.fsencode(model_path), config._to_native())
+        config = (executor_config or ExecutorConfig())._to_native()
+        config["guided_decoding_config"] = complete_for_engine(
+            config["guided_decoding_config"], Path(os.fsdecode(model_path))
+        )
+        self._native = _executor.Executor(os.fsencode(model_path), config)
         self._pid = os.getpid()
         self.limits = ExecutorLimits(**self._native.limits())
         # Also runs at exit, so that the engine's threads have stopped before the process does.
@@ -53,6 +58,10 @@ class Executor:
 
     def can_enqueue_requests(self) -> bool:
         return self._native.can_enqueue_requests()
+
+    def failure(self) -> str | None:
+        """Why the latest step failed, if it did. A later step that succeeds clears it."""
+        return self._native.failure()
 
     def enqueue_request(self, request: Request) -> int:
         return self.enqueue_requests([request])[0]

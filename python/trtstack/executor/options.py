@@ -14,6 +14,11 @@ def unsupported(default: T) -> T:
     return dataclasses.field(default=default, repr=False, metadata={"unsupported": True})
 
 
+def optional_part(kind: type[T]) -> T | None:
+    """A field that holds None, or another `Options` of this kind."""
+    return dataclasses.field(default=None, metadata={"kind": kind})
+
+
 class Options:
     """Base of the mutable dataclasses that describe a request or an executor.
 
@@ -55,7 +60,7 @@ def _check_field(owner: str, field: dataclasses.Field[Any], value: object) -> No
         raise ValueError(
             f"{owner}.{field.name} is not supported by trtstack: leave it at {field.default}"
         )
-    nested = field.default_factory
+    nested = field.metadata.get("kind", field.default_factory)
     if isinstance(nested, type) and not isinstance(value, nested):
         raise TypeError(f"{owner}.{field.name} must be a {nested.__name__}, not {value!r}")
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from trtstack._executor import validate_sampling_config
-from trtstack.executor.options import Options, former_names, unsupported
+from trtstack._executor import KvTransfer, validate_sampling_config
+from trtstack.executor.guided_decoding import GuidedDecodingParams
+from trtstack.executor.options import Options, former_names, optional_part, unsupported
 
 if TYPE_CHECKING:
     import numpy as np
@@ -82,7 +83,7 @@ class Request(Options):
     allotted_time_ms: int | None = None
     cache_salt_id: int | None = None
     lora_config: object = unsupported(None)
-    guided_decoding_params: object = unsupported(None)
+    guided_decoding_params: GuidedDecodingParams | None = optional_part(GuidedDecodingParams)
     external_draft_tokens_config: object = unsupported(None)
     kv_cache_retention_config: object = unsupported(None)
     prompt_tuning_config: object = unsupported(None)
@@ -95,6 +96,7 @@ class Request(Options):
     end_ids: Sequence[int] | None = None  # more ids that act like end_id
     logit_bias: Mapping[int, float] | None = None  # a sparse embedding_bias; the two add up
     cache_salt: str | None = None  # requests share cached KV only when their salts are equal
+    kv_transfer: KvTransfer = KvTransfer.LOCAL
 
     def _to_native(self) -> dict[str, Any]:
         fields = super()._to_native()

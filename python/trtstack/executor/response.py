@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from trtstack._executor import FinishReason
+from trtstack._executor import ErrorKind, FinishReason
 
 if TYPE_CHECKING:
     import numpy as np
@@ -82,6 +82,7 @@ class Response:
     request_id: int
     _outcome: Result | str
     client_id: int | None = None
+    error_kind: ErrorKind | None = None  # whether the request or the engine was at fault
 
     def has_error(self) -> bool:
         return isinstance(self._outcome, str)
@@ -102,7 +103,7 @@ def response_from_native(native: _Response) -> Response:
     # This runs for every streamed token, hence the positional arguments.
     request_id, client_id, error, is_final, tokens, reason = native[:6]
     if error is not None:
-        return Response(request_id, error, client_id)
+        return Response(request_id, error[0], client_id, error[1])
     result = Result(is_final, [tokens], [_FINISH_REASONS[reason]], *native[6:11])
     if optional_outputs := native[11]:
         _add_optional_outputs(result, optional_outputs)

@@ -53,6 +53,32 @@ class InflightBatchingStats(_Stats):
 
 
 @dataclass(slots=True)
+class KvTierStats(_Stats):
+    """One tier below the pool. All but the sizes are totals since the executor started."""
+
+    name: str  # "host", "disk" or "store"
+    used_bytes: int
+    max_bytes: int  # 0 for a store, which keeps its own limit
+    hit_blocks: int
+    missed_blocks: int
+    written_blocks: int
+    damaged_blocks: int
+    errors: int
+
+
+@dataclass(slots=True)
+class SpecDecodingStats(_Stats):
+    """Totals since the executor started."""
+
+    num_draft_tokens: int
+    num_accepted_tokens: int
+
+    @property
+    def acceptance_rate(self) -> float:
+        return self.num_accepted_tokens / max(1, self.num_draft_tokens)
+
+
+@dataclass(slots=True)
 class IterationStats(_Stats):
     """The state after one iteration, once its finished requests have released their blocks."""
 
@@ -68,6 +94,8 @@ class IterationStats(_Stats):
     pinned_mem_usage: int
     kv_cache_stats: KvCacheStats
     inflight_batching_stats: InflightBatchingStats
+    kv_tier_stats: list[KvTierStats]
+    spec_decoding_stats: SpecDecodingStats
 
 
 @dataclass(slots=True)
@@ -90,6 +118,8 @@ def iteration_stats_from_native(fields: dict[str, Any]) -> IterationStats:
     return IterationStats(
         kv_cache_stats=KvCacheStats(**fields.pop("kv_cache_stats")),
         inflight_batching_stats=InflightBatchingStats(**fields.pop("inflight_batching_stats")),
+        kv_tier_stats=[KvTierStats(**tier) for tier in fields.pop("kv_tier_stats")],
+        spec_decoding_stats=SpecDecodingStats(**fields.pop("spec_decoding_stats")),
         **fields,
     )
 
