@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from trtstack.cli import report_error
+from trtstack.cli.runtime_options import RuntimeOptions, model_options, runtime_options
 from trtstack.llm import LLM, RequestError, SamplingParams
 
 _RANDOM_SAMPLING_OPTIONS = ("top_k", "top_p", "min_p", "seed")
@@ -41,24 +42,21 @@ _RANDOM_SAMPLING_OPTIONS = ("top_k", "top_p", "min_p", "seed")
     "--repetition-penalty", "--repetition_penalty", type=float, help="Above 1 discourages repeats."
 )
 @click.option("--stop", metavar="TEXT", multiple=True, help="End the answer here. May be repeated.")
-@click.option("--threads", type=int, help="Threads of a cpu engine.  [default: every core]")
-@click.option("--qformat", help="For a model: the weight format, as in `trtstack build`.")
-@click.option("--dtype", help="For a model: the type of what is not quantized.")
-@click.option("--target", help="For a model: what to build for.")
-@click.option("--revision", help="For a hub model: a branch, tag or commit.")
+@model_options
+@runtime_options
 def command(
     engine_or_model: str,
     prompt: str | None,
     raw: bool,
     system: str | None,
-    threads: int | None,
+    model_keywords: dict[str, Any],
+    runtime: RuntimeOptions,
     **options: Any,
 ) -> None:
     """Stream an answer to PROMPT, or to piped input. With neither, chat.
 
     A model (a hub name or a checkpoint folder) is built into the cache folder on first use.
     """
-    build_options = {name: options.pop(name) for name in ("qformat", "dtype", "target", "revision")}
     params = _sampling_params(options)
     if raw and system is not None:
         raise click.UsageError("--system needs the chat template, which --raw turns off")
@@ -67,7 +65,7 @@ def command(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model can write what the locale cannot
 
-    with LLM(engine_or_model, num_threads=threads, **build_options) as llm:
+    with LLM(engine_or_model, **model_keywords, **runtime.llm_keywords()) as llm:
         if llm.tokenizer is None:
             raise ValueError(f"{engine_or_model} has no tokenizer, so it serves token ids only")
         if not raw and not llm.tokenizer.has_chat_template:

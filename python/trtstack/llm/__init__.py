@@ -1,7 +1,23 @@
 """Text generation, with vLLM's names and defaults."""
 
+from trtstack.llm.dispatcher import Job
+from trtstack.llm.generation import TextOptions, Update
 from trtstack.llm.llm import LLM
 from trtstack.llm.outputs import CompletionOutput, Logprob, RequestError, RequestOutput
+from trtstack.llm.requests import PreparedRequest
 from trtstack.llm.sampling_params import SamplingParams
+from trtstack.llm.structured_outputs import StructuredOutputsParams
 
-__all__ = ["LLM", "CompletionOutput", "Logprob", "RequestError", "RequestOutput", "SamplingParams"]
+__all__ = [
+    "LLM",
+    "CompletionOutput",
+    "Job",
+    "Logprob",
+    "PreparedRequest",
+    "RequestError",
+    "RequestOutput",
+    "SamplingParams",
+    "StructuredOutputsParams",
+    "TextOptions",
+    "Update",
+]

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from trtstack.executor import Executor, Response
-from trtstack.llm.generation import Generation
-from trtstack.llm.outputs import RequestError, RequestOutput
-from trtstack.llm.requests import PreparedRequest
+from trtstack.executor import ErrorKind, Executor, Request, Response
+from trtstack.llm.generation import Generation, Update
+from trtstack.llm.outputs import RequestError
 
 if TYPE_CHECKING:
     import asyncio
 
-# A delta of the request's output, or the error that ended it.
-Event: TypeAlias = RequestOutput | Exception
+Event: TypeAlias = Update | RequestError
 Receiver: TypeAlias = Callable[[Event], object]
 
 
@@ -26,15 +26,18 @@ Receiver: TypeAlias = Callable[[Event], object]
 class Job:
     """A request and where its events go. `receive` runs in `loop`, else on the dispatcher."""
 
-    prepared: PreparedRequest
+    executor: Executor
+    request: Request
+    generation: Generation
     receive: Receiver
     loop: asyncio.AbstractEventLoop | None = None
-    generation: Generation = field(init=False)
     request_id: int | None = None
     settled: bool = False  # its last event has been sent
 
-    def __post_init__(self) -> None:
-        self.generation = Generation(self.prepared)
+    def cancel(self) -> None:
+        """From any thread, any number of times. The last event still comes."""
+        if self.request_id is not None and not self.settled:
+            self.executor.cancel_request(self.request_id)
 
 
 class Dispatcher:
@@ -55,15 +58,11 @@ class Dispatcher:
     def running(self, jobs: list[Job]) -> Iterator[None]:
         """Starts the jobs. Those that are unfinished when the block is left are cancelled."""
         try:
-            self._enqueue(jobs)
+            self.start(jobs)
             yield
         finally:
-            self.cancel(jobs)
-
-    def cancel(self, jobs: list[Job]) -> None:
-        for job in jobs:
-            if job.request_id is not None and not job.settled:
-                self.executor.cancel_request(job.request_id)
+            for job in jobs:
+                job.cancel()
 
     def close(self) -> None:
         """Cancels every job; each still gets its last event."""
@@ -71,8 +70,9 @@ class Dispatcher:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
-    def _enqueue(self, jobs: list[Job]) -> None:
-        requests = [job.prepared.request for job in jobs]
+    def start(self, jobs: list[Job]) -> None:
+        """Starts all of the jobs, or raises and starts none."""
+        requests = [copy.copy(job.request) for job in jobs]  # the client id is ours
         for job, request in zip(jobs, requests, strict=True):
             request.client_id = next(self._client_ids)
             self._jobs[request.client_id] = job
@@ -93,36 +93,42 @@ class Dispatcher:
                 if response.has_error() or response.result.is_final:
                     del self._jobs[response.client_id]
                 if not job.settled and (event := self._advance(job, response)):
-                    job.settled = isinstance(event, Exception) or event.finished
+                    job.settled = isinstance(event, RequestError) or event.finished
                     by_loop.setdefault(job.loop, []).append((job, event))
             for loop, events in by_loop.items():
-                self._send(loop, events)
+                _send(loop, events)
 
     def _advance(self, job: Job, response: Response) -> Event | None:
+        job.request_id = response.request_id  # a response can overtake `start`
         if response.has_error():
-            return RequestError(response.error_msg)
+            refused = response.error_kind is ErrorKind.REFUSED
+            return RequestError(response.error_msg, refused=refused)
         result = response.result
         try:
-            delta = job.generation.advance(response.request_id, result)
+            update = job.generation.advance(response.request_id, result)
         except Exception as error:  # it fails alone: other callers depend on this thread
-            self.executor.cancel_request(response.request_id)
-            return error
-        if delta and delta.outputs[0].finish_reason and not result.is_sequence_final:
+            job.cancel()
+            return RequestError(f"the output could not be decoded: {error!r}", refused=False)
+        if update and update.finish_reason and not result.is_sequence_final:
             self.executor.cancel_sequence(response.request_id, result.sequence_index)
-        return delta
+        return update
 
-    def _send(
-        self, loop: asyncio.AbstractEventLoop | None, events: list[tuple[Job, Event]]
-    ) -> None:
-        if loop is None:
-            _deliver(events)
-            return
-        try:
-            loop.call_soon_threadsafe(_deliver, events)  # one wake-up for a whole step's tokens
-        except RuntimeError:  # the loop is closed, so nobody is listening
-            self.cancel([job for job, _ in events])
+
+def _send(loop: asyncio.AbstractEventLoop | None, events: list[tuple[Job, Event]]) -> None:
+    if loop is None:
+        _deliver(events)
+        return
+    try:
+        loop.call_soon_threadsafe(_deliver, events)  # one wake-up for a whole step's tokens
+    except RuntimeError:  # the loop is closed, so nobody is listening
+        for job, _ in events:
+            job.cancel()
 
 
 def _deliver(events: list[tuple[Job, Event]]) -> None:
     for job, event in events:
-        job.receive(event)
+        try:
+            job.receive(event)
+        except Exception:  # the other jobs still need their events
+            job.cancel()
+            sys.excepthook(*sys.exc_info())

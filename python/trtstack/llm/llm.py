@@ -6,26 +6,30 @@ import queue
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from trtstack.engine import Engine
 from trtstack.engine_cache import find_or_build_engine
-from trtstack.executor import Executor, ExecutorConfig, IterationStats
-from trtstack.llm.dispatcher import Dispatcher, Event, Job
-from trtstack.llm.generation import join
+from trtstack.executor import Executor, ExecutorConfig, IterationStats, KvTransfer, Request
+from trtstack.llm.deltas import Deltas, join
+from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
+from trtstack.llm.generation import Generation, TextOptions, Update
 from trtstack.llm.outputs import RequestError, RequestOutput
 from trtstack.llm.requests import PreparedRequest, Prompt, RequestFactory, as_batch
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.text import Tokenizer
 from trtstack.text.tokenizer import Message
 
+if TYPE_CHECKING:
+    import asyncio
+
 
 class LLM:
     """Generates text. Any thread or event loop may call it; their requests share each step.
 
     `model` is an engine directory, or a hub name or checkpoint folder to build one from. `target`,
-    `qformat`, `dtype` and `revision` are the options of that build. Other keywords are fields of
-    `trtstack.executor.ExecutorConfig`, such as `max_batch_size` and `num_threads`.
+    `qformat`, `dtype`, `revision` and `tensor_parallel_size` are the options of that build. Other
+    keywords are fields of `trtstack.executor.ExecutorConfig`, such as `max_batch_size`.
     """
 
     def __init__(
@@ -36,12 +40,18 @@ class LLM:
         qformat: str | None = None,
         dtype: str | None = None,
         revision: str | None = None,
+        tensor_parallel_size: int | None = None,
         **executor_options: Any,
     ) -> None:
         config = ExecutorConfig(**executor_options)
         self.engine = Engine.open(
             find_or_build_engine(
-                model, target=target, qformat=qformat, dtype=dtype, revision=revision
+                model,
+                target=target,
+                qformat=qformat,
+                dtype=dtype,
+                revision=revision,
+                tp_size=tensor_parallel_size,
             )
         )
         self.tokenizer = _load_tokenizer(self.engine.path)
@@ -69,6 +79,7 @@ class LLM:
         *,
         priority: int | Sequence[int] = 0,
         cache_salt: str | None = None,
+        kv_transfer: KvTransfer = KvTransfer.LOCAL,
     ) -> list[RequestOutput]:
         """Returns one output for each prompt, in order. A lower `priority` runs sooner.
 
@@ -78,10 +89,16 @@ class LLM:
         all_params = _one_each("sampling_params", sampling_params, len(batch))
         priorities = _one_each("priority", priority, len(batch))
         requests = []
-        for index, arguments in enumerate(zip(batch, all_params, priorities, strict=True)):
+        for index, (prompt, params, rank) in enumerate(
+            zip(batch, all_params, priorities, strict=True)
+        ):
             with _as_request_error(f"prompt {index}: "):
-                requests.append(self._prepare(*arguments, cache_salt, streaming=False))
-        return _run_batch(self._open_dispatcher(), requests)
+                prepared = self.prepare(
+                    prompt, params, priority=rank, cache_salt=cache_salt, kv_transfer=kv_transfer
+                )
+            prepared.request.streaming = bool(prepared.params.stop)  # stops are matched as text
+            requests.append(prepared)
+        return self._run_batch(requests)
 
     def chat(
         self,
@@ -90,6 +107,7 @@ class LLM:
         *,
         priority: int | Sequence[int] = 0,
         cache_salt: str | None = None,
+        kv_transfer: KvTransfer = KvTransfer.LOCAL,
         **template_options: Any,
     ) -> list[RequestOutput]:
         """`generate` for one conversation or several. Other keywords go to `chat_prompt`."""
@@ -101,7 +119,13 @@ class LLM:
         for index, conversation in enumerate(conversations):
             with _as_request_error(f"conversation {index}: "):
                 prompts.append(self.chat_prompt(conversation, **template_options))
-        return self.generate(prompts, sampling_params, priority=priority, cache_salt=cache_salt)
+        return self.generate(
+            prompts,
+            sampling_params,
+            priority=priority,
+            cache_salt=cache_salt,
+            kv_transfer=kv_transfer,
+        )
 
     def chat_prompt(
         self,
@@ -131,15 +155,22 @@ class LLM:
         *,
         priority: int = 0,
         cache_salt: str | None = None,
+        kv_transfer: KvTransfer = KvTransfer.LOCAL,
     ) -> Generator[RequestOutput, None, None]:
         """Yields what is new in one sequence. Closing or dropping it cancels the request."""
-        with _as_request_error():
-            request = self._prepare(prompt, sampling_params, priority, cache_salt, streaming=True)
+        prepared = self.prepare(
+            prompt,
+            sampling_params,
+            priority=priority,
+            cache_salt=cache_salt,
+            kv_transfer=kv_transfer,
+        )
+        deltas = Deltas(prepared, self.tokenizer)
         events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        job = Job(request, events.put)
+        job = self._job(prepared.request, prepared.text, events.put)
         with self._open_dispatcher().running([job]):
             while True:
-                yield (delta := _unwrap(events.get()))
+                yield (delta := deltas.of(_unwrap(events.get())))
                 if delta.finished:
                     return
 
@@ -150,37 +181,116 @@ class LLM:
         *,
         priority: int = 0,
         cache_salt: str | None = None,
+        kv_transfer: KvTransfer = KvTransfer.LOCAL,
     ) -> AsyncGenerator[RequestOutput, None]:
         """`stream` for `async for`. Cancelling the task cancels the request."""
         import asyncio  # here: it is slow to import, and a caller of this method has it already
 
-        with _as_request_error():
-            request = self._prepare(prompt, sampling_params, priority, cache_salt, streaming=True)
+        prepared = self.prepare(
+            prompt,
+            sampling_params,
+            priority=priority,
+            cache_salt=cache_salt,
+            kv_transfer=kv_transfer,
+        )
+        deltas = Deltas(prepared, self.tokenizer)
         events: asyncio.Queue[Event] = asyncio.Queue()
-        job = Job(request, events.put_nowait, asyncio.get_running_loop())
+        loop = asyncio.get_running_loop()
+        job = self._job(prepared.request, prepared.text, events.put_nowait, loop)
         with self._open_dispatcher().running([job]):
             while True:
-                yield (delta := _unwrap(await events.get()))
+                yield (delta := deltas.of(_unwrap(await events.get())))
                 if delta.finished:
                     return
+
+    def prepare(
+        self,
+        prompt: Prompt,
+        sampling_params: SamplingParams | None = None,
+        *,
+        priority: int = 0,
+        cache_salt: str | None = None,
+        kv_transfer: KvTransfer = KvTransfer.LOCAL,
+    ) -> PreparedRequest:
+        """Tokenizes and checks a prompt, and makes the streaming request that `submit` takes."""
+        params = SamplingParams() if sampling_params is None else sampling_params
+        with _as_request_error():
+            return self._factory.prepare(prompt, params, priority, cache_salt, kv_transfer)
+
+    def submit(
+        self,
+        request: Request,
+        receive: Receiver,
+        *,
+        text: TextOptions | None = None,
+        loop: "asyncio.AbstractEventLoop | None" = None,
+    ) -> Job:
+        """For front ends: starts an executor request as it is. The result's `cancel()` ends it.
+
+        `receive` gets each `Update`, until a `finished` one or a `RequestError`. It runs in `loop`,
+        or else on the thread that serves every request, where it must not block. With `text`, the
+        updates have text, and stop strings end the request.
+        """
+        with _as_request_error():
+            if text is not None:
+                self._factory.require_tokenizer("text outputs")
+            job = self._job(request, text, receive, loop)
+            self._open_dispatcher().start([job])
+        return job
+
+    def failure(self) -> str | None:
+        """Why the engine cannot serve, or None if it can. For health checks."""
+        dispatcher = self._dispatcher
+        if dispatcher is None:
+            return "this LLM is closed"
+        if not dispatcher.executor.can_enqueue_requests():
+            return dispatcher.executor.failure() or "the executor has stopped"
+        return dispatcher.executor.failure()
 
     def get_stats(self) -> list[IterationStats]:
         """Takes the executor's statistics for the steps since the previous call."""
         return self._open_dispatcher().executor.get_latest_iteration_stats()
 
-    def _prepare(
+    def _job(
         self,
-        prompt: Prompt,
-        params: SamplingParams | None,
-        priority: int,
-        cache_salt: str | None,
-        *,
-        streaming: bool,
-    ) -> PreparedRequest:
-        params = SamplingParams() if params is None else params
-        prepared = self._factory.prepare(prompt, params, priority, cache_salt)
-        prepared.request.streaming = streaming or bool(params.stop)  # stops are matched as text
-        return prepared
+        request: Request,
+        text: TextOptions | None,
+        receive: Receiver,
+        loop: "asyncio.AbstractEventLoop | None" = None,
+    ) -> Job:
+        generation = Generation(request, self.tokenizer, text)
+        return Job(self._open_dispatcher().executor, request, generation, receive, loop)
+
+    def _run_batch(self, requests: list[PreparedRequest]) -> list[RequestOutput]:
+        events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
+
+        def make_job(index: int) -> Job:
+            prepared = requests[index]
+            return self._job(prepared.request, prepared.text, lambda e: events.put((index, e)))
+
+        jobs = [make_job(index) for index in range(len(requests))]
+        updates: list[list[Update]] = [[] for _ in jobs]
+        errors: dict[int, RequestError] = {}
+        unfinished = len(jobs)
+        with self._open_dispatcher().running(jobs):
+            while unfinished:  # after an error too, so that nothing is running when it is raised
+                index, event = events.get()
+                if isinstance(event, Update):
+                    updates[index].append(event)
+                    unfinished -= event.finished
+                    continue
+                if not errors:
+                    for job in jobs:
+                        job.cancel()
+                errors[index] = event
+                unfinished -= 1
+        if errors:
+            with _as_request_error(f"prompt {min(errors)}: "):
+                raise errors[min(errors)]
+        return [
+            join(map(Deltas(prepared, self.tokenizer).of, its_updates))
+            for prepared, its_updates in zip(requests, updates, strict=True)
+        ]
 
     def _open_dispatcher(self) -> Dispatcher:
         dispatcher = self._dispatcher
@@ -193,33 +303,6 @@ def _load_tokenizer(engine_dir: Path) -> Tokenizer | None:
     return Tokenizer(engine_dir) if (engine_dir / "tokenizer.json").is_file() else None
 
 
-def _run_batch(dispatcher: Dispatcher, requests: list[PreparedRequest]) -> list[RequestOutput]:
-    events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
-
-    def make_job(index: int) -> Job:
-        return Job(requests[index], lambda event: events.put((index, event)))
-
-    jobs = [make_job(index) for index in range(len(requests))]
-    deltas: list[list[RequestOutput]] = [[] for _ in jobs]
-    errors: dict[int, Exception] = {}
-    unfinished = len(jobs)
-    with dispatcher.running(jobs):
-        while unfinished:  # after an error too, so that nothing is running when it is raised
-            index, event = events.get()
-            if isinstance(event, RequestOutput):
-                deltas[index].append(event)
-                unfinished -= event.finished
-                continue
-            if not errors:
-                dispatcher.cancel(jobs)
-            errors[index] = event
-            unfinished -= 1
-    if errors:
-        with _as_request_error(f"prompt {min(errors)}: "):
-            raise errors[min(errors)]
-    return [join(request_deltas) for request_deltas in deltas]
-
-
 def _one_each(name: str, given: Any, count: int) -> Sequence[Any]:
     if not isinstance(given, Sequence):
         return [given] * count
@@ -228,8 +311,8 @@ def _one_each(name: str, given: Any, count: int) -> Sequence[Any]:
     return given
 
 
-def _unwrap(event: Event) -> RequestOutput:
-    if isinstance(event, Exception):
+def _unwrap(event: Event) -> Update:
+    if isinstance(event, RequestError):
         raise event
     return event
 
@@ -239,4 +322,5 @@ def _as_request_error(prefix: str = "") -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise RequestError(f"{prefix}{error}") from None
+        refused = not isinstance(error, RequestError) or error.refused
+        raise RequestError(f"{prefix}{error}", refused=refused) from None

@@ -7,6 +7,10 @@ from typing import Literal, TypeAlias
 class RequestError(ValueError):
     """One request was refused, or failed. The `LLM` goes on serving others."""
 
+    def __init__(self, message: str, *, refused: bool = True) -> None:
+        super().__init__(message)
+        self.refused = refused  # False: the request was sound, and the engine failed on it
+
 
 @dataclass(slots=True)
 class Logprob:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from numbers import Number
 from typing import Any, TypeAlias
 
-from trtstack.executor import ExecutorLimits, OutputConfig, Request
+from trtstack.executor import ExecutorLimits, KvTransfer, OutputConfig, Request
+from trtstack.llm.generation import TextOptions, Update
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.text import Tokenizer
 
@@ -22,11 +23,20 @@ _MAX_PRIORITY = 1 << 23
 
 @dataclass(frozen=True)
 class PreparedRequest:
+    """`request` and `text` are the arguments of `LLM.submit`."""
+
     request: Request
-    text: str | None
+    text: TextOptions | None  # None: the outputs have no text
+    prompt: str | None  # None when it was given as token ids
     token_ids: list[int]
     params: SamplingParams
-    tokenizer: Tokenizer | None  # None: the outputs have no text
+
+    def stop_reason(self, update: Update) -> int | str | None:
+        """The stop string or stop token id that ended a sequence; None for EOS."""
+        if update.stop_string is not None:
+            return update.stop_string
+        end_token, stop_token_ids = update.result.end_token, self.params.stop_token_ids
+        return end_token if stop_token_ids is not None and end_token in stop_token_ids else None
 
 
 def as_batch(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
@@ -44,7 +54,12 @@ class RequestFactory:
     limits: ExecutorLimits
 
     def prepare(
-        self, prompt: Prompt, params: SamplingParams, priority: int, cache_salt: str | None
+        self,
+        prompt: Prompt,
+        params: SamplingParams,
+        priority: int,
+        cache_salt: str | None,
+        kv_transfer: KvTransfer,
     ) -> PreparedRequest:
         if not isinstance(params, SamplingParams):
             raise ValueError(f"expected SamplingParams, not {reprlib.repr(params)}")
@@ -60,6 +75,7 @@ class RequestFactory:
         request = Request(
             token_ids,
             min(params.max_tokens or room, room),
+            streaming=True,
             sampling_config=params.to_sampling_config(),
             output_config=OutputConfig(
                 exclude_input_from_output=True,
@@ -71,9 +87,12 @@ class RequestFactory:
             logit_bias=params.logit_bias,
             priority=_executor_priority(priority),
             cache_salt=fields.get("cache_salt") or cache_salt,
+            kv_transfer=kv_transfer,
         )
-        tokenizer = self.tokenizer if params.detokenize else None
-        return PreparedRequest(request, fields.get("prompt"), token_ids, params, tokenizer)
+        if params.structured_outputs is not None:
+            request.guided_decoding_params = params.structured_outputs.to_guided_decoding_params()
+        text = _text_options(params) if params.detokenize and self.tokenizer else None
+        return PreparedRequest(request, text, fields.get("prompt"), token_ids, params)
 
     def require_tokenizer(self, feature: str) -> Tokenizer:
         if self.tokenizer is None:
@@ -112,6 +131,15 @@ class RequestFactory:
             self.require_tokenizer("bad_words").encode(spelling, add_special_tokens=False)
             for spelling in sorted(spellings)
         ]
+
+
+def _text_options(params: SamplingParams) -> TextOptions:
+    return TextOptions(
+        stop=params.stop_strings,
+        include_stop_str_in_output=params.include_stop_str_in_output,
+        skip_special_tokens=params.skip_special_tokens,
+        min_tokens=params.min_tokens,
+    )
 
 
 def _prompt_fields(prompt: Prompt) -> Mapping[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from trtstack.executor import SamplingConfig
+from trtstack.llm.structured_outputs import StructuredOutputsParams
 
 _GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow the logits
 _SEED_BITS = 64
@@ -30,6 +31,7 @@ class SamplingParams:
     repetition_penalty: float = 1.0  # counts the prompt too
     logit_bias: Mapping[int, float] | None = None
     bad_words: Sequence[str] | None = None
+    structured_outputs: StructuredOutputsParams | None = None
 
     stop: str | Sequence[str] | None = None
     stop_token_ids: Sequence[int] | None = None
@@ -60,10 +62,12 @@ class SamplingParams:
             raise ValueError(f"min_tokens {self.min_tokens} exceeds max_tokens {self.max_tokens}")
         if not isinstance(self.seed, Integral | None):
             raise ValueError(f"seed must be an integer, not {self.seed!r}")
-        _require_words("stop", self.stop_strings)
-        _require_words("bad_words", self.bad_words or ())
+        require_words("stop", self.stop_strings)
+        require_words("bad_words", self.bad_words or ())
         if self.stop and not self.detokenize:
             raise ValueError("stop strings need detokenize=True")
+        if not isinstance(self.structured_outputs, StructuredOutputsParams | None):
+            raise ValueError("structured_outputs must be a StructuredOutputsParams")
         self.to_sampling_config()
 
     def to_sampling_config(self) -> SamplingConfig:
@@ -94,6 +98,6 @@ class SamplingParams:
             raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 
-def _require_words(name: str, words: Sequence[str]) -> None:
+def require_words(name: str, words: Sequence[str]) -> None:
     if isinstance(words, str) or not all(isinstance(word, str) and word for word in words):
         raise ValueError(f"{name} must be a list of non-empty strings, not {words!r}")

@@ -7,7 +7,6 @@ from trtstack.text.tokenizer import Tokenizer
 _REPLACEMENT = "\ufffd"  # what the bytes of an incomplete or invalid character decode to
 _MAX_CHARACTER_BYTES = 4
 _MAX_PENDING_TOKENS = 16
-_PROMPT_TAIL = 16
 
 
 class Detokenizer:
@@ -18,6 +17,8 @@ class Detokenizer:
     context, and they wait while their text ends in an incomplete character.
     """
 
+    PROMPT_TAIL = 16  # no more of the prompt is read
+
     def __init__(
         self, tokenizer: Tokenizer, prompt: Sequence[int] = (), *, skip_special_tokens: bool = True
     ) -> None:
@@ -26,10 +27,17 @@ class Detokenizer:
         self._pending: list[int] = []
         self._context: list[int] = []
         self._context_text = ""
-        self._start_behind(self._with_text(prompt[-_PROMPT_TAIL:]))
+        self._start_behind(self._with_text(prompt[-self.PROMPT_TAIL :]))
 
     def push(self, token_ids: Sequence[int]) -> str:
         """Returns the text that these tokens complete."""
+        if len(token_ids) == 1 and self._tokenizer.is_byte_level and not self._pending:
+            # A stream's usual case: a token of whole characters, which needs no context.
+            token_id = token_ids[0]
+            text = "" if token_id in self._skipped else self._tokenizer.decode(token_ids)
+            if _REPLACEMENT not in text:
+                self._context, self._context_text = [], ""
+                return text
         token_ids = self._with_text(token_ids)
         if len(token_ids) > 1 and not self._pending:
             text = self._decode(token_ids)

@@ -12,6 +12,7 @@ class StopMatcher:
 
     def __init__(self, stops: Sequence[str], *, include_match: bool = False) -> None:
         self._stops = stops
+        self._first_characters = {stop[0] for stop in stops}
         self._include_match = include_match
         self._held = ""
         self.match: str | None = None
@@ -24,6 +25,8 @@ class StopMatcher:
         if self.match is not None:
             return ""
         text = self._held + piece
+        if self._first_characters.isdisjoint(text):
+            return text
         if may_stop and (found := self._first_match(text)):
             end, start = found
             self.match, self._held = text[start:end], ""

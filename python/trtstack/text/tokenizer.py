@@ -20,6 +20,8 @@ class Tokenizer:
             for token_id, token in self._tokenizer.get_added_tokens_decoder().items()
             if token.special
         )
+        self.is_byte_level = isinstance(self._tokenizer.decoder, tokenizers.decoders.ByteLevel)
+        self._token_texts: dict[int, str] = {}  # decoding costs ten times a look-up
         config = _read_config(folder / "tokenizer_config.json")
         self._special_tokens = _named_special_tokens(config)
         self._templates = _read_templates(folder, config)
@@ -41,7 +43,13 @@ class Tokenizer:
 
     def decode(self, token_ids: Sequence[int]) -> str:
         """Special tokens are kept. An id that the tokenizer lacks has no text."""
-        return self._tokenizer.decode(token_ids, skip_special_tokens=False)
+        if len(token_ids) != 1:
+            return self._tokenizer.decode(token_ids, skip_special_tokens=False)
+        text = self._token_texts.get(token_ids[0])
+        if text is None:
+            text = self._tokenizer.decode(token_ids, skip_special_tokens=False)
+            self._token_texts[token_ids[0]] = text
+        return text
 
     def knows(self, token_id: int) -> bool:
         """A model's vocabulary may be padded beyond its tokenizer's."""

@@ -1,0 +1,201 @@
+"""The options that every command which opens an engine shares."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trtstack.executor import (
+    CapacitySchedulerPolicy,
+    KvCacheConfig,
+    SchedulerConfig,
+    SpeculativeConfig,
+)
+
+Command = Callable[..., Any]
+
+
+class Size(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """Bytes. kB, MB, GB and TB count in thousands; K, M, G, T and KiB and the like in 1024s."""
+
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(ib|i|b)?|b)?", str(value).lower())
+        if found is None:
+            self.fail(f"{value!r} is not a size such as 4096, 500MB or 2GiB", param, ctx)
+        number, prefix, suffix = found.groups()
+        power = "kmgt".index(prefix) + 1 if prefix else 0
+        size = float(number) * (1000 if suffix == "b" else 1024) ** power
+        if size >= 1 << 63:
+            self.fail(f"{value!r} is too large", param, ctx)
+        return int(size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeOptions:
+    """Plain values, so that `dataclasses.asdict` of one can travel as JSON. None: the default."""
+
+    max_batch_size: int | None = None
+    max_num_tokens: int | None = None
+    max_seq_len: int | None = None
+    threads: int | None = None
+    scheduler_policy: str | None = None
+    kv_cache_tokens: int | None = None
+    kv_cache_fraction: float | None = None
+    kv_reuse: bool = True
+    host_cache_size: int | None = None
+    disk_cache: str | None = None
+    disk_cache_size: int | None = None
+    kv_store: str | None = dataclasses.field(default=None, repr=False)  # it may hold a password
+    kv_store_ttl: int | None = None
+    speculate_ngram: bool = False
+    draft_engine: str | None = None
+    max_draft_len: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.disk_cache_size is not None and self.disk_cache is None:
+            raise click.UsageError("--disk-cache-size needs --disk-cache")
+        if self.kv_store_ttl is not None and self.kv_store is None:
+            raise click.UsageError("--kv-store-ttl needs --kv-store")
+        if self.speculate_ngram and self.draft_engine is not None:
+            raise click.UsageError("give --speculate-ngram or --draft-engine, not both")
+        if self.max_draft_len is not None and not self._speculates:
+            raise click.UsageError("--max-draft-len needs --speculate-ngram or --draft-engine")
+
+    def llm_keywords(self) -> dict[str, Any]:
+        """For `LLM`, or for `ExecutorConfig`."""
+        keywords: dict[str, Any] = {
+            "max_batch_size": self.max_batch_size,
+            "max_num_tokens": self.max_num_tokens,
+            "max_seq_len": self.max_seq_len,
+            "num_threads": self.threads,
+            "kv_cache_config": KvCacheConfig(
+                enable_block_reuse=self.kv_reuse,
+                max_tokens=self.kv_cache_tokens,
+                free_gpu_memory_fraction=self.kv_cache_fraction,
+                host_cache_size=self.host_cache_size,
+                disk_cache_path=self.disk_cache,
+                disk_cache_size=self.disk_cache_size,
+                store_url=self.kv_store,
+                store_ttl_s=self.kv_store_ttl,
+            ),
+        }
+        if self.scheduler_policy is not None:
+            policy = CapacitySchedulerPolicy[self.scheduler_policy.upper()]
+            keywords["scheduler_config"] = SchedulerConfig(policy)
+        if self._speculates:
+            config = SpeculativeConfig(draft_engine=self.draft_engine)
+            if self.max_draft_len is not None:
+                config.max_draft_len = self.max_draft_len
+            keywords["speculative_config"] = config
+        return keywords
+
+    @property
+    def _speculates(self) -> bool:
+        return self.speculate_ngram or self.draft_engine is not None
+
+
+def option(flag: str, help_text: str, *aliases: str, **settings: Any) -> Callable[[Any], Any]:
+    """An option that also takes TensorRT-LLM's spelling, with underscores."""
+    name = flag.removeprefix("--").replace("-", "_")
+    spellings = dict.fromkeys([flag, f"--{name}", *aliases])
+    return click.option(*spellings, name, help=help_text, **settings)
+
+
+def _count(flag: str, help_text: str, *aliases: str) -> Callable[[Any], Any]:
+    return option(flag, help_text, *aliases, type=click.IntRange(1, 2**31 - 1), metavar="N")
+
+
+def _folder(flag: str, help_text: str) -> Callable[[Any], Any]:
+    def absolute(_context: click.Context, _parameter: click.Parameter, path: str | None) -> Any:
+        if path == "":
+            raise click.BadParameter("it is empty")
+        return path and str(Path(path).expanduser().absolute())
+
+    return option(flag, help_text, metavar="DIR", callback=absolute)
+
+
+_RUNTIME_OPTIONS = [
+    _count("--max-batch-size", "Sequences in one step.  [default: the engine's]"),
+    _count("--max-num-tokens", "Tokens in one step.  [default: the engine's]"),
+    _count("--max-seq-len", "Prompt plus output.  [default: the engine's]"),
+    _count("--threads", "Threads of a cpu engine.  [default: every core]"),
+    option(
+        "--scheduler-policy",
+        "Which requests may start.  [default: guaranteed_no_evict]",
+        "--batch_scheduler_policy",
+        type=click.Choice([policy.name.lower() for policy in CapacitySchedulerPolicy]),
+    ),
+    _count("--kv-cache-tokens", "Tokens that the KV pool holds.", "--max_tokens_in_paged_kv_cache"),
+    option(
+        "--kv-cache-fraction",
+        "The share of free memory that the KV pool may take.",
+        "--kv_cache_free_gpu_memory_fraction",
+        type=click.FloatRange(0, 1, min_open=True),
+        metavar="X",
+    ),
+    click.option(
+        "--kv-reuse/--no-kv-reuse",
+        "--kv_cache_enable_block_reuse/--no-kv_cache_enable_block_reuse",
+        "kv_reuse",
+        default=True,
+        help="Reuse the KV of a prefix seen before.  [default: on]",
+    ),
+    option("--host-cache-size", "Memory for blocks that leave the pool, as in 4GiB.", type=Size()),
+    _folder("--disk-cache", "Keep KV blocks in this folder, across restarts."),
+    option("--disk-cache-size", "The most that folder may hold.  [default: 16GiB]", type=Size()),
+    option(
+        "--kv-store",
+        "Share KV blocks through this store, such as redis://127.0.0.1:6379.",
+        metavar="URL",
+        envvar="TRTSTACK_KV_STORE",
+        show_envvar=True,
+    ),
+    _count("--kv-store-ttl", "Seconds that the store keeps a block.  [default: 3600]"),
+    option("--speculate-ngram", "Draft tokens by looking them up in the context.", is_flag=True),
+    _folder("--draft-engine", "Draft tokens with this smaller engine."),
+    _count("--max-draft-len", "The most tokens drafted in a step.  [default: 8]"),
+]
+
+_MODEL_OPTIONS = {
+    "qformat": option("--qformat", "For a model: the weight format, as in `trtstack build`."),
+    "dtype": option("--dtype", "For a model: the type of what is not quantized."),
+    "target": option("--target", "For a model: what to build for."),
+    "revision": option("--revision", "For a hub model: a branch, tag or commit."),
+    "tensor_parallel_size": _count(
+        "--tensor-parallel-size", "For a model: ranks to split it over.", "--tp-size", "--tp_size"
+    ),
+}
+
+
+def runtime_options(command: Command) -> Command:
+    """Adds the executor's options. The command gets them as `runtime: RuntimeOptions`."""
+    names = [field.name for field in dataclasses.fields(RuntimeOptions)]
+    return _gather(
+        command, dict(zip(names, _RUNTIME_OPTIONS, strict=True)), "runtime", RuntimeOptions
+    )
+
+
+def model_options(command: Command) -> Command:
+    """Adds the options of a build on demand. The command gets `model_keywords`, for `LLM`."""
+    return _gather(command, _MODEL_OPTIONS, "model_keywords", dict)
+
+
+def _gather(
+    command: Command, options: Mapping[str, Callable[[Any], Any]], argument: str, make: Command
+) -> Command:
+    @functools.wraps(command)
+    def gathering(*args: Any, **given: Any) -> Any:
+        gathered = make(**{name: given.pop(name) for name in options})
+        return command(*args, **given, **{argument: gathered})
+
+    decorated: Command = gathering
+    for add_option in reversed(list(options.values())):
+        decorated = add_option(decorated)
+    return decorated
