@@ -146,6 +146,7 @@ inline SpeculativeConfig to_speculative_config(const py::dict& fields) {
   SpeculativeConfig config;
   read(fields, "draft_engine", config.draft_engine);
   read(fields, "max_draft_len", config.max_draft_len);
+  read(fields, "adaptive", config.adaptive);
   return config;
 }
 

@@ -7,7 +7,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["LLM", "CompletionOutput", "Logprob", "RequestError", "RequestOutput", "SamplingParams"]
+__all__ = [
+    "LLM",
+    "CompletionOutput",
+    "Logprob",
+    "RequestError",
+    "RequestOutput",
+    "SamplingParams",
+    "StructuredOutputsParams",
+]
 
 if TYPE_CHECKING:
     from trtstack.llm import (
@@ -17,6 +25,7 @@ if TYPE_CHECKING:
         RequestError,
         RequestOutput,
         SamplingParams,
+        StructuredOutputsParams,
     )
 else:
 

@@ -53,6 +53,7 @@ struct SpeculativeConfig {
   // A smaller engine with the same vocabulary. Unset: drafts are looked up in the context.
   std::optional<std::filesystem::path> draft_engine;
   std::int32_t max_draft_len = 8;
+  bool adaptive = true;  // false: draft max_draft_len tokens wherever possible, even at a loss
 };
 
 // Unset limits take the engine's values; set ones may be higher or lower.

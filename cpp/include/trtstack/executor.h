@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "trtstack/config.h"
@@ -32,6 +33,9 @@ class Executor {
   // Throws std::invalid_argument for a bad config, std::runtime_error for an unusable engine.
   explicit Executor(const std::filesystem::path& engine_dir, const ExecutorConfig& config = {});
   Executor(std::unique_ptr<Runner> runner, const ExecutorConfig& config);
+  // With a runner that drafts for the other; config.speculative_config must be set.
+  Executor(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner> runner,
+           const ExecutorConfig& config);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();  // cancels whatever is unfinished

@@ -59,6 +59,7 @@ class SpeculativeConfig(Options):
     # A smaller engine with the same vocabulary. None: drafts are looked up in the context.
     draft_engine: str | os.PathLike[str] | None = None
     max_draft_len: int = 8
+    adaptive: bool = True  # False: draft max_draft_len tokens wherever possible, even at a loss
 
 
 @dataclass
