@@ -1,9 +1,11 @@
 add_library(trtstack_cpu STATIC
   attention.cpp
   cpu_device.cpp
+  experts.cpp
   host_memory.cpp
   linear.cpp
   packed_matrix.cpp
+  projection.cpp
   row_operations.cpp
   sampler.cpp
   system_limits.cpp

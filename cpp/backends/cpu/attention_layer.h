@@ -5,6 +5,7 @@
 
 #include "backends/cpu/context.h"
 #include "backends/cpu/kv_layout.h"
+#include "backends/cpu/normalize.h"
 #include "runtime/arithmetic.h"
 
 namespace trtstack::cpu {
@@ -44,8 +45,16 @@ struct AttentionLayer {
   const float* head_of(int token, int head) const {
     return context.row_of(op.qkv, token) + head * group.head_size;
   }
+  // A head of Q or K, normalized and rotated.
   void copy_rotated(int token, int head, float* output) const {
-    std::copy_n(head_of(token, head), group.head_size, output);
+    const float* x = head_of(token, head);
+    if (op.qk_norm) {
+      const Constant& scale = head < op.num_heads ? op.qk_norm->q_scale : op.qk_norm->k_scale;
+      normalize(NormKind::kRms, x, group.head_size, op.qk_norm->epsilon,
+                context.memory->address<float>(scale), output);
+    } else {
+      std::copy_n(x, group.head_size, output);
+    }
     if (rope != nullptr) rope->rotate(token, output);
   }
 };

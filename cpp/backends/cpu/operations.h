@@ -11,6 +11,7 @@ Kernel bind_embedding(const EmbeddingOp& op, Context& context);
 Kernel bind_norm(const NormOp& op, Context& context);
 Kernel bind_select_rows(const SelectRowsOp& op, Context& context);
 Kernel bind_linear(const LinearOp& op, Context& context);
+Kernel bind_experts(const ExpertsOp& op, Context& context);
 Kernel bind_attention(const AttentionOp& op, const KvGroup& group, Context& context);
 
 }  // namespace trtstack::cpu

@@ -1,29 +1,14 @@
 // The operations that treat each row alone. They take too little time to need tuned kernels.
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <numeric>
+#include <functional>
 #include <optional>
 
+#include "backends/cpu/normalize.h"
 #include "backends/cpu/operations.h"
 #include "backends/cpu/packed_matrix.h"
 
 namespace trtstack::cpu {
 namespace {
-
-// Sums in independent lanes, so that the compiler can vectorize it without reordering anything.
-template <class Term>
-float mean_of(const float* x, int count, const Term& term) {
-  constexpr int kLanes = 16;
-  std::array<float, kLanes> sums{};
-  const float* const end = x + count;
-  for (; end - x >= kLanes; x += kLanes) {
-#pragma GCC unroll 1
-    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += term(x[lane]);
-  }
-  for (; x != end; ++x) sums[0] += term(*x);
-  return std::accumulate(sums.begin(), sums.end(), 0.0F) / static_cast<float>(count);
-}
 
 void normalize_row(const NormOp& op, int row, const Context& context) {
   const int width = op.input.width;
@@ -34,13 +19,7 @@ void normalize_row(const NormOp& op, int row, const Context& context) {
     std::transform(x, x + width, context.row_of(*op.residual, row), sum, std::plus());
     x = sum;
   }
-  const float mean =
-      op.kind == NormKind::kLayer ? mean_of(x, width, [](float value) { return value; }) : 0;
-  const float variance =
-      mean_of(x, width, [mean](float value) { return (value - mean) * (value - mean); });
-  const float inverse = 1 / std::sqrt(variance + op.epsilon);
-  const auto* scale = context.memory->address<float>(op.scale);
-  for (int i = 0; i < width; ++i) output[i] = (x[i] - mean) * inverse * scale[i];
+  normalize(op.kind, x, width, op.epsilon, context.memory->address<float>(op.scale), output);
   if (const auto* bias = context.memory->address<float>(op.bias)) {
     for (int i = 0; i < width; ++i) output[i] += bias[i];
   }
@@ -52,12 +31,15 @@ Kernel bind_embedding(const EmbeddingOp& op, Context& context) {
   const PackedMatrix table(op.table, *context.memory);
   std::optional<PackedMatrix> position_table;
   if (op.position_table) position_table.emplace(*op.position_table, *context.memory);
-  return [table, position_table, output = op.output, &context] {
+  return [table, position_table, first_token = op.first_token, scale = op.scale, output = op.output,
+          &context] {
     const Step& step = context.step;
     context.for_rows(step.num_rows(output), output.width, [&](int row) {
       float* embedding = context.row_of(output, row);
       std::fill_n(embedding, output.width, 0.0F);
-      table.add_row(step.tokens[row], embedding);
+      const int index = step.tokens[row] - first_token;
+      if (index >= 0 && index < table.rows) table.add_row(index, embedding);
+      for (int i = 0; i < output.width; ++i) embedding[i] *= scale;
       if (position_table) position_table->add_row(step.positions[row], embedding);
     });
   };

@@ -154,6 +154,7 @@ void TileAttention::weigh(int query, const SoftmaxSums& sums) {
   if (begin >= end) return;
   apply_scales(key_scales_, query, {begin, end});
   float* scores = scores_ + query * kSpan + (begin - span_start_);
+  if (layer_.op.soft_cap) kernels_.soft_cap(scores, end - begin, *layer_.op.soft_cap);
   sums.maxima[query] = kernels_.maximum(scores, end - begin);
   sums.totals[query] = kernels_.exponentiate(scores, end - begin, sums.maxima[query], scores);
   apply_scales(value_scales_, query, {begin, end});

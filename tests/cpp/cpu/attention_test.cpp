@@ -19,16 +19,24 @@ struct Shape {
   DataType dtype;
   int tokens_per_block;
   std::optional<int> window;
+  std::optional<float> soft_cap;
+  bool qk_norm = false;
 
   int qkv_width() const { return (heads + 2 * kv_heads) * head_size; }
 };
 
 const std::vector<Shape> kShapes{
-    {4, 2, 16, 8, DataType::kBFloat16, 32},     {2, 2, 5, 0, DataType::kFloat32, 16},
-    {13, 1, 6, 2, DataType::kFloat16, 256, 40}, {2, 1, 20, 10, DataType::kFloat32, 16, 37},
-    {1, 1, 72, 0, DataType::kFloat16, 64, 3},   {1, 1, 4, 2, DataType::kFloat32, 16, 1},
-    {4, 2, 24, 0, DataType::kFloat8E4M3, 32},   {4, 2, 21, 0, DataType::kInt8, 16},
+    {4, 2, 16, 8, DataType::kBFloat16, 32},
+    {2, 2, 5, 0, DataType::kFloat32, 16},
+    {13, 1, 6, 2, DataType::kFloat16, 256, 40},
+    {2, 1, 20, 10, DataType::kFloat32, 16, 37},
+    {1, 1, 72, 0, DataType::kFloat16, 64, 3},
+    {1, 1, 4, 2, DataType::kFloat32, 16, 1},
+    {4, 2, 24, 0, DataType::kFloat8E4M3, 32},
+    {4, 2, 21, 0, DataType::kInt8, 16},
     {1, 1, 32, 0, DataType::kInt8, 64, 37},
+    {2, 1, 18, 6, DataType::kFloat32, 32, 50, 1.5F, true},
+    {2, 1, 8, 0, DataType::kInt8, 16, 20, 1.5F},
 };
 
 struct Sequence {
@@ -49,6 +57,8 @@ struct Layer {
       op.k_scale = 0x1p-8F;  // small enough that some keys saturate
       op.v_scale = 0x1p-2F;
     }
+    op.soft_cap = shape.soft_cap;
+    if (shape.qk_norm) op.qk_norm = QkNorm{rig.constant(q_scale), rig.constant(k_scale), 0.25F};
     for (int i = 0; i < shape.rope_pairs; ++i) frequencies.push_back(std::pow(0.6F, i));
     if (shape.rope_pairs > 0) op.rope = Rope{rig.constant(frequencies), 1.25F};
     rig.plan.operations.push_back({"first", op});
@@ -120,12 +130,20 @@ struct Layer {
     for (double& x : head) x = step * std::rint(static_cast<float>(x) * (1 / step));
   }
 
-  // Q, K and V after RoPE and the cache's rounding.
+  static void normalize(double* head, const std::vector<float>& scale) {
+    const double squares = std::inner_product(head, head + scale.size(), head, 0.0);
+    const double root = std::sqrt(squares / static_cast<double>(scale.size()) + 0.25);
+    for (const float factor : scale) *head++ *= factor / root;
+  }
+
+  // Q, K and V after the norm, RoPE and the cache's rounding.
   std::vector<double> prepare(const std::vector<float>& qkv) const {
     std::vector<double> heads(qkv.begin(), qkv.end());
     for (int position = 0; position < kLength; ++position) {
       double* row = &heads[position * shape.qkv_width()];
       for (int h = 0; h < shape.heads + shape.kv_heads; ++h) {
+        if (shape.qk_norm)
+          normalize(row + h * shape.head_size, h < shape.heads ? q_scale : k_scale);
         for (int i = 0; i < shape.rope_pairs; ++i) {
           const double angle = static_cast<float>(position) * frequencies[i];
           double& a = row[h * shape.head_size + i];
@@ -157,8 +175,9 @@ struct Layer {
         for (int p = std::max(0, position + 1 - shape.window.value_or(kLength)); p <= position;
              ++p) {
           const double* key = head(p, key_head);
-          const double weight =
-              std::exp(op.scale * std::inner_product(key, key + size, head(position, h), 0.0));
+          double score = op.scale * std::inner_product(key, key + size, head(position, h), 0.0);
+          if (shape.soft_cap) score = *shape.soft_cap * std::tanh(score / *shape.soft_cap);
+          const double weight = std::exp(score);
           total += weight;
           for (int i = 0; i < size; ++i) sums[i] += weight * head(p, key_head + shape.kv_heads)[i];
         }
@@ -172,6 +191,8 @@ struct Layer {
   Rig rig;
   AttentionOp op;
   std::vector<float> frequencies;
+  std::vector<float> q_scale = random_floats(shape.head_size, 8);
+  std::vector<float> k_scale = random_floats(shape.head_size, 9);
   std::vector<BlockId> free_blocks = std::vector<BlockId>(kNumBlocks);
 };
 

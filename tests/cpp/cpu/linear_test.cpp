@@ -43,6 +43,7 @@ struct Shape {
   bool gated = false;
   bool biased = false;
   Codes codes = Codes::kRandom;
+  std::optional<float> soft_cap;
 };
 
 struct Layer {
@@ -53,6 +54,7 @@ struct Layer {
         op{.weight = matrix.weight,
            .activation = shape.activation,
            .gated = shape.gated,
+           .soft_cap = shape.soft_cap,
            .input = rig.value(shape.columns),
            .output = rig.value(shape.gated ? shape.rows / 2 : shape.rows)} {
     if (shape.biased) op.bias = rig.constant(bias);
@@ -77,6 +79,7 @@ struct Layer {
       for (int r = 0; r < op.weight.rows; ++r) {
         double y = bias[r];
         for (int c = 0; c < columns; ++c) y += matrix.values[r * columns + c] * row[c];
+        if (op.soft_cap) y = *op.soft_cap * std::tanh(y / *op.soft_cap);
         if (op.gated && r % 2 == 1) {
           output.back() *= y;
         } else {
@@ -120,6 +123,15 @@ TEST_CASE("activations match float64, gated or not, near zero and far from it") 
       }
     }
   }
+}
+
+TEST_CASE("a soft cap matches float64, near zero and far past the cap") {
+  const KernelChoice kernels = each_kernel_set();
+  Layer layer({.element = DataType::kFloat32, .rows = 83, .columns = 1, .soft_cap = 30.0F});
+  for (const float deviation : {10.0F, 100.0F, 1e6F}) {
+    CHECK(layer.error(random_floats(9, 1, deviation)) < 2e-6);
+  }
+  CHECK(std::isnan(layer.run(std::vector{NAN}).back()));
 }
 
 TEST_CASE("the largest integer products do not overflow") {

@@ -74,7 +74,7 @@ Bytes draw_integers(Matrix& matrix, Codes codes, std::mt19937& random) {
 
 }  // namespace
 
-Matrix add_matrix(Rig& rig, DataType element, int rows, int columns, Codes codes) {
+Matrix add_matrix(Rig& rig, DataType element, int rows, int columns, Codes codes, unsigned seed) {
   const bool is_integer = element == DataType::kInt4 || element == DataType::kInt8;
   Matrix matrix{{.name = "w", .rows = rows, .columns = columns, .element = element},
                 std::vector<double>(rows * columns)};
@@ -83,7 +83,7 @@ Matrix add_matrix(Rig& rig, DataType element, int rows, int columns, Codes codes
   weight.layout = is_integer ? "cpu_integer_panels_v1" : "cpu_float_panels_v1";
   if (is_integer) weight.activations = ActivationFormat::kInt8Blocks;
 
-  std::mt19937 random(rows * 1000 + columns);
+  std::mt19937 random(rows * 1000 + columns + seed);
   const Bytes data =
       is_integer ? draw_integers(matrix, codes, random) : draw_floats(matrix, random);
   weight.data = rig.constant(data, DataType::kUint8);

@@ -20,6 +20,7 @@ struct Matrix {
 enum class Codes { kRandom, kLowest, kHighest };
 
 // fp8, and integers whose columns are no multiple of 32, get a scale for each row.
-Matrix add_matrix(Rig& rig, DataType element, int rows, int columns, Codes codes = Codes::kRandom);
+Matrix add_matrix(Rig& rig, DataType element, int rows, int columns, Codes codes = Codes::kRandom,
+                  unsigned seed = 0);
 
 }  // namespace trtstack::testing

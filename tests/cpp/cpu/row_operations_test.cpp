@@ -12,7 +12,9 @@ TEST_CASE("an embedding adds the rows of its token and its position") {
       const Matrix table = add_matrix(rig, element, 41, width);
       const Matrix positions = add_matrix(rig, DataType::kFloat16, 20, width);
       const Value output = rig.value(width);
-      rig.plan.operations = {{"embed", EmbeddingOp{table.weight, positions.weight, output}}};
+      rig.plan.operations = {{"embed", EmbeddingOp{.table = table.weight,
+                                                   .position_table = positions.weight,
+                                                   .output = output}}};
       rig.bind();
       rig.run({.tokens = {40, 0, 17}, .slices = {{0, 2, 18}, {2, 1, 3}}});
 
@@ -26,6 +28,24 @@ TEST_CASE("an embedding adds the rows of its token and its position") {
       CHECK(worst_error(rig.read(output, 3), expected) < 2e-7);
     }
   }
+}
+
+TEST_CASE("an embedding is scaled, and is zero for a token of another rank") {
+  Rig rig;
+  const Matrix table = add_matrix(rig, DataType::kFloat32, 20, 5);
+  const Value output = rig.value(5);
+  rig.plan.operations = {
+      {"embed",
+       EmbeddingOp{.table = table.weight, .first_token = 30, .scale = 4, .output = output}}};
+  rig.bind();
+  rig.run({.tokens = {29, 30, 49, 50}, .slices = {{0, 4}}});
+
+  std::vector<double> expected(4 * 5);
+  for (int c = 0; c < 5; ++c) {
+    expected[5 + c] = 4 * table.values[c];
+    expected[10 + c] = 4 * table.values[19 * 5 + c];
+  }
+  CHECK(worst_error(rig.read(output, 4), expected) == 0);
 }
 
 std::vector<double> normalized(NormKind kind, const std::vector<double>& rows, int width) {
@@ -77,7 +97,7 @@ TEST_CASE("a step selects its output rows, returns logits without padding, and f
   Rig rig;
   const Matrix table = add_matrix(rig, DataType::kFloat32, 9, 9);
   const Value embedded = rig.value(9);
-  rig.plan.operations = {{"embed", EmbeddingOp{table.weight, {}, embedded}},
+  rig.plan.operations = {{"embed", EmbeddingOp{.table = table.weight, .output = embedded}},
                          {"select", SelectRowsOp{embedded, rig.logits(7, 2)}}};
   rig.bind();
   const auto logits_of = [&](int token) { return std::span(table.values).subspan(token * 9, 7); };

@@ -12,6 +12,7 @@ void quantize(const float* x, int num_blocks, ActivationBlock* blocks);
 void multiply_integers(const IntegerProduct& product);
 void multiply_floats(const FloatProduct& product);
 void activate(Activation activation, bool gated, const float* y, int count, float* output);
+void soft_cap(float* x, int count, float cap);
 float maximum(const float* x, int count);
 float exponentiate(const float* x, int count, float shift, float* output);
 

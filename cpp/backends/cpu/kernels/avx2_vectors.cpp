@@ -142,6 +142,15 @@ void activate(Activation activation, bool gated, const float* y, int count, floa
   }
 }
 
+void soft_cap(float* x, int count, float cap) {
+  for (int i = 0; i < count; i += kLanes) {
+    const __m256 values = load_first(x + i, count - i);
+    const __m256 sign = _mm256_and_ps(values, splat(-0.0F));
+    const __m256 e = exp(_mm256_xor_ps(values, sign) * splat(-2 / cap));
+    store_first(x + i, _mm256_or_ps(splat(cap) * (splat(1) - e) / (splat(1) + e), sign), count - i);
+  }
+}
+
 float maximum(const float* x, int count) {
   __m256 largest = splat(-kInfinity);
   __m256 any_nan = _mm256_setzero_ps();

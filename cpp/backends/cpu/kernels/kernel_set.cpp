@@ -20,6 +20,7 @@ constexpr KernelSet kAvx2Kernels{
     .multiply_integers = avx2::multiply_integers,
     .multiply_floats = avx2::multiply_floats,
     .activate = avx2::activate,
+    .soft_cap = avx2::soft_cap,
     .maximum = avx2::maximum,
     .exponentiate = avx2::exponentiate,
 };

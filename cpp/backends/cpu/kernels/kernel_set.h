@@ -77,6 +77,8 @@ struct KernelSet {
   void (*multiply_floats)(const FloatProduct& product);
   // Writes `count` outputs as LinearOp describes. y is readable up to a whole panel.
   void (*activate)(Activation activation, bool gated, const float* y, int count, float* output);
+  // x = cap * tanh(x / cap)
+  void (*soft_cap)(float* x, int count, float cap);
   // NaN if any value is.
   float (*maximum)(const float* x, int count);
   // output = exp(x - shift), where x <= shift. Returns the sum. output may be x.

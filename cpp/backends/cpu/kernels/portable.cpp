@@ -113,6 +113,10 @@ void activate(Activation activation, bool gated, const float* y, int count, floa
   }
 }
 
+void soft_cap(float* x, int count, float cap) {
+  for (int i = 0; i < count; ++i) x[i] = cap * std::tanh(x[i] / cap);
+}
+
 float maximum(const float* x, int count) {
   float largest = -std::numeric_limits<float>::infinity();
   for (int i = 0; i < count; ++i) largest = larger(largest, x[i]);
@@ -136,6 +140,7 @@ const KernelSet kPortableKernels{
     .multiply_integers = multiply_integers,
     .multiply_floats = multiply_floats,
     .activate = activate,
+    .soft_cap = soft_cap,
     .maximum = maximum,
     .exponentiate = exponentiate,
 };

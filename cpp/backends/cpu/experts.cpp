@@ -1,0 +1,164 @@
+// A mixture of experts. Each pair of a row and one of its experts gets a slot, and the slots are
+// grouped by expert, so that an expert multiplies all its rows at once.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/operations.h"
+#include "backends/cpu/projection.h"
+
+namespace trtstack::cpu {
+namespace {
+
+class Experts {
+ public:
+  Experts(const ExpertsOp& op, Context& context) : op_(op), context_(context) {
+    const std::size_t max_slots =
+        context.memory->arena_rows * std::min<std::size_t>(op.top_k, op.experts.size());
+    const Epilogue gate{.activation = op.activation, .gated = true};
+    for (const Expert& expert : op.experts) {
+      gate_up_.emplace_back(expert.gate_up, gate, max_slots, true, context);
+      down_.emplace_back(expert.down, Epilogue{}, max_slots, false, context);
+      context.expert_hidden.reserve(context.host_memory, max_slots * expert.down.columns);
+    }
+    context.expert_outputs.reserve(context.host_memory, max_slots * op.output.width);
+  }
+
+  void operator()() {
+    const int num_rows = context_.step.num_rows(op_.input);
+    choices_.resize(static_cast<std::size_t>(num_rows) * op_.top_k);
+    context_.for_rows(num_rows, op_.num_experts * op_.top_k, [&](int row) { route(row); });
+    assign_slots();
+    if (!slots_.empty()) run_experts();
+    context_.for_rows(num_rows, op_.output.width * op_.top_k, [&](int row) { combine(row); });
+  }
+
+ private:
+  struct Choice {
+    int expert;  // among this rank's; out of their range if another rank holds it
+    float weight;
+    int slot;
+  };
+
+  struct Slot {
+    int row;
+    int expert;
+  };
+
+  bool is_local(const Choice& choice) const {
+    return choice.expert >= 0 && choice.expert < std::ssize(down_);
+  }
+  int rows_of(int expert) const { return first_slots_[expert + 1] - first_slots_[expert]; }
+  std::span<Choice> choices_of(std::size_t row) {
+    return std::span(choices_).subspan(row * op_.top_k, op_.top_k);
+  }
+
+  // Leaves the row's choices in order of id. A logit that is NaN makes every weight NaN.
+  void route(int row) {
+    const float* logits = context_.row_of(op_.router_logits, row);
+    const std::span<Choice> best = choices_of(row);
+    for (int id = 0; id < op_.num_experts; ++id) {
+      int place = std::min(id, op_.top_k);
+      for (; place > 0 && logits[id] > best[place - 1].weight; --place) {
+        if (place < op_.top_k) best[place] = best[place - 1];
+      }
+      if (place < op_.top_k) best[place] = {id, logits[id]};
+    }
+    const float largest = context_.kernels.maximum(logits, op_.num_experts);
+    std::ranges::sort(best, {}, &Choice::expert);
+    float total = 0;
+    for (Choice& choice : best) {
+      choice = {choice.expert - op_.first_expert, std::exp(choice.weight - largest)};
+      if (op_.normalize) total += choice.weight;
+    }
+    for (int id = 0; id < op_.num_experts && !op_.normalize; ++id) {
+      total += std::exp(logits[id] - largest);
+    }
+    for (Choice& choice : best) choice.weight /= total;
+  }
+
+  // A counting sort.
+  void assign_slots() {
+    first_slots_.assign(down_.size() + 1, 0);
+    for (const Choice& choice : choices_) {
+      if (is_local(choice)) ++first_slots_[choice.expert];
+    }
+    std::partial_sum(first_slots_.begin(), first_slots_.end(), first_slots_.begin());
+    slots_.resize(first_slots_.back());
+    for (int i = static_cast<int>(choices_.size()) - 1; i >= 0; --i) {
+      Choice& choice = choices_[i];
+      if (!is_local(choice)) continue;
+      choice.slot = --first_slots_[choice.expert];
+      slots_[choice.slot] = {i / op_.top_k, choice.expert};
+    }
+  }
+
+  void run_experts() {
+    const auto num_slots = static_cast<int>(slots_.size());
+    context_.for_rows(num_slots, op_.input.width, [&](int slot) {
+      gate_up_[slots_[slot].expert].prepare(context_.row_of(op_.input, slots_[slot].row), slot);
+    });
+    float* hidden = context_.expert_hidden.data();
+    multiply(gate_up_, nullptr, hidden);
+    const int width = down_.front().input_width();
+    context_.for_rows(num_slots, width, [&](int slot) {
+      down_[slots_[slot].expert].prepare(hidden + std::ptrdiff_t{slot} * width, slot);
+    });
+    multiply(down_, hidden, context_.expert_outputs.data());
+  }
+
+  // One loop covers the items of all active experts, so the threads meet once.
+  void multiply(const std::vector<Projection>& projections, const float* input, float* output) {
+    first_items_.assign(1, 0);
+    int grain = std::numeric_limits<int>::max();
+    for (int expert = 0; expert < std::ssize(projections); ++expert) {
+      const int rows = rows_of(expert);
+      first_items_.push_back(first_items_.back() +
+                             (rows > 0 ? projections[expert].num_items(rows) : 0));
+      if (rows > 0) grain = std::min(grain, projections[expert].grain(rows));
+    }
+    context_.pool.for_ranges(first_items_.back(), grain, [&](int item, int end, int) {
+      while (item < end) {
+        const auto next = std::ranges::upper_bound(first_items_, item);
+        const auto expert = static_cast<int>(next - first_items_.begin() - 1);
+        const int first = first_items_[expert];
+        const int stop = std::min(end, *next);
+        projections[expert].compute({input, output, first_slots_[expert], rows_of(expert)},
+                                    item - first, stop - first);
+        item = stop;
+      }
+    });
+  }
+
+  void combine(int row) {
+    const int width = op_.output.width;
+    float* output = context_.row_of(op_.output, row);
+    std::fill_n(output, width, 0.0F);
+    for (const Choice& choice : choices_of(row)) {
+      if (!is_local(choice)) continue;
+      const float* result = context_.expert_outputs.data() + std::ptrdiff_t{choice.slot} * width;
+      const float weight = choice.weight;
+      for (int i = 0; i < width; ++i) output[i] += weight * result[i];
+    }
+  }
+
+  ExpertsOp op_;
+  Context& context_;
+  std::vector<Projection> gate_up_;  // for each of this rank's experts
+  std::vector<Projection> down_;
+
+  std::vector<Choice> choices_;  // [row, top_k]
+  std::vector<Slot> slots_;
+  // For each expert, and then the total:
+  std::vector<int> first_slots_;
+  std::vector<int> first_items_;
+};
+
+}  // namespace
+
+Kernel bind_experts(const ExpertsOp& op, Context& context) { return Experts(op, context); }
+
+}  // namespace trtstack::cpu

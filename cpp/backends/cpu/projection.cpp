@@ -1,0 +1,205 @@
+#include "backends/cpu/projection.h"
+
+#include <algorithm>
+#include <array>
+
+namespace trtstack::cpu {
+namespace {
+
+// A band of input rows stays in the L2 cache while the weight streams past it.
+constexpr std::size_t kBandBytes = 192UL * 1024;
+constexpr int kMinBandRows = 48;
+constexpr int kMaxBandRows = 120;
+// Panels whose products are finished (scaled, biased and activated) together.
+constexpr int kPatchPanels = 4;
+constexpr int kPatchWidth = kPatchPanels * kPanelRows;
+// The least work worth handing to a thread, in bytes of weight times input rows.
+constexpr std::size_t kMinTaskBytes = 16UL * 1024;
+// How far ahead of its reading a thread prefetches when few rows make it wait on memory.
+constexpr std::ptrdiff_t kStreamDistance = 1024;
+constexpr int kMaxStreamingRows = 6;
+
+}  // namespace
+
+Projection::Projection(const Weight& weight, const Epilogue& epilogue, std::size_t max_rows,
+                       bool gathers, Context& context)
+    : matrix_(weight, *context.memory),
+      epilogue_(epilogue),
+      permutation_(context.memory->address<std::int32_t>(weight.permutation)),
+      pre_quant_scale_(context.memory->address<float>(weight.pre_quant_scale)),
+      copies_input_(permutation_ != nullptr || pre_quant_scale_ != nullptr ||
+                    (gathers && !matrix_.is_integer())),
+      context_(context) {
+  if (copies_input_) {
+    context.transformed_input.reserve(context.host_memory, max_rows * matrix_.columns);
+  }
+  if (matrix_.group_offsets != nullptr) {
+    context.group_sums.reserve(context.host_memory, max_rows * matrix_.num_groups);
+  }
+  std::size_t row_bytes = sizeof(float) * matrix_.columns;
+  if (matrix_.is_integer()) {
+    row_bytes = sizeof(ActivationBlock) * matrix_.num_blocks();
+    context.quantized_input.reserve(context.host_memory, max_rows * matrix_.num_blocks());
+  }
+  max_band_rows_ = std::clamp(static_cast<int>(kBandBytes / row_bytes), kMinBandRows, kMaxBandRows);
+}
+
+void Projection::prepare(const float* x, int row) const {
+  if (copies_input_) x = copy_row(x, row);
+  if (matrix_.is_integer()) quantize_row(x, row);
+  if (matrix_.group_offsets != nullptr) sum_groups(row);
+}
+
+int Projection::band_rows(int num_rows) const {
+  return ceil_div(num_rows, ceil_div(num_rows, max_band_rows_));
+}
+
+int Projection::num_items(int num_rows) const {
+  return ceil_div(num_rows, band_rows(num_rows)) * matrix_.num_panels();
+}
+
+int Projection::grain(int num_rows) const {
+  return static_cast<int>(kMinTaskBytes / (matrix_.panel_bytes * band_rows(num_rows))) + 1;
+}
+
+void Projection::compute(const ProjectedRows& rows, int first_item, int end_item) const {
+  const int band = band_rows(rows.count);
+  const int num_panels = matrix_.num_panels();
+  for (int item = first_item; item < end_item;) {
+    const int row = item / num_panels * band;
+    const int panel = item % num_panels;
+    const int panels = std::min({kPatchPanels, num_panels - panel, end_item - item});
+    compute(rows, {rows.first + row, std::min(band, rows.count - row), panel, panels});
+    item += panels;
+  }
+}
+
+float* Projection::copied_row(std::ptrdiff_t row) const {
+  return context_.transformed_input.data() + row * matrix_.columns;
+}
+
+ActivationBlock* Projection::quantized_row(std::ptrdiff_t row) const {
+  return context_.quantized_input.data() + row * matrix_.num_blocks();
+}
+
+float* Projection::group_sums(std::ptrdiff_t row) const {
+  return context_.group_sums.data() + row * matrix_.num_groups;
+}
+
+const float* Projection::copy_row(const float* x, int row) const {
+  float* copy = copied_row(row);
+  if (permutation_ != nullptr) {
+    for (int c = 0; c < matrix_.columns; ++c) copy[c] = x[permutation_[c]];
+  } else {
+    std::copy_n(x, matrix_.columns, copy);
+  }
+  if (pre_quant_scale_ != nullptr) {
+    for (int c = 0; c < matrix_.columns; ++c) copy[c] *= pre_quant_scale_[c];
+  }
+  return copy;
+}
+
+void Projection::quantize_row(const float* x, int row) const {
+  const int whole_blocks = matrix_.columns / kBlockColumns;
+  context_.kernels.quantize(x, whole_blocks, quantized_row(row));
+  if (whole_blocks == matrix_.num_blocks()) return;
+  std::array<float, kBlockColumns> padded{};
+  std::copy(x + whole_blocks * kBlockColumns, x + matrix_.columns, padded.begin());
+  context_.kernels.quantize(padded.data(), 1, quantized_row(row) + whole_blocks);
+}
+
+// Of the inputs as they were rounded, so that a weight at its zero point adds nothing.
+void Projection::sum_groups(int row) const {
+  const int blocks_per_group = matrix_.num_blocks() / matrix_.num_groups;
+  const ActivationBlock* block = quantized_row(row);
+  for (int group = 0; group < matrix_.num_groups; ++group) {
+    float sum = 0;
+    for (int b = 0; b < blocks_per_group; ++b, ++block) {
+      sum += block->scale * static_cast<std::int16_t>(block->nibble_correction);
+    }
+    group_sums(row)[group] = sum / -8;
+  }
+}
+
+void Projection::compute(const ProjectedRows& rows, const Patch& patch) const {
+  alignas(64) std::array<float, std::size_t{kMaxBandRows} * kPatchWidth> products;
+  const std::ptrdiff_t row = patch.first_row;
+  if (matrix_.is_integer()) {
+    multiply_integers(patch, products.data());
+    if (matrix_.group_offsets != nullptr) add_group_offsets(patch, products.data());
+  } else {
+    multiply_floats(patch, copies_input_ ? copied_row(row) : rows.input + row * matrix_.columns,
+                    products.data());
+  }
+  for (int r = 0; r < patch.num_rows; ++r) {
+    finish_row(patch, &products[r * kPatchWidth], rows.output + (row + r) * output_width());
+  }
+}
+
+void Projection::multiply_integers(const Patch& patch, float* y) const {
+  context_.kernels.multiply_integers({
+      .element = matrix_.element,
+      .panels = matrix_.panel(patch.first_panel),
+      .num_panels = patch.num_panels,
+      .num_blocks = matrix_.num_blocks(),
+      .x = quantized_row(patch.first_row),
+      .num_rows = patch.num_rows,
+      .y = y,
+      .y_stride = kPatchWidth,
+  });
+}
+
+void Projection::add_group_offsets(const Patch& patch, float* y) const {
+  const std::ptrdiff_t panel_size = std::ptrdiff_t{kPanelRows} * matrix_.num_groups;
+  context_.kernels.multiply_floats({
+      .element = DataType::kFloat32,
+      .panels = matrix_.group_offsets + patch.first_panel * panel_size,
+      .panel_stride = panel_size,
+      .column_stride = kPanelRows,
+      .num_panels = patch.num_panels,
+      .num_columns = matrix_.num_groups,
+      .x = group_sums(patch.first_row),
+      .x_stride = matrix_.num_groups,
+      .num_rows = patch.num_rows,
+      .y = y,
+      .y_stride = kPatchWidth,
+      .accumulate = true,
+      .prefetch_distance = std::ptrdiff_t{sizeof(float)} * panel_size * patch.num_panels,
+  });
+}
+
+void Projection::multiply_floats(const Patch& patch, const float* x, float* y) const {
+  const auto next_panels = static_cast<std::ptrdiff_t>(matrix_.panel_bytes * patch.num_panels);
+  context_.kernels.multiply_floats({
+      .element = matrix_.element,
+      .panels = matrix_.panel(patch.first_panel),
+      .panel_stride = std::ptrdiff_t{kPanelRows} * matrix_.columns,
+      .column_stride = kPanelRows,
+      .num_panels = patch.num_panels,
+      .num_columns = matrix_.columns,
+      .x = x,
+      .x_stride = matrix_.columns,
+      .num_rows = patch.num_rows,
+      .y = y,
+      .y_stride = kPatchWidth,
+      .accumulate = false,
+      .prefetch_distance = patch.num_rows <= kMaxStreamingRows ? kStreamDistance : next_panels,
+  });
+}
+
+void Projection::finish_row(const Patch& patch, float* y, float* output) const {
+  const int first = patch.first_panel * kPanelRows;
+  const int count = std::min(patch.num_panels * kPanelRows, matrix_.rows - first);
+  if (matrix_.row_scales != nullptr) {
+    for (int i = 0; i < count; ++i) y[i] *= matrix_.row_scales[first + i];
+  }
+  if (epilogue_.bias != nullptr) {
+    for (int i = 0; i < count; ++i) y[i] += epilogue_.bias[first + i];
+  }
+  if (epilogue_.soft_cap) context_.kernels.soft_cap(y, count, *epilogue_.soft_cap);
+  const int per_output = epilogue_.gated ? 2 : 1;
+  context_.kernels.activate(epilogue_.activation, epilogue_.gated, y, count / per_output,
+                            output + first / per_output);
+}
+
+}  // namespace trtstack::cpu

@@ -1,0 +1,81 @@
+// Rows times one weight: the work of a linear layer, and of each half of an expert.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "backends/cpu/context.h"
+#include "backends/cpu/packed_matrix.h"
+
+namespace trtstack::cpu {
+
+// What follows the product, as LinearOp describes.
+struct Epilogue {
+  const float* bias = nullptr;
+  Activation activation = Activation::kIdentity;
+  bool gated = false;
+  std::optional<float> soft_cap;
+};
+
+// Consecutive rows of two dense arrays, and of the context's scratch space.
+struct ProjectedRows {
+  const float* input;  // row 0; null if prepare() gathered the rows from elsewhere
+  float* output;       // row 0
+  int first;
+  int count;
+};
+
+// Each input row is prepared once. The product then divides into items, each a band of rows times a
+// panel of the weight, which any thread may compute in any order.
+class Projection {
+ public:
+  // Reserves scratch space for rows below `max_rows`.
+  Projection(const Weight& weight, const Epilogue& epilogue, std::size_t max_rows, bool gathers,
+             Context& context);
+
+  int input_width() const { return matrix_.columns; }
+  int output_width() const { return matrix_.rows / (epilogue_.gated ? 2 : 1); }
+
+  bool needs_preparing() const { return matrix_.is_integer() || copies_input_; }
+  void prepare(const float* x, int row) const;
+
+  int num_items(int num_rows) const;
+  // The fewest items worth handing to a thread.
+  int grain(int num_rows) const;
+  void compute(const ProjectedRows& rows, int first_item, int end_item) const;
+
+ private:
+  // Some input rows times some panels.
+  struct Patch {
+    int first_row;
+    int num_rows;
+    int first_panel;
+    int num_panels;
+  };
+
+  int band_rows(int num_rows) const;
+  float* copied_row(std::ptrdiff_t row) const;
+  ActivationBlock* quantized_row(std::ptrdiff_t row) const;
+  float* group_sums(std::ptrdiff_t row) const;
+
+  const float* copy_row(const float* x, int row) const;
+  void quantize_row(const float* x, int row) const;
+  void sum_groups(int row) const;
+
+  void compute(const ProjectedRows& rows, const Patch& patch) const;
+  void multiply_integers(const Patch& patch, float* y) const;
+  void add_group_offsets(const Patch& patch, float* y) const;
+  void multiply_floats(const Patch& patch, const float* x, float* y) const;
+  void finish_row(const Patch& patch, float* y, float* output) const;
+
+  PackedMatrix matrix_;
+  Epilogue epilogue_;
+  const std::int32_t* permutation_;
+  const float* pre_quant_scale_;
+  bool copies_input_;
+  Context& context_;
+  int max_band_rows_ = 0;
+};
+
+}  // namespace trtstack::cpu

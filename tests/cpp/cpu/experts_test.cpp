@@ -1,0 +1,143 @@
+// The reference for one expert is a pair of linear layers, which linear_test.cpp judges.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cpp/cpu/matrices.h"
+
+namespace trtstack::testing {
+namespace {
+
+constexpr int kWidth = 40;
+constexpr int kHidden = 35;
+constexpr int kExperts = 6;
+constexpr int kRouterWidth = 8;
+constexpr int kTopK = 3;
+
+struct Shape {
+  DataType element;
+  bool normalize = true;
+  int first_expert = 0;
+  int num_held = kExperts;
+};
+
+struct Mixture {
+  explicit Mixture(const Shape& shape, int threads = 1)
+      : rig(threads),
+        op{.first_expert = shape.first_expert,
+           .num_experts = kExperts,
+           .top_k = kTopK,
+           .normalize = shape.normalize,
+           .activation = Activation::kGeluTanh,
+           .router_logits = rig.value(kRouterWidth),
+           .input = rig.value(kWidth),
+           .output = rig.value(kWidth)} {
+    const Value hidden = rig.value(kHidden);
+    for (int e = 0; e < shape.num_held; ++e) {
+      Expert expert{add_matrix(rig, shape.element, 2 * kHidden, kWidth, Codes::kRandom, e).weight,
+                    add_matrix(rig, shape.element, kWidth, kHidden, Codes::kRandom, e).weight};
+      if (e == 1) {
+        expert.gate_up.pre_quant_scale = rig.constant(random_floats(kWidth, 1));
+        expert.down.pre_quant_scale = rig.constant(random_floats(kHidden, 2));
+      }
+      op.experts.push_back(expert);
+      alone.push_back(rig.value(kWidth));
+      const LinearOp up{.weight = expert.gate_up,
+                        .activation = op.activation,
+                        .gated = true,
+                        .input = op.input,
+                        .output = hidden};
+      const LinearOp down{.weight = expert.down, .input = hidden, .output = alone.back()};
+      rig.plan.operations.insert(rig.plan.operations.end(), {{"up", up}, {"down", down}});
+    }
+    rig.plan.operations.push_back({"experts", op});
+    rig.bind();
+  }
+
+  std::vector<float> run(std::span<const float> x, std::span<const float> logits) {
+    const auto num_rows = static_cast<int>(x.size() / kWidth);
+    rig.write(op.input, x);
+    rig.write(op.router_logits, logits);
+    rig.run(batch_of(num_rows));
+    return rig.read(op.output, num_rows);
+  }
+
+  // For the last run.
+  std::vector<double> expected(std::span<const float> logits) const {
+    const auto num_rows = static_cast<int>(logits.size() / kRouterWidth);
+    std::vector<double> output(num_rows * kWidth);
+    for (int row = 0; row < num_rows; ++row, logits = logits.subspan(kRouterWidth)) {
+      std::vector<int> ids(kExperts);
+      std::iota(ids.begin(), ids.end(), 0);
+      std::ranges::stable_sort(ids, {}, [&](int id) { return -logits[id]; });
+      double total = 0;
+      for (int i = 0; i < (op.normalize ? kTopK : kExperts); ++i) total += std::exp(logits[ids[i]]);
+      for (const int id : std::span(ids).first(kTopK)) {
+        const int held = id - op.first_expert;
+        if (held < 0 || held >= std::ssize(alone)) continue;
+        const std::vector<float> y = rig.read(alone[held], row + 1);
+        for (int i = row * kWidth; i < (row + 1) * kWidth; ++i) {
+          output[i] += std::exp(logits[id]) / total * y[i];
+        }
+      }
+    }
+    return output;
+  }
+
+  Rig rig;
+  ExpertsOp op;
+  std::vector<Value> alone;  // what each expert makes of every row
+};
+
+// Coarse, so that many tie. The padding would win if it were read.
+std::vector<float> router_logits(int num_rows) {
+  std::vector<float> logits = random_floats(num_rows * kRouterWidth, 3);
+  for (int i = 0; i < std::ssize(logits); ++i) {
+    logits[i] = i % kRouterWidth < kExperts ? std::rint(2 * logits[i]) / 2 : 50;
+  }
+  return logits;
+}
+
+TEST_CASE("experts give the weighted sum of the chosen ones that this rank holds") {
+  const KernelChoice kernels = each_kernel_set();
+  for (const DataType element : kElements) {
+    for (const Shape& shape : {Shape{element}, Shape{element, false}, Shape{element, true, 2, 2}}) {
+      Mixture mixture(shape);
+      for (const int num_rows : {1, 29}) {
+        INFO(std::string(name_of(element)), " ", shape.normalize, " ", shape.num_held);
+        const std::vector<float> logits = router_logits(num_rows);
+        const std::vector<float> y = mixture.run(random_floats(num_rows * kWidth, 4), logits);
+        CHECK(worst_error(y, mixture.expected(logits)) < 1e-6);
+      }
+    }
+  }
+}
+
+TEST_CASE("a row's experts give the same bits in any batch, on any threads") {
+  constexpr int kRows = 300;  // so that an expert has several bands
+  const std::vector<float> x = random_floats(kRows * kWidth, 5);
+  const std::vector<float> logits = router_logits(kRows);
+  for (const DataType element : {DataType::kBFloat16, DataType::kInt4}) {
+    const std::vector<float> whole = Mixture({element}).run(x, logits);
+    Mixture threaded({element}, 3);
+    for (const int count : {1, 2, 7, 50, kRows}) {
+      const std::vector<float> y = threaded.run(std::span(x).last(count * kWidth),
+                                                std::span(logits).last(count * kRouterWidth));
+      CHECK(same_bits(y, std::span(whole).last(count * kWidth)));
+    }
+  }
+}
+
+TEST_CASE("a router logit that is NaN spoils its own row and no other") {
+  Mixture mixture({DataType::kFloat32});
+  const std::vector<float> x = random_floats(2 * kWidth, 6);
+  std::vector<float> logits = router_logits(2);
+  const std::vector<float> clean = mixture.run(x, logits);
+  logits[kExperts - 1] = NAN;
+  const std::vector<float> y = mixture.run(x, logits);
+  CHECK(std::isnan(y.front()));
+  CHECK(same_bits(std::span(y).last(kWidth), std::span(clean).last(kWidth)));
+}
+
+}  // namespace
+}  // namespace trtstack::testing
