@@ -1,4 +1,4 @@
-"""One build, from start to end: define, fuse, choose formats, lower, install."""
+"""One build, from start to end: define, fuse, choose formats, shard, lower, install."""
 
 import hashlib
 import json
@@ -26,15 +26,21 @@ from trtstack_builder.options import BuildOptions
 from trtstack_builder.outline import Outline, Tuning, matrices_of
 from trtstack_builder.passes.formats import assign_formats
 from trtstack_builder.passes.kv_scales import set_kv_scales
+from trtstack_builder.passes.shard import shard
+from trtstack_builder.passes.shard_sizes import Share, deal_shares, granularity_of
 from trtstack_builder.quantize.calibration import apply_inputs
 from trtstack_builder.quantize.formats import Role, WeightFormat
 from trtstack_builder.targets.cpu import CpuTarget
 from trtstack_builder.targets.cuda import CudaTarget
-from trtstack_builder.targets.engine_file import FORMAT_VERSION, EngineFile, Json
-from trtstack_builder.targets.plan import lower
+from trtstack_builder.targets.engine_file import FORMAT_VERSION, Json
+from trtstack_builder.targets.rank_files import (
+    Lowering,
+    flat_plans,
+    rank_file_names,
+    write_rank_files,
+)
 from trtstack_builder.targets.target import Precision, Target
-from trtstack_builder.targets.tensorrt.engine import ONNX_FILES, TensorRtBuild
-from trtstack_builder.targets.tensorrt.interface import Interface
+from trtstack_builder.targets.tensorrt.engine import TensorRtBuild, onnx_file_names
 from trtstack_builder.targets.tensorrt.target import TensorRtTarget
 from trtstack_builder.targets.weights import WeightWriter
 
@@ -43,7 +49,6 @@ _TARGETS: dict[str, Callable[[BuildOptions, Dimensions], Target]] = {
     "cuda": CudaTarget,
     "tensorrt": TensorRtTarget,
 }
-_RANK_FILE = "rank0.engine"
 _TOKENS_PER_BLOCK = 32
 
 
@@ -74,6 +79,7 @@ class _Job:
     target: Target
     precision: Precision
     limits: Json
+    shares: list[Share]
     destination: Path
     outline: Outline
 
@@ -92,7 +98,7 @@ def build_engine(
         job = _prepare(model, output_dir, options, tuning.qformats, notices.append)
         _apply_calibration(job, tuning)
         _write(job, tuning, progress or (lambda *_: None), notices.append)
-    return BuildResult(job.destination, tuple(notices))
+    return BuildResult(job.destination, tuple(dict.fromkeys(notices)))
 
 
 def outline_build(model: str | Path, output_dir: str | Path, options: BuildOptions) -> Outline:
@@ -114,9 +120,9 @@ def _as_build_errors(model: str | Path, output_dir: str | Path) -> Iterator[None
 def _define(source: Source, options: BuildOptions, notify: Notify) -> _Model:
     config = Config(read_json(source.config_path))
     family = find_family(config, notify)
-    dims = family.read_dimensions(config)
+    dims = family.read_dimensions(config, options.max_seq_len)
     tensors = _tensors(source, config, family.naming, options)
-    network = Network(dims, tensors)
+    network = Network(dims, tensors, notify)
     graph = network.finish(family.define(network, config))
     text = read_text_assets(source.folder, config, dims.vocab_size, notify)
     return _Model(source, family.architecture, dims, graph, tensors, text)
@@ -153,8 +159,10 @@ def _prepare(
     options = imported.scheme.resolve(options) if imported else options
     target = _TARGETS[options.target](options, model.dims)
     limits = _limits(options, target, model.dims)
-    kept = ONNX_FILES if options.keep_onnx else ()
-    engine_dir.check_destination(destination, [_RANK_FILE, *model.text.files, *kept])
+    granularity = granularity_of(target, model.dims, options, is_prequantized=bool(imported))
+    shares = deal_shares(model.dims, granularity, options.tp_size)
+    names = [*rank_file_names(options.tp_size), *model.text.files, *onnx_file_names(options)]
+    engine_dir.check_destination(destination, names)
     precision = target.precision(model.tensors.open())
 
     passes.fuse(model.graph)
@@ -172,13 +180,13 @@ def _prepare(
     assign_formats(model.graph, choose_format, notify)
     matrices = matrices_of(model.graph)
     outline = Outline(model.source, model.dims, matrices, model.text.files, imported is not None)
-    return _Job(model, options, target, precision, limits, destination, outline)
+    return _Job(model, options, target, precision, limits, shares, destination, outline)
 
 
 def _check_group_size(options: BuildOptions, dims: Dimensions) -> None:
     """Plain int4 falls back to int8 for a matrix that its groups do not divide, unless told."""
     size = options.awq_block_size or (32 if options.qformat == "int4_awq" else 1)
-    widths = sorted({dims.hidden_size, dims.num_heads * dims.head_size, dims.intermediate_size})
+    widths = dims.column_counts
     if misfits := [str(width) for width in widths if width % size]:
         fitting = math.gcd(size, *widths)
         remedy = f"--awq-block-size {fitting}" if fitting >= 32 else "--qformat int8"
@@ -200,26 +208,34 @@ def _apply_calibration(job: _Job, tuning: Tuning) -> None:
         )
 
 
+def _lowering(
+    job: _Job, tuning: Tuning, staging: Path, progress: Progress, notify: Notify
+) -> Lowering:
+    options, target, precision = job.options, job.target, job.precision
+    writer = WeightWriter(
+        target,
+        precision.dtype,
+        options.random_weights,
+        partial(progress, "Packing weights"),
+        notify,
+    )
+    if not isinstance(target, TensorRtTarget):
+        return partial(flat_plans, writer, precision)
+    name = job.model.source.model
+    build = TensorRtBuild(
+        target, precision, job.limits, name, options, tuning.flags, progress, notify
+    )
+    return partial(build.lower, writer, staging)
+
+
 def _write(job: _Job, tuning: Tuning, progress: Progress, notify: Notify) -> None:
-    model, options, target, precision = job.model, job.options, job.target, job.precision
-    destination, limits = job.destination, job.limits
-    engine_dir.check_free_space(destination, job.outline.stored_bytes)
-    kept = ONNX_FILES if options.keep_onnx else ()
-    random = options.random_weights
-    writer = WeightWriter(target, precision.dtype, random, partial(progress, "Packing weights"))
-    with engine_dir.staged(destination, durable=not random) as staging:
-        with (staging / _RANK_FILE).open("w+b") as file:
-            engine_file = EngineFile(file, hold=random)
-            if isinstance(target, TensorRtTarget):
-                interface = Interface(model.dims, precision, limits)
-                build = TensorRtBuild(
-                    target, interface, model.source.model, options, tuning.flags, progress, notify
-                )
-                plan = build.lower(model.graph, writer, engine_file, staging)
-            else:
-                plan = lower(model.graph, model.dims, precision, writer, engine_file)
-            progress("Writing the engine", 0, 1)
-            digests = {_RANK_FILE: engine_file.finish(plan)}
+    model, options = job.model, job.options
+    engine_dir.check_free_space(job.destination, job.outline.stored_bytes)
+    kept, random = onnx_file_names(options), options.random_weights
+    ranks = shard(model.graph, model.dims, job.shares)
+    with engine_dir.staged(job.destination, durable=not random) as staging:
+        lowering = _lowering(job, tuning, staging, progress, notify)
+        digests = write_rank_files(staging, model.graph, ranks, lowering, progress, hold=random)
         for name, content in model.text.files.items():
             (staging / name).write_bytes(content)
             digests[name] = hashlib.sha256(content).hexdigest()
@@ -227,7 +243,8 @@ def _write(job: _Job, tuning: Tuning, progress: Progress, notify: Notify) -> Non
             name: {"size": (staging / name).stat().st_size, "sha256": digest}
             for name, digest in digests.items()
         } | {name: {"size": (staging / name).stat().st_size, "optional": True} for name in kept}
-        config = _describe(model, options, precision) | {"build_config": limits, "files": files}
+        config = _describe(model, options, job.precision)
+        config |= {"build_config": job.limits, "files": files}
         _write_config(staging, config)
         if tuning.assess is not None:
             _write_config(staging, config | tuning.assess(staging))
@@ -274,7 +291,7 @@ def _describe(model: _Model, options: BuildOptions, precision: Precision) -> Jso
             "num_key_value_heads": dims.num_kv_heads,
             "head_size": dims.head_size,
             "max_position_embeddings": dims.max_positions,
-            "mapping": {"world_size": 1, "tp_size": 1, "pp_size": 1},
+            "mapping": {"world_size": options.tp_size, "tp_size": options.tp_size, "pp_size": 1},
             "quantization": _describe_quantization(model.tensors, options),
         },
         "eos_token_ids": model.text.eos_token_ids,

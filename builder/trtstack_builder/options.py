@@ -6,13 +6,13 @@ from typing import Any
 from trtstack_builder.errors import BuildError
 
 INT32_MAX = 2**31 - 1
+MAX_RANKS = 64
 
 _CHOICES: dict[str, tuple[object, ...]] = {
     "target": ("cpu", "cuda", "tensorrt"),
     "dtype": ("auto", "float32", "bfloat16", "float16"),
     "qformat": ("full_prec", "fp8", "int8", "int4", "int8_sq", "int4_awq"),
     "kv_cache_dtype": ("auto", "fp8", "int8"),
-    "tp_size": (1,),
 }
 _QFORMAT_ALIASES = {"int8_wo": "int8", "int4_wo": "int4"}  # TensorRT-LLM's names
 _CALIBRATED_QFORMATS = {"int8_sq": "int8", "int4_awq": "int4"}  # and how each is stored
@@ -67,6 +67,10 @@ class BuildOptions:
                 raise BuildError(
                     f"{flag_of(name)} must be a whole number from 1 to {most}, not {value!r}"
                 )
+        if not (type(self.tp_size) is int and 1 <= self.tp_size <= MAX_RANKS):
+            raise BuildError(
+                f"--tp-size must be a whole number from 1 to {MAX_RANKS}, not {self.tp_size!r}"
+            )
         if self.tokens_per_block is not None:
             _check_choice("tokens_per_block", self.tokens_per_block, _BLOCK_SIZES)
         if self.awq_block_size is not None:

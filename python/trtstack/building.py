@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from trtstack.engine import Engine
 from trtstack.progress import show_progress
 from trtstack.quality import QualityOptions, build_engine
 from trtstack_builder import BuildOptions
@@ -17,12 +18,13 @@ def build_with_progress(
     quality: QualityOptions | None = None,
 ) -> Path:
     """Builds an engine, with its progress and notices on stderr."""
-    click.echo(f"Building {model} ({options.target}, {options.qformat})", err=True)
+    ranks = f", {options.tp_size} ranks" if options.tp_size > 1 else ""
+    click.echo(f"Building {model} ({options.target}, {options.qformat}{ranks})", err=True)
     start = time.monotonic()
     with show_progress() as report:
         result = build_engine(model, output_dir, options, quality, report)
     for notice in result.notices:
         click.echo(f"note: {notice}", err=True)
-    megabytes = (result.path / "rank0.engine").stat().st_size / 1e6
+    megabytes = sum(Engine.open(result.path).rank_bytes) / 1e6
     click.echo(f"Built {megabytes:,.1f} MB in {time.monotonic() - start:.1f} s", err=True)
     return result.path

@@ -13,7 +13,6 @@ from typing import Any
 FORMAT_NAME = "trtstack-engine"
 FORMAT_VERSION = 1
 
-_RANK_FILE = "rank0.engine"
 _HEADER = struct.Struct("<8sIIQQQQ")
 _REBUILD = "rebuild it with `trtstack build`"
 
@@ -26,7 +25,7 @@ _CONFIG_SHAPE = {
         ("max_seq_len", "max_batch_size", "max_num_tokens", "tokens_per_block"), int
     ),
     "eos_token_ids": [int],
-    "files": {_RANK_FILE: {"size": int}},
+    "files": dict,
 }
 
 
@@ -34,12 +33,16 @@ class EngineError(ValueError):
     """A folder is not an engine, or is a damaged one. The message is one line."""
 
 
+def rank_file(rank: int) -> str:
+    return f"rank{rank}.engine"
+
+
 def is_engine(path: str | os.PathLike[str]) -> bool:
     """Whether a folder claims to be an engine. Opening it says if it is a sound one."""
     try:
         return _read_config(Path(path)).get("format") == FORMAT_NAME
     except EngineError:
-        return os.path.isfile(Path(path) / _RANK_FILE)  # noqa: PTH113  # this one never raises
+        return os.path.isfile(Path(path) / rank_file(0))  # noqa: PTH113  # this one never raises
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Engine:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Engine":
-        """Checks config.json, that its files are there, and the size of the engine file."""
+        """Checks config.json, that its files are there, and the sizes of the engine files."""
         engine = cls(Path(path), _read_config(Path(path)))
         engine._check_format()
         engine._check_shape(engine.config, _CONFIG_SHAPE, "")
@@ -70,6 +73,18 @@ class Engine:
         return int(self.config["pretrained_config"]["vocab_size"])
 
     @property
+    def world_size(self) -> int:
+        """How many ranks it has, each with a file of its own."""
+        match self.config["pretrained_config"].get("mapping", {"world_size": 1}):
+            case {"world_size": int(size)} if size >= 1:
+                return size
+        raise self.damaged("pretrained_config.mapping in config.json has no valid world_size")
+
+    @property
+    def rank_bytes(self) -> list[int]:
+        return [self.config["files"][rank_file(rank)]["size"] for rank in range(self.world_size)]
+
+    @property
     def max_seq_len(self) -> int:
         return int(self.config["build_config"]["max_seq_len"])
 
@@ -77,17 +92,22 @@ class Engine:
     def eos_token_ids(self) -> list[int]:
         return list(self.config["eos_token_ids"])
 
-    def read_plan(self) -> dict[str, Any]:
-        with (self.path / _RANK_FILE).open("rb") as file:
+    def read_plan(self, rank: int = 0) -> dict[str, Any]:
+        if not 0 <= rank < self.world_size:
+            raise ValueError(
+                f"{self.path} has no rank {rank}: it was built with --tp-size {self.world_size}"
+            )
+        name = rank_file(rank)
+        with (self.path / name).open("rb") as file:
             header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
             magic, version, _, _, _, offset, size = _HEADER.unpack(header)
             ends_with_plan = offset + size == os.fstat(file.fileno()).st_size
             if (magic, version) != (b"TRTSTACK", FORMAT_VERSION) or not ends_with_plan:
-                raise self.damaged(f"{_RANK_FILE} has a bad header")
+                raise self.damaged(f"{name} has a bad header")
             file.seek(offset)
             plan = _parse_object(file.read(size))
         if plan is None:
-            raise self.damaged(f"the plan in {_RANK_FILE} is not a JSON object")
+            raise self.damaged(f"the plan in {name} is not a JSON object")
         return plan
 
     def damaged(self, problem: str) -> EngineError:
@@ -125,9 +145,11 @@ class Engine:
             optional = isinstance(entry, dict) and entry.get("optional")
             if not optional and not (self.path / name).is_file():
                 raise self.damaged(f"{name} is missing")
-        size = (self.path / _RANK_FILE).stat().st_size
-        if size != (expected := self.config["files"][_RANK_FILE]["size"]):
-            raise self.damaged(f"{_RANK_FILE} has {size} bytes instead of {expected}")
+        for name in map(rank_file, range(self.world_size)):
+            entry = self.config["files"].get(name)
+            self._check_shape(entry, {"size": int}, f"files.{name}")
+            if (size := (self.path / name).stat().st_size) != entry["size"]:
+                raise self.damaged(f"{name} has {size} bytes instead of {entry['size']}")
 
 
 def _read_config(folder: Path) -> dict[str, Any]:

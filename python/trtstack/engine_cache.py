@@ -19,17 +19,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "trtstack"
 
 
-def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | None) -> Path:
+def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | int | None) -> Path:
     """Returns `model` if it is an engine. Otherwise returns the cached engine built from it.
 
     Options are those of `BuildOptions`; None stands for the default. A hit imports no builder and
-    uses no network.
+    uses no network. An engine takes no options, but for a `tp_size` that is its own.
     """
     options = {name: value for name, value in build_options.items() if value is not None}
     if model == "":  # as a path, it would mean the current folder
         raise ValueError("the name of the engine or model is empty")
     path = Path(model).expanduser()
     if is_engine(path):
+        if (asked := options.pop("tp_size", None)) is not None:
+            _check_ranks(Engine.open(path), asked)
         if options:
             raise ValueError(
                 f"{model} is already an engine, so {' and '.join(options)} cannot apply: "
@@ -39,6 +41,14 @@ def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | N
     if not path.exists() and not _could_be_hub_name(model):
         raise ValueError(f"{model} does not exist")
     return _cached_engine(path.resolve() if path.exists() else str(model), options)
+
+
+def _check_ranks(engine: Engine, asked: object) -> None:
+    if asked != engine.world_size:
+        raise ValueError(
+            f"{engine.path} was built with --tp-size {engine.world_size}, so it cannot run on "
+            f"{asked!r} ranks: give the model instead"
+        )
 
 
 def _could_be_hub_name(model: str | os.PathLike[str]) -> bool:
@@ -51,6 +61,8 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
 
     target = resolve_target(options.get("target", "auto"))
     options = {"qformat": "full_prec", "dtype": "auto", **options, "target": target.name}
+    if options.get("tp_size") == 1:  # the default, under either spelling, has one folder
+        del options["tp_size"]
     key = json.dumps([str(source), __version__, options], sort_keys=True)
     name = f"{Path(source).name[:64]}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     engine, stamp = cache_folder() / name, cache_folder() / f"{name}.stamp"

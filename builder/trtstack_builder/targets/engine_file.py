@@ -3,6 +3,7 @@
 import hashlib
 import json
 import struct
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from io import BufferedRandom
 from typing import Any, Protocol
@@ -25,9 +26,9 @@ def constant_of(array: NDArray[Any], offset: int) -> Json:
     return {"dtype": _TYPE_NAMES[array.dtype], "offset": offset, "size": array.nbytes}
 
 
-class ArrayFile(Protocol):
-    def add(self, array: NDArray[Any]) -> Json:
-        """Appends an array, and returns it as a constant."""
+class WeightFile(Protocol):
+    def add_weight(self, name: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Json]:
+        """Stores a matrix's arrays, and returns them as constants."""
 
 
 class EngineFile:
@@ -50,6 +51,9 @@ class EngineFile:
         self._append(bytes(align(array.nbytes) - array.nbytes))
         self._data_size += align(array.nbytes)
         return constant
+
+    def add_weight(self, name: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Json]:
+        return {field: self.add(array) for field, array in arrays.items()}
 
     def finish(self, plan: Json) -> str:
         """Completes the file, and returns its SHA-256."""

@@ -1,7 +1,8 @@
-"""Quantizes and packs a graph's matrices into the engine file, one at a time."""
+"""Quantizes a graph's matrices one at a time, and packs each rank's part into its file."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,15 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
-from trtstack_builder.errors import BuildError
-from trtstack_builder.passes.formats import format_of
+from trtstack_builder.errors import BuildError, Notify
+from trtstack_builder.passes.experts import EXPERTS, experts_of
+from trtstack_builder.passes.formats import format_of, role_of
+from trtstack_builder.passes.shard import Rank
 from trtstack_builder.quantize.calibration import inputs_of
 from trtstack_builder.quantize.input_energy import estimate_column_costs
 from trtstack_builder.quantize.matrix import quantize, quantize_calibrated, quantize_sample
-from trtstack_builder.quantize.weight import QuantizedWeight
-from trtstack_builder.targets.engine_file import ArrayFile, Json
+from trtstack_builder.quantize.weight import ElementType, QuantizedWeight
+from trtstack_builder.targets.engine_file import Json, WeightFile
 from trtstack_builder.targets.target import Target
 
 _MAX_THREADS = 8  # more would only queue for the interpreter lock
@@ -28,36 +31,58 @@ class _Packed:
 
     fields: Json
     arrays: dict[str, NDArray[Any]]
+    is_widened: bool  # by a cut that its groups did not survive
+
+
+_Parts = Iterable[tuple[int, _Packed]]  # of one matrix, each with the rank that holds it
 
 
 @dataclass(frozen=True)
 class WeightWriter:
     target: Target
-    dtype: str
+    dtype: ElementType
     random: bool
     progress: Callable[[int, int], None]  # elements done, and in all
+    notify: Notify
 
-    def write(self, graph: ir.Graph, file: ArrayFile) -> dict[str, Json]:
-        """Returns the plan's weights."""
+    def write(
+        self, graph: ir.Graph, ranks: Sequence[Rank], files: Sequence[WeightFile]
+    ) -> list[dict[str, Json]]:
+        """`graph` is the whole model's. Returns the weights of each rank's plan."""
         matrices = _matrices_in_order_of_use(graph)
         total, done = sum(g.parameter_of(matrix).size for matrix in matrices), 0
         self.progress(done, total)
-        weights: dict[str, Json] = {}
+        weights: list[dict[str, Json]] = [{} for _ in ranks]
+        widened = set()
         threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
         try:
-            results = (self._pack_samples if self.random else self._pack_each)(matrices, threads)
-            for matrix, packed in zip(matrices, results, strict=True):
-                constants = {name: file.add(array) for name, array in packed.arrays.items()}
-                weights[str(matrix.name)] = packed.fields | constants
+            pack = self._pack_samples if self.random else self._pack_each
+            for matrix, parts in zip(matrices, pack(matrices, ranks, threads), strict=True):
+                name = str(matrix.name)
+                for rank, part in parts:
+                    weights[rank][name] = part.fields | files[rank].add_weight(name, part.arrays)
+                    widened |= {name} if part.is_widened else set()
                 done += g.parameter_of(matrix).size
                 self.progress(done, total)
         finally:
             threads.shutdown(cancel_futures=True)
+        every_ranks = ChainMap(*weights)
+        for node in g.nodes_of(graph, EXPERTS):
+            for siblings in zip(*experts_of(node), strict=True):
+                _check_alike({str(m.name): every_ranks[str(m.name)] for m in siblings})
+        if widened:
+            self.notify(
+                "act-order spreads each rank's attention heads over all groups of the output "
+                f"projection, so the ranks hold it as {self.dtype} ({len(widened)} of the model's "
+                "matrices)"
+            )
         return weights
 
-    def _pack_each(self, matrices: Sequence[ir.Value], threads: Executor) -> Iterator[_Packed]:
+    def _pack_each(
+        self, matrices: Sequence[ir.Value], ranks: Sequence[Rank], threads: Executor
+    ) -> Iterator[_Parts]:
         for matrix in matrices:
-            yield self._pack(matrix, self._quantize(matrix, threads))
+            yield self._pack_parts(matrix, self._quantize(matrix, threads), ranks)
 
     def _quantize(self, matrix: ir.Value, threads: Executor) -> QuantizedWeight:
         parameter, fmt = g.parameter_of(matrix), format_of(matrix)
@@ -68,22 +93,44 @@ class WeightWriter:
         costs = estimate_column_costs(matrix) if fmt.element == "int4" else None
         return quantize(parameter, fmt, self.dtype, threads, costs)
 
-    def _pack_samples(self, matrices: Sequence[ir.Value], threads: Executor) -> Iterator[_Packed]:
+    def _pack_samples(
+        self, matrices: Sequence[ir.Value], ranks: Sequence[Rank], threads: Executor
+    ) -> Iterator[_Parts]:
         """Random matrices of one shape and format are packed once; each still gets its own copy."""
 
-        def pack(matrix: ir.Value) -> _Packed:
-            return self._pack(matrix, quantize_sample(g.parameter_of(matrix), format_of(matrix)))
+        def kind_of(matrix: ir.Value) -> Hashable:
+            parts = [rank.graph.initializers.get(str(matrix.name)) for rank in ranks]
+            shapes = tuple(None if part is None else g.parameter_of(part).dims for part in parts)
+            return g.parameter_of(matrix).dims, shapes, format_of(matrix), role_of(matrix)
 
-        kinds = [(g.parameter_of(matrix).dims, format_of(matrix)) for matrix in matrices]
+        def pack(matrix: ir.Value) -> _Parts:
+            sample = quantize_sample(g.parameter_of(matrix), format_of(matrix))
+            return list(self._pack_parts(matrix, sample, ranks))
+
+        kinds = [kind_of(matrix) for matrix in matrices]
         examples = dict(zip(kinds, matrices, strict=True))
         packing = {kind: threads.submit(pack, matrix) for kind, matrix in examples.items()}
         return (packing[kind].result() for kind in kinds)
 
-    def _pack(self, matrix: ir.Value, weight: QuantizedWeight) -> _Packed:
+    def _pack_parts(
+        self, matrix: ir.Value, whole: QuantizedWeight, ranks: Sequence[Rank]
+    ) -> _Parts:
+        for index, rank in enumerate(ranks):
+            if matrix.name in rank.graph.initializers:
+                cut = rank.cuts.get(str(matrix.name))
+                part = whole if cut is None else cut.apply(whole, self.dtype)
+                yield index, self._pack(matrix, part, is_widened=part.element != whole.element)
+
+    def _pack(self, matrix: ir.Value, weight: QuantizedWeight, *, is_widened: bool) -> _Packed:
+        is_expert = role_of(matrix) == "expert"
         try:
             if g.parameter_of(matrix).prequantized is not None:
+                # All of a layer's experts read one input, which none may round in its own way.
+                weight = weight.with_activations("unquantized") if is_expert else weight
                 weight = self.target.adopt(weight, self.dtype)
-            packed = self.target.pack(weight, self.dtype)
+            packed = (self.target.pack_expert if is_expert else self.target.pack)(
+                weight, self.dtype
+            )
         except ValueError as error:
             raise BuildError(
                 f"cannot pack {matrix.name} for the {self.target.name} target: {error}"
@@ -104,7 +151,24 @@ class WeightWriter:
             "permutation": weight.permutation,
             "pre_quant_scale": weight.pre_quant_scale,
         }
-        return _Packed(without_none(fields), without_none(arrays))
+        return _Packed(without_none(fields), without_none(arrays), is_widened)
+
+
+def _check_alike(experts: dict[str, Json]) -> None:
+    """A quantized checkpoint may have left out some experts, or treated them differently."""
+
+    def traits(weight: Json) -> Json:
+        stored = {name: weight[name] for name in ("element", "group_size", "layout")}
+        return stored | {"zero_points": "zero_points" in weight}
+
+    (first, model), *others = experts.items()
+    for name, weight in others:
+        if differing := [
+            key for key, value in traits(weight).items() if value != traits(model)[key]
+        ]:
+            raise BuildError(
+                f"{first} and {name} run as one operation, so they cannot differ in {differing[0]}"
+            )
 
 
 def without_none(fields: dict[str, Any]) -> dict[str, Any]:

@@ -36,6 +36,14 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_choice("--dtype", "auto|float32|bfloat16|float16", "auto takes the checkpoint's type.")
 @_choice("--qformat", "full_prec|fp8|int8|int4|int8_sq|int4_awq", "How the weights are quantized.")
 @_choice("--kv-cache-dtype", "auto|fp8|int8", "int8 needs the cpu target.")
+@_option(
+    "--tp-size",
+    type=int,
+    default=1,
+    metavar="N",
+    show_default=True,
+    help="Split the model among N ranks: GPUs, or groups of CPU threads.",
+)
 @_limit("--max-seq-len", "Prompt plus output.  [default: the model's limit]")
 @_limit("--max-batch-size", "Requests in one step.  [default: cpu 64, GPU 2048]")
 @_limit("--max-num-tokens", "Tokens in one step.  [default: cpu 512, GPU 8192]")
@@ -58,7 +66,6 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_option("--random-weights", is_flag=True, help="Build from config.json alone, for timing.")
 @_option("--gpu-arch", metavar="sm_NN", help="Have TensorRT-RTX build for this card, with no GPU.")
 @_option("--keep-onnx", is_flag=True, help="Keep the graph that TensorRT compiled.")
-@_option("--tp-size", type=int, default=1, hidden=True)
 @_option("--pp-size", type=int, default=1, hidden=True)
 @_option("--quantize-lm-head", is_flag=True, hidden=True)
 def command(

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from trtstack.cli.plan_listing import plan_lines
 from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.engine import Engine
 
@@ -19,25 +20,28 @@ _WEIGHT_ARRAYS = ("data", "scales", *_WEIGHT_EXTRAS)
 @click.command("inspect")
 @click.argument("engine_dir", metavar="ENGINE")
 @click.option("--plan", "whole_plan", is_flag=True, help="List every layer's operations.")
+@click.option("--rank", type=int, default=0, metavar="N", help="Whose plan to show.  [default: 0]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the whole plan.")
-def command(engine_dir: str, whole_plan: bool, as_json: bool) -> None:
+def command(engine_dir: str, whole_plan: bool, rank: int, as_json: bool) -> None:
     """Show an engine's model, limits, formats, sizes and plan."""
     engine = Engine.open(engine_dir)
-    plan = engine.read_plan()
+    plan = engine.read_plan(rank)
+    plans = [plan if r == rank else engine.read_plan(r) for r in range(engine.world_size)]
     try:
-        report = engine.config | {"formats": _formats(plan), "sizes": _sizes(engine, plan)}
+        report = engine.config | {"formats": _formats(plans), "sizes": _sizes(engine, plans)}
         report["fp8_tensor_cores"] = _fp8_tensor_cores(plan)
-        steps = _tensorrt_lines(plan) if "tensorrt" in plan else _plan_lines(plan, whole_plan)
-        lines = [*_summary(engine, report, plan), *steps]
+        report["ranks"] = list(map(_share, plans, engine.rank_bytes))
+        steps = _tensorrt_lines(plan) if "tensorrt" in plan else plan_lines(plan, whole_plan)
+        lines = [*_summary(engine, report, plan), *_rank_lines(report["ranks"]), *steps]
     except (LookupError, TypeError, AttributeError) as error:
         raise engine.damaged(f"a field is missing or has the wrong type ({error})") from None
     click.echo(json.dumps(report | {"plan": plan}, indent=2) if as_json else "\n".join(lines))
 
 
-def _formats(plan: Json) -> list[Json]:
-    """The weights, totalled by how they are stored."""
+def _formats(plans: list[Json]) -> list[Json]:
+    """The weights of all ranks, totalled by how they are stored."""
     totals: dict[tuple[Any, ...], Json] = {}
-    for weight in plan["weights"].values():
+    for weight in (weight for plan in plans for weight in plan["weights"].values()):
         grouped = weight["group_size"] != weight["columns"]
         kind = {
             "element": weight["element"],
@@ -54,13 +58,42 @@ def _formats(plan: Json) -> list[Json]:
     return sorted(totals.values(), key=lambda total: -total["bytes"])
 
 
-def _sizes(engine: Engine, plan: Json) -> Json:
+def _sizes(engine: Engine, plans: list[Json]) -> Json:
     max_num_tokens = engine.config["build_config"]["max_num_tokens"]
     return {
         "engine_bytes": sum(file["size"] for file in engine.config["files"].values()),
-        "arena_bytes": plan["arena_bytes_per_row"] * max_num_tokens,
+        "arena_bytes": sum(plan["arena_bytes_per_row"] for plan in plans) * max_num_tokens,
+        "kv_bytes_per_token": sum(_kv_bytes_per_token(g) for p in plans for g in p["kv_groups"]),
+    }
+
+
+def _share(plan: Json, engine_bytes: int) -> Json:
+    """What one rank holds."""
+    attentions = (op for op in plan.get("operations", ()) if op["op"] == "attention")
+    return {
+        "num_heads": (plan.get("tensorrt") or next(attentions))["num_heads"],
+        "num_kv_heads": plan["kv_groups"][0]["num_kv_heads"],
+        "first_logit": plan.get("first_logit", 0),
+        "num_logits": plan.get("num_logits", plan["vocab_size"]),
+        "engine_bytes": engine_bytes,
         "kv_bytes_per_token": sum(map(_kv_bytes_per_token, plan["kv_groups"])),
     }
+
+
+def _rank_lines(shares: list[Json]) -> Iterator[str]:
+    if len(shares) == 1:
+        return
+    rows = [
+        (
+            str(rank),
+            "{num_heads} ({num_kv_heads} KV)".format_map(share),
+            f"{share['first_logit']} to {share['first_logit'] + share['num_logits'] - 1}",
+            _megabytes(share["engine_bytes"]),
+            f"{share['kv_bytes_per_token']:,}",
+        )
+        for rank, share in enumerate(shares)
+    ]
+    yield from ("", *aligned([("Rank", "Heads", "Tokens", "Size", "KV bytes a token"), *rows]))
 
 
 def _kv_bytes_per_token(group: Json) -> int:
@@ -92,6 +125,11 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
     )
     arena = f"{_megabytes(sizes['arena_bytes'])} at max_num_tokens"
     kv_types = ", ".join(dict.fromkeys(group["dtype"] for group in plan["kv_groups"]))
+    windows = "".join(
+        "; {num_layers} layers keep a window of {window}".format_map(group)
+        for group in plan["kv_groups"]
+        if "window" in group
+    )
     yield from aligned(
         [
             ("Model", origin + (", with random weights" if source.get("random_weights") else "")),
@@ -104,7 +142,7 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
                 ", ".join(f"{key} {value}" for key, value in report["build_config"].items()),
             ),
             ("Files", f"{_megabytes(sizes['engine_bytes'])}: {', '.join(report['files'])}"),
-            ("KV cache", f"{kv_types}, {sizes['kv_bytes_per_token']:,} bytes a token"),
+            ("KV cache", f"{kv_types}, {sizes['kv_bytes_per_token']:,} bytes a token{windows}"),
             ("Arena", "TensorRT's own" if "tensorrt" in plan else arena),
             ("EOS ids", ", ".join(map(str, engine.eos_token_ids)) or "none"),
             *_quality_rows(report),
@@ -144,36 +182,6 @@ def _tensorrt_lines(plan: Json) -> Iterator[str]:
         for dimension in profiles["prefill"]
     ]
     yield from aligned([("Least, tuned for, most", *profiles), *rows])
-
-
-def _plan_lines(plan: Json, whole: bool) -> Iterator[str]:
-    operations = plan["operations"]
-    rows = [(op["op"], op["name"], _details(op, plan)) for op in operations]
-    lines = list(aligned(rows))
-    attentions = [index for index, op in enumerate(operations) if op["op"] == "attention"]
-    if not whole and len(attentions) > 2:
-        start, stop = attentions[1], attentions[-1]
-        lines[start:stop] = [f"... {stop - start} more; --plan lists them"]
-    yield from ("", f"Plan ({len(operations)} operations)", *lines)
-
-
-def _details(op: Json, plan: Json) -> str:
-    parts = []
-    if name := op.get("weight", op.get("table")):
-        parts.append("{element} {rows} x {columns}".format_map(plan["weights"][name]))
-    if op["op"] == "attention":
-        parts.append(
-            f"{op['num_heads']} heads" + (" + rope" if "rope" in op else "") + " + kv write"
-        )
-    if "kind" in op:
-        parts.append(op["kind"])
-    if "k_scale" in op:
-        parts.append("(scales {k_scale:.3g}, {v_scale:.3g})".format_map(op))
-    parts += [f"+ {field}" for field in ("position_table", "residual", "bias") if field in op]
-    if op.get("activation", "identity") != "identity":
-        parts.append(f"+ {'gated ' if op['gated'] else ''}{op['activation']}")
-    parts.append("-> [{rows}, {width}]".format_map(plan["values"][op["output"]]))
-    return " ".join(parts)
 
 
 def _megabytes(count: int) -> str:

@@ -1,90 +1,116 @@
-"""Makes a tensorrt engine's plan: writes the ONNX, has TensorRT compile it, and stores that."""
+"""Makes a tensorrt engine's plans: writes the ONNX, has TensorRT compile it, and stores that."""
 
 import dataclasses
 import shlex
 import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
 from trtstack_builder.errors import Notify, Progress
 from trtstack_builder.options import BuildOptions, flags_of
-from trtstack_builder.targets.arena import align
-from trtstack_builder.targets.engine_file import EngineFile, Json, constant_of
-from trtstack_builder.targets.plan import kv_group_of
+from trtstack_builder.passes.shard import Rank
+from trtstack_builder.targets.engine_file import EngineFile, Json
+from trtstack_builder.targets.plan import kv_groups_of
+from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.tensorrt.compiler import compile_onnx
+from trtstack_builder.targets.tensorrt.external_data import ExternalData
 from trtstack_builder.targets.tensorrt.interface import Interface
 from trtstack_builder.targets.tensorrt.lowering import write_onnx
 from trtstack_builder.targets.tensorrt.target import TensorRtTarget
 from trtstack_builder.targets.weights import WeightWriter
 
-ONNX_FILES = (_MODEL_FILE := "rank0.onnx", _DATA_FILE := "rank0.onnx.data")
+
+def onnx_file_names(options: BuildOptions) -> list[str]:
+    """Those that stay in the engine's folder."""
+    ranks = range(options.tp_size if options.keep_onnx else 0)
+    return [name for rank in ranks for name in (_model_name(rank), _data_name(rank))]
+
+
+def _model_name(rank: int) -> str:
+    return f"rank{rank}.onnx"
+
+
+def _data_name(rank: int) -> str:
+    return f"rank{rank}.onnx.data"
 
 
 @dataclass(frozen=True)
 class TensorRtBuild:
     target: TensorRtTarget
-    interface: Interface
+    precision: Precision
+    limits: Json  # config.json's build_config
     model: str  # as the user named it
     options: BuildOptions
     tuning_flags: tuple[str, ...]
     progress: Progress
     notify: Notify
 
-    def lower(self, graph: ir.Graph, writer: WeightWriter, file: EngineFile, staging: Path) -> Json:
-        """Returns the plan. With --keep-onnx, leaves ONNX_FILES in `staging`."""
+    def lower(
+        self,
+        writer: WeightWriter,
+        staging: Path,
+        graph: ir.Graph,
+        ranks: Sequence[Rank],
+        files: Sequence[EngineFile],
+    ) -> list[Json]:
+        """Returns each rank's plan. With --keep-onnx, leaves the ONNX files in `staging`."""
         with tempfile.TemporaryDirectory(dir=staging) as scratch:
             folder = staging if self.options.keep_onnx else Path(scratch)
-            with (folder / _DATA_FILE).open("wb") as data:
-                weights = writer.write(graph, _ExternalData(data))
-            model, serialized = folder / _MODEL_FILE, Path(scratch) / "serialized"
-            logits_width = write_onnx(graph, weights, self.interface, model, _DATA_FILE)
-            version = compile_onnx(
-                self.target, self.interface, model, serialized, self.progress, self.notify
-            )
-            constant = file.add(np.memmap(serialized, np.uint8, "r"))
-        dims = self.interface.dims
-        return {
-            "target": self.target.name,
-            "vocab_size": dims.vocab_size,
-            "logits_width": logits_width,
-            "arena_bytes_per_row": 0,
-            "kv_groups": [kv_group_of(dims, self.interface.precision)],
-            "weights": weights,
-            "tensorrt": {"serialized": constant, "version": version} | self._description(),
-        }
+            with ExitStack() as stack:
+                data = [
+                    ExternalData(stack.enter_context((folder / _data_name(i)).open("wb")), r.graph)
+                    for i, r in enumerate(ranks)
+                ]
+                weights = writer.write(graph, ranks, data)
+            return [
+                self._compile(index, rank, weights[index], folder, Path(scratch), files[index])
+                for index, rank in enumerate(ranks)
+            ]
 
-    def _description(self) -> Json:
-        interface = self.interface
+    def _compile(
+        self,
+        index: int,
+        rank: Rank,
+        weights: dict[str, Json],
+        folder: Path,
+        scratch: Path,
+        file: EngineFile,
+    ) -> Json:
+        groups, slots = kv_groups_of(rank.graph, self.precision)
+        interface = Interface(groups, slots, self.precision, self.limits)
+        model, serialized = folder / _model_name(index), scratch / f"serialized{index}"
+        logits_width = write_onnx(rank.graph, weights, interface, model, _data_name(index))
+        version = compile_onnx(
+            self.target, interface, model, serialized, self.progress, self.notify
+        )
         fixed_limits = ("max_batch_size", "max_num_tokens", "max_seq_len")
         return {
-            "flavour": self.target.flavour,
-            "sm": self.target.sm,
-            "rebuild_command": self._rebuild_command(),
-            "dtype": interface.precision.values,
-            "num_heads": interface.dims.num_heads,
-            **{name: interface.limits[name] for name in fixed_limits},
-            "max_kv_blocks": interface.max_kv_blocks,
-            "profiles": interface.profiles(),
+            "target": self.target.name,
+            "vocab_size": rank.dims.vocab_size,
+            "logits_width": logits_width,
+            "arena_bytes_per_row": 0,
+            "kv_groups": groups,
+            "weights": weights,
+            "tensorrt": {
+                "serialized": file.add(np.memmap(serialized, np.uint8, "r")),
+                "version": version,
+                "flavour": self.target.flavour,
+                "sm": self.target.sm,
+                "rebuild_command": self._rebuild_command(),
+                "dtype": self.precision.values,
+                "num_heads": rank.dims.num_heads,
+                **{name: self.limits[name] for name in fixed_limits},
+                "max_kv_blocks": interface.max_kv_blocks,
+                "profiles": interface.profiles(),
+            },
         }
 
     def _rebuild_command(self) -> str:
         """For the GPU of whichever machine runs it. The engine's reader adds the folder."""
         flags = flags_of(dataclasses.replace(self.options, gpu_arch=None))
         return shlex.join(["trtstack", "build", self.model, *flags, *self.tuning_flags])
-
-
-class _ExternalData:
-    """ONNX's file of weights, which has no limit of 2 GB as the model's own has."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def add(self, array: NDArray[Any]) -> Json:
-        offset = self._file.seek(align(self._file.tell()))
-        self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        return constant_of(array, offset)

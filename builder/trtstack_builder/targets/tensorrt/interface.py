@@ -3,21 +3,12 @@
 from dataclasses import dataclass
 
 from trtstack_builder import graph as g
-from trtstack_builder.models.network import Dimensions
 from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.targets.engine_file import Json
+from trtstack_builder.targets.plan import KvSlots
 from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.tensorrt.onnx_graph import Shape
 
-# What every attention reads, after its qkv and its cache. Only the length of a count matters.
-STEP_INPUTS = {
-    "work_list": "work_list_words",
-    "block_tables": "block_table_words",
-    "decode_count": "decodes_plus_one",
-    "prefill_count": "prefill_items_plus_one",
-}
-
-_BLOCKS = "blocks"
 _MIN_OUTPUTS = 64  # the runner's, however small the batch limit
 _MAX_VOLUME = 2**31 - 1
 _MAX_METADATA_WORDS = 2**28
@@ -25,63 +16,91 @@ _MAX_METADATA_WORDS = 2**28
 Range = tuple[int, int, int]  # least, the one that TensorRT tunes for, most
 
 
-def cache_input(layer: int) -> str:
-    return f"cache.{layer}"
+def _of_group(name: str, group: int) -> str:
+    return f"{name}.{group}" if group else name
 
 
-def cache_output(layer: int) -> str:
-    return f"updated_cache.{layer}"
+def step_inputs(group: int) -> dict[str, str]:
+    """What an attention reads after its qkv and its cache, and the names of their lengths.
+
+    Only the length of a count matters.
+    """
+    return {
+        _of_group("work_list", group): _of_group("work_list_words", group),
+        "block_tables": "block_table_words",
+        _of_group("decode_count", group): _of_group("decodes_plus_one", group),
+        _of_group("prefill_count", group): _of_group("prefill_items_plus_one", group),
+    }
+
+
+def updated(cache: str) -> str:
+    return f"updated_{cache}"
 
 
 @dataclass(frozen=True)
 class Interface:
-    dims: Dimensions
+    """Of one rank's engine."""
+
+    kv_groups: list[Json]
+    kv_slots: KvSlots
     precision: Precision
     limits: Json  # config.json's build_config
 
     @property
-    def cache_shape(self) -> Shape:
-        return [_BLOCKS, self._block_words]
-
-    @property
     def max_kv_blocks(self) -> int:
-        """Not counting the null block."""
-        return _MAX_VOLUME // self._block_words - 1
+        """Of any group, and not counting the null block."""
+        return _MAX_VOLUME // max(map(self._block_words, self.kv_groups)) - 1
+
+    def cache(self, group: int, layer: int) -> str:
+        """The layers are numbered through the groups."""
+        return f"cache.{sum(before['num_layers'] for before in self.kv_groups[:group]) + layer}"
+
+    def caches(self) -> dict[str, Shape]:
+        return {
+            self.cache(index, layer): [_of_group("blocks", index), self._block_words(group)]
+            for index, group in enumerate(self.kv_groups)
+            for layer in range(group["num_layers"])
+        }
 
     def inputs(self) -> dict[str, Shape]:
         """All are int32."""
-        rows = {g.INPUT_IDS: g.TOKENS, g.POSITIONS: g.TOKENS, g.OUTPUT_ROWS: g.OUTPUTS}
-        caches = {cache_input(layer): self.cache_shape for layer in range(self.dims.num_layers)}
-        return {name: [length] for name, length in (rows | STEP_INPUTS).items()} | caches
+        lengths = {g.INPUT_IDS: g.TOKENS, g.POSITIONS: g.TOKENS, g.OUTPUT_ROWS: g.OUTPUTS}
+        for group in range(len(self.kv_groups)):
+            lengths |= step_inputs(group)
+        return {name: [length] for name, length in lengths.items()} | self.caches()
 
     def profiles(self) -> dict[str, dict[str, Range]]:
         """The range of each named dimension. The runner knows the profiles by their order."""
         tokens, sequences = self.limits["max_num_tokens"], self.limits["max_batch_size"]
         decodes = min(tokens, sequences)
-        shared = {
-            _BLOCKS: _range(1, 16, self.max_kv_blocks + 1),
-            "work_list_words": _range(1, 1024, _MAX_METADATA_WORDS),
-            "block_table_words": _range(1, 1024, _MAX_METADATA_WORDS),
-        }
         prefill = {
             g.TOKENS: _range(1, 2048, tokens),
             g.OUTPUTS: _range(1, 8, min(tokens, max(sequences, _MIN_OUTPUTS))),
-            "decodes_plus_one": _range(1, 1, decodes + 1),
-            "prefill_items_plus_one": _range(1, 2, tokens + 1),
-        }
+        } | self._attention_ranges(_range(1, 1, decodes + 1), _range(1, 2, tokens + 1))
         decode = {
             g.TOKENS: _range(1, 16, decodes),
             g.OUTPUTS: _range(1, 16, decodes),
-            "decodes_plus_one": _range(2, 17, decodes + 1),
-            "prefill_items_plus_one": (1, 1, 1),
-        }
-        return {"prefill": prefill | shared, "decode": decode | shared}
+        } | self._attention_ranges(_range(2, 17, decodes + 1), (1, 1, 1))
+        return {"prefill": prefill, "decode": decode}
 
-    @property
-    def _block_words(self) -> int:
-        per_token = 2 * self.dims.num_kv_heads * self.dims.head_size
+    def _attention_ranges(self, decodes: Range, prefill_items: Range) -> dict[str, Range]:
+        words = _range(1, 1024, _MAX_METADATA_WORDS)
+        of_each_group = {
+            "decodes_plus_one": decodes,
+            "prefill_items_plus_one": prefill_items,
+            "blocks": _range(1, 16, self.max_kv_blocks + 1),
+            "work_list_words": words,
+        }
+        return {
+            _of_group(name, group): sizes
+            for group in range(len(self.kv_groups))
+            for name, sizes in of_each_group.items()
+        } | {"block_table_words": words}
+
+    def _block_words(self, group: Json) -> int:
+        per_token = 2 * group["num_kv_heads"] * group["head_size"]
         element_bytes = NUMPY_TYPES[self.precision.kv_cache].itemsize
-        return int(self.limits["tokens_per_block"]) * per_token * element_bytes // 4
+        return int(self.limits["tokens_per_block"] * per_token * element_bytes // 4)
 
 
 def _range(least: int, usual: int, most: int) -> Range:

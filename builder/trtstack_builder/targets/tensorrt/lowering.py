@@ -2,18 +2,13 @@
 
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.passes.experts import is_router
 from trtstack_builder.targets.engine_file import Json
-from trtstack_builder.targets.tensorrt import products
-from trtstack_builder.targets.tensorrt.interface import (
-    STEP_INPUTS,
-    Interface,
-    cache_input,
-    cache_output,
-)
+from trtstack_builder.targets.tensorrt import experts, products
+from trtstack_builder.targets.tensorrt.interface import Interface, step_inputs, updated
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
 
 
@@ -29,8 +24,8 @@ def write_onnx(
         lowering.lower(node)
     logits_width: int = weights[str(g.operand(graph[-1], 1).name)]["rows"]  # it may be padded
     out.add_output(str(graph.outputs[0].name), "float32", [g.OUTPUTS, logits_width])
-    for layer in range(interface.dims.num_layers):
-        out.add_output(cache_output(layer), "int32", interface.cache_shape)
+    for cache, shape in interface.caches().items():
+        out.add_output(updated(cache), "int32", shape)
     out.save(path)
     return logits_width
 
@@ -40,7 +35,8 @@ class _Lowering:
         self._out = out
         self._weights = weights
         self._interface = interface
-        self._names: dict[ir.Value, str] = {}  # a RoPE's frequencies stand for its table
+        self._names: dict[ir.Value, str] = {}
+        self._rope_tables: dict[tuple[ir.Value, float], str] = {}  # by frequencies and magnitude
 
     def lower(self, node: ir.Node) -> None:
         self._out.scope = str(node.name)
@@ -53,6 +49,10 @@ class _Lowering:
                 results = [self._linear(node)]
             case "trtstack.Attention":
                 results = [self._attention(node)]
+            case "trtstack.Experts":
+                results = [self._experts(node)]
+            case "trtstack.AllReduce":
+                results = [self._all_reduce(node)]
             case "trtstack.SelectRows":
                 results = [self._out.op("Gather", self._input(node, 0), g.OUTPUT_ROWS, axis=0)]
             case other:
@@ -71,11 +71,27 @@ class _Lowering:
         return self._out.constant(g.parameter_of(g.operand(node, index)).numpy()[None], dtype)
 
     def _embedding(self, node: ir.Node) -> str:
-        out = self._out
-        x = products.look_up(out, *self._weight(node, 0), g.INPUT_IDS)
+        out, attributes = self._out, g.attributes_of(node)
+        if "first_token" in attributes:
+            x = self._look_up_own_tokens(*self._weight(node, 0), attributes["first_token"])
+        else:
+            x = products.look_up(out, *self._weight(node, 0), g.INPUT_IDS)
+        if (scale := attributes.get("scale", 1)) != 1:
+            scaled = out.op("Mul", out.cast(x, "float32"), out.constant([[scale]], "float32"))
+            x = out.cast(scaled, out.dtype)
         if node.inputs[2] is None:
             return x
         return out.op("Add", x, products.look_up(out, *self._weight(node, 2), g.POSITIONS))
+
+    def _look_up_own_tokens(self, name: str, table: Json, first_token: int) -> str:
+        """A token of another rank reads the nearest row, which is then multiplied by zero."""
+        out = self._out
+        rows = out.op("Sub", g.INPUT_IDS, out.constant([first_token], "int32"))
+        nearest = out.op("Max", rows, out.constant([0], "int32"))
+        nearest = out.op("Min", nearest, out.constant([table["rows"] - 1], "int32"))
+        is_own = out.cast(out.op("Equal", rows, nearest), out.dtype)
+        found = products.look_up(out, name, table, nearest)
+        return out.op("Mul", found, out.op("Unsqueeze", is_own, out.indices(1)))
 
     def _norm(self, node: ir.Node) -> list[str]:
         """In float32, and in the plain operations that TensorRT fuses into one kernel."""
@@ -100,7 +116,9 @@ class _Lowering:
         out, attributes, result = self._out, g.attributes_of(node), node.outputs[0]
         name, weight = self._weight(node, 1)
         if result.is_graph_output():
-            return products.multiply(out, name, weight, self._input(node, 0), logits=result.name)
+            return self._logits(node)
+        if is_router(node):
+            return products.multiply_in_float32(out, name, weight, self._input(node, 0))
         y = products.multiply(out, name, weight, self._input(node, 0))
         if node.inputs[2] is not None:
             y = out.op("Add", y, self._row(node, 2, out.dtype))
@@ -110,6 +128,15 @@ class _Lowering:
             out.op("Slice", y, *map(out.indices, (first, weight["rows"], 1, 2))) for first in (0, 1)
         )
         return out.op("Mul", self._activate(attributes["activation"], gate), up)
+
+    def _logits(self, node: ir.Node) -> str:
+        out, name, cap = self._out, node.outputs[0].name, g.attributes_of(node).get("soft_cap")
+        product = str(name if cap is None else f"uncapped_{name}")
+        y = products.multiply(out, *self._weight(node, 1), self._input(node, 0), logits=product)
+        if cap is None:
+            return y
+        limit = out.constant([[cap]], "float32")
+        return out.op("Mul", out.op("Tanh", out.op("Div", y, limit)), limit, output=name)
 
     def _activate(self, kind: str, x: str) -> str:
         out = self._out
@@ -123,22 +150,44 @@ class _Lowering:
         # Its cube would overflow float16.
         return out.cast(out.op("Gelu", out.cast(x, "float32"), approximate=approximate), out.dtype)
 
+    def _experts(self, node: ir.Node) -> str:
+        x, router_logits = self._input(node, 0), self._input(node, 1)
+        max_rows = self._interface.limits["max_num_tokens"]
+        return experts.lower(self._out, node, self._weights, x, router_logits, max_rows)
+
+    def _all_reduce(self, node: ir.Node) -> str:
+        return self._out.plugin(
+            "AllReduce",
+            self._input(node, 0),
+            bfloat16=int(self._out.dtype == "bfloat16"),
+            width=g.width_of(node.outputs[0]),
+        )
+
     def _attention(self, node: ir.Node) -> str:
-        attributes, limits = g.attributes_of(node), self._interface.limits
-        layer, frequencies = attributes["layer"], node.inputs[2]
-        rope_table = [] if frequencies is None else [self._rope_table(frequencies)]
+        attributes, interface = g.attributes_of(node), self._interface
+        limits, frequencies = interface.limits, node.inputs[2]
+        group, layer = interface.kv_slots[node]
+        cache = interface.cache(group, layer)
+        heads = {name: attributes[name] for name in ("num_heads", "num_kv_heads", "head_size")}
+        heads["bfloat16"] = int(self._out.dtype == "bfloat16")
+        qkv = self._input(node, 0)
+        if node.inputs[3] is not None:
+            scales = self._vector(g.operand(node, 3)), self._vector(g.operand(node, 4))
+            qkv = self._out.plugin(
+                "QkNorm", qkv, *scales, **heads, epsilon=attributes["qk_epsilon"]
+            )
+        magnitude = attributes.get("rope_magnitude", 1.0)
         return self._out.plugin(
             "PagedAttention",
-            self._input(node, 0),
-            cache_input(layer),
-            *STEP_INPUTS,
-            *rope_table,
-            outputs=[None, cache_output(layer)],
-            bfloat16=int(self._out.dtype == "bfloat16"),
-            fp8_cache=int(self._interface.precision.kv_cache == "float8_e4m3"),
-            **{name: attributes[name] for name in ("num_heads", "num_kv_heads", "head_size")},
+            qkv,
+            cache,
+            *step_inputs(group),
+            *([] if frequencies is None else [self._rope_table(frequencies, magnitude)]),
+            outputs=[None, updated(cache)],
+            **heads,
+            fp8_cache=int(interface.precision.kv_cache == "float8_e4m3"),
             tokens_per_block=limits["tokens_per_block"],
-            window=0,
+            window=interface.kv_groups[group].get("window") or 0,
             max_sequences=limits["max_batch_size"],
             max_tokens=limits["max_num_tokens"],
             max_seq_len=limits["max_seq_len"],
@@ -146,13 +195,19 @@ class _Lowering:
             scale=attributes["scale"],
             k_scale=attributes.get("k_scale", 1.0),
             v_scale=attributes.get("v_scale", 1.0),
+            soft_cap=float(attributes.get("soft_cap", 0)),
         )
 
-    def _rope_table(self, frequencies: ir.Value) -> str:
-        if frequencies not in self._names:
-            values = np.asarray(g.parameter_of(frequencies).numpy())
-            inputs = g.POSITIONS, self._out.constant(values, "float32")
-            self._names[frequencies] = self._out.plugin(
-                "RopeTable", *inputs, pairs=values.size, magnitude=1.0
+    def _vector(self, parameter: ir.Value) -> str:
+        return self._out.constant(g.parameter_of(parameter).numpy(), "float32")
+
+    def _rope_table(self, frequencies: ir.Value, magnitude: float) -> str:
+        if (key := (frequencies, magnitude)) not in self._rope_tables:
+            self._rope_tables[key] = self._out.plugin(
+                "RopeTable",
+                g.POSITIONS,
+                self._vector(frequencies),
+                pairs=g.width_of(frequencies),
+                magnitude=float(magnitude),
             )
-        return self._names[frequencies]
+        return self._rope_tables[key]

@@ -35,6 +35,12 @@ def multiply(out: OnnxGraph, name: str, weight: Json, x: str, logits: str | None
     return y if logits is None else out.cast(y, "float32", logits)
 
 
+def multiply_in_float32(out: OnnxGraph, name: str, weight: Json, x: str) -> str:
+    """For a small 16-bit weight whose products decide something, where rounding makes ties."""
+    matrix = out.cast(_plain(out, name, weight), "float32")
+    return out.op("Gemm", out.cast(x, "float32"), matrix, transB=1)
+
+
 def _prepare_input(out: OnnxGraph, name: str, weight: Json, x: str) -> str:
     def per_column(field: str, dtype: str, *leading: int) -> str:
         return out.stored(f"{name}.{field}", weight[field], dtype, [*leading, weight["columns"]])

@@ -39,7 +39,7 @@ class TensorRtTarget(CudaTarget):
 
     def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat:
         chosen = super().choose_format(dtype, role, columns)
-        native = chosen.group_size in packing.INT4_BLOCK_SIZES
+        native = role != "expert" and chosen.group_size in packing.INT4_BLOCK_SIZES
         return dataclasses.replace(chosen, positive_scales=native)
 
     def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:

@@ -1,0 +1,122 @@
+"""Deals a model's heads, MLP columns, experts and vocabulary to ranks, or says why it cannot."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from trtstack_builder.errors import BuildError
+from trtstack_builder.models.network import Dimensions
+from trtstack_builder.options import MAX_RANKS, BuildOptions
+from trtstack_builder.targets.target import Target
+
+_GROUP_SIZES = (128, 64, 32)
+_TOLERATED_SHARE = 1.05  # of an even one, for the sake of keeping large groups whole
+
+
+@dataclass(frozen=True)
+class Granularity:
+    """What the formats and the packing need of a cut."""
+
+    columns: int  # a matrix whose columns are a multiple of this is cut on multiples of it
+    vocabulary: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's part of each dimension that is split."""
+
+    heads: range
+    kv_heads: range
+    mlp: range
+    experts: range
+    vocabulary: range
+
+
+class _UnsplittableError(Exception):
+    pass
+
+
+def granularity_of(
+    target: Target, dims: Dimensions, options: BuildOptions, *, is_prequantized: bool
+) -> Granularity:
+    """Only the CPU's plain matrices can be cut anywhere: all others come in blocks of columns."""
+    is_plain = options.target == "cpu" and options.qformat == "full_prec" and not is_prequantized
+    head = target.choose_format("float16", "vocabulary", dims.hidden_size)
+    return Granularity(1 if is_plain else min(_GROUP_SIZES), head.row_multiple)
+
+
+def deal_shares(dims: Dimensions, granularity: Granularity, tp_size: int) -> list[Share]:
+    try:
+        return _deal(dims, granularity, tp_size)
+    except _UnsplittableError as error:
+        sizes = [n for n in range(1, MAX_RANKS + 1) if _can_deal(dims, granularity, n)]
+        raise BuildError(
+            f"--tp-size {tp_size} is not possible for this model, because {error} "
+            f"(possible: {', '.join(map(str, sizes))})"
+        ) from None
+
+
+def _can_deal(dims: Dimensions, granularity: Granularity, ranks: int) -> bool:
+    try:
+        _deal(dims, granularity, ranks)
+    except _UnsplittableError:
+        return False
+    return True
+
+
+def _deal(dims: Dimensions, granularity: Granularity, ranks: int) -> list[Share]:
+    heads = _deal_heads(dims, granularity.columns, ranks)
+    mlps = _deal_mlp(dims.intermediate_size, granularity.columns, ranks)
+    experts = [range(0)] * ranks
+    if dims.num_experts:
+        experts = _split(dims.num_experts, 1, ranks, "experts")
+    tokens = _split(dims.vocab_size, granularity.vocabulary, ranks, "tokens")
+    group = dims.num_heads // dims.num_kv_heads
+    kv_heads = [range(own.start // group, (own.stop - 1) // group + 1) for own in heads]
+    return [Share(*parts) for parts in zip(heads, kv_heads, mlps, experts, tokens, strict=True)]
+
+
+def _deal_heads(dims: Dimensions, column_multiple: int, ranks: int) -> list[range]:
+    """A rank has whole KV heads with all of their query heads, or some query heads of just one."""
+    if ranks > dims.num_heads:
+        raise _UnsplittableError(f"it has only {dims.num_heads} attention heads")
+    group = dims.num_heads // dims.num_kv_heads
+    if dims.num_heads * dims.head_size % column_multiple:
+        column_multiple = 1
+
+    def fewest(step: int) -> int:
+        """The fewest heads, in steps of `step`, whose outputs make whole groups of columns."""
+        counts = range(step, step * column_multiple + 1, step)
+        return next(n for n in counts if n * dims.head_size % column_multiple == 0)
+
+    if ranks <= dims.num_kv_heads:
+        return _split(dims.num_heads, fewest(group), ranks, "attention heads")
+    if group % fewest(1):
+        raise _UnsplittableError(
+            f"the query heads of one KV head do not make whole groups of {column_multiple} columns"
+        )
+    return [
+        range(kv_head * group + own.start, kv_head * group + own.stop)
+        for kv_head, sharers in enumerate(_split(ranks, 1, dims.num_kv_heads, "ranks"))
+        for own in _split(group, fewest(1), len(sharers), "query heads for each KV head")
+    ]
+
+
+def _deal_mlp(width: int, column_multiple: int, ranks: int) -> list[range]:
+    if column_multiple == 1 or width % column_multiple:
+        return _split(width, 1, ranks, "MLP columns")
+    for size in _GROUP_SIZES:
+        largest = -(-width // (size * ranks)) * size
+        is_even = size * ranks <= width and largest <= _TOLERATED_SHARE * width / ranks
+        if width % size == 0 and is_even:
+            return _split(width, size, ranks, "MLP columns")
+    return _split(width, column_multiple, ranks, "MLP columns")
+
+
+def _split(count: int, unit: int, parts: int, what: str) -> list[range]:
+    """Consecutive ranges that start on multiples of `unit`. The first ones may be a unit longer."""
+    each, extra = divmod(-(-count // unit), parts)
+    if each == 0:
+        dealt = f", which go to ranks {unit} at a time" if unit > 1 else ""
+        raise _UnsplittableError(f"it has only {count} {what}{dealt}")
+    edges = accumulate(((each + (part < extra)) * unit for part in range(parts)), initial=0)
+    return [range(start, min(stop, count)) for start, stop in pairwise(edges)]

@@ -1,0 +1,59 @@
+"""Spells a layer's experts as one node of the plugin Experts, over their stacked weights."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from trtstack_builder import graph as g
+from trtstack_builder.passes.experts import experts_of
+from trtstack_builder.targets.engine_file import Json
+from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
+
+_ACTIVATIONS = ("identity", "silu", "gelu_tanh", "gelu", "relu")  # as the plugin numbers them
+_BITS = {"int4": 4, "int8": 8, "float8_e4m3": 8, "float16": 16, "bfloat16": 16}
+_ARRAYS = ("data", "scales", "zero_points")
+
+
+def lower(
+    out: OnnxGraph, node: ir.Node, weights: dict[str, Json], x: str, router: str, max_rows: int
+) -> str:
+    attributes, held = g.attributes_of(node), experts_of(node)
+    inputs, fields = [x, router], {}
+    for part, matrices in zip(("gate_up", "down"), zip(*held, strict=True), strict=True):
+        stack = [weights[str(matrix.name)] for matrix in matrices]
+        inputs += [
+            _stacked(out, f"{node.name}.{part}.{array}", [weight[array] for weight in stack])
+            for array in _ARRAYS
+            if array in stack[0]
+        ]
+        fields |= {
+            f"{part}_bits": _BITS[stack[0]["element"]],
+            f"{part}_e4m3": int(stack[0]["element"] == "float8_e4m3"),
+            f"{part}_group_size": stack[0]["group_size"],
+            f"{part}_zero_points": int("zero_points" in stack[0]),
+        }
+    down = weights[str(held[0][1].name)]
+    routing = g.operand(node, 1).producer()
+    assert routing is not None
+    return out.plugin(
+        "Experts",
+        *inputs,
+        bfloat16=int(out.dtype == "bfloat16"),
+        hidden_size=down["rows"],
+        intermediate_size=down["columns"],
+        router_width=weights[str(g.operand(routing, 1).name)]["rows"],  # it may be padded
+        num_experts=attributes["num_experts"],
+        top_k=attributes["top_k"],
+        first_expert=attributes.get("first_expert", 0),
+        num_held=len(held),
+        normalize=int(attributes["normalize"]),
+        activation=_ACTIVATIONS.index(attributes["activation"]),
+        max_rows=max_rows,
+        **fields,
+    )
+
+
+def _stacked(out: OnnxGraph, name: str, constants: Sequence[Json]) -> str:
+    """ExternalData has laid these out one after another."""
+    whole = constants[0] | {"size": sum(constant["size"] for constant in constants)}
+    return out.stored_words(name, whole, len(constants))

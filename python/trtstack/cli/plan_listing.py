@@ -1,0 +1,61 @@
+"""A plan's operations, as `trtstack inspect` lists them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from trtstack.cli.tables import aligned
+
+Json = dict[str, Any]
+
+
+def plan_lines(plan: Json, whole: bool) -> Iterator[str]:
+    operations = plan["operations"]
+    rows = [(op["op"], op["name"], " ".join(_details(op, plan))) for op in operations]
+    lines = list(aligned(rows))
+    attentions = [index for index, op in enumerate(operations) if op["op"] == "attention"]
+    if not whole and len(attentions) > 2:
+        start, stop = attentions[1], attentions[-1]
+        lines[start:stop] = [f"... {stop - start} more; --plan lists them"]
+    owner = f" of rank {plan['rank']}" if plan.get("world_size", 1) > 1 else ""
+    yield from ("", f"Plan{owner} ({len(operations)} operations)", *lines)
+
+
+def _details(op: Json, plan: Json) -> Iterator[str]:
+    if name := op.get("weight", op.get("table")):
+        yield _matrix(plan, name)
+    if op["op"] == "attention":
+        yield from _attention(op, plan["kv_groups"][op["kv_group"]])
+    if op["op"] == "experts":
+        yield from _experts(op, plan)
+    if op["op"] == "embedding" and op.get("scale", 1) != 1:
+        yield f"* {op['scale']:.4g}"
+    if "kind" in op:
+        yield op["kind"]
+    yield from (f"+ {field}" for field in ("position_table", "residual", "bias") if field in op)
+    if op.get("activation", "identity") != "identity":
+        yield f"+ {'gated ' if op.get('gated', True) else ''}{op['activation']}"
+    if "soft_cap" in op:
+        yield f"+ soft cap {op['soft_cap']:g}"
+    yield "-> [{rows}, {width}]".format_map(plan["values"][op["output"]])
+
+
+def _matrix(plan: Json, name: str) -> str:
+    return "{element} {rows} x {columns}".format_map(plan["weights"][name])
+
+
+def _attention(op: Json, group: Json) -> Iterator[str]:
+    yield f"{op['num_heads']} heads"
+    yield from (f"+ {field.replace('_', ' ')}" for field in ("qk_norm", "rope") if field in op)
+    yield "+ kv write"
+    if "k_scale" in op:
+        yield "(scales {k_scale:.3g}, {v_scale:.3g})".format_map(op)
+    if "window" in group:
+        yield f"+ window {group['window']}"
+
+
+def _experts(op: Json, plan: Json) -> Iterator[str]:
+    first, held = op.get("first_expert", 0), op["experts"]
+    yield "top {top_k} of {num_experts},".format_map(op)
+    if len(held) < op["num_experts"]:
+        yield f"holding {first} to {first + len(held) - 1},"
+    yield f"each {_matrix(plan, held[0]['gate_up'])} and {_matrix(plan, held[0]['down'])}"
