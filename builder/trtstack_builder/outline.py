@@ -1,5 +1,6 @@
 """What is known of a build before its slow parts, and what measurements may change about it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ import onnx_ir as ir
 from trtstack_builder import graph as g
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.models.network import Dimensions
+from trtstack_builder.passes.experts import EXPERTS, experts_of
 from trtstack_builder.passes.formats import format_of, role_of
 from trtstack_builder.passes.linear import layers_of
 from trtstack_builder.quantize.calibration import Calibration
@@ -24,6 +26,16 @@ class Matrix:
     rows: int
     columns: int
     format: WeightFormat
+    router: str | None = None  # for an expert's gate_up: the matrix that reads the same input
+
+    @property
+    def unit(self) -> str:
+        """Names the matrices that must share a format: a layer's gate_ups, its downs, or one."""
+        return (
+            re.sub(r"\.\d+(\.\w+\.weight)$", r"\1", self.name)
+            if self.role == "expert"
+            else self.name
+        )
 
     @property
     def stored_bytes(self) -> int:
@@ -45,7 +57,8 @@ class Outline:
 
     @property
     def calibrated_matrices(self) -> list[Matrix]:
-        return [matrix for matrix in self.matrices if matrix.role == "linear"]
+        """Those whose inputs are measured. A router's stand for its experts'."""
+        return [matrix for matrix in self.matrices if matrix.role in ("linear", "router")]
 
     @property
     def stored_bytes(self) -> int:
@@ -65,8 +78,14 @@ class Tuning:
 
 def matrices_of(graph: ir.Graph) -> tuple[Matrix, ...]:
     """Those of a fused graph whose formats are assigned."""
+    routers = {
+        gate_up: g.operand(router, 1).name
+        for node in g.nodes_of(graph, EXPERTS)
+        if (router := g.operand(node, 1).producer()) is not None
+        for gate_up, _ in experts_of(node)
+    }
     return tuple(
-        Matrix(name, layers_of(value), role_of(value), p.rows, p.columns, format_of(value))
-        for name, value in graph.initializers.items()
-        if len((p := g.parameter_of(value)).dims) == 2
+        Matrix(name, layers_of(v), role_of(v), p.rows, p.columns, format_of(v), routers.get(v))
+        for name, v in graph.initializers.items()
+        if len((p := g.parameter_of(v)).dims) == 2
     )

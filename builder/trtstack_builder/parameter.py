@@ -40,6 +40,30 @@ def from_array(name: str, array: Floats) -> Parameter:
     return Parameter(name, array.shape, lambda start, stop: array[start:stop])
 
 
+def shifted(parameter: Parameter, offset: float) -> Parameter:
+    def read_rows(start: int, stop: int) -> Floats:
+        return parameter.read_rows(start, stop) + np.float32(offset)
+
+    return Parameter(str(parameter.name), parameter.dims, read_rows) if offset else parameter
+
+
+def row_range(name: str, whole: Parameter, first: int, count: int) -> Parameter:
+    def read_rows(start: int, stop: int) -> Floats:
+        return whole.read_rows(first + start, first + stop)
+
+    part = Parameter(name, (count, *whole.dims[1:]), read_rows)
+    if (read := whole.prequantized) is not None:
+        part.prequantized = lambda: read().with_rows(slice(first, first + count))
+    return part
+
+
+def dequantized(matrix: Parameter) -> Parameter:
+    """For small matrices: each read decodes all of one that is already quantized."""
+    if (read := matrix.prequantized) is None:
+        return matrix
+    return Parameter(str(matrix.name), matrix.dims, lambda a, b: read().dequantize()[a:b])
+
+
 def concatenated(name: str, parts: Sequence[Parameter]) -> Parameter:
     """All rows of the first part, then all of the second, and so on."""
 

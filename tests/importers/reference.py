@@ -70,8 +70,8 @@ def imported_weights(folder):
     tensors = QuantizedTensors(
         locate(folder, None), llama.FAMILY.naming, find_scheme(config, folder)
     )
-    network = Network(llama.read_dimensions(config), tensors)
-    graph = network.finish(llama.define(network, config))
+    network = Network(llama.FAMILY.read_dimensions(config), tensors)
+    graph = network.finish(llama.FAMILY.define(network, config))
     tensors.open()
     return {
         name.removesuffix(".weight"): value.const_value.prequantized()

@@ -1,12 +1,40 @@
 """The real models that tests use, and tiny random ones that transformers itself saves."""
 
+import copy
 import json
 from pathlib import Path
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 
-# Sizes that the cuda target takes too.
+WINDOW = 40  # more than one block of 32 tokens, and no multiple of it
+_DECODER = {
+    "vocab_size": 300,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "max_position_embeddings": 1024,
+    "pad_token_id": None,
+}
+_GEMMA = _DECODER | {"num_hidden_layers": 3, "sliding_window": WINDOW, "query_pre_attn_scalar": 48}
+_GEMMA3 = _GEMMA | {
+    "sliding_window_pattern": 3,
+    "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    "rope_local_base_freq": 500.0,
+}
+_VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 28,
+    "patch_size": 14,
+}
+
+# By model_type. The cuda target takes these sizes too.
 TINY_CONFIGS = {
     "llama": {
         "vocab_size": 300,
@@ -19,6 +47,34 @@ TINY_CONFIGS = {
         "tie_word_embeddings": True,
     },
     "gpt2": {"vocab_size": 300, "n_embd": 128, "n_layer": 2, "n_head": 2, "n_positions": 1024},
+    "mistral": _DECODER | {"sliding_window": WINDOW},
+    "mixtral": _DECODER | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen2": _DECODER
+    | {"use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1},
+    "qwen3": _DECODER,
+    "qwen3_moe": _DECODER
+    | {
+        "num_hidden_layers": 3,
+        "mlp_only_layers": [1],
+        "num_experts": 6,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 64,
+    },
+    "phi3": _DECODER
+    | {
+        "hidden_size": 256,
+        "partial_rotary_factor": 0.75,
+        "original_max_position_embeddings": 64,
+        "rope_scaling": {
+            "type": "longrope",
+            "short_factor": [1 + pair / 24 for pair in range(24)],
+            "long_factor": [1 + pair / 2 for pair in range(24)],
+        },
+    },
+    "gemma2": _GEMMA
+    | {"head_dim": 128, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 4.0},
+    "gemma3_text": _GEMMA3,
+    "gemma3": {"text_config": _GEMMA3, "vision_config": _VISION, "mm_tokens_per_image": 4},
 }
 
 
@@ -28,13 +84,17 @@ def save_tiny_checkpoint(folder, family, *, dtype="float32", max_shard_size="1GB
     from transformers import AutoConfig, AutoModelForCausalLM
 
     fields = TINY_CONFIGS[family] | {"bos_token_id": None, "eos_token_id": None} | overrides
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **fields))
+    if "text_config" in fields:
+        fields["text_config"] = fields["text_config"] | {"bos_token_id": None, "eos_token_id": None}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **copy.deepcopy(fields)))
+    hidden_size = model.config.get_text_config().hidden_size
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         # transformers' own start has flat attention, zero biases and unit norms, which hide faults.
         for name, parameter in model.named_parameters():
             is_norm_scale = parameter.dim() == 1 and name.endswith("weight")
-            deviation = 0.2 if parameter.dim() == 1 else 1.5 * model.config.hidden_size**-0.5
+            is_norm_scale &= not family.startswith("gemma")  # which stores its scales less 1
+            deviation = 0.2 if parameter.dim() == 1 else 1.5 * hidden_size**-0.5
             parameter.normal_(1.0 if is_norm_scale else 0.0, deviation, generator=generator)
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
     return Path(folder)

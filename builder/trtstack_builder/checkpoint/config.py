@@ -1,7 +1,6 @@
 """A checkpoint's JSON files, and checked access to the fields of its config."""
 
 import json
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,8 @@ from typing import Any
 
 from trtstack_builder.errors import BuildError
 from trtstack_builder.options import INT32_MAX
+
+_FLOAT32_MAX = 3.4e38
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -25,6 +26,10 @@ def read_optional_json(path: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
+def _is_positive(value: Any) -> bool:
+    return type(value) in (int, float) and 0 < value < _FLOAT32_MAX
+
+
 @dataclass(frozen=True)
 class Config:
     """The fields of config.json, or of an object inside it. A null counts as absent."""
@@ -37,17 +42,48 @@ class Config:
         value = self.fields.get(name)
         return default if value is None else value
 
-    def size(self, name: str, default: int | None = None, most: int = INT32_MAX) -> int:
+    def with_defaults(self, /, **defaults: object) -> "Config":
+        """Fills in the fields that are left out. A null stays, as it may turn a feature off."""
+        return Config(defaults | self.fields, self.prefix, self.file)
+
+    def with_fields(self, **fields: object) -> "Config":
+        return Config(self.fields | fields, self.prefix, self.file)
+
+    def size(
+        self, name: str, default: int | None = None, most: int = INT32_MAX, least: int = 1
+    ) -> int:
         value = self._required(name, default)
-        if type(value) is not int or not 1 <= value <= most:
-            raise self.error(name, f"must be a whole number from 1 to {most}")
+        if type(value) is not int or not least <= value <= most:
+            raise self.error(name, f"must be a whole number from {least} to {most}")
         return value
+
+    def optional_size(self, name: str) -> int | None:
+        return None if self.get(name) is None else self.size(name)
+
+    def indices(self, name: str) -> list[int]:
+        values = self.get(name, [])
+        if not isinstance(values, list) or any(type(value) is not int for value in values):
+            raise self.error(name, "must be a list of whole numbers")
+        return values
 
     def positive(self, name: str, default: float | None = None) -> float:
         value = self._required(name, default)
-        if type(value) not in (int, float) or not 0 < value < math.inf:
+        if not _is_positive(value):
             raise self.error(name, "must be a positive number")
         return float(value)
+
+    def optional_positive(self, name: str) -> float | None:
+        return None if self.get(name) is None else self.positive(name)
+
+    def positives(self, name: str, count: int) -> list[float]:
+        values = self._required(name, None)
+        if (
+            not isinstance(values, list)
+            or len(values) != count
+            or not all(map(_is_positive, values))
+        ):
+            raise self.error(name, f"must be a list of {count} positive numbers")
+        return values
 
     def flag(self, name: str, default: bool) -> bool:
         value = self.get(name, default)

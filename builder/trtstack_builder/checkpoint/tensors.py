@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.source import Source
+from trtstack_builder.checkpoint.stacked import unstacked
 from trtstack_builder.errors import BuildError, listing
 from trtstack_builder.parameter import Floats, Parameter
 
@@ -39,7 +40,13 @@ class Naming:
     """How a family's checkpoints differ in what they call their tensors."""
 
     optional_prefix: str
-    buffers: str  # matches saved tensors that follow from the config, such as causal masks
+    buffers: str  # matches saved tensors that the model does not need, such as causal masks
+    renames: tuple[tuple[str, str], ...] = ()  # patterns in stored names, and their replacements
+
+    def renamed(self, name: str) -> str:
+        for pattern, replacement in self.renames:
+            name = re.sub(pattern, replacement, name)
+        return name
 
 
 class StoredTensors:
@@ -86,12 +93,15 @@ class StoredTensors:
                 f"{path} is damaged, truncated or a Git LFS pointer ({error}): download it again"
             ) from None
         for stored_name in file.offset_keys():
-            prefixed = self._naming.optional_prefix + stored_name
-            name = prefixed if prefixed in self._shapes else stored_name
-            if name in self._slices:
-                raise BuildError(f"the checkpoint stores {name} twice")
-            if not re.search(self._naming.buffers, name):
-                self._slices[name] = file.get_slice(stored_name)
+            if re.search(self._naming.buffers, stored_name):
+                continue
+            parts = unstacked(self._naming.renamed(stored_name), file.get_slice(stored_name))
+            for bare, part in parts.items():
+                prefixed = self._naming.optional_prefix + bare
+                name = prefixed if prefixed in self._shapes else bare
+                if name in self._slices:
+                    raise BuildError(f"the checkpoint stores {name} twice")
+                self._slices[name] = part
 
     def _merge_twin(self, name: str, twin: str) -> None:
         """A tied tensor may be stored under either name, or under both."""

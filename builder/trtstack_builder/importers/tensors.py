@@ -40,7 +40,7 @@ class QuantizedTensors(StoredTensors):
 
     def _add_file(self, path: Path) -> None:
         super()._add_file(path)
-        self._raw |= raw_tensors(path)
+        self._raw |= {self._naming.renamed(name): raw for name, raw in raw_tensors(path).items()}
 
     def _check_against_declarations(self) -> None:
         quantized = [

@@ -1,11 +1,34 @@
-"""The model families. To add one, write a file like llama.py and list it here."""
+"""The model families. docs/adding-a-family.md says how to add one."""
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.errors import BuildError, Notify
-from trtstack_builder.models import gpt2, llama
+from trtstack_builder.models import (
+    gemma2,
+    gemma3,
+    gpt2,
+    llama,
+    mistral,
+    mixtral,
+    phi3,
+    qwen2,
+    qwen3,
+    qwen3_moe,
+)
 from trtstack_builder.models.family import Family
 
-FAMILIES = (llama.FAMILY, gpt2.FAMILY)
+FAMILIES = (
+    llama.FAMILY,
+    mistral.FAMILY,
+    mixtral.FAMILY,
+    qwen2.FAMILY,
+    qwen3.FAMILY,
+    qwen3_moe.FAMILY,
+    phi3.FAMILY,
+    gemma2.FAMILY,
+    gemma3.FAMILY,
+    gemma3.FAMILY_WITH_VISION,
+    gpt2.FAMILY,
+)
 
 
 def find_family(config: Config, notify: Notify) -> Family:

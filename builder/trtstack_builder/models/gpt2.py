@@ -10,7 +10,7 @@ from trtstack_builder.models.family import MAX_LAYERS, Family, quotient
 from trtstack_builder.models.network import ACTIVATIONS, Dimensions, Network
 
 
-def read_dimensions(config: Config) -> Dimensions:
+def read_dimensions(config: Config, max_seq_len: int | None = None) -> Dimensions:
     hidden, heads = config.size("n_embd"), config.size("n_head")
     return Dimensions(
         vocab_size=config.size("vocab_size"),

@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.checkpoint.tensors import Tensors
-from trtstack_builder.parameter import Floats, from_array
+from trtstack_builder.errors import Notify
+from trtstack_builder.parameter import Floats, from_array, shifted
 
 # transformers' names, and the ONNX operation and attributes for each.
 ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
@@ -27,19 +28,33 @@ _HEAD = "lm_head.weight"
 class Dimensions:
     vocab_size: int
     hidden_size: int
-    intermediate_size: int
+    intermediate_size: int  # an expert's, if every layer has experts
     num_layers: int
     num_heads: int
     num_kv_heads: int
     head_size: int
     max_positions: int
+    num_experts: int = 0  # in each layer that has any
+    expert_size: int = 0
+    top_k: int = 0  # experts for each token
+    rotated_size: int = 0  # of each head
+    caps_scores: bool = False
+
+    @property
+    def column_counts(self) -> list[int]:
+        """The numbers of inputs that the model's matrices have."""
+        heads = self.num_heads * self.head_size
+        return sorted({self.hidden_size, heads, self.intermediate_size, self.expert_size} - {0})
 
 
 class Network:
     """Appends operations to a graph. A layer's `name` is its name in the checkpoint."""
 
-    def __init__(self, dims: Dimensions, tensors: Tensors) -> None:
+    def __init__(
+        self, dims: Dimensions, tensors: Tensors, notify: Notify = lambda notice: None
+    ) -> None:
         self.dims = dims
+        self.notify = notify
         self._tensors = tensors
         self._tied_table: ir.Value | None = None
         self._input_ids = ir.val(g.INPUT_IDS, ir.DataType.INT32, [g.TOKENS])
@@ -71,9 +86,15 @@ class Network:
         y = self._emit("Gemm", name, [x, weight], g.rows_of(x), width, transB=1)
         return self.add(y, self._declare(f"{name}.bias", (width,))) if bias else y
 
-    def rms_norm(self, name: str, x: ir.Value, epsilon: float) -> ir.Value:
-        scale = self._declare(f"{name}.weight", (g.width_of(x),))
+    def rms_norm(self, name: str, x: ir.Value, epsilon: float, offset: float = 0) -> ir.Value:
+        """`offset` is added to the stored scale."""
+        scale = self._norm_scale(name, g.width_of(x), offset)
         return self._map("RMSNormalization", x, scale, name=name, epsilon=epsilon)
+
+    def head_norm(self, name: str, x: ir.Value, epsilon: float, offset: float = 0) -> ir.Value:
+        """An RMS norm of each head of Q or K. All heads share its scale."""
+        scale = self._norm_scale(name, self.dims.head_size, offset)
+        return self._map("trtstack.HeadNorm", x, scale, name=name, epsilon=epsilon)
 
     def layer_norm(self, name: str, x: ir.Value, epsilon: float) -> ir.Value:
         scale = self._declare(f"{name}.weight", (g.width_of(x),))
@@ -90,6 +111,43 @@ class Network:
     def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self._map("Mul", a, b)
 
+    def scale(self, x: ir.Value, factor: float) -> ir.Value:
+        return self._map("trtstack.Scale", x, factor=factor)
+
+    def soft_cap(self, x: ir.Value, cap: float) -> ir.Value:
+        """cap * tanh(x / cap)"""
+        return self._map("trtstack.SoftCap", x, cap=cap)
+
+    def halves(self, x: ir.Value) -> Sequence[ir.Value]:
+        parts = [g.activation(f"{x.name}.{i}", g.rows_of(x), g.width_of(x) // 2) for i in (0, 1)]
+        node = g.make_node("Split", f"{x.name}.split", [x], parts, axis=1, num_outputs=2)
+        self._graph.append(node)
+        return parts
+
+    def experts(
+        self, name: str, x: ir.Value, scores: ir.Value, activation: str, *, normalize: bool
+    ) -> ir.Value:
+        """Each row's best few gated MLPs, weighted by the softmax of its router's `scores`."""
+        wide = (self.dims.expert_size, g.width_of(x))
+        weights = [
+            self._declare(f"{name}.{expert}.{part}_proj.weight", shape)
+            for expert in range(self.dims.num_experts)
+            for part, shape in (("gate", wide), ("up", wide), ("down", wide[::-1]))
+        ]
+        op, attributes = ACTIVATIONS[activation]
+        return self._map(
+            "trtstack.Mixture",
+            x,
+            scores,
+            *weights,
+            name=name,
+            num_experts=self.dims.num_experts,
+            top_k=self.dims.top_k,
+            normalize=int(normalize),
+            activation=op,
+            **attributes,
+        )
+
     def constant(self, name: str, array: Floats) -> ir.Value:
         return g.add_parameter(self._graph, from_array(name, array))
 
@@ -104,11 +162,29 @@ class Network:
         self._graph.append(g.make_node("trtstack.SplitQkv", f"{x.name}.split", [x], parts))
         return parts
 
-    def rotate(self, x: ir.Value, inverse_frequencies: ir.Value) -> ir.Value:
-        inputs = (self._positions, inverse_frequencies)
-        return self._map("trtstack.Rotary", x, *inputs, head_size=self.dims.head_size)
+    def rotate(
+        self, x: ir.Value, inverse_frequencies: ir.Value, magnitude: float = 1.0
+    ) -> ir.Value:
+        """Only the first two dimensions for each frequency turn; the rest of a head passes."""
+        inputs, size = (self._positions, inverse_frequencies), self.dims.head_size
+        return self._map("trtstack.Rotary", x, *inputs, head_size=size, magnitude=magnitude)
 
-    def attention(self, name: str, layer: int, q: ir.Value, k: ir.Value, v: ir.Value) -> ir.Value:
+    def attention(
+        self,
+        name: str,
+        layer: int,
+        q: ir.Value,
+        k: ir.Value,
+        v: ir.Value,
+        *,
+        window: int | None = None,
+        scale: float | None = None,
+        cap: float | None = None,
+    ) -> ir.Value:
+        """`scale` and then `cap` apply to the scores. A window that no sequence fills is none."""
+        optional: dict[str, Any] = {} if cap is None else {"soft_cap": cap}
+        if window is not None and window < self.dims.max_positions:
+            optional["window"] = window
         cache = self._map("trtstack.CacheWrite", k, v, self._positions, layer=layer)
         return self._map(
             "trtstack.Attend",
@@ -119,7 +195,8 @@ class Network:
             num_heads=self.dims.num_heads,
             num_kv_heads=self.dims.num_kv_heads,
             head_size=self.dims.head_size,
-            scale=self.dims.head_size**-0.5,
+            scale=scale or self.dims.head_size**-0.5,
+            **optional,
         )
 
     def logits(self, x: ir.Value) -> ir.Value:
@@ -128,6 +205,10 @@ class Network:
         wanted = self._emit("Gather", "wanted", [x, self._output_rows], g.OUTPUTS, width)
         weight = self._tied_table or self._declare(_HEAD, (vocab_size, width))
         return self._emit("Gemm", "lm_head", [wanted, weight], g.OUTPUTS, vocab_size, transB=1)
+
+    def _norm_scale(self, name: str, width: int, offset: float) -> ir.Value:
+        stored = self._tensors.declare(f"{name}.weight", (width,))
+        return g.add_parameter(self._graph, shifted(stored, offset))
 
     def _declare(self, name: str, dims: Sequence[int], **storage: Any) -> ir.Value:
         return g.add_parameter(self._graph, self._tensors.declare(name, dims, **storage))

@@ -4,15 +4,25 @@ import onnx_ir as ir
 
 from trtstack_builder.passes.attention import fuse_attention, fuse_qkv
 from trtstack_builder.passes.embedding import fuse_embeddings
-from trtstack_builder.passes.linear import fuse_activations, fuse_biases, fuse_gates
+from trtstack_builder.passes.experts import fuse_experts
+from trtstack_builder.passes.linear import (
+    fuse_activations,
+    fuse_biases,
+    fuse_gates,
+    fuse_soft_caps,
+    unstack,
+)
 from trtstack_builder.passes.norm import fuse_residuals
 from trtstack_builder.passes.rows import hoist_row_selection
 
 _FUSIONS = (
     fuse_embeddings,
+    unstack,
     fuse_biases,
     fuse_activations,
     fuse_gates,
+    fuse_soft_caps,
+    fuse_experts,
     fuse_qkv,
     fuse_attention,
     fuse_residuals,
@@ -21,6 +31,6 @@ _FUSIONS = (
 
 
 def fuse(graph: ir.Graph) -> None:
-    """Turns plain operations into Embedding, Linear, Attention, Norm and SelectRows."""
+    """Turns plain operations into Embedding, Linear, Attention, Experts, Norm and SelectRows."""
     for fusion in _FUSIONS:
         fusion(graph)

@@ -1,4 +1,7 @@
-"""Q, K and V come from one product, and Attention(qkv, positions, frequencies?) does the rest."""
+"""Q, K and V come from one product, and one operation does the rest:
+
+Attention(qkv, positions, frequencies?, q_norm_scale?, k_norm_scale?)
+"""
 
 from dataclasses import dataclass
 
@@ -11,11 +14,12 @@ from trtstack_builder.passes.linear import LINEAR, merged_inputs, plain_linear, 
 
 @dataclass(frozen=True)
 class _Sources:
-    """What an Attend reads, seen through its cache write and any rotation of both Q and K."""
+    """What an Attend reads, seen through its cache write and whatever is done to both Q and K."""
 
     qkv: list[ir.Value]
     cache_write: ir.Node
-    inverse_frequencies: ir.Value | None
+    rotations: list[ir.Node]  # Q's and K's, or neither
+    norms: list[ir.Node]
 
 
 def fuse_qkv(graph: ir.Graph) -> None:
@@ -38,18 +42,33 @@ def fuse_attention(graph: ir.Graph) -> None:
         split = sources.qkv[0].producer()
         if split is None or g.op_of(split) != "trtstack.SplitQkv":
             continue
-        if list(split.outputs) == sources.qkv:
-            inputs = [split.inputs[0], attend.inputs[2], sources.inverse_frequencies]
-            attributes = g.attributes_of(attend) | g.attributes_of(sources.cache_write)
-            op = "trtstack.Attention"
-            g.replace(graph, attend, attend.outputs, op, attend.name, inputs, **attributes)
+        if list(split.outputs) != sources.qkv:
+            continue
+        inputs = [split.inputs[0], attend.inputs[2], None, None, None]
+        attributes = g.attributes_of(attend) | g.attributes_of(sources.cache_write)
+        if sources.rotations:
+            inputs[2] = sources.rotations[0].inputs[2]
+            attributes["rope_magnitude"] = g.attributes_of(sources.rotations[0])["magnitude"]
+        if sources.norms:
+            inputs[3:] = [norm.inputs[1] for norm in sources.norms]
+            attributes["qk_epsilon"] = g.attributes_of(sources.norms[0])["epsilon"]
+        op = "trtstack.Attention"
+        g.replace(graph, attend, attend.outputs, op, attend.name, inputs, **attributes)
 
 
 def _sources_of(attend: ir.Node) -> _Sources:
     write = g.operand(attend, 1).producer()
     assert write is not None
-    q, k, v = g.operand(attend, 0), g.operand(write, 0), g.operand(write, 1)
-    q_rotary, k_rotary = (g.private_producer(value, "trtstack.Rotary") for value in (q, k))
-    if q_rotary is None or k_rotary is None or q_rotary.inputs[2] is not k_rotary.inputs[2]:
-        return _Sources([q, k, v], write, None)
-    return _Sources([g.operand(q_rotary, 0), g.operand(k_rotary, 0), v], write, q_rotary.inputs[2])
+    qk, rotations = _see_through("trtstack.Rotary", [g.operand(attend, 0), g.operand(write, 0)])
+    qk, norms = _see_through("trtstack.HeadNorm", qk)
+    return _Sources([*qk, g.operand(write, 1)], write, rotations, norms)
+
+
+def _see_through(op: str, qk: list[ir.Value]) -> tuple[list[ir.Value], list[ir.Node]]:
+    """Q and K before `op`, and its two nodes, if it makes both with the same settings."""
+    q, k = (g.private_producer(value, op) for value in qk)
+    if q is None or k is None:
+        return qk, []
+    if g.attributes_of(q) != g.attributes_of(k) or q.inputs[2:] != k.inputs[2:]:
+        return qk, []
+    return [g.operand(q, 0), g.operand(k, 0)], [q, k]

@@ -17,6 +17,11 @@ def fuse_embeddings(graph: ir.Graph) -> None:
         if _is_indexed_by(gather, g.INPUT_IDS):
             inputs = [*gather.inputs, None, None]
             g.replace(graph, gather, gather.outputs, "trtstack.Embedding", gather.name, inputs)
+    for scale in g.nodes_of(graph, "trtstack.Scale"):
+        lookup = g.private_producer(scale.inputs[0], "trtstack.Embedding")
+        if lookup is not None and lookup.inputs[2] is None and not lookup.attributes:
+            op, factor = g.op_of(lookup), g.attributes_of(scale)["factor"]
+            g.replace(graph, scale, scale.outputs, op, lookup.name, lookup.inputs, scale=factor)
 
 
 def _is_indexed_by(gather: ir.Node, graph_input: str) -> bool:

@@ -7,6 +7,8 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.errors import BuildError, Notify
+from trtstack_builder.parameter import dequantized
+from trtstack_builder.passes.experts import EXPERTS, is_router
 from trtstack_builder.quantize.formats import Role, WeightFormat
 
 _KEY = "weight_format"
@@ -21,7 +23,9 @@ def assign_formats(
         parameter = g.parameter_of(value)
         if len(parameter.dims) == 2:
             value.meta[_KEY] = chosen = choose(str(value.name), role_of(value), parameter.columns)
-            if parameter.prequantized is not None and role_of(value) != "linear":
+            if role_of(value) == "router":  # a rounded input would change which experts run
+                value.const_value = parameter = dequantized(parameter)
+            if parameter.prequantized is not None and role_of(value) not in ("linear", "expert"):
                 raise BuildError(
                     f"{value.name} is already quantized, which is not supported for an embedding "
                     "or a head"
@@ -41,4 +45,8 @@ def role_of(weight: ir.Value) -> Role:
     node, index = next(iter(weight.uses()))
     if g.op_of(node) == "trtstack.Embedding":
         return "vocabulary" if index == 0 else "positions"
+    if g.op_of(node) == EXPERTS:
+        return "expert"
+    if is_router(node):
+        return "router"
     return "vocabulary" if node.outputs[0].is_graph_output() else "linear"

@@ -6,10 +6,23 @@ import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
-from trtstack_builder.parameter import Parameter, from_array, interleaved
+from trtstack_builder.parameter import Parameter, from_array, interleaved, row_range
 
 LINEAR = "trtstack.Linear"
 _LAYERS = "layers"
+
+
+def unstack(graph: ir.Graph) -> None:
+    """A product that is split becomes one for each part, so that they fuse like any others."""
+    for split in g.nodes_of(graph, "Split"):
+        if (gemm := g.private_producer(split.inputs[0], "Gemm")) is None:
+            continue
+        x, stacked, first = gemm.inputs[0], g.parameter_of(g.operand(gemm, 1)), 0
+        for output in list(split.outputs):
+            part = row_range(f"{output.name}.weight", stacked, first, g.width_of(output))
+            inputs = [x, g.add_parameter(graph, part)]
+            g.replace(graph, gemm, [output], "Gemm", gemm.name, inputs, transB=1)
+            first += part.rows
 
 
 def fuse_biases(graph: ir.Graph) -> None:
@@ -27,7 +40,8 @@ def fuse_biases(graph: ir.Graph) -> None:
 def fuse_activations(graph: ir.Graph) -> None:
     for node in g.nodes_of(graph, "Swish", "Gelu", "Relu"):
         if (linear := plain_linear(node.inputs[0])) is not None:
-            attributes = {"activation": _activation_name(node), "gated": 0}
+            name = activation_name(node.op_type, g.attributes_of(node).get("approximate"))
+            attributes = {"activation": name, "gated": 0}
             g.replace(graph, node, node.outputs, LINEAR, linear.name, linear.inputs, **attributes)
 
 
@@ -42,6 +56,14 @@ def fuse_gates(graph: ir.Graph) -> None:
             inputs = merged_inputs(graph, name, [gate, up], interleaved)
             attributes["gated"] = 1
             g.replace(graph, multiply, multiply.outputs, LINEAR, name, inputs, **attributes)
+
+
+def fuse_soft_caps(graph: ir.Graph) -> None:
+    for node in g.nodes_of(graph, "trtstack.SoftCap"):
+        linear = plain_linear(node.inputs[0])
+        if linear is not None and node.outputs[0].is_graph_output():
+            attributes = g.attributes_of(linear) | {"soft_cap": g.attributes_of(node)["cap"]}
+            g.replace(graph, node, node.outputs, LINEAR, linear.name, linear.inputs, **attributes)
 
 
 def plain_linear(value: ir.Value | None) -> ir.Node | None:
@@ -82,7 +104,8 @@ def _bias_of(linear: ir.Node) -> Parameter:
     return from_array("zeros", np.zeros(g.width_of(linear.outputs[0]), np.float32))
 
 
-def _activation_name(node: ir.Node) -> str:
-    if node.op_type == "Gelu":
-        return "gelu_tanh" if g.attributes_of(node)["approximate"] == "tanh" else "gelu"
-    return {"Swish": "silu", "Relu": "relu"}[node.op_type]
+def activation_name(op: str, approximate: str | None) -> str:
+    """The plan's name for one of ONNX's activations."""
+    if op == "Gelu":
+        return "gelu_tanh" if approximate == "tanh" else "gelu"
+    return {"Swish": "silu", "Relu": "relu"}[op]

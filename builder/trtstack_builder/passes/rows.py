@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 
-_ROW_WISE = ("trtstack.Linear", "trtstack.Norm")
+_ROW_WISE = ("trtstack.Linear", "trtstack.Experts", "trtstack.Norm")
 
 
 def hoist_row_selection(graph: ir.Graph) -> None:

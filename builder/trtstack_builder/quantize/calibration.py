@@ -53,6 +53,9 @@ def apply_inputs(graph: ir.Graph, by_matrix: dict[str, Inputs]) -> None:
         else:
             inputs = Inputs(inputs.moments_file, inputs.fp8_scale)
         weight.meta[_KEY] = inputs
+    for node in g.nodes_of(graph, "trtstack.Experts"):
+        for matrix in filter(g.is_parameter, node.inputs):
+            matrix.meta[_KEY] = by_matrix.get(str(matrix.name))
 
 
 def inputs_of(weight: ir.Value) -> Inputs | None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from trtstack_builder.quantize.weight import ActivationFormat, ElementType
 
-Role = Literal["linear", "vocabulary", "positions"]  # the vocabulary is the embedding and head
+# The vocabulary is the embedding and the head.
+Role = Literal["linear", "expert", "router", "vocabulary", "positions"]
 
 NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "float32": np.dtype(np.float32),

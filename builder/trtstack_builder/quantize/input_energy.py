@@ -5,15 +5,18 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
-from trtstack_builder.parameter import Floats, Parameter
+from trtstack_builder.parameter import Floats
 
 _CHUNK_ROWS = 256
 _FLOOR = 1e-3  # of the mean: a guess should not let any column go unheeded
 
 
 def estimate_column_costs(weight: ir.Value) -> Floats | None:
-    """The mean square of each of a Linear's inputs, relative to their mean."""
-    energy = _energy_of(g.operand(weight.consumers()[0], 0))
+    """The mean square of each of a matrix's inputs, relative to their mean."""
+    node, index = next(iter(weight.uses()))
+    energy = _energy_of(g.operand(node, 0))
+    if energy is not None and g.op_of(node) == "trtstack.Experts" and index % 2:  # a down
+        energy = _through(g.operand(node, index - 1), energy, gated=True)
     if energy is None or not energy.any():
         return None
     return np.asarray(energy / energy.mean() + _FLOOR, np.float32)
@@ -35,13 +38,17 @@ def _energy_of(x: ir.Value) -> NDArray[np.float64] | None:
             kv_heads = attributes["num_kv_heads"]
             values = inputs.reshape(-1, attributes["head_size"])[-kv_heads:]
             return values.repeat(attributes["num_heads"] // kv_heads, axis=0).ravel()
-        case "trtstack.Linear" if g.parameter_of(g.operand(node, 1)).prequantized is None:
-            outputs = _through(g.parameter_of(g.operand(node, 1)), inputs)
-            return outputs[0::2] * outputs[1::2] if attributes["gated"] else outputs
+        case "trtstack.Linear":
+            return _through(g.operand(node, 1), inputs, gated=attributes["gated"])
     return None
 
 
-def _through(matrix: Parameter, inputs: NDArray[np.float64]) -> NDArray[np.float64]:
+def _through(
+    weight: ir.Value, inputs: NDArray[np.float64], *, gated: bool
+) -> NDArray[np.float64] | None:
+    if (matrix := g.parameter_of(weight)).prequantized is not None:
+        return None
     starts = range(0, matrix.rows, _CHUNK_ROWS)
     chunks = (matrix.read_rows(start, min(start + _CHUNK_ROWS, matrix.rows)) for start in starts)
-    return np.concatenate([np.square(chunk, dtype=np.float64) @ inputs for chunk in chunks])
+    outputs = np.concatenate([np.square(chunk, dtype=np.float64) @ inputs for chunk in chunks])
+    return outputs[0::2] * outputs[1::2] if gated else outputs

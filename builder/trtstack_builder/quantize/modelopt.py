@@ -54,6 +54,7 @@ def calibrate(
                 "CUDA_VISIBLE_DEVICES= to calibrate on the CPU"
             ) from None
     inputs = {m.name: _inputs_of(model, m, files[m], options.qformat) for m in matrices}
+    inputs |= {m.name: inputs[m.router] for m in outline.matrices if m.router}
     return Calibration(inputs, _kv_scales(model) if options.kv_cache_dtype == "fp8" else {})
 
 
@@ -82,6 +83,8 @@ def _load(outline: Outline) -> Any:
         trust_remote_code=False,
         use_safetensors=True,
     )
+    if hasattr(model.base_model, "language_model"):  # leaves the text model, under our names
+        model.model = model.model.language_model
     return model.to("cuda" if on_gpu else "cpu").eval()
 
 
@@ -105,6 +108,7 @@ def _modelopt_config(options: BuildOptions, matrices: Sequence[Matrix]) -> dict[
         {"quantizer_name": "*", "enable": False},
         *({"quantizer_name": name, "cfg": settings} for name, settings in quantizers.items()),
         {"quantizer_name": "*lm_head*", "enable": False},
+        {"quantizer_name": "*.experts.*", "enable": False},
         {"quantizer_name": "*", "parent_class": "nn.Embedding", "enable": False},
         {"quantizer_name": "*", "parent_class": "nn.LayerNorm", "enable": False},
     ]
@@ -165,6 +169,8 @@ class _Feeder:
 
 
 def _inputs_of(model: Any, matrix: Matrix, moments_file: Path, qformat: str) -> Inputs:
+    if matrix.role == "router":
+        return Inputs(moments_file)
     quantizers = [model.get_submodule(layer).input_quantizer for layer in matrix.layers]
     if qformat == "fp8":
         return Inputs(moments_file, fp8_scale=fp8_scale(float(quantizers[0].amax)))

@@ -47,6 +47,14 @@ class QuantizedWeight:
         scale = self.activation_scale if activations == self.activations else None
         return dataclasses.replace(self, activations=activations, activation_scale=scale)
 
+    def with_rows(self, rows: slice) -> "QuantizedWeight":
+        return dataclasses.replace(
+            self,
+            values=self.values[rows],
+            scales=None if self.scales is None else self.scales[rows],
+            zero_points=None if self.zero_points is None else self.zero_points[rows],
+        )
+
     def dequantize(self) -> NDArray[np.float32]:
         """The plain matrix that has the same effect on the original inputs."""
         groups = self.values.astype(np.float32).reshape(self.rows, -1, self.group_size)

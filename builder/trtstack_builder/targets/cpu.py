@@ -33,9 +33,9 @@ class CpuTarget:
 
     def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat:
         qformat = self._options.stored_format
-        if qformat == "full_prec" or role == "positions":
+        if qformat == "full_prec" or role in ("positions", "router"):
             return WeightFormat(dtype)
-        if qformat == "fp8" and role == "linear":
+        if qformat == "fp8" and role != "vocabulary":
             return WeightFormat("float8_e4m3")
         if columns % _GROUP_SIZE:
             caveat = (
@@ -43,7 +43,7 @@ class CpuTarget:
                 "so these are stored as int8 with one scale a row"
             )
             return WeightFormat("int8", activations="int8_blocks", caveat=caveat)
-        if qformat == "int4" and role == "linear":
+        if qformat == "int4" and role != "vocabulary":
             group_size = self._options.awq_block_size or _GROUP_SIZE
             return WeightFormat("int4", group_size, "float16", "int8_blocks")
         return WeightFormat("int8", _GROUP_SIZE, "float16", "int8_blocks")
@@ -58,3 +58,6 @@ class CpuTarget:
 
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
         return cpu_packing.pack_weight(weight, dtype)
+
+    def pack_expert(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
+        return self.pack(weight, dtype)

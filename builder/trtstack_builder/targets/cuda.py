@@ -15,7 +15,11 @@ from trtstack_builder.targets import cuda_packing
 from trtstack_builder.targets.target import NARROW_KV_CACHES, Precision
 
 _HEAD_SIZES = (64, 96, 128, 256)
+_CAPPED_HEAD_SIZES = (128, 256)
+_ROTATED_MULTIPLE = 8
 _VOCABULARY_MULTIPLE = 64
+_ROUTER_MULTIPLE = 16
+_MAX_EXPERTS, _MAX_TOP_K = 512, 32
 
 
 class CudaTarget:
@@ -33,17 +37,12 @@ class CudaTarget:
             raise BuildError(
                 f"--kv-cache-dtype int8 is not supported on the {self.name} target: use fp8"
             )
-        if dims.head_size not in _HEAD_SIZES:
+        if (misfit := _first_misfit(dims)) is not None:
+            what, value, limit = misfit
             raise BuildError(
-                f"the model's head size is {dims.head_size}, but the {self.name} target supports "
-                f"{', '.join(map(str, _HEAD_SIZES))}: use --target cpu"
+                f"the model's {what} is {value}, but the {self.name} target {limit}: "
+                "use --target cpu"
             )
-        for name, width in (("hidden", dims.hidden_size), ("intermediate", dims.intermediate_size)):
-            if width % cuda_packing.COLUMN_MULTIPLE:
-                raise BuildError(
-                    f"the model's {name} size is {width}, but the {self.name} target needs a "
-                    f"multiple of {cuda_packing.COLUMN_MULTIPLE}: use --target cpu"
-                )
         self._options = options
 
     def precision(self, checkpoint_dtype: str) -> Precision:
@@ -56,13 +55,18 @@ class CudaTarget:
         qformat = self._options.stored_format
         if role == "positions":
             return WeightFormat(dtype)
+        if role == "router":
+            return WeightFormat(dtype, row_multiple=_ROUTER_MULTIPLE)
+        if role == "expert" and qformat == "fp8":
+            return WeightFormat("float8_e4m3")
         if role == "linear" and qformat == "fp8":
             return WeightFormat("float8_e4m3", activations="float8_rows")
-        if role == "linear" and qformat == "int4":
+        if role != "vocabulary" and qformat == "int4":
             largest = max(size for size in cuda_packing.GROUP_SIZES if columns % size == 0)
             return WeightFormat("int4", self._options.awq_block_size or largest, scale_dtype=dtype)
         element: ElementType = "int8" if qformat in ("int8", "int4") else dtype
-        return WeightFormat(element, row_multiple=1 if role == "linear" else _VOCABULARY_MULTIPLE)
+        multiple = _VOCABULARY_MULTIPLE if role == "vocabulary" else 1
+        return WeightFormat(element, row_multiple=multiple)
 
     def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
         if weight.element == "int4":
@@ -71,6 +75,35 @@ class CudaTarget:
 
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
         return cuda_packing.pack_weight(weight, dtype)
+
+    def pack_expert(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
+        if weight.permutation is not None or weight.pre_quant_scale is not None:
+            feature = "pre_quant_scale" if weight.permutation is None else "act-order"
+            raise ValueError(f"{feature} is not supported in experts: use --target cpu")
+        return cuda_packing.pack_weight(weight, dtype)
+
+
+def _first_misfit(dims: Dimensions) -> tuple[str, int, str] | None:
+    """A size that the kernels cannot take: its name, its value, and what they can."""
+    head_sizes = _CAPPED_HEAD_SIZES if dims.caps_scores else _HEAD_SIZES
+    if dims.head_size not in head_sizes:
+        condition = " with attn_logit_softcapping" if dims.caps_scores else ""
+        return "head size", dims.head_size, f"supports {', '.join(map(str, head_sizes))}{condition}"
+    for what, value, most in (
+        ("number of experts", dims.num_experts, _MAX_EXPERTS),
+        ("number of experts for a token", dims.top_k, _MAX_TOP_K),
+    ):
+        if value > most:
+            return what, value, f"supports up to {most}"
+    for what, value, multiple in (
+        ("hidden size", dims.hidden_size, cuda_packing.COLUMN_MULTIPLE),
+        ("expert size", dims.expert_size, cuda_packing.COLUMN_MULTIPLE),
+        ("intermediate size", dims.intermediate_size, cuda_packing.COLUMN_MULTIPLE),
+        ("rotary size", dims.rotated_size, _ROTATED_MULTIPLE),
+    ):
+        if value % multiple:
+            return what, value, f"needs a multiple of {multiple}"
+    return None
 
 
 def _regrouped(weight: QuantizedWeight, dtype: str) -> QuantizedWeight:

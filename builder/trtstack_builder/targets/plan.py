@@ -4,21 +4,28 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.models.network import Dimensions
+from trtstack_builder.passes.experts import experts_of, is_router
 from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.targets.arena import Lifetime, plan_arena
 from trtstack_builder.targets.engine_file import EngineFile, Json
 from trtstack_builder.targets.target import Precision
-from trtstack_builder.targets.weights import WeightWriter, without_none
+from trtstack_builder.targets.weights import without_none
+
+KvSlots = dict[ir.Node, tuple[int, int]]  # each Attention's KV group, and its layer within that
 
 
 def lower(
-    graph: ir.Graph, dims: Dimensions, precision: Precision, writer: WeightWriter, file: EngineFile
+    graph: ir.Graph,
+    dims: Dimensions,
+    precision: Precision,
+    weights: dict[str, Json],
+    file: EngineFile,
 ) -> Json:
-    """Writes the graph's parameters to `file`, and returns the plan."""
-    lowering = _Operations(file)
+    """Returns the plan. `file` already holds the `weights`, and gets the graph's vectors."""
+    kv_groups, kv_slots = kv_groups_of(graph, precision)
+    lowering = _Operations(file, kv_slots)
     operations = [{"name": node.name} | without_none(lowering.lower(node)) for node in graph]
-    weights = writer.write(graph, file)
-    values, arena_bytes_per_row = _place_values(graph, precision.values)
+    values, arena_bytes_per_row = _place_values(graph, precision.values, weights)
     logits_width = weights[str(operations[-1]["weight"])]["rows"]  # the head may have been padded
     values[str(graph.outputs[0].name)] = {
         "rows": g.OUTPUTS,
@@ -26,10 +33,9 @@ def lower(
         "width": logits_width,
     }
     return {
-        "target": writer.target.name,
         "vocab_size": dims.vocab_size,
         "arena_bytes_per_row": arena_bytes_per_row,
-        "kv_groups": [kv_group_of(dims, precision)],
+        "kv_groups": kv_groups,
         "values": values,
         "weights": weights,
         "operations": operations,
@@ -45,7 +51,32 @@ def kv_group_of(dims: Dimensions, precision: Precision) -> Json:
     }
 
 
-def _place_values(graph: ir.Graph, dtype: str) -> tuple[dict[str, Json], int]:
+def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvSlots]:
+    """Layers of one window and shape share a group. Full attention comes first."""
+    members: dict[tuple[int, int, int], list[ir.Node]] = {}
+    for node in g.nodes_of(graph, "trtstack.Attention"):
+        attributes = g.attributes_of(node)
+        key = attributes.get("window", 0), attributes["num_kv_heads"], attributes["head_size"]
+        members.setdefault(key, []).append(node)
+    groups: list[Json] = []
+    slots: KvSlots = {}
+    for window, num_kv_heads, head_size in sorted(members):
+        nodes = members[window, num_kv_heads, head_size]
+        slots |= {node: (len(groups), layer) for layer, node in enumerate(nodes)}
+        group = {
+            "num_layers": len(nodes),
+            "num_kv_heads": num_kv_heads,
+            "head_size": head_size,
+            "dtype": precision.kv_cache,
+            "window": window or None,
+        }
+        groups.append(without_none(group))
+    return groups, slots
+
+
+def _place_values(
+    graph: ir.Graph, usual_dtype: str, weights: dict[str, Json]
+) -> tuple[dict[str, Json], int]:
     """Every activation but the logits, and the size of the arena that holds them."""
     step = {node: index for index, node in enumerate(graph)}
     values: dict[str, Json] = {}
@@ -53,7 +84,9 @@ def _place_values(graph: ir.Graph, dtype: str) -> tuple[dict[str, Json], int]:
     for node, first in step.items():
         for value in node.outputs:
             if not value.is_graph_output():
-                name, width = str(value.name), g.width_of(value)
+                name, width, dtype = str(value.name), g.width_of(value), usual_dtype
+                if is_router(node):  # whose matrix may have been padded
+                    width, dtype = weights[str(g.operand(node, 1).name)]["rows"], "float32"
                 last = max(step[reader] for reader in value.consumers())
                 lifetimes[name] = Lifetime(width * NUMPY_TYPES[dtype].itemsize, first, last)
                 values[name] = {"rows": g.rows_of(value), "dtype": dtype, "width": width}
@@ -64,8 +97,9 @@ def _place_values(graph: ir.Graph, dtype: str) -> tuple[dict[str, Json], int]:
 class _Operations:
     """Spells each fused node as an operation of the plan. None stands for a field left out."""
 
-    def __init__(self, file: EngineFile) -> None:
+    def __init__(self, file: EngineFile, kv_slots: KvSlots) -> None:
         self._file = file
+        self._kv_slots = kv_slots
         self._constants: dict[ir.Value, Json] = {}
 
     def lower(self, node: ir.Node) -> Json:
@@ -74,7 +108,13 @@ class _Operations:
         fields: Json
         match g.op_of(node):
             case "trtstack.Embedding":
-                fields = {"op": "embedding", "table": names[0], "position_table": names[2]}
+                fields = {
+                    "op": "embedding",
+                    "table": names[0],
+                    "first_token": attributes.get("first_token"),
+                    "scale": attributes.get("scale"),
+                    "position_table": names[2],
+                }
             case "trtstack.Norm":
                 fields = {
                     "op": "norm",
@@ -93,26 +133,48 @@ class _Operations:
                     "bias": self._constant(node.inputs[2]),
                     "activation": attributes["activation"],
                     "gated": bool(attributes["gated"]),
+                    "soft_cap": attributes.get("soft_cap"),
                     "input": names[0],
                 }
             case "trtstack.Attention":
-                frequencies = self._constant(node.inputs[2])
+                fields = self._attention(node) | {"qkv": names[0]}
+            case "trtstack.Experts":
                 fields = {
-                    "op": "attention",
-                    "num_heads": attributes["num_heads"],
-                    "scale": attributes["scale"],
-                    "kv_group": 0,
-                    "kv_layer": attributes["layer"],
-                    "k_scale": attributes.get("k_scale"),
-                    "v_scale": attributes.get("v_scale"),
-                    "rope": frequencies and {"inverse_frequencies": frequencies, "magnitude": 1.0},
-                    "qkv": names[0],
+                    "op": "experts",
+                    "experts": [{"gate_up": a.name, "down": b.name} for a, b in experts_of(node)],
+                    "first_expert": attributes.get("first_expert"),
+                    "num_experts": attributes["num_experts"],
+                    "top_k": attributes["top_k"],
+                    "normalize": bool(attributes["normalize"]),
+                    "activation": attributes["activation"],
+                    "router_logits": names[1],
+                    "input": names[0],
                 }
+            case "trtstack.AllReduce":
+                fields = {"op": "all_reduce", "input": names[0]}
             case "trtstack.SelectRows":
                 fields = {"op": "select_rows", "input": names[0]}
             case other:
                 raise NotImplementedError(f"no pass fused {other} ({node.name}) into an operation")
         return fields | {"output": node.outputs[0].name}
+
+    def _attention(self, node: ir.Node) -> Json:
+        attributes, (group, layer) = g.attributes_of(node), self._kv_slots[node]
+        frequencies, q_scale, k_scale = map(self._constant, node.inputs[2:])
+        rope = {"inverse_frequencies": frequencies, "magnitude": attributes.get("rope_magnitude")}
+        qk_norm = {"q_scale": q_scale, "k_scale": k_scale, "epsilon": attributes.get("qk_epsilon")}
+        return {
+            "op": "attention",
+            "num_heads": attributes["num_heads"],
+            "scale": attributes["scale"],
+            "soft_cap": attributes.get("soft_cap"),
+            "kv_group": group,
+            "kv_layer": layer,
+            "k_scale": attributes.get("k_scale"),
+            "v_scale": attributes.get("v_scale"),
+            "qk_norm": q_scale and qk_norm,
+            "rope": frequencies and rope,
+        }
 
     def _constant(self, value: ir.Value | None) -> Json | None:
         if value is None:

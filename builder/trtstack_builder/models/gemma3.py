@@ -1,0 +1,57 @@
+"""Gemma 3's text model: Gemma 2 with QK norm, more windowed layers, and a RoPE for those."""
+
+import dataclasses
+
+from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.models import gemma2
+from trtstack_builder.models.decoder import NAMING, Decoder, decoder_family
+from trtstack_builder.models.rope import Rope
+from trtstack_builder.models.windows import FULL, SLIDING
+
+_NAMING_BESIDE_VISION = dataclasses.replace(
+    NAMING,
+    buffers=NAMING.buffers + r"|^(model\.)?(vision_tower|multi_modal_projector)\.",
+    renames=(
+        (r"^language_model\.lm_head\.", "lm_head."),
+        (r"^(language_model\.model|model\.language_model)\.", "model."),
+    ),
+)
+
+
+def describe(config: Config) -> Decoder:
+    config = config.with_defaults(
+        **gemma2.DEFAULTS,
+        vocab_size=262208,
+        max_position_embeddings=131072,
+        rope_theta=1e6,
+        rope_local_base_freq=1e4,
+    )
+    config.refuse_unless(attn_logit_softcapping=None)  # transformers reads it, but never caps
+    ropes = config.section("rope_parameters")
+    for name in ropes.fields.keys() - {FULL, SLIDING}:
+        raise ropes.error(name, f"is not supported: it belongs under {FULL} or {SLIDING}")
+    full = ropes.section(FULL)
+    if config.get("rope_scaling"):
+        full = config.section("rope_scaling").with_defaults(**full.fields)
+    period = config.size("sliding_window_pattern", 6)
+    return dataclasses.replace(
+        gemma2.gemma_decoder(config, Rope(config, full), period),
+        window_rope=Rope(config, ropes.section(SLIDING), "rope_local_base_freq"),
+        qk_norm=True,
+    )
+
+
+def describe_text_part(config: Config) -> Decoder:
+    text = config.section("text_config")
+    text.refuse_unless(model_type="gemma3_text", final_logit_softcapping=None)
+    tied = config.flag("tie_word_embeddings", True)
+    return dataclasses.replace(
+        describe(text.with_fields(tie_word_embeddings=tied)),
+        notice="only the text model is built: the engine takes no images",
+    )
+
+
+FAMILY = decoder_family("Gemma3ForCausalLM", "gemma3_text", describe)
+FAMILY_WITH_VISION = decoder_family(
+    "Gemma3ForConditionalGeneration", "gemma3", describe_text_part, _NAMING_BESIDE_VISION
+)

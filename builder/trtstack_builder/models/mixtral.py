@@ -1,0 +1,36 @@
+"""Mixtral: Mistral with experts in every layer."""
+
+import dataclasses
+
+from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.models.decoder import MAX_EXPERTS, NAMING, Decoder, Mixture, decoder_family
+from trtstack_builder.models.rope import shared_rope
+from trtstack_builder.models.windows import same_window
+
+_RENAMES = (
+    (r"\.block_sparse_moe\.", ".mlp."),
+    (r"\.w1\.", ".gate_proj."),
+    (r"\.w2\.", ".down_proj."),
+    (r"\.w3\.", ".up_proj."),
+)
+
+
+def describe(config: Config) -> Decoder:
+    config = config.with_defaults(
+        num_key_value_heads=8, max_position_embeddings=131072, rms_norm_eps=1e-5, rope_theta=1e6
+    )
+    windows = same_window(config, config.optional_size("sliding_window"))
+    count = config.size("num_local_experts", config.size("num_experts", 8), most=MAX_EXPERTS)
+    mixture = Mixture(
+        layers=range(len(windows)),
+        num_experts=count,
+        top_k=config.size("num_experts_per_tok", 2, most=count),
+        width=config.size("intermediate_size"),
+        normalize=True,
+    )
+    return Decoder(config, windows, shared_rope(config), mixture=mixture)
+
+
+FAMILY = decoder_family(
+    "MixtralForCausalLM", "mixtral", describe, dataclasses.replace(NAMING, renames=_RENAMES)
+)
