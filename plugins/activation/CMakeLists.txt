@@ -1,1 +1,1 @@
-trtstack_add_plugin(activation SOURCES activation.cu column_transform.cu)
+trtstack_add_plugin(activation SOURCES activation.cu column_transform.cu soft_cap.cu)

@@ -81,6 +81,15 @@ __device__ __forceinline__ void unpack_vector(uint4 vector, float (&values)[kVec
   }
 }
 
+__device__ __forceinline__ void load_floats(const float* array, int vector,
+                                            float (&values)[kVectorSize]) {
+  const float4 low = reinterpret_cast<const float4*>(array)[2 * vector];
+  const float4 high = reinterpret_cast<const float4*>(array)[2 * vector + 1];
+  const float loaded[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+  for (int j = 0; j < kVectorSize; ++j) values[j] = loaded[j];
+}
+
 // Saturates at kMaxE4m3. The first value is in the low byte.
 __device__ __forceinline__ std::uint16_t pack_e4m3_pair(float first, float second) {
   return __nv_cvt_float2_to_fp8x2(float2{first, second}, __NV_SATFINITE, __NV_E4M3);

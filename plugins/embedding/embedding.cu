@@ -22,17 +22,20 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   allow_next_kernel();
   wait_for_previous_kernel();
   const std::int64_t row_vectors = arguments.width / kVectorSize;
-  const std::int32_t token = arguments.tokens[blockIdx.x];
+  const std::int32_t token = arguments.tokens[blockIdx.x] - arguments.first_token;
+  const bool in_table = token >= 0 && token < arguments.table_rows;
   RowTile<T, kVectors> row(arguments.width);
   row.for_each([&](int i, int column, std::int64_t) {
-    float values[kVectorSize];
+    float values[kVectorSize] = {};
     const std::int64_t index = token * row_vectors + column;
-    if (arguments.table_scales) {
+    if (in_table && arguments.table_scales) {
       unpack_int8(static_cast<const uint2*>(arguments.table)[index], arguments.table_scales[token],
                   values);
-    } else {
+    } else if (in_table) {
       unpack_vector<T>(static_cast<const uint4*>(arguments.table)[index], values);
     }
+#pragma unroll
+    for (float& value : values) value = __fmul_rn(value, arguments.scale);
     if (arguments.position_table) {
       const std::int64_t position_index = arguments.positions[blockIdx.x] * row_vectors + column;
       float added[kVectorSize];

@@ -8,8 +8,9 @@
 
 namespace trtstack::cuda {
 
-// output[r] = table[tokens[r]] + position_table[positions[r]]. Matrices are dense and `width`
-// wide, are aligned to 16 bytes, and have the 16-bit type unless said otherwise.
+// output[r] = table[tokens[r] - first_token] * scale + position_table[positions[r]], where a row
+// outside the table is zero. Matrices are dense and `width` wide, are aligned to 16 bytes, and have
+// the 16-bit type unless said otherwise.
 struct EmbeddingArguments {
   HalfType type = HalfType::kFloat16;
   int rows = 0;
@@ -20,6 +21,9 @@ struct EmbeddingArguments {
   const void* position_table = nullptr;  // optional
   const std::int32_t* positions = nullptr;
   void* output = nullptr;
+  std::int32_t first_token = 0;
+  std::int32_t table_rows = INT32_MAX;
+  float scale = 1;
 };
 
 void launch_embedding(const EmbeddingArguments& arguments, cudaStream_t stream);

@@ -1,1 +1,1 @@
-trtstack_add_plugin(norm SOURCES norm.cu)
+trtstack_add_plugin(norm SOURCES norm.cu qk_norm.cu)

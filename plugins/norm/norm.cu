@@ -7,15 +7,6 @@ namespace {
 
 constexpr int kVectors = 2;
 
-__device__ __forceinline__ void load_floats(const float* array, int vector,
-                                            float (&values)[kVectorSize]) {
-  const float4 low = reinterpret_cast<const float4*>(array)[2 * vector];
-  const float4 high = reinterpret_cast<const float4*>(array)[2 * vector + 1];
-  const float loaded[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-  for (int j = 0; j < kVectorSize; ++j) values[j] = loaded[j];
-}
-
 template <typename T>
 __device__ __forceinline__ void load_sum(const NormArguments& arguments,
                                          RowTile<T, kVectors>& row) {

@@ -40,6 +40,9 @@ struct Format {
   using Tile = std::uint8_t[kSlabs][kSlabBytes];                   // of K or of V
 };
 
+template <typename F>
+inline constexpr bool kHasSoftCap = has_soft_cap(F::kHeadSize);
+
 // Runs body<F>() with the configuration's Format.
 template <typename Body>
 auto dispatch_format(const AttentionConfig& config, Body body) {

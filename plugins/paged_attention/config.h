@@ -21,6 +21,9 @@ struct AttentionConfig {
   int max_tokens = 0;     // of a step, padding included
   int max_seq_len = 0;
   int multiprocessors = 0;  // how many to size grids for; 0 is all that the card has
+  // Lets plan() give a few tokens on a long context to the decode kernel, which spreads a context
+  // over the card. The bits are the same; a step then may have more decodes than sequences.
+  bool split_short_slices = false;
 };
 
 // Consecutive tokens of one sequence.
@@ -37,6 +40,7 @@ struct AttentionStep {
   std::size_t work_list_words = 0;  // how many plan() wrote
   int num_decodes = 0;
   int num_prefill_items = 0;
+  int num_append_items = 0;  // of the short slices that are among the decodes
 };
 
 // Pointers are to device memory, aligned to 16 bytes unless they hold int32.
@@ -57,6 +61,8 @@ struct AttentionArguments {
   float k_scale = 1;                  // an 8-bit cache holds K / k_scale and V / v_scale
   float v_scale = 1;
   void* workspace = nullptr;  // needs no initial value; all layers and pools may share one
+  float soft_cap =
+      0;  // if positive, a scaled score s becomes cap * tanh(s / cap); heads of 128 or 256
 };
 
 }  // namespace trtstack::cuda

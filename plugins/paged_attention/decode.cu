@@ -45,7 +45,7 @@ struct DecodeShared {
 };
 
 // One item for one head pack.
-template <typename F>
+template <typename F, bool kCapped>
 class DecodeWork {
  public:
   // Reads only what was uploaded, so it need not wait for the kernel before.
@@ -199,6 +199,7 @@ class DecodeWork {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (half == 1 && pack_.num_heads <= kHalfHeads) break;
+      if constexpr (kCapped) cap_scores(scores, half, args_.cap_scale);
       mask_row(scores, half, tile + warp_index() * kSlabTokens, item_.end - 1,
                item_.end - item_.begin);
       shared_scores(tile, half)[warp_index()][lane_index()] = {
@@ -276,7 +277,7 @@ class DecodeWork {
   const std::uint8_t* newest_slab_ = nullptr;  // of K; its V is the next copy
 };
 
-template <typename F>
+template <typename F, bool kCapped>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<F>)
     attention_decode(const KernelArguments args) {
   allow_next_kernel();
@@ -284,7 +285,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<F>)
   int index = static_cast<int>(blockIdx.x);
   if (index >= total_work) return wait_for_previous_kernel();
   for (bool first = true; index < total_work; first = false) {
-    DecodeWork<F> work(args, index);
+    DecodeWork<F, kCapped> work(args, index);
     if (first) wait_for_previous_kernel();
     index = work.run(total_work);
   }
@@ -292,10 +293,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<F>)
 
 }  // namespace
 
-PersistentKernel decode_kernel(const AttentionConfig& config) {
+PersistentKernel decode_kernel(const AttentionConfig& config, bool capped) {
   return dispatch_format(config, [&]<typename F>() {
     const bool one_half = config.num_heads <= kHalfHeads * config.num_kv_heads;
-    return PersistentKernel{attention_decode<F>,
+    KernelFunction function = capped ? nullptr : attention_decode<F, false>;
+    if constexpr (kHasSoftCap<F>) {
+      if (capped) function = attention_decode<F, true>;
+    }
+    return PersistentKernel{function,
                             sizeof(DecodeShared<F>) - (one_half ? sizeof(SharedHalf<F>) : 0),
                             kBlocksPerMultiprocessor<F>};
   });

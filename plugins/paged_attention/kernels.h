@@ -38,6 +38,7 @@ struct KernelArguments {
   float inverse_k_scale;
   float inverse_v_scale;
   bool bfloat16;
+  float cap_scale;  // see cap_scores()
 };
 
 using KernelFunction = void (*)(KernelArguments);
@@ -53,11 +54,17 @@ struct Kernels {
   KernelFunction append = nullptr;
   PersistentKernel prefill;
   PersistentKernel decode;
+  // Null for a head size that has none. They take the same resources as the two above.
+  PersistentKernel capped_prefill;
+  PersistentKernel capped_decode;
 };
 
 KernelFunction append_kernel(const AttentionConfig& config);
-PersistentKernel prefill_kernel(const AttentionConfig& config);
-PersistentKernel decode_kernel(const AttentionConfig& config);
+PersistentKernel prefill_kernel(const AttentionConfig& config, bool capped);
+PersistentKernel decode_kernel(const AttentionConfig& config, bool capped);
+
+// Soft capping has kernels of its own, which are slow to compile: these are Gemma 2's head sizes.
+constexpr bool has_soft_cap(int head_size) { return head_size == 128 || head_size == 256; }
 
 // The (token, head) pairs of a prefill block.
 constexpr int prefill_rows(int head_size) { return head_size > 128 ? 64 : 128; }

@@ -60,6 +60,13 @@ void check_arguments(const AttentionArguments& arguments, int head_size) {
                                   std::to_string(scale));
     }
   }
+  if (!std::isfinite(arguments.soft_cap) || arguments.soft_cap < 0) {
+    throw std::invalid_argument("CUDA attention needs a positive soft cap, not " +
+                                std::to_string(arguments.soft_cap));
+  }
+  if (arguments.soft_cap > 0 && !attention::has_soft_cap(head_size)) {
+    refuse("a head size of 128 or 256 for soft capping", head_size);
+  }
 }
 
 int resident_blocks(const AttentionConfig& config, const attention::PersistentKernel& kernel) {
@@ -80,8 +87,9 @@ void launch_persistent(const attention::PersistentKernel& kernel, int blocks, cu
 
 PagedAttention::PagedAttention(const AttentionConfig& config)
     : config_(checked(config)),
-      kernels_{attention::append_kernel(config), attention::prefill_kernel(config),
-               attention::decode_kernel(config)},
+      kernels_{attention::append_kernel(config), attention::prefill_kernel(config, false),
+               attention::decode_kernel(config, false), attention::prefill_kernel(config, true),
+               attention::decode_kernel(config, true)},
       planner_(config, resident_blocks(config, kernels_.decode),
                resident_blocks(config, kernels_.prefill)) {}
 
@@ -105,6 +113,8 @@ void PagedAttention::launch(const AttentionStep& step, const AttentionArguments&
   check_arguments(arguments, config_.head_size);
   const float k_scale = config_.fp8_cache ? arguments.k_scale : 1;
   const float v_scale = config_.fp8_cache ? arguments.v_scale : 1;
+  const bool capped = arguments.soft_cap > 0;
+  const float score_scale = arguments.scale * k_scale * kLog2E;
   attention::KernelArguments packed{
       .qkv = static_cast<const std::uint16_t*>(arguments.qkv),
       .qkv_stride = static_cast<unsigned>(arguments.qkv_stride),
@@ -126,21 +136,26 @@ void PagedAttention::launch(const AttentionStep& step, const AttentionArguments&
       .block_bytes = static_cast<int>(block_bytes()),
       .block_shift = std::countr_zero(static_cast<unsigned>(config_.tokens_per_block)),
       .window = config_.window > 0 ? std::min(config_.window, kMaxSeqLen) : kMaxSeqLen,
-      .score_scale = arguments.scale * k_scale * kLog2E,
+      .score_scale = capped ? arguments.soft_cap * kLog2E : score_scale,
       .v_scale = v_scale,
       .inverse_k_scale = 1 / k_scale,
       .inverse_v_scale = 1 / v_scale,
       .bfloat16 = config_.type == HalfType::kBFloat16,
+      .cap_scale = capped ? 2 * score_scale / arguments.soft_cap : 0,
   };
-  if (const int items = step.num_prefill_items; items > 0) {
+  if (const int items = step.num_prefill_items + step.num_append_items; items > 0) {
     packed.prefill_items =
         reinterpret_cast<const PrefillItem*>(arguments.work_list + step.work_list_words) - items;
     cuda::launch(kernels_.append, {dim3(items, config_.num_kv_heads), dim3(attention::kThreads)},
                  stream, packed);
-    launch_persistent(kernels_.prefill, planner_.prefill_grid(items), stream, packed);
+  }
+  if (step.num_prefill_items > 0) {
+    launch_persistent(capped ? kernels_.capped_prefill : kernels_.prefill,
+                      planner_.prefill_grid(step.num_prefill_items), stream, packed);
   }
   if (step.num_decodes > 0) {
-    launch_persistent(kernels_.decode, planner_.decode_grid(step.num_decodes), stream, packed);
+    launch_persistent(capped ? kernels_.capped_decode : kernels_.decode,
+                      planner_.decode_grid(step.num_decodes), stream, packed);
   }
 }
 

@@ -22,7 +22,11 @@ std::size_t slot_bytes(const AttentionConfig& config) {
   return sizeof(float) * config.num_heads * (config.head_size + kSlotExtraFloats);
 }
 
-bool is_decode(const AttentionSlice& slice) { return slice.num_tokens == 1; }
+// Such as a token and the guesses that speculation checks with it.
+bool is_short(const AttentionSlice& slice) {
+  constexpr int kMostTokens = 16;
+  return slice.num_tokens > 1 && slice.num_tokens <= kMostTokens;
+}
 
 // Returns the word after the last.
 template <typename Item>
@@ -40,15 +44,22 @@ Planner::Planner(const AttentionConfig& config, int decode_blocks, int prefill_b
       packs_per_group_(ceil_div(config.num_heads / config.num_kv_heads, kMaxPackHeads)),
       pack_heads_(ceil_div(config.num_heads / config.num_kv_heads, packs_per_group_)),
       prefill_item_tokens_(prefill_rows(config.head_size) / pack_heads_),
-      max_parts_(count_segments(0, config.max_seq_len)) {
+      max_parts_(count_segments(0, config.max_seq_len)),
+      max_decodes_(config.max_sequences) {
+  // The rule in divide() keeps the split slices' tokens below this.
+  if (config.split_short_slices) {
+    max_decodes_ += std::min(config.max_tokens, prefill_blocks / num_packs());
+  }
   // No segment is shorter than the first, and a window may reach into one more.
   if (config.window > 0) {
     max_parts_ = std::min(max_parts_, count_segments(0, config.window) + 1);
   }
   const auto affordable = static_cast<std::int64_t>(kSlotBudgetBytes / slot_bytes(config));
-  max_slots_ = static_cast<int>(std::clamp<std::int64_t>(
-      affordable, max_parts_, std::int64_t{max_parts_} * config.max_sequences));
-  decode_items_.reserve(config.max_sequences + max_slots_);
+  max_slots_ = static_cast<int>(
+      std::clamp<std::int64_t>(affordable, max_parts_, std::int64_t{max_parts_} * max_decodes_));
+  decodes_.reserve(max_decodes_);
+  decode_items_.reserve(max_decodes_ + max_slots_);
+  append_items_.reserve(max_decodes_ - config.max_sequences);
   prefill_items_.reserve(max_prefill_items());
 }
 
@@ -58,7 +69,7 @@ int Planner::max_prefill_items() const {
 
 std::size_t Planner::max_words() const {
   return kWordsOf<WorkListHeader> +
-         std::size_t{kWordsOf<DecodeItem>} * (config_.max_sequences + max_slots_) +
+         std::size_t{kWordsOf<DecodeItem>} * (max_decodes_ + max_slots_) +
          static_cast<std::size_t>(max_slots_ / 2) * num_packs() +
          std::size_t{kWordsOf<PrefillItem>} * max_prefill_items();
 }
@@ -106,17 +117,48 @@ void Planner::check(std::span<const AttentionSlice> slices) const {
   }
 }
 
-void Planner::plan_prefills(std::span<const AttentionSlice> slices) {
-  prefill_items_.clear();
+// The positions that the slice's last token sees.
+int Planner::context_of(const AttentionSlice& slice) const {
+  const int end = slice.start_position + slice.num_tokens;
+  return end - window_begin(end - 1);
+}
+
+void Planner::add_items(const AttentionSlice& slice, std::vector<PrefillItem>& items) const {
+  for (int done = 0; done < slice.num_tokens; done += prefill_item_tokens_) {
+    items.push_back({
+        .first_row = slice.first_token + done,
+        .num_tokens = std::min(prefill_item_tokens_, slice.num_tokens - done),
+        .first_position = slice.start_position + done,
+        .first_block = slice.first_block,
+    });
+  }
+}
+
+// The prefill kernel reads a context once, but in a single block. The decode kernel reads it for
+// each token, on the whole card. So a short slice is decoded where its context has several
+// segments, and is more than one block's share of decoding all short slices.
+void Planner::divide(std::span<const AttentionSlice> slices) {
+  std::int64_t short_work = 0;
   for (const AttentionSlice& slice : slices) {
-    if (is_decode(slice)) continue;
-    for (int done = 0; done < slice.num_tokens; done += prefill_item_tokens_) {
-      prefill_items_.push_back({
-          .first_row = slice.first_token + done,
-          .num_tokens = std::min(prefill_item_tokens_, slice.num_tokens - done),
-          .first_position = slice.start_position + done,
-          .first_block = slice.first_block,
-      });
+    if (is_short(slice)) short_work += std::int64_t{slice.num_tokens} * context_of(slice);
+  }
+  const std::int64_t longest_unsplit =
+      std::max<std::int64_t>(segment_end(0), short_work * num_packs() / prefill_blocks_);
+
+  decodes_.clear();
+  prefill_items_.clear();
+  append_items_.clear();
+  for (const AttentionSlice& slice : slices) {
+    if (slice.num_tokens == 1) {
+      decodes_.push_back(slice);
+    } else if (config_.split_short_slices && is_short(slice) &&
+               context_of(slice) > longest_unsplit) {
+      add_items(slice, append_items_);
+      for (int i = 0; i < slice.num_tokens; ++i) {
+        decodes_.push_back({slice.first_token + i, 1, slice.start_position + i, slice.first_block});
+      }
+    } else {
+      add_items(slice, prefill_items_);
     }
   }
   // The longest go first, so that the short ones fill the gaps at the end.
@@ -133,10 +175,9 @@ int Planner::first_part_end(int position, std::int64_t longest_item) const {
   return std::min(end, position + 1);
 }
 
-int Planner::slots_needed(std::span<const AttentionSlice> slices, std::int64_t longest_item) const {
+int Planner::slots_needed(std::int64_t longest_item) const {
   int slots = 0;
-  for (const AttentionSlice& slice : slices) {
-    if (!is_decode(slice)) continue;
+  for (const AttentionSlice& slice : decodes_) {
     const int position = slice.start_position;
     const int later_parts = count_segments(first_part_end(position, longest_item), position + 1);
     if (later_parts > 0) slots += later_parts + 1;
@@ -145,20 +186,16 @@ int Planner::slots_needed(std::span<const AttentionSlice> slices, std::int64_t l
 }
 
 // Returns the number of slots in use.
-int Planner::plan_decodes(std::span<const AttentionSlice> slices) {
+int Planner::plan_decodes() {
   std::int64_t positions = 0;
-  for (const AttentionSlice& slice : slices) {
-    if (is_decode(slice))
-      positions += slice.start_position + 1 - window_begin(slice.start_position);
-  }
+  for (const AttentionSlice& slice : decodes_) positions += context_of(slice);
   // A context is split only where it is more than one block's share of the step.
   std::int64_t longest_item = 1 + positions * num_packs() / decode_blocks_;
-  while (slots_needed(slices, longest_item) > max_slots_) longest_item += 1 + longest_item / 2;
+  while (slots_needed(longest_item) > max_slots_) longest_item += 1 + longest_item / 2;
 
   decode_items_.clear();
   int slots = 0;
-  for (const AttentionSlice& slice : slices) {
-    if (!is_decode(slice)) continue;
+  for (const AttentionSlice& slice : decodes_) {
     const int position = slice.start_position;
     const int first_end = first_part_end(position, longest_item);
     DecodeItem item{
@@ -191,8 +228,8 @@ AttentionStep Planner::plan(std::span<const AttentionSlice> slices,
                                 std::to_string(max_words()) + " words, not " +
                                 std::to_string(work_list.size()));
   }
-  plan_prefills(slices);
-  const int slots = plan_decodes(slices);
+  divide(slices);
+  const int slots = plan_decodes();
 
   const int num_decode_items = static_cast<int>(decode_items_.size());
   const WorkListHeader header{
@@ -205,10 +242,12 @@ AttentionStep Planner::plan(std::span<const AttentionSlice> slices,
   end = append<DecodeItem>(end, decode_items_);
   end = std::fill_n(end, slots / 2 * num_packs(), 0);
   end = append<PrefillItem>(end, prefill_items_);
+  end = append<PrefillItem>(end, append_items_);
   return {
       .work_list_words = static_cast<std::size_t>(end - work_list.data()),
-      .num_decodes = static_cast<int>(std::count_if(slices.begin(), slices.end(), is_decode)),
+      .num_decodes = static_cast<int>(decodes_.size()),
       .num_prefill_items = static_cast<int>(prefill_items_.size()),
+      .num_append_items = static_cast<int>(append_items_.size()),
   };
 }
 

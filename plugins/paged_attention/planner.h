@@ -30,10 +30,12 @@ class Planner {
   int window_begin(int position) const;
   int max_prefill_items() const;
   void check(std::span<const AttentionSlice> slices) const;
-  void plan_prefills(std::span<const AttentionSlice> slices);
-  int plan_decodes(std::span<const AttentionSlice> slices);
+  int context_of(const AttentionSlice& slice) const;
+  void divide(std::span<const AttentionSlice> slices);
+  void add_items(const AttentionSlice& slice, std::vector<PrefillItem>& items) const;
+  int plan_decodes();
   int first_part_end(int position, std::int64_t longest_item) const;
-  int slots_needed(std::span<const AttentionSlice> slices, std::int64_t longest_item) const;
+  int slots_needed(std::int64_t longest_item) const;
 
   AttentionConfig config_;
   int decode_blocks_;
@@ -42,9 +44,12 @@ class Planner {
   int pack_heads_;
   int prefill_item_tokens_;
   int max_parts_;  // of one context
+  int max_decodes_;
   int max_slots_;
+  std::vector<AttentionSlice> decodes_;  // of one token each
   std::vector<DecodeItem> decode_items_;
   std::vector<PrefillItem> prefill_items_;
+  std::vector<PrefillItem> append_items_;
 };
 
 }  // namespace trtstack::cuda::attention

@@ -49,7 +49,7 @@ struct RowPiece {
 };
 
 // One item for one head pack.
-template <typename F>
+template <typename F, bool kCapped>
 class PrefillWork {
  public:
   __device__ __forceinline__ PrefillWork(const KernelArguments& args, PrefillShared<F>& shared)
@@ -152,6 +152,13 @@ class PrefillWork {
   __device__ __forceinline__ void attend(Sums (&sums)[kRowTiles], int tile) {
     SlabScores scores[kRowTiles][F::kSlabs] = {};
     score(scores, shared_.keys[stage_of(tile)]);
+    if constexpr (kCapped) {
+#pragma unroll
+      for (int i = 0; i < 2 * kRowTiles; ++i) {
+#pragma unroll
+        for (SlabScores& slab : scores[i / 2]) cap_scores(slab, i % 2, args_.cap_scale);
+      }
+    }
     if (tile + F::kTileTokens - 1 > item_.first_position || tile < reader_.end - args_.window) {
       mask(scores, tile);
     }
@@ -278,7 +285,7 @@ class PrefillWork {
   int next_block_ = 0;
 };
 
-template <typename F>
+template <typename F, bool kCapped>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     attention_prefill(const KernelArguments args) {
   allow_next_kernel();
@@ -291,17 +298,20 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     }
     __syncthreads();
     if (!shared.has_work) return;
-    work = PrefillWork<F>(args, shared).run();
+    work = PrefillWork<F, kCapped>(args, shared).run();
     __syncthreads();
   }
 }
 
 }  // namespace
 
-PersistentKernel prefill_kernel(const AttentionConfig& config) {
+PersistentKernel prefill_kernel(const AttentionConfig& config, bool capped) {
   return dispatch_format(config, [&]<typename F>() {
-    return PersistentKernel{attention_prefill<F>, sizeof(PrefillShared<F>),
-                            kBlocksPerMultiprocessor};
+    KernelFunction function = capped ? nullptr : attention_prefill<F, false>;
+    if constexpr (kHasSoftCap<F>) {
+      if (capped) function = attention_prefill<F, true>;
+    }
+    return PersistentKernel{function, sizeof(PrefillShared<F>), kBlocksPerMultiprocessor};
   });
 }
 

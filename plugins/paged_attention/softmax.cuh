@@ -56,6 +56,16 @@ __device__ __forceinline__ void load_queries(std::uint32_t (&queries)[2][4],
   ldmatrix_x4(queries[1], chunk + 2 * kChunkBytes);
 }
 
+// Replaces one row's scores by their tanh, from exp(2x) = 2^(score * cap_scale). The cap itself is
+// then in KernelArguments::score_scale. The tanh instruction's 11 bits are too few for a cap of 50.
+__device__ __forceinline__ void cap_scores(SlabScores& scores, int half, float cap_scale) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    float& score = scores[i / 2][2 * half + i % 2];
+    score = fmaf(-2, __fdividef(1, __fadd_rn(1, fast_exp2(__fmul_rn(score, cap_scale)))), 1);
+  }
+}
+
 // Masks the scores of one row outside the `count` positions that end at `last`.
 __device__ __forceinline__ void mask_row(SlabScores& scores, int half, int slab_position, int last,
                                          int count) {

@@ -1,5 +1,7 @@
 // What the planner tells the kernels. In int32 words, a work list is:
 //   WorkListHeader | DecodeItem... | arrival counters | PrefillItem...
+// The last PrefillItems may be those of short slices, which are only appended to the cache: each of
+// their tokens is among the DecodeItems.
 // An item is done once for each head pack: up to 16 query heads that share a KV head.
 #pragma once
 

@@ -140,18 +140,24 @@ class ByteCopier {
   const std::byte* source_;
 };
 
-// A thread's view of its team's stages. Copies run kAhead stages before the products.
+// How a pipeline fills its stages, and how much shared memory they may take.
 template <typename Format, typename Shape>
-class Pipeline {
- public:
-  using WeightCopier = std::conditional_t<Format::kInt4, Int4Copier<Shape>, ByteCopier<Shape>>;
-  using Input = SwizzledTile<Shape::kRows>[Shape::kTiles];
-  using Weight = typename WeightCopier::Stage;
+struct NarrowFeed {
+  using Weights = std::conditional_t<Format::kInt4, Int4Copier<Shape>, ByteCopier<Shape>>;
+  using Inputs = InputCopier<Shape>;
   // 99 KB is the least that any card allows. Blocks of four warps go in pairs.
   static constexpr std::size_t kSharedBytes =
       Shape::kTeams * Shape::kWarps > 4 ? 99 << 10 : 48 << 10;
-  static constexpr int kStages =
-      std::min<std::size_t>(8, kSharedBytes / (Shape::kTeams * (sizeof(Input) + sizeof(Weight))));
+};
+
+// A thread's view of its team's stages. Copies run kAhead stages before the products.
+template <typename Format, typename Shape, typename Feed = NarrowFeed<Format, Shape>>
+class Pipeline {
+ public:
+  using Input = SwizzledTile<Shape::kRows>[Shape::kTiles];
+  using Weight = typename Feed::Weights::Stage;
+  static constexpr int kStages = std::min<std::size_t>(
+      8, Feed::kSharedBytes / (Shape::kTeams * (sizeof(Input) + sizeof(Weight))));
   static constexpr int kAhead = kStages - 1;
   static_assert(kAhead >= 1);
 
@@ -160,8 +166,9 @@ class Pipeline {
     Weight weight[Shape::kTeams][kStages];
   };
 
-  __device__ __forceinline__ Pipeline(const NarrowProblem& problem, TileOrigin origin,
-                                      Stages& stages, int team, int warp)
+  template <typename Problem>
+  __device__ __forceinline__ Pipeline(const Problem& problem, TileOrigin origin, Stages& stages,
+                                      int team, int warp)
       : problem_(problem),
         warp_(warp),
         next_(team * problem.segment),
@@ -212,8 +219,8 @@ class Pipeline {
   int next_;  // the first input that is not yet multiplied
   int end_;
   int empty_ = kStages - 1;
-  WeightCopier weight_copier_;
-  InputCopier<Shape> input_copier_;
+  typename Feed::Weights weight_copier_;
+  typename Feed::Inputs input_copier_;
   Weight* weight_;
   Input* input_;
 };

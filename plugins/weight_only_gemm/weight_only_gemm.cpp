@@ -10,6 +10,14 @@
 namespace trtstack::cuda {
 namespace {
 
+int segment_length(int n, int k) {
+  using weight_only::kSegmentMultiple;
+  const int segments = n >= weight_only::kLeastUncutColumns ? 1 : weight_only::kSegments;
+  return ((k - 1) / (segments * kSegmentMultiple) + 1) * kSegmentMultiple;
+}
+
+}  // namespace
+
 void require_valid(const NarrowWeight& weight, int k) {
   require_aligned(weight.data, "weight");
   require_aligned(weight.scales, "scales");
@@ -25,14 +33,6 @@ void require_valid(const NarrowWeight& weight, int k) {
   }
   if (weight.zero_points != nullptr) require_aligned(weight.zero_points, "zero points");
 }
-
-int segment_length(int n, int k) {
-  using weight_only::kSegmentMultiple;
-  const int segments = n >= weight_only::kLeastUncutColumns ? 1 : weight_only::kSegments;
-  return ((k - 1) / (segments * kSegmentMultiple) + 1) * kSegmentMultiple;
-}
-
-}  // namespace
 
 void weight_only_gemm(const GemmProblem& problem, const NarrowWeight& weight, cudaStream_t stream) {
   require_valid(problem, 2);

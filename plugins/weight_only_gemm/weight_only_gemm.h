@@ -35,6 +35,9 @@ struct NarrowWeight {
   int group_size = 0;                 // int4 only: 32, 64 or 128, and a divisor of k
 };
 
+// Throws std::invalid_argument unless the kernels can read this weight of k inputs.
+void require_valid(const NarrowWeight& weight, int k);
+
 // Throws std::invalid_argument for a shape or an alignment that it cannot take.
 void weight_only_gemm(const GemmProblem& problem, const NarrowWeight& weight, cudaStream_t stream);
 

@@ -28,6 +28,7 @@ HOT_KERNELS = {
     "sm90.*weight_only_kernel": (HOPPER, {"HG?MMA", "UTMALDG"}),
     "dense_kernel(?!.*e4m3)": (ALL_CARDS - HOPPER, MMA_SYNC),
     "dense_kernel.*e4m3": ({89, 100, 120}, MMA_SYNC),
+    "experts_product": (ALL_CARDS, MMA_SYNC),
     "few_rows_kernel": (HOPPER, WGMMA),
     "cutlass.*device_kernel": (HOPPER, WGMMA),
     "summarize_segments": (ALL_CARDS, {r"LDG\.E\.NA\.128"}),

@@ -4,12 +4,15 @@
 #include <stdexcept>
 
 #include "backends/cuda/attention_config.h"
+#include "backends/cuda/experts.h"
 #include "backends/cuda/handles.h"
 #include "backends/cuda/linear.h"
 #include "batch_ops/batch_ops.h"
+#include "collective/all_reduce.h"
 #include "common/device_properties.h"
 #include "embedding/embedding.h"
 #include "norm/norm.h"
+#include "norm/qk_norm.h"
 #include "runtime/message.h"
 
 namespace trtstack::cuda {
@@ -51,6 +54,7 @@ KernelBinder::KernelBinder(const Plan& plan, const StepLimits& limits, const Mem
       sm_(current_device_properties().sm) {
   set_up_attention(limits);
   allocate_linear_buffers();
+  allocate_experts_workspace();
 }
 
 void KernelBinder::set_up_attention(const StepLimits& limits) {
@@ -62,7 +66,9 @@ void KernelBinder::set_up_attention(const StepLimits& limits) {
                                        " engine cannot have a KV cache of ", name_of(group.dtype)));
     }
     const int num_heads = num_heads_of(plan_, static_cast<std::int32_t>(attention_.size()));
-    attention_.emplace_back(attention_config(group, num_heads, type_, limits));
+    AttentionConfig config = attention_config(group, num_heads, type_, limits);
+    config.split_short_slices = true;
+    attention_.emplace_back(config);
     workspace_bytes = std::max(workspace_bytes, attention_.back().workspace_bytes());
   }
   attention_workspace_ = allocator_.device(workspace_bytes, kWorkspace);
@@ -89,13 +95,23 @@ void KernelBinder::allocate_linear_buffers() {
   fp8_scales_ = allocator_.device(rows * sizeof(float), kWorkspace);
 }
 
+void KernelBinder::allocate_experts_workspace() {
+  std::size_t bytes = 0;
+  for (const Operation& operation : plan_.operations) {
+    const auto* op = std::get_if<ExpertsOp>(&operation.op);
+    if (op == nullptr) continue;
+    bytes = std::max(bytes, experts_workspace_bytes(shape_of(*op), memory_.arena_rows));
+  }
+  experts_workspace_ = allocator_.device(bytes, kWorkspace);
+}
+
 std::vector<Kernel> KernelBinder::bind_all() {
   std::vector<Kernel> kernels;
   for (std::size_t index = 0; index < plan_.operations.size(); ++index) {
     const Operation& operation = plan_.operations[index];
     const Operands operands = operands_of(operation);
     try {
-      check_types(operands);
+      check_types(operation);
       kernels.emplace_back(
           [&step = step_, name = operation.name.c_str(), rows = operands.outputs.front().rows,
            kernel = std::visit([&](const auto& op) { return bind(op, index); }, operation.op)] {
@@ -110,10 +126,16 @@ std::vector<Kernel> KernelBinder::bind_all() {
   return kernels;
 }
 
-void KernelBinder::check_types(const Operands& operands) const {
+// Float32 is for a product's output, and a router's logits are the only such that anything reads.
+void KernelBinder::check_types(const Operation& operation) const {
+  const Value* may_be_float32 = nullptr;
+  if (const auto* op = std::get_if<LinearOp>(&operation.op)) may_be_float32 = &op->output;
+  if (const auto* op = std::get_if<ExpertsOp>(&operation.op)) may_be_float32 = &op->router_logits;
+  const Operands operands = operands_of(operation);
   for (const auto* values : {&operands.inputs, &operands.outputs}) {
     for (const Value& value : *values) {
       if (!value.offset || value.dtype == data_type_of(type_)) continue;
+      if (value.dtype == DataType::kFloat32 && may_be_float32 && value == *may_be_float32) continue;
       throw std::runtime_error(
           message("a value is ", name_of(value.dtype), ", not ", name_of(data_type_of(type_))));
     }
@@ -167,7 +189,10 @@ Kernel KernelBinder::bind(const EmbeddingOp& op, std::size_t /*index*/) {
       .table = memory_.address(op.table.data),
       .table_scales = memory_.address<float>(op.table.scales),
       .position_table = op.position_table ? memory_.address(op.position_table->data) : nullptr,
-      .output = memory_.address(op.output)};
+      .output = memory_.address(op.output),
+      .first_token = op.first_token,
+      .table_rows = op.table.rows,
+      .scale = op.scale};
   return [arguments, &step = step_]() mutable {
     arguments.rows = step.num_tokens;
     arguments.tokens = step.tokens;
@@ -210,13 +235,14 @@ Kernel KernelBinder::bind(const AttentionOp& op, std::size_t /*index*/) {
                                .scale = op.scale,
                                .k_scale = op.k_scale,
                                .v_scale = op.v_scale,
-                               .workspace = attention_workspace_.get()};
+                               .workspace = attention_workspace_.get(),
+                               .soft_cap = op.soft_cap.value_or(0)};
   Kernel fill_rope_table;
   if (op.rope) {
     std::tie(arguments.rope_table, fill_rope_table) = bind_rope(*op.rope);
     arguments.rope_pairs = op.rope->num_pairs();
   }
-  return [this, &op, arguments, fill_rope_table]() mutable {
+  return [this, &op, arguments, fill_rope_table, normalize_qk = bind_qk_norm(op)]() mutable {
     const PagedAttention& attention = attention_[op.kv_group];
     const KvPool& pool = memory_.kv_pools[op.kv_group];
     const GroupStep& group = step_.groups[op.kv_group];
@@ -224,6 +250,7 @@ Kernel KernelBinder::bind(const AttentionOp& op, std::size_t /*index*/) {
     arguments.work_list = group.work_list;
     arguments.block_tables = step_.block_tables;
     if (fill_rope_table) fill_rope_table();
+    if (normalize_qk) normalize_qk();
     attention.launch(group.attention, arguments, step_.stream);
   };
 }
@@ -238,6 +265,36 @@ std::pair<const float*, Kernel> KernelBinder::bind_rope(const Rope& rope) {
                               memory_.address<float>(rope.inverse_frequencies), rope.num_pairs(),
                               rope.magnitude, step_.stream);
           }};
+}
+
+Kernel KernelBinder::bind_qk_norm(const AttentionOp& op) const {
+  if (!op.qk_norm) return nullptr;
+  const KvGroup& group = plan_.kv_groups[op.kv_group];
+  QkNormArguments arguments{.type = type_,
+                            .num_heads = op.num_heads,
+                            .num_kv_heads = group.num_kv_heads,
+                            .head_size = group.head_size,
+                            .epsilon = op.qk_norm->epsilon,
+                            .q_scale = memory_.address<float>(op.qk_norm->q_scale),
+                            .k_scale = memory_.address<float>(op.qk_norm->k_scale),
+                            .input = memory_.address(op.qkv),
+                            .output = memory_.address(op.qkv)};
+  return [arguments, &step = step_]() mutable {
+    arguments.rows = step.num_tokens;
+    launch_qk_norm(arguments, step.stream);
+  };
+}
+
+Kernel KernelBinder::bind(const ExpertsOp& op, std::size_t /*index*/) {
+  return bind_experts(op, type_, experts_workspace_.get(), memory_, step_, allocator_);
+}
+
+Kernel KernelBinder::bind(const AllReduceOp& op, std::size_t /*index*/) {
+  return [this, &op] {
+    const std::size_t rows = step_.count(op.input.rows);
+    launch_all_reduce(type_, memory_.address(op.input), memory_.address(op.output),
+                      rows * op.input.width, step_.stream);
+  };
 }
 
 Kernel KernelBinder::bind(const SelectRowsOp& op, std::size_t /*index*/) {

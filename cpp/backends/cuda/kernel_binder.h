@@ -27,7 +27,8 @@ class KernelBinder {
  private:
   void set_up_attention(const StepLimits& limits);
   void allocate_linear_buffers();
-  void check_types(const Operands& operands) const;
+  void allocate_experts_workspace();
+  void check_types(const Operation& operation) const;
   bool hands_over_fp8(std::size_t index) const;
   RowOutput output_of(std::size_t index, const Value& value) const;
   RowOutput fp8_input_of(const LinearOp& op) const;
@@ -37,10 +38,12 @@ class KernelBinder {
   Kernel bind(const LinearOp& op, std::size_t index);
   Kernel bind(const AttentionOp& op, std::size_t index);
   Kernel bind(const SelectRowsOp& op, std::size_t index);
-  Kernel bind(const ExpertsOp& /*op*/, std::size_t /*index*/) { return {}; }    // TODO(gpu)
-  Kernel bind(const AllReduceOp& /*op*/, std::size_t /*index*/) { return {}; }  // TODO(ranks)
+  Kernel bind(const ExpertsOp& op, std::size_t index);
+  Kernel bind(const AllReduceOp& op, std::size_t index);
   // The table for this rotation, and a kernel that fills it if no earlier layer does.
   std::pair<const float*, Kernel> bind_rope(const Rope& rope);
+  // Null without a QK norm. It works in place, as nothing but attention reads qkv.
+  Kernel bind_qk_norm(const AttentionOp& op) const;
 
   const Plan& plan_;
   const MemoryMap& memory_;
@@ -55,6 +58,7 @@ class KernelBinder {
   DeviceBuffer product_;      // of a linear layer, before its activation
   DeviceBuffer fp8_values_;   // the input of the next FP8 product
   DeviceBuffer fp8_scales_;
+  DeviceBuffer experts_workspace_;
 };
 
 }  // namespace trtstack::cuda

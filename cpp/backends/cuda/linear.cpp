@@ -2,11 +2,10 @@
 
 #include <stdexcept>
 
-#include "activation/activation.h"
 #include "activation/column_transform.h"
+#include "activation/soft_cap.h"
 #include "dense_gemm/dense_gemm.h"
 #include "runtime/message.h"
-#include "weight_only_gemm/weight_only_gemm.h"
 
 namespace trtstack::cuda {
 namespace {
@@ -34,6 +33,37 @@ bool has_fp8_activations(const Weight& weight) {
          weight.activations == ActivationFormat::kFloat8Static;
 }
 
+using Multiply = std::function<void(const GemmProblem&, cudaStream_t)>;
+
+Multiply choose_product(const Weight& weight, const RowOutput& fp8_input, const MemoryMap& memory) {
+  const void* data = memory.address(weight.data);
+  if (fp8_input.data != nullptr) {
+    const Fp8Scales scales{fp8_input.fp8_scales, memory.address<float>(weight.scales)};
+    return [=](const GemmProblem& problem, cudaStream_t stream) {
+      fp8_gemm(problem, data, scales, stream);
+    };
+  }
+  const std::optional<WeightFormat> format = narrow_format_of(weight);
+  if (!format) {
+    return
+        [=](const GemmProblem& problem, cudaStream_t stream) { dense_gemm(problem, data, stream); };
+  }
+  const NarrowWeight narrow{.format = *format,
+                            .data = data,
+                            .scales = memory.address(weight.scales),
+                            .zero_points = memory.address(weight.zero_points),
+                            .group_size = weight.group_size};
+  return [=](const GemmProblem& problem, cudaStream_t stream) {
+    weight_only_gemm(problem, narrow, stream);
+  };
+}
+
+}  // namespace
+
+DataType data_type_of(HalfType type) {
+  return type == HalfType::kFloat16 ? DataType::kFloat16 : DataType::kBFloat16;
+}
+
 ActivationFunction function_of(Activation activation) {
   switch (activation) {
     case Activation::kSilu:
@@ -50,35 +80,11 @@ ActivationFunction function_of(Activation activation) {
   return ActivationFunction::kIdentity;
 }
 
-using Multiply = std::function<void(const GemmProblem&, cudaStream_t)>;
-
-Multiply choose_product(const Weight& weight, const RowOutput& fp8_input, const MemoryMap& memory) {
-  const void* data = memory.address(weight.data);
-  if (fp8_input.data != nullptr) {
-    const Fp8Scales scales{fp8_input.fp8_scales, memory.address<float>(weight.scales)};
-    return [=](const GemmProblem& problem, cudaStream_t stream) {
-      fp8_gemm(problem, data, scales, stream);
-    };
-  }
-  if (weight.layout == kLayoutRows16Bit) {
-    return
-        [=](const GemmProblem& problem, cudaStream_t stream) { dense_gemm(problem, data, stream); };
-  }
-  NarrowWeight narrow{.data = data,
-                      .scales = memory.address(weight.scales),
-                      .zero_points = memory.address(weight.zero_points),
-                      .group_size = weight.group_size};
-  if (weight.element == DataType::kInt8) narrow.format = WeightFormat::kInt8;
-  if (weight.element == DataType::kFloat8E4M3) narrow.format = WeightFormat::kE4m3;
-  return [=](const GemmProblem& problem, cudaStream_t stream) {
-    weight_only_gemm(problem, narrow, stream);
-  };
-}
-
-}  // namespace
-
-DataType data_type_of(HalfType type) {
-  return type == HalfType::kFloat16 ? DataType::kFloat16 : DataType::kBFloat16;
+std::optional<WeightFormat> narrow_format_of(const Weight& weight) {
+  if (weight.element == DataType::kInt4) return WeightFormat::kInt4;
+  if (weight.element == DataType::kInt8) return WeightFormat::kInt8;
+  if (weight.element == DataType::kFloat8E4M3) return WeightFormat::kE4m3;
+  return std::nullopt;
 }
 
 void check_weight(const Weight& weight, HalfType type) {
@@ -149,14 +155,22 @@ Kernel bind_linear(const LinearOp& op, HalfType type, const LinearBuffers& buffe
                                  .input = buffers.product,
                                  .output = buffers.output};
   if (problem.float32_output && activates) {
-    throw std::runtime_error("the logits cannot have an activation");
+    throw std::runtime_error("a float32 output cannot have an activation");
   }
-  return [=, &step, multiply = choose_product(op.weight, buffers.fp8_input, memory)]() mutable {
+  if (op.soft_cap && !problem.float32_output) {
+    throw std::runtime_error("only a float32 output can be soft-capped");
+  }
+  return [=, &step, cap = op.soft_cap,
+          multiply = choose_product(op.weight, buffers.fp8_input, memory)]() mutable {
     transform.rows = quantization.rows = problem.rows = activation.rows = step.count(kind);
     if (transforms) launch_column_transform(transform, step.stream);
     if (quantizes) launch_activation(quantization, step.stream);
     multiply(problem, step.stream);
     if (activates) launch_activation(activation, step.stream);
+    if (cap) {
+      launch_soft_cap(static_cast<float*>(problem.output), problem.rows * problem.output_stride,
+                      *cap, step.stream);
+    }
   };
 }
 

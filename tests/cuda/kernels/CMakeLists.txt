@@ -7,3 +7,4 @@ trtstack_add_kernel_test(instructions_test SOURCES instructions_test.cpp PLUGINS
 trtstack_add_kernel_test(weight_only_gemm_test SOURCES weight_only_gemm_test.cpp
   PLUGINS weight_only_gemm)
 trtstack_add_kernel_test(dense_gemm_test SOURCES dense_gemm_test.cpp PLUGINS dense_gemm)
+trtstack_add_kernel_test(experts_test SOURCES experts_test.cpp PLUGINS experts)

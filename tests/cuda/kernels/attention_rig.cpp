@@ -166,6 +166,7 @@ AttentionStep AttentionRig::run(PagedAttention& attention, const std::vector<Chu
       .k_scale = kKeyScale,
       .v_scale = kValueScale,
       .workspace = workspace.data(),
+      .soft_cap = case_.soft_cap,
   };
   for (int layer = 0; layer < layers; ++layer) {
     output.fill_bytes(0xFF);
@@ -235,8 +236,10 @@ std::vector<double> AttentionRig::reference(const std::vector<double>& operands,
     const double* query = head_at(position, head);
     double total = 0;
     for (int at = first; at <= position; ++at) {
-      const double score = std::inner_product(query, query + size, head_at(at, key_head), 0.0);
-      const double weight = std::exp(score * score_scale(case_));
+      const double score =
+          score_scale(case_) * std::inner_product(query, query + size, head_at(at, key_head), 0.0);
+      const double cap = case_.soft_cap;
+      const double weight = std::exp(cap > 0 ? cap * std::tanh(score / cap) : score);
       const double* value = head_at(at, key_head + config.num_kv_heads);
       for (int i = 0; i < size; ++i) output[head * size + i] += weight * value[i];
       total += weight;

@@ -14,6 +14,7 @@ struct AttentionCase {
   std::vector<int> lengths;  // of the sequences
   int rope_pairs = 0;
   float sharpness = 1;  // the scores' standard deviation
+  float soft_cap = 0;
   std::int64_t first_block = 0;
   unsigned placement = 0;  // seeds where blocks lie; the inputs are always the same
 };

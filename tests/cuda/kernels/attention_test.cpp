@@ -118,6 +118,48 @@ TEST_CASE("scores far apart move the softmax's reference") {
   check_case({.config = {2, 1, 64}, .lengths = {300}, .sharpness = 12});
 }
 
+TEST_CASE("soft capping") {
+  check_case(
+      {.config = {2, 1, 128}, .lengths = {70, 1}, .rope_pairs = 64, .sharpness = 4, .soft_cap = 3});
+  check_case(
+      {.config = {9, 1, 128, kBrain, true, 16, 9}, .lengths = {20}, .sharpness = 4, .soft_cap = 5});
+  check_case({.config = {2, 1, 256, kBrain}, .lengths = {35}, .sharpness = 200, .soft_cap = 50});
+  check_tail({.config = {2, 1, 256}, .lengths = {258}, .sharpness = 4, .soft_cap = 50}, 3);
+}
+
+TEST_CASE("short slices on long contexts are decoded, with the bits of prefill") {
+  for (const int window : {0, 270}) {
+    AttentionCase settings{.config = {3, 1, 64, kHalf, window > 0, 16, window},
+                           .lengths = {516, 12, 30, 280, 300},
+                           .rope_pairs = 32};
+    const std::vector<Chunk> chunks{{0, 9}, {1, 4}, {2, 1}, {3, 17}, {4, 2}};
+    const auto run = [&](bool split) {
+      settings.config.split_short_slices = split;
+      AttentionRig rig(settings);
+      for (const auto [index, count] : chunks) rig.skip({index, settings.lengths[index] - count});
+      const AttentionStep step = rig.step(chunks, 2);
+      CHECK(step.num_decodes == (split ? 12 : 1));
+      CHECK(step.num_append_items == (split ? 2 : 0));
+      CHECK(rig.error() < tolerance(settings));
+      return rig.outputs();
+    };
+    CHECK(same_bits(run(true), run(false)));
+  }
+}
+
+TEST_CASE("short slices that fill the card by themselves are not decoded") {
+  AttentionConfig config{32, 8, 128, kHalf, false, 32, 0, 64, 8192, 131072, 132, true};
+  PagedAttention attention(config);
+  std::vector<std::int32_t> words(attention.max_work_list_words());
+  for (const auto& [count, decodes] : {std::pair{1, 4}, {4, 16}, {64, 0}}) {
+    std::vector<AttentionSlice> slices;
+    for (int i = 0; i < count; ++i) slices.push_back({4 * i, 4, 131068, 0});
+    const AttentionStep step = attention.plan(slices, words);
+    CHECK(step.num_decodes == decodes);
+    CHECK(step.work_list_words <= words.size());
+  }
+}
+
 TEST_CASE("a context that is split gives the bits of one that is not") {
   check_tail({.config = {4, 1, 128}, .lengths = {514}, .rope_pairs = 64}, 4);
   check_tail({.config = {12, 1, 96, kBrain, true}, .lengths = {258}, .rope_pairs = 48}, 3);
@@ -200,6 +242,8 @@ TEST_CASE("what the kernels lack is refused by name") {
   CHECK_THROWS_WITH(plan({{0, 1, 0, 0}, {1, 1, 0, 1}}), doctest::Contains("2 sequences"));
   AttentionRig odd({.config = {1, 1, 64}, .lengths = {1}, .rope_pairs = 10});
   CHECK_THROWS_WITH(odd.step({{0, 1}}), doctest::Contains("rotated dimensions"));
+  AttentionRig capped({.config = {1, 1, 64}, .lengths = {1}, .soft_cap = 50});
+  CHECK_THROWS_WITH(capped.step({{0, 1}}), doctest::Contains("for soft capping, not 64"));
 }
 
 TEST_CASE("the RoPE table is accurate at any position") {

@@ -8,11 +8,13 @@
 
 #include "activation/activation.h"
 #include "activation/column_transform.h"
+#include "activation/soft_cap.h"
 #include "batch_ops/batch_ops.h"
 #include "cuda/support/data.h"
 #include "cuda/support/device_array.h"
 #include "embedding/embedding.h"
 #include "norm/norm.h"
+#include "norm/qk_norm.h"
 
 namespace trtstack::cuda::test {
 namespace {
@@ -221,6 +223,70 @@ TEST_CASE_TEMPLATE("an int8 embedding adds positions", T, __half, __nv_bfloat16)
        device_position_table.data(), device_positions.data(), output.data()},
       nullptr);
   CHECK(relative_error(output.download(), expected) < kRounding<T>);
+}
+
+TEST_CASE("an embedding scales its part of the vocabulary, and gives zeros for the rest") {
+  constexpr int kWidth = 40;
+  const auto table = random_normal<__half>(3 * kWidth, 1);
+  const std::vector<std::int32_t> tokens{9, 10, 12, 13, 0};
+  std::vector<__half> expected;
+  for (const int token : tokens) {
+    for (int c = 0; c < kWidth; ++c) {
+      const bool held = token >= 10 && token < 13;
+      expected.emplace_back(held ? 2.5F * static_cast<float>(table[(token - 10) * kWidth + c]) : 0);
+    }
+  }
+  const DeviceArray device_tokens(tokens);
+  const DeviceArray<__half> device_table(table), output(expected.size());
+  launch_embedding({.rows = 5,
+                    .width = kWidth,
+                    .tokens = device_tokens.data(),
+                    .table = device_table.data(),
+                    .output = output.data(),
+                    .first_token = 10,
+                    .table_rows = 3,
+                    .scale = 2.5F},
+                   nullptr);
+  CHECK(same_bits(output.download(), expected));
+}
+
+TEST_CASE_TEMPLATE("QK norms match float64, in place or not", T, __half, __nv_bfloat16) {
+  constexpr int kHeads = 14;
+  constexpr int kKvHeads = 2;
+  constexpr int kAllHeads = kHeads + 2 * kKvHeads;
+  constexpr float kEpsilon = 0.25F;
+  for (const int size : {64, 96, 128, 256}) {
+    const auto qkv = random_normal<T>(kRows * kAllHeads * size, 1);
+    const auto scales = random_normal<float>(2 * size, 2);
+    std::vector<double> expected;
+    for (int head = 0; head < kRows * kAllHeads; ++head) {
+      double squares = 0;
+      for (int i = 0; i < size; ++i) squares += std::pow(to_double(qkv[head * size + i]), 2);
+      const int kind = head % kAllHeads < kHeads ? 0 : (head % kAllHeads - kHeads) / kKvHeads + 1;
+      for (int i = 0; i < size; ++i) {
+        const double factor =
+            kind == 2 ? 1 : scales[kind * size + i] / std::sqrt(squares / size + kEpsilon);
+        expected.push_back(to_double(qkv[head * size + i]) * factor);
+      }
+    }
+    const DeviceArray device_scales(scales);
+    const DeviceArray<T> input(qkv), apart(qkv.size());
+    for (const auto* output : {&apart, &input}) {
+      launch_qk_norm({kType<T>, kRows, kHeads, kKvHeads, size, kEpsilon, device_scales.data(),
+                      device_scales.data() + size, input.data(), output->data()},
+                     nullptr);
+      CHECK(relative_error(output->download(), expected) < kRounding<T>);
+    }
+  }
+}
+
+TEST_CASE("soft capping matches float64") {
+  const auto values = random_normal<float>(1028, 1, 40);
+  std::vector<double> expected;
+  for (const double value : values) expected.push_back(30 * std::tanh(value / 30));
+  const DeviceArray capped(values);
+  launch_soft_cap(capped.data(), std::ssize(values), 30, nullptr);
+  CHECK(relative_error(capped.download(), expected) < 1e-6);
 }
 
 TEST_CASE("lookups reach rows past 2^31 elements") {

@@ -3,66 +3,36 @@
 #include <stdexcept>
 
 #include "cuda/kernels/gemm_check.h"
+#include "cuda/kernels/random_weights.h"
 
 namespace trtstack::cuda::test {
 namespace {
 
-// Random bytes, and the matrix that docs/cuda-target.md says they stand for.
+GemmCase with_weight(GemmCase gemm, const RandomWeight& weight) {
+  gemm.weight = weight.values;
+  gemm.multiply = [format = *weight.format, group_size = weight.group_size,
+                   data = to_device(weight.data), scales = to_device(weight.scales),
+                   zeros = weight.zero_points.empty() ? nullptr : to_device(weight.zero_points)](
+                      const GemmProblem& problem, int /*first_row*/) {
+    weight_only_gemm(
+        problem,
+        {format, data->data(), scales->data(), zeros ? zeros->data() : nullptr, group_size},
+        nullptr);
+  };
+  return gemm;
+}
+
 template <typename T>
 GemmCase int4_case(int n, int k, int group_size, bool has_zero_points) {
-  const int tiles = (k + 63) / 64;
-  const int groups = k / group_size;
-  const auto words = random_integers<std::uint32_t>(int4_data_bytes(n, k) / 4, 3, 0, 0xFFFFFFFF);
-  const auto scales = random_normal<T>(int4_scale_bytes(n, k, group_size) / 2, 4, 0.02F);
-  const int limit = has_zero_points ? 8 : 0;
-  const auto zeros = random_integers<float>(scales.size(), 5, -limit, limit);
-
-  GemmCase gemm{
-      .type = kTypeOf<T>, .n = n, .k = k, .has_bias = has_zero_points, .error = kRounding<T>};
-  for (int row = 0; row < n; ++row) {
-    for (int input = 0; input < k; ++input) {
-      const int lane = row % 8 * 4 + input % 8 / 2;
-      const int nibble = row % 16 / 8 + input % 16 / 8 * 2 + input % 2 * 4;
-      const std::uint32_t word =
-          words[((row / 16 * tiles + input / 64) * 32 + lane) * 4 + input % 64 / 16];
-      const int group = ((row / 16 * groups + input / group_size) * 8 + row % 8) * 2 + row % 16 / 8;
-      const float value = static_cast<float>(word >> (4 * nibble) & 15) - 8;
-      gemm.weight.push_back((value - zeros[group]) * static_cast<float>(scales[group]));
-    }
-  }
-  gemm.multiply = [=, data = to_device(words), device_scales = to_device(scales),
-                   device_zeros = to_device<T>({zeros.begin(), zeros.end()})](
-                      const GemmProblem& problem, int /*first_row*/) {
-    weight_only_gemm(problem,
-                     {WeightFormat::kInt4, data->data(), device_scales->data(),
-                      has_zero_points ? device_zeros->data() : nullptr, group_size},
-                     nullptr);
-  };
-  return gemm;
+  return with_weight(
+      {.type = kTypeOf<T>, .n = n, .k = k, .has_bias = has_zero_points, .error = kRounding<T>},
+      random_int4<T>(n, k, group_size, has_zero_points, 3));
 }
 
-float value_of(WeightFormat format, std::uint8_t byte) {
-  if (format == WeightFormat::kInt8) return static_cast<std::int8_t>(byte);
-  __nv_fp8_e4m3 value;
-  value.__x = byte;
-  return static_cast<float>(value);
-}
-
-// Every byte but E4M3's two NaNs.
 template <typename T>
 GemmCase byte_case(WeightFormat format, int n, int k) {
-  auto bytes = random_integers<std::uint8_t>(std::size_t{1} * n * k, 3, 0, 255);
-  const auto scales = random_normal<float>(n, 4, 0.001F);
-  GemmCase gemm{.type = kTypeOf<T>, .n = n, .k = k, .has_bias = true, .error = 1e-5};
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    if (std::isnan(value_of(format, bytes[i]))) --bytes[i];
-    gemm.weight.push_back(value_of(format, bytes[i]) * scales[i / k]);
-  }
-  gemm.multiply = [format, data = to_device(bytes), device_scales = to_device(scales)](
-                      const GemmProblem& problem, int /*first_row*/) {
-    weight_only_gemm(problem, {format, data->data(), device_scales->data()}, nullptr);
-  };
-  return gemm;
+  return with_weight({.type = kTypeOf<T>, .n = n, .k = k, .has_bias = true, .error = 1e-5},
+                     random_8bit(format, n, k, 3));
 }
 
 TEST_CASE_TEMPLATE("int4 is right for each group size", T, __half, __nv_bfloat16) {

@@ -1,0 +1,108 @@
+#include "experts/experts.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "experts/stages.h"
+
+namespace trtstack::cuda {
+namespace {
+
+using experts::Choice;
+using experts::SlotTile;
+
+void require(bool holds, const char* needed, std::int64_t given) {
+  if (holds) return;
+  throw std::invalid_argument(std::string("CUDA experts need ") + needed + ", not " +
+                              std::to_string(given));
+}
+
+void require_valid(const ExpertsShape& shape) {
+  for (const int size : {shape.hidden_size, shape.intermediate_size}) {
+    require(size > 0 && size % 32 == 0, "widths that are multiples of 32", size);
+  }
+  static_assert(kMaxExperts == 512 && kMaxExpertsPerRow == 32);
+  require(shape.num_experts >= 1 && shape.num_experts <= kMaxExperts, "1 to 512 experts",
+          shape.num_experts);
+  require(shape.top_k >= 1 && shape.top_k <= std::min(shape.num_experts, kMaxExpertsPerRow),
+          "a top_k from 1 to 32, and within the number of experts", shape.top_k);
+  require(shape.first_expert >= 0, "a first expert of 0 or more", shape.first_expert);
+  require(shape.num_held >= 1 && shape.num_held <= shape.num_experts - shape.first_expert,
+          "a rank to hold from one expert to all that follow its first", shape.num_held);
+}
+
+void require_valid(const ExpertWeights& weights, int k) {
+  const auto [data, scales, zero_points] = weights.first;
+  if (weights.format) {
+    require_valid(NarrowWeight{*weights.format, data, scales, zero_points, weights.group_size}, k);
+    return;
+  }
+  require_aligned(data, "weight");
+  if (scales != nullptr || zero_points != nullptr) {
+    throw std::invalid_argument("16-bit experts can have neither scales nor zero points");
+  }
+}
+
+// An expert's weights come from memory once however many tiles it has, since those run side by
+// side. Taller tiles spare L2, and shorter ones the tensor cores.
+int choose_tile_rows(const ExpertsShape& shape, int rows) {
+  const int mean_slots = rows * shape.top_k / shape.num_experts;
+  if (mean_slots <= 12) return experts::kFewRows;
+  return mean_slots <= 192 ? experts::kSomeRows : experts::kManyRows;
+}
+
+}  // namespace
+
+void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream) {
+  const ExpertsShape& shape = arguments.shape;
+  require_valid(shape);
+  require_valid(arguments.gate_up, shape.hidden_size);
+  require_valid(arguments.down, shape.intermediate_size);
+  require(arguments.rows >= 0 && arguments.rows <= 1 << 24, "0 to 2^24 rows", arguments.rows);
+  require(arguments.router_stride >= shape.num_experts, "a router logit for each expert",
+          arguments.router_stride);
+  if (arguments.rows == 0) return;
+  require_aligned(arguments.input, "input");
+  require_aligned(arguments.output, "output");
+  require_aligned(arguments.workspace, "workspace");
+
+  const int max_slots = arguments.rows * std::min(shape.top_k, shape.num_held);
+  const int max_active = std::min(max_slots, shape.num_held);
+  experts::Routing routing{};
+  routing.tile_rows = choose_tile_rows(shape, arguments.rows);
+  routing.max_tiles = max_active + (max_slots - max_active) / routing.tile_rows;
+
+  // As experts_workspace_bytes() counts them, the most aligned first.
+  static_assert(sizeof(SlotTile) + sizeof(Choice) + sizeof(std::int32_t) == 32);
+  auto* gated = static_cast<std::uint16_t*>(arguments.workspace);
+  std::uint16_t* results = gated + std::int64_t{max_slots} * shape.intermediate_size;
+  routing.tiles =
+      reinterpret_cast<SlotTile*>(results + std::int64_t{max_slots} * shape.hidden_size);
+  routing.choices = reinterpret_cast<Choice*>(routing.tiles + routing.max_tiles);
+  routing.slot_rows =
+      reinterpret_cast<std::int32_t*>(routing.choices + std::int64_t{arguments.rows} * shape.top_k);
+
+  experts::launch_routing(arguments, routing, stream);
+  experts::launch_product({.type = arguments.type,
+                           .n = 2 * shape.intermediate_size,
+                           .k = shape.hidden_size,
+                           .weights = arguments.gate_up,
+                           .input = arguments.input,
+                           .output = gated,
+                           .is_gate_up = true,
+                           .activation = arguments.activation},
+                          routing, stream);
+  experts::launch_product({.type = arguments.type,
+                           .n = shape.hidden_size,
+                           .k = shape.intermediate_size,
+                           .weights = arguments.down,
+                           .input = gated,
+                           .output = results,
+                           .is_gate_up = false,
+                           .activation = ActivationFunction::kIdentity},
+                          routing, stream);
+  experts::launch_combination(arguments, routing, results, stream);
+}
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,61 @@
+// A mixture of experts as one operation: route, sort the rows by expert, multiply twice, combine.
+//
+// The launches depend on the shape and the row count alone, so a CUDA graph can hold them. A row's
+// bits depend on neither the other rows nor their number.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "activation/activation.h"
+#include "common/half_type.h"
+#include "experts/shape.h"
+#include "weight_only_gemm/weight_only_gemm.h"
+
+namespace trtstack::cuda {
+
+// As in NarrowWeight. A 16-bit weight is [n, k], and has no scales.
+struct ExpertArrays {
+  const void* data = nullptr;
+  const void* scales = nullptr;
+  const void* zero_points = nullptr;
+};
+
+// One of the two matrices, of all the experts held. They are constants, aligned to 16 bytes.
+struct ExpertWeights {
+  std::optional<WeightFormat> format;  // unset for the activations' type
+  int group_size = 0;                  // int4 only
+  // The first expert's arrays. Those of the others follow them with no gaps, unless there is a
+  // table, which is [num_held] and on the device.
+  ExpertArrays first;
+  const ExpertArrays* table = nullptr;
+};
+
+// runtime/plan.h's ExpertsOp says what is computed. Pointers are to device memory.
+struct ExpertsArguments {
+  HalfType type = HalfType::kFloat16;
+  ExpertsShape shape;
+  int rows = 0;
+  // Optional. Rows from *real_rows on are padding: they wake no expert, and their output is zero.
+  const std::int32_t* real_rows = nullptr;
+  bool normalize = true;
+  ActivationFunction activation = ActivationFunction::kSilu;
+
+  const void* router_logits = nullptr;  // [rows, num_experts]
+  std::int64_t router_stride = 0;       // in elements
+  bool float32_router = false;          // or else `type`
+  ExpertWeights gate_up;                // [2 * intermediate_size, hidden_size]; rows alternate
+  ExpertWeights down;                   // [hidden_size, intermediate_size]
+
+  // Aligned to 16 bytes.
+  const void* input = nullptr;  // [rows, hidden_size], dense, as is the output
+  void* output = nullptr;
+  void* workspace = nullptr;  // needs no initial value; all layers may share one
+};
+
+// Throws std::invalid_argument for a shape, a format or an alignment that the kernels cannot take.
+void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream);
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,229 @@
+// The kernels around the products: choosing experts, sorting rows by expert, and the weighted sum.
+#include <cfloat>
+#include <climits>
+
+#include "common/launch.cuh"
+#include "common/numeric.cuh"
+#include "common/ptx.cuh"
+#include "common/reduce.cuh"
+#include "experts/stages.h"
+
+namespace trtstack::cuda::experts {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kLaneExperts = kMaxExperts / kWarpSize;
+// The sort has a thread for each expert. It also routes a step that has at most a row for each of
+// its warps, which saves a launch.
+constexpr int kSortThreads = kMaxExperts;
+constexpr int kSortWarps = kSortThreads / kWarpSize;
+
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
+__device__ __forceinline__ int warp_index() { return static_cast<int>(threadIdx.x / kWarpSize); }
+
+// logits[i] is that of expert 32 i + lane. -infinity is kept for what cannot be chosen, so even a
+// row of NaN gets top_k different experts.
+__device__ __forceinline__ void load_logits(const ExpertsArguments& arguments, int row,
+                                            float (&logits)[kLaneExperts]) {
+  const auto load = [&](const auto* all, auto widen) {
+    const auto* own = all + row * arguments.router_stride + lane_index();
+#pragma unroll
+    for (int i = 0; i < kLaneExperts; ++i) {
+      const bool exists = i * kWarpSize + lane_index() < arguments.shape.num_experts;
+      logits[i] = exists ? fmaxf(widen(own[i * kWarpSize]), -FLT_MAX) : -INFINITY;
+    }
+  };
+  if (arguments.float32_router) {
+    load(static_cast<const float*>(arguments.router_logits), [](float logit) { return logit; });
+  } else {
+    load(static_cast<const std::uint16_t*>(arguments.router_logits), [&](std::uint16_t bits) {
+      return arguments.type == HalfType::kFloat16 ? unpack_pair<__half>(bits).x
+                                                  : unpack_pair<__nv_bfloat16>(bits).x;
+    });
+  }
+}
+
+struct Candidate {
+  int expert = INT_MAX;
+  float logit = -INFINITY;
+};
+
+// Removes the warp's largest logit. Ties go to the lowest expert.
+__device__ __forceinline__ Candidate take_largest(float (&logits)[kLaneExperts]) {
+  Candidate own;
+#pragma unroll
+  for (int i = 0; i < kLaneExperts; ++i) {
+    if (logits[i] > own.logit) own = {i * kWarpSize + lane_index(), logits[i]};
+  }
+  const float largest = warp_reduce(own.logit, Max{});
+  const int expert = -warp_reduce(own.logit == largest ? -own.expert : INT_MIN, Max{});
+#pragma unroll
+  for (int i = 0; i < kLaneExperts; ++i) {
+    logits[i] = i * kWarpSize + lane_index() == expert ? -INFINITY : logits[i];
+  }
+  return {expert, largest};
+}
+
+// The whole warp calls this. Lane j looks after the row's j-th best expert.
+__device__ __forceinline__ void route(const ExpertsArguments& arguments, Choice* choices, int row) {
+  const ExpertsShape& shape = arguments.shape;
+  float logits[kLaneExperts];
+  load_logits(arguments, row, logits);
+  const bool is_padding = arguments.real_rows != nullptr && row >= *arguments.real_rows;
+  Candidate own;
+  for (int j = 0; j < shape.top_k; ++j) {
+    const Candidate next = take_largest(logits);
+    if (j == lane_index()) own = next;
+  }
+
+  // The roundings are spelled out, since two kernels inline this and must agree.
+  const float largest = __shfl_sync(kFullWarp, own.logit, 0);
+  const auto share = [&](float logit) { return fast_exp2(__fmul_rn(logit - largest, kLog2E)); };
+  float total = share(own.logit);
+  if (!arguments.normalize) {
+#pragma unroll
+    for (const float logit : logits) total += share(logit);
+  }
+  total = warp_reduce(total, Sum{});
+
+  int place = 0;
+  for (int j = 0; j < shape.top_k; ++j) place += __shfl_sync(kFullWarp, own.expert, j) < own.expert;
+  if (lane_index() >= shape.top_k) return;
+  const int held = own.expert - shape.first_expert;
+  const bool is_held = held >= 0 && held < shape.num_held && !is_padding;
+  choices[row * shape.top_k + place] = {is_held ? held : kNotHeld,
+                                        __fdividef(share(own.logit), total), 0};
+}
+
+__global__ void __launch_bounds__(kThreads)
+    route_rows(const ExpertsArguments arguments, Choice* choices) {
+  allow_next_kernel();
+  wait_for_previous_kernel();
+  const int row = static_cast<int>(blockIdx.x) * (kThreads / kWarpSize) + warp_index();
+  if (row < arguments.rows) route(arguments, choices, row);
+}
+
+struct SortShared {
+  int counts[kMaxExperts];
+  int first_slots[kMaxExperts];
+  int warp_totals[2][kSortWarps];
+};
+
+struct Prefix {
+  int before;  // the sum over the threads before this one
+  int total;
+};
+
+__device__ __forceinline__ Prefix block_prefix(int value, int (&warp_totals)[kSortWarps]) {
+  int through = value;
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const int earlier = __shfl_up_sync(kFullWarp, through, distance);
+    if (lane_index() >= distance) through += earlier;
+  }
+  if (lane_index() == kWarpSize - 1) warp_totals[warp_index()] = through;
+  __syncthreads();
+  Prefix prefix{through - value, 0};
+#pragma unroll
+  for (int warp = 0; warp < kSortWarps; ++warp) {
+    if (warp < warp_index()) prefix.before += warp_totals[warp];
+    prefix.total += warp_totals[warp];
+  }
+  return prefix;
+}
+
+// A counting sort in one block.
+__global__ void __launch_bounds__(kSortThreads)
+    sort_rows(const ExpertsArguments arguments, const Routing routing) {
+  allow_next_kernel();
+  SortShared& shared = *shared_memory<SortShared>();
+  const int thread = static_cast<int>(threadIdx.x);
+  const int num_choices = arguments.rows * arguments.shape.top_k;
+  shared.counts[thread] = 0;
+  wait_for_previous_kernel();
+  if (arguments.rows <= kSortWarps && warp_index() < arguments.rows) {
+    route(arguments, routing.choices, warp_index());
+  }
+  __syncthreads();
+  for (int i = thread; i < num_choices; i += kSortThreads) {
+    Choice& choice = routing.choices[i];
+    if (choice.expert != kNotHeld) choice.slot = atomicAdd(&shared.counts[choice.expert], 1);
+  }
+  __syncthreads();
+
+  const int num_slots = shared.counts[thread];
+  const int num_tiles = ceil_div(num_slots, routing.tile_rows);
+  const Prefix slots = block_prefix(num_slots, shared.warp_totals[0]);
+  const Prefix tiles = block_prefix(num_tiles, shared.warp_totals[1]);
+  shared.first_slots[thread] = slots.before;
+  for (int i = 0; i < num_tiles; ++i) {
+    routing.tiles[tiles.before + i] = {thread, tiles.before, slots.before, num_slots};
+  }
+  for (int i = tiles.total + thread; i < routing.max_tiles; i += kSortThreads) {
+    routing.tiles[i] = {};
+  }
+  __syncthreads();
+  for (int i = thread; i < num_choices; i += kSortThreads) {
+    Choice& choice = routing.choices[i];
+    if (choice.expert == kNotHeld) continue;
+    choice.slot += shared.first_slots[choice.expert];
+    routing.slot_rows[choice.slot] = i / arguments.shape.top_k;
+  }
+}
+
+// A thread sums one vector of row blockIdx.x.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    combine_rows(uint4* output, const uint4* results, const Choice* choices, int top_k,
+                 std::int64_t row_vectors) {
+  constexpr int kInFlight = 8;
+  allow_next_kernel();
+  wait_for_previous_kernel();
+  const std::int64_t column = blockIdx.y * kThreads + threadIdx.x;
+  if (column >= row_vectors) return;
+  choices += std::int64_t{blockIdx.x} * top_k;
+  float sums[kVectorSize] = {};
+#pragma unroll 1
+  for (int first = 0; first < top_k; first += kInFlight) {
+    float weights[kInFlight];
+    uint4 vectors[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const Choice choice = choices[min(first + i, top_k - 1)];
+      const bool counts = first + i < top_k && choice.expert != kNotHeld;
+      weights[i] = counts ? choice.weight : 0;
+      vectors[i] = counts ? results[choice.slot * row_vectors + column] : uint4{};
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      float values[kVectorSize];
+      unpack_vector<T>(vectors[i], values);
+#pragma unroll
+      for (int j = 0; j < kVectorSize; ++j) sums[j] = fmaf(weights[i], values[j], sums[j]);
+    }
+  }
+  output[blockIdx.x * row_vectors + column] = pack_vector<T>(sums);
+}
+
+}  // namespace
+
+void launch_routing(const ExpertsArguments& arguments, const Routing& routing,
+                    cudaStream_t stream) {
+  if (arguments.rows > kSortWarps) {
+    launch(route_rows, {dim3(ceil_div(arguments.rows, kThreads / kWarpSize)), dim3(kThreads)},
+           stream, arguments, routing.choices);
+  }
+  launch(sort_rows, {dim3(1), dim3(kSortThreads), sizeof(SortShared)}, stream, arguments, routing);
+}
+
+void launch_combination(const ExpertsArguments& arguments, const Routing& routing,
+                        const void* results, cudaStream_t stream) {
+  const int row_vectors = arguments.shape.hidden_size / kVectorSize;
+  dispatch(arguments.type, [&]<typename T>() {
+    launch(combine_rows<T>, {dim3(arguments.rows, ceil_div(row_vectors, kThreads)), dim3(kThreads)},
+           stream, static_cast<uint4*>(arguments.output), static_cast<const uint4*>(results),
+           routing.choices, arguments.shape.top_k, std::int64_t{row_vectors});
+  });
+}
+
+}  // namespace trtstack::cuda::experts

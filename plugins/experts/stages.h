@@ -1,0 +1,65 @@
+// What experts.cpp hands to the kernels.
+//
+// A choice is one of a row's top_k experts. Those that this rank holds get a slot each, and an
+// expert's slots are consecutive. Their order within the expert is left to chance, which no result
+// can tell: a product treats all its rows alike, and a row finds its own slots again.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "experts/experts.h"
+
+namespace trtstack::cuda::experts {
+
+inline constexpr int kNotHeld = -1;
+
+// A row's choices are in ascending order of expert.
+struct Choice {
+  std::int32_t expert;  // among those held, or kNotHeld
+  float weight;
+  std::int32_t slot;
+};
+
+// An expert has a tile for each so many of its slots, and they all hold the same.
+struct alignas(16) SlotTile {
+  std::int32_t expert;
+  std::int32_t first_tile;
+  std::int32_t first_slot;
+  std::int32_t num_slots;  // 0 in the tiles past the last
+};
+
+inline constexpr int kFewRows = 16;
+inline constexpr int kSomeRows = 64;
+inline constexpr int kManyRows = 128;
+
+// It lies in the workspace.
+struct Routing {
+  int tile_rows;  // one of the three above
+  int max_tiles;  // however the rows choose
+  SlotTile* tiles;
+  Choice* choices;          // [rows, top_k]
+  std::int32_t* slot_rows;  // the row that each slot came from
+};
+
+// output[slot] = input[slot] * weights[the slot's expert]^T. Both matrices are dense.
+struct Product {
+  HalfType type;
+  int n;
+  int k;
+  const ExpertWeights& weights;
+  const void* input;
+  void* output;
+  // The first product reads input[slot_rows[slot]] instead, and gates its n outputs into n / 2.
+  bool is_gate_up;
+  ActivationFunction activation;
+};
+
+void launch_routing(const ExpertsArguments& arguments, const Routing& routing, cudaStream_t stream);
+void launch_product(const Product& product, const Routing& routing, cudaStream_t stream);
+// `results` is [slots, hidden_size].
+void launch_combination(const ExpertsArguments& arguments, const Routing& routing,
+                        const void* results, cudaStream_t stream);
+
+}  // namespace trtstack::cuda::experts

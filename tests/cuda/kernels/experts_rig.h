@@ -1,0 +1,191 @@
+// Runs a mixture of experts on random data, and computes the same in float64.
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "cuda/kernels/gemm_check.h"
+#include "cuda/kernels/random_weights.h"
+#include "experts/experts.h"
+
+namespace trtstack::cuda::test {
+
+using MakeWeight = std::function<RandomWeight(int n, int k, unsigned seed)>;
+
+// One matrix of each expert held, on the device both stacked and scattered.
+class ExpertMatrices {
+ public:
+  ExpertMatrices(const MakeWeight& make, const ExpertsShape& shape, int n, int k, unsigned seed)
+      : k_(k) {
+    RandomWeight all;
+    std::vector<ExpertArrays> table;
+    for (int i = 0; i < shape.num_held; ++i) {
+      const RandomWeight& own = weights_.emplace_back(make(n, k, seed + 3 * i));
+      for (const auto array :
+           {&RandomWeight::data, &RandomWeight::scales, &RandomWeight::zero_points}) {
+        (all.*array).insert((all.*array).end(), (own.*array).begin(), (own.*array).end());
+      }
+      table.push_back(upload(own));
+    }
+    table_ = to_device(table);
+    stacked = {weights_[0].format, weights_[0].group_size, upload(all)};
+    scattered = {stacked.format, stacked.group_size, table[0], table_->data()};
+  }
+
+  [[nodiscard]] std::vector<double> times(int held, const std::vector<double>& input) const {
+    const std::vector<float>& values = weights_[held].values;
+    std::vector<double> output;
+    for (std::size_t first = 0; first < values.size(); first += k_) {
+      output.push_back(std::inner_product(input.begin(), input.end(), &values[first], 0.0));
+    }
+    return output;
+  }
+
+  ExpertWeights stacked;
+  ExpertWeights scattered;
+
+ private:
+  ExpertArrays upload(const RandomWeight& weight) {
+    const auto keep = [&](const std::vector<std::uint8_t>& bytes) -> const void* {
+      return bytes.empty() ? nullptr : arrays_.emplace_back(bytes).data();
+    };
+    return {keep(weight.data), keep(weight.scales), keep(weight.zero_points)};
+  }
+
+  int k_;
+  std::vector<RandomWeight> weights_;
+  std::vector<DeviceArray<std::uint8_t>> arrays_;
+  std::shared_ptr<DeviceArray<ExpertArrays>> table_;
+};
+
+// The public members may be changed between runs.
+template <typename T>
+class ExpertsRig {
+ public:
+  static constexpr int kRouterPadding = 3;
+
+  ExpertsRig(const ExpertsShape& shape, int rows, const MakeWeight& make)
+      : arguments{.type = kTypeOf<T>, .shape = shape, .float32_router = true},
+        input(random_normal<T>(std::size_t{1} * rows * shape.hidden_size, 1)),
+        rows_(rows),
+        gate_up_(make, shape, 2 * shape.intermediate_size, shape.hidden_size, 10),
+        down_(make, shape, shape.hidden_size, shape.intermediate_size, 5000) {
+    arguments.router_stride = shape.num_experts + kRouterPadding;
+    const auto rounded = random_normal<T>(rows * arguments.router_stride, 2);
+    logits.assign(rounded.begin(), rounded.end());
+    for (int row = 0; row < rows; ++row) {
+      std::fill_n(&logit(row, shape.num_experts), kRouterPadding, 1000);  // would win if read
+    }
+  }
+
+  float& logit(int row, int expert) { return logits[row * arguments.router_stride + expert]; }
+
+  [[nodiscard]] std::vector<T> run(int first_row, int rows, bool stacked = false) const {
+    const std::size_t width = arguments.shape.hidden_size;
+    const std::size_t stride = arguments.router_stride;
+    const DeviceArray device_input(slice(input, first_row, rows, width));
+    const std::vector<float> own_logits = slice(logits, first_row, rows, stride);
+    const DeviceArray device_logits(arguments.float32_router
+                                        ? bytes_in(own_logits)
+                                        : bytes_in<T>({own_logits.begin(), own_logits.end()}));
+    DeviceArray<T> output(rows * width);
+    DeviceArray<std::uint8_t> workspace(experts_workspace_bytes(arguments.shape, rows));
+    output.fill_bytes(0xFF);
+    workspace.fill_bytes(0xFF);
+    ExpertsArguments all = arguments;
+    all.rows = rows;
+    all.router_logits = device_logits.data();
+    all.gate_up = stacked ? gate_up_.stacked : gate_up_.scattered;
+    all.down = stacked ? down_.stacked : down_.scattered;
+    all.input = device_input.data();
+    all.output = output.data();
+    all.workspace = workspace.data();
+    launch_experts(all, nullptr);
+    return output.download();
+  }
+
+  // All rows at once must be right, and each smaller batch must repeat their bits.
+  void check(std::initializer_list<int> smaller_batches) const {
+    const std::size_t width = arguments.shape.hidden_size;
+    const std::vector<T> all = run(0, rows_);
+    const int step = is_emulated() ? 1 : 1 + rows_ / 64;
+    for (int row = 0; row < rows_; row += step) {
+      CAPTURE(row);
+      const std::vector<double> expected = reference(row);
+      const std::vector<T> actual = slice(all, row, 1, width);
+      if (std::ranges::all_of(expected, [](double value) { return value == 0; })) {
+        REQUIRE(same_bits(actual, std::vector(width, T(0.0F))));
+      } else {
+        // Both products' int4 weights and outputs, the gate and the sum are each rounded.
+        REQUIRE(relative_error(actual, expected) < 6 * kRounding<T>);
+      }
+    }
+    for (const int rows : smaller_batches) {
+      CAPTURE(rows);
+      const int first = std::min(rows_ - rows, 3 + rows % 7);
+      CHECK(same_bits(run(first, rows, true), slice(all, first, rows, width)));
+    }
+  }
+
+  template <typename Element>
+  static std::vector<Element> slice(const std::vector<Element>& matrix, int first_row, int rows,
+                                    std::size_t width) {
+    return {matrix.begin() + first_row * width, matrix.begin() + (first_row + rows) * width};
+  }
+
+  ExpertsArguments arguments;
+  std::vector<T> input;
+  std::vector<float> logits;  // all are values of T
+
+ private:
+  [[nodiscard]] std::vector<double> expert(int held, int row) const {
+    std::vector<double> own;
+    for (const T value : slice(input, row, 1, arguments.shape.hidden_size)) {
+      own.push_back(to_double(value));
+    }
+    const std::vector<double> pairs = gate_up_.times(held, own);
+    std::vector<double> gated;
+    for (std::size_t i = 0; i < pairs.size(); i += 2) {
+      const double gate = pairs[i];
+      const bool is_silu = arguments.activation == ActivationFunction::kSilu;
+      const double open = is_silu ? 1 / (1 + std::exp(-gate)) : std::erfc(-gate / std::sqrt(2)) / 2;
+      gated.push_back(gate * open * pairs[i + 1]);
+    }
+    return down_.times(held, gated);
+  }
+
+  [[nodiscard]] std::vector<double> reference(int row) const {
+    const ExpertsShape& shape = arguments.shape;
+    const float* own = &logits[row * arguments.router_stride];
+    std::vector<int> order(shape.num_experts);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](int a, int b) { return own[a] > own[b]; });
+    const auto share = [&](int place) {
+      return std::exp(double{own[order[place]]} - own[order[0]]);
+    };
+    double total = 0;
+    for (int i = 0; i < (arguments.normalize ? shape.top_k : shape.num_experts); ++i) {
+      total += share(i);
+    }
+    std::vector<double> sum(shape.hidden_size);
+    for (int i = 0; i < shape.top_k; ++i) {
+      const int held = order[i] - shape.first_expert;
+      if (held < 0 || held >= shape.num_held) continue;
+      const std::vector<double> output = expert(held, row);
+      for (std::size_t j = 0; j < sum.size(); ++j) sum[j] += share(i) / total * output[j];
+    }
+    return sum;
+  }
+
+  int rows_;
+  ExpertMatrices gate_up_;
+  ExpertMatrices down_;
+};
+
+}  // namespace trtstack::cuda::test
