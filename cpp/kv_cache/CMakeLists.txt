@@ -1,3 +1,26 @@
-add_library(trtstack_kv_cache STATIC block_pool.cpp kv_cache.cpp prefix_cache.cpp radix_tree.cpp
-  tiers/kv_tiers.cpp)
+add_library(trtstack_kv_cache STATIC
+  block_pool.cpp
+  kv_cache.cpp
+  prefix_cache.cpp
+  radix_tree.cpp
+  restore.cpp
+  tiers/block_key.cpp
+  tiers/block_store.cpp
+  tiers/crc32c.cpp
+  tiers/disk_store.cpp
+  tiers/fetch_jobs.cpp
+  tiers/fetch_plan.cpp
+  tiers/frame.cpp
+  tiers/host_store.cpp
+  tiers/kv_tiers.cpp
+  tiers/open_tiers.cpp
+  tiers/outgoing_block.cpp
+  tiers/prefix_fetch.cpp
+  tiers/redis_connection.cpp
+  tiers/redis_store.cpp
+  tiers/sha256.cpp
+  tiers/tier.cpp
+  tiers/tier_writer.cpp)
 target_link_libraries(trtstack_kv_cache PUBLIC trtstack_headers)
+# Small files, each of which would otherwise parse the standard library again.
+set_target_properties(trtstack_kv_cache PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -85,17 +85,7 @@ bool KvCache::open(SequenceKv& kv, const CacheScope& scope, PrefixMatch match,
     match.num_tokens -= std::exchange(match.partial, {}).num_tokens;
     if (!fits(match, reserved_length)) return false;
   }
-  if (!match.path.empty()) {
-    kv.tip_ = match.path.back();
-    ++kv.tip_->pins;
-  } else if (scope) {
-    kv.tip_ = prefixes_.pin_root(*scope);
-  }
-  kv.tables_.resize(prefixes_.num_groups());
-  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
-    kv.tables_[g].reserved = blocks_to_reserve(g, reserved_length);
-  }
-  adopt(kv, match);
+  adopt(kv, scope, match, reserved_length);
   grow(kv, blocks_for(match.num_tokens));
 
   const auto num_groups = static_cast<std::int64_t>(kv.tables_.size());
@@ -106,12 +96,21 @@ bool KvCache::open(SequenceKv& kv, const CacheScope& scope, PrefixMatch match,
   return true;
 }
 
-void KvCache::adopt(SequenceKv& kv, const PrefixMatch& match) {
+void KvCache::adopt(SequenceKv& kv, const CacheScope& scope, const PrefixMatch& match,
+                    std::int32_t reserved_length) {
+  if (!match.path.empty()) {
+    kv.tip_ = match.path.back();
+    ++kv.tip_->pins;
+  } else if (scope) {
+    kv.tip_ = prefixes_.pin_root(*scope);
+  }
+  kv.tables_.resize(prefixes_.num_groups());
   kv.length_ = kv.committed_ = match.num_tokens;
   kv.published_ = match.num_tokens - match.partial.num_tokens;
   kv.copying_ = match.partial.node != nullptr;
   for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
     Table& table = kv.tables_[g];
+    table.reserved = blocks_to_reserve(g, reserved_length);
     table.first_held = prefixes_.first_visible_block(g, match.num_tokens);
     table.blocks.assign(table.first_held, kReleasedBlock);
     for (std::size_t i = table.first_held; i < match.path.size(); ++i) {
@@ -127,11 +126,17 @@ void KvCache::adopt(SequenceKv& kv, const PrefixMatch& match) {
 
 // Stepping
 
+BlockId KvCache::allocate(std::size_t group) {
+  const BlockId id = prefixes_.allocate(group);
+  if (observer_ != nullptr) observer_->on_allocated(group, id);
+  return id;
+}
+
 void KvCache::grow(SequenceKv& kv, std::int32_t num_blocks) {
   for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
     Table& table = kv.tables_[g];
     count(kv, &BlockCounts::allocated, num_blocks - table.size());
-    while (table.size() < num_blocks) table.blocks.push_back(prefixes_.allocate(g));
+    while (table.size() < num_blocks) table.blocks.push_back(allocate(g));
     update_charge(g, table);
   }
   kv.slots_ = num_blocks * tokens_per_block_;
@@ -216,6 +221,7 @@ void KvCache::publish_block(SequenceKv& kv, TokenSpan block_tokens) {
     }
   }
   kv.published_ += tokens_per_block_;
+  if (observer_ != nullptr) observer_->on_published(*node, BlockOrigin::kComputed);
 }
 
 void KvCache::release_unneeded(SequenceKv& kv) {

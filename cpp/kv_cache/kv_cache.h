@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "kv_cache/block_observer.h"
 #include "kv_cache/prefix_cache.h"
 #include "runtime/batch.h"
 #include "trtstack/stats.h"
@@ -102,6 +103,23 @@ class KvCache {
   void discard(SequenceKv& kv);
   void forget_scope(const std::string& scope) { prefixes_.uncache_scope(scope); }
 
+  // For the tiers.
+  void set_observer(BlockObserver* observer) { observer_ = observer; }
+  std::size_t num_groups() const { return prefixes_.num_groups(); }
+  std::int32_t first_visible_block(std::size_t group, std::int32_t position) const {
+    return prefixes_.first_visible_block(group, position);
+  }
+  PrefixMatch find_whole_blocks(const std::string& scope, TokenSpan tokens) const {
+    return prefixes_.find(scope, tokens, /*allow_partial=*/false);
+  }
+  // Takes the room that open() would, and fills the tables up to `num_blocks` with new blocks,
+  // leaving out those that the next token cannot see. Returns false, changing nothing, without
+  // room.
+  bool begin_restore(SequenceKv& kv, const std::string& scope, const PrefixMatch& match,
+                     std::int32_t num_blocks, std::int32_t reserved_length);
+  // Publishes the whole blocks of `tokens`, which have been loaded, and releases everything.
+  void end_restore(SequenceKv& kv, TokenSpan tokens);
+
   KvCacheStats stats() const;
   std::int64_t num_tree_nodes() const { return prefixes_.num_nodes(); }
 
@@ -119,7 +137,9 @@ class KvCache {
   std::int32_t unreserved_blocks(std::size_t group) const;
   void update_charge(std::size_t group, Table& table);
   bool fits(const PrefixMatch& match, std::int32_t reserved_length) const;
-  void adopt(SequenceKv& kv, const PrefixMatch& match);
+  void adopt(SequenceKv& kv, const CacheScope& scope, const PrefixMatch& match,
+             std::int32_t reserved_length);
+  BlockId allocate(std::size_t group);
   void grow(SequenceKv& kv, std::int32_t num_blocks);
   void publish_block(SequenceKv& kv, TokenSpan block_tokens);
   void release_unneeded(SequenceKv& kv);
@@ -130,6 +150,7 @@ class KvCache {
   std::int32_t tokens_per_block_;
   bool enable_partial_reuse_;
   PrefixCache prefixes_;
+  BlockObserver* observer_ = nullptr;
   std::vector<std::int32_t> charged_;  // [KV group]; see update_charge
   std::vector<DeferredRelease> deferred_;
   StepId collected_ = 0;

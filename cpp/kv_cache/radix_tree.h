@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -34,6 +36,12 @@ struct RadixNode {
   Children children;                   // one with less than a block of tokens is a leaf
   std::vector<BlockId> blocks;         // [KV group]; kNoBlock where not cached
   std::int32_t pins = 0;               // open sequences that will publish below this node
+
+  // Set by the tiers, if there are any, when a whole block is published.
+  struct {
+    std::array<std::byte, 32> link{};  // see tiers/block_key.h
+    std::chrono::steady_clock::time_point offered_at;
+  } in_tiers;
 
   bool is_complete() const { return std::ranges::find(blocks, kNoBlock) == blocks.end(); }
   RadixNode* child(TokenSpan tokens) const;

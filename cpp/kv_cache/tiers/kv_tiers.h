@@ -54,7 +54,7 @@ class KvTiers {
   // Gives the blocks that are on their way down a few seconds to get there.
   virtual ~KvTiers() = default;
 
-  // Starts a fetch if `state` is null, and moves it on otherwise. After kDone it stays kDone.
+  // Starts a fetch if `state` is null, and moves it on otherwise. Ask before each try to open.
   virtual FetchStatus fetch(std::unique_ptr<Fetch>& state, const FetchRequest& request) = 0;
 
   // For KvTransfer::kSend. Tickets come due in the order in which they were taken.

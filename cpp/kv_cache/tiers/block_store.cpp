@@ -1,0 +1,33 @@
+#include "kv_cache/tiers/block_store.h"
+
+#include <map>
+#include <utility>
+
+#include "kv_cache/tiers/redis_store.h"
+
+namespace trtstack {
+namespace {
+
+std::map<std::string, StoreOpener>& store_openers() {
+  static std::map<std::string, StoreOpener> openers = {{"redis", open_redis_store},
+                                                       {"valkey", open_redis_store}};
+  return openers;
+}
+
+}  // namespace
+
+std::unique_ptr<BlockStore> open_shared_store(const std::string& url, StoreTtl ttl) {
+  std::string known;
+  for (const auto& [scheme, open] : store_openers()) {
+    if (url.starts_with(scheme + "://")) return open(url, ttl);
+    known += (known.empty() ? "" : ", ") + scheme + "://";
+  }
+  throw std::invalid_argument("store_url must start with one of " + known +
+                              (url.starts_with("rediss://") ? " (TLS is not supported)" : ""));
+}
+
+void register_store_scheme(const std::string& scheme, StoreOpener open) {
+  store_openers()[scheme] = std::move(open);
+}
+
+}  // namespace trtstack

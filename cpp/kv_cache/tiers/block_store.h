@@ -1,0 +1,64 @@
+// Where a tier keeps its frames: host memory, a folder, or a shared store.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "kv_cache/tiers/block_key.h"
+
+namespace trtstack {
+
+// The longest that a store should spend on one call.
+inline constexpr std::chrono::seconds kStoreTimeout{2};
+
+// Takes the tier out of use until it answers again. Any other exception fails only its own call.
+class StoreUnavailable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Several threads call it at once, and never the executor's, but for used_bytes(). It may forget
+// any value at any time, and what it returns is not trusted.
+class BlockStore {
+ public:
+  virtual ~BlockStore() = default;
+
+  // Which of the keys it has. Those count as just used.
+  virtual std::vector<bool> touch(std::span<const BlockKey> keys) = 0;
+  // The size of the value, if there is one. It is copied only if it is the size of `buffer`.
+  virtual std::optional<std::size_t> get(const BlockKey& key, std::span<std::byte> buffer) = 0;
+  // Replaces any value that is there.
+  virtual void put(const BlockKey& key, std::span<const std::byte> value) = 0;
+  virtual void erase(const BlockKey& key) = 0;
+
+  // 0 where it is not known. It must not wait.
+  virtual std::size_t used_bytes() const { return 0; }
+};
+
+// A file is counted in whole pages of this size.
+inline constexpr std::size_t kDiskPageBytes = 4096;
+
+// These two forget the least recently used values.
+std::unique_ptr<BlockStore> open_host_store(std::size_t max_bytes);
+std::unique_ptr<BlockStore> open_disk_store(const std::filesystem::path& folder,
+                                            std::size_t max_bytes);
+
+inline constexpr std::chrono::seconds kDefaultStoreTtl{3600};
+
+using StoreTtl = std::optional<std::chrono::seconds>;
+using StoreOpener = std::function<std::unique_ptr<BlockStore>(const std::string& url, StoreTtl)>;
+
+// Chooses by the URL's scheme. A URL may hold a password, so no message repeats it.
+std::unique_ptr<BlockStore> open_shared_store(const std::string& url, StoreTtl ttl);
+// Adds a scheme to "redis" and "valkey". Call it before any executor is made.
+void register_store_scheme(const std::string& scheme, StoreOpener open);
+
+}  // namespace trtstack
