@@ -19,11 +19,12 @@ _FINISH_REASONS: dict[FinishReason, Literal["stop", "length", "abort"]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions:
-    """How a request's tokens become text. The fields are those of `SamplingParams`."""
+    """How a request's tokens become text. Most fields are those of `SamplingParams`."""
 
     stop: Sequence[str] = ()
     include_stop_str_in_output: bool = False
     skip_special_tokens: bool = True
+    kept_special_tokens: Sequence[str] = ()  # shown all the same
     min_tokens: int = 0  # a stop string that ends within this many tokens is plain text
 
     def __post_init__(self) -> None:
@@ -70,12 +71,7 @@ class Generation:
         """Returns what is new in one sequence, or None if a stop string has already ended it."""
         sequence = self._sequences.get(result.sequence_index)
         if sequence is None:
-            detokenizer = self._tokenizer and Detokenizer(
-                self._tokenizer,
-                list(map(int, self._prompt[-Detokenizer.PROMPT_TAIL :])),
-                skip_special_tokens=self._options.skip_special_tokens,
-            )
-            sequence = _Sequence(detokenizer, self._options)
+            sequence = _Sequence(self._new_detokenizer(), self._options)
             self._sequences[result.sequence_index] = sequence
         elif sequence.finished:
             return None
@@ -85,6 +81,16 @@ class Generation:
             self._unfinished -= 1
             update.finished = self._unfinished == 0
         return update
+
+    def _new_detokenizer(self) -> Detokenizer | None:
+        if self._tokenizer is None:
+            return None
+        return Detokenizer(
+            self._tokenizer,
+            list(map(int, self._prompt[-Detokenizer.PROMPT_TAIL :])),
+            skip_special_tokens=self._options.skip_special_tokens,
+            kept_special_tokens=self._options.kept_special_tokens,
+        )
 
 
 class _Sequence:

@@ -125,11 +125,10 @@ class RequestFactory:
         return token_ids
 
     def _bad_words(self, words: Sequence[str]) -> list[list[int]]:
-        """A word has other tokens at the start of a text than after a space."""
-        spellings = {space + (word.lstrip() or word) for word in words for space in ("", " ")}
         return [
-            self.require_tokenizer("bad_words").encode(spelling, add_special_tokens=False)
-            for spelling in sorted(spellings)
+            spelling
+            for word in words
+            for spelling in self.require_tokenizer("bad_words").spellings(word)
         ]
 
 

@@ -1,10 +1,13 @@
 """Renders chat templates in the dialect of Jinja that transformers defines.
 
-A template comes from a checkpoint, so it runs in a sandbox and sees only plain data.
+A template comes from a checkpoint, so it runs in a sandbox and sees only plain data, and its
+time and output are limited.
 """
 
+import contextvars
 import functools
 import json
+import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
@@ -13,15 +16,60 @@ import jinja2
 import jinja2.ext
 import jinja2.nodes
 import jinja2.parser
+import jinja2.runtime
 import jinja2.sandbox
+
+MAX_SECONDS = 2  # of processor time
+MAX_CHARACTERS = 1 << 26
+
+_deadline: contextvars.ContextVar[float] = contextvars.ContextVar("deadline")
+
+
+def check_template(source: str) -> None:
+    """Raises ValueError if `source` is not a template."""
+    if "{" not in source:
+        raise ValueError("it has no Jinja in it")
+    try:
+        _compile(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise ValueError(f"line {error.lineno}: {error.message}") from None
 
 
 def render(source: str, messages: Sequence[Mapping[str, Any]], context: Mapping[str, Any]) -> str:
     variables = _plain_data({**context, "messages": _checked_messages(messages)})
+    _deadline.set(time.thread_time() + MAX_SECONDS)
+    pieces, length = [], 0
     try:
-        return _compile(source).render(variables)
+        for piece in _compile(source).generate(variables):
+            pieces.append(piece)
+            _check_length(length := length + len(piece))
     except Exception as error:  # a template's expressions can raise anything
         raise ValueError(f"the chat template failed: {error}") from None
+    return "".join(pieces)
+
+
+def _check_length(length: int) -> None:
+    if length > MAX_CHARACTERS:
+        raise jinja2.TemplateError(f"it makes more than {MAX_CHARACTERS} characters")
+
+
+@jinja2.pass_context  # keeps Jinja from calling it while compiling
+def _in_time(_: jinja2.runtime.Context, value: Any) -> Any:
+    if time.thread_time() > _deadline.get():
+        raise jinja2.TemplateError(f"it takes more than {MAX_SECONDS} s")
+    return value
+
+
+class _Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*"})
+
+    def call_binop(
+        self, context: jinja2.runtime.Context, operator: str, left: Any, right: Any
+    ) -> Any:
+        for repeated, times in ((left, right), (right, left)):
+            if isinstance(repeated, str | list | tuple) and isinstance(times, int):
+                _check_length(len(repeated) * times)
+        return left * right
 
 
 def _checked_messages(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -67,9 +115,19 @@ def _to_json(value: object, ensure_ascii: bool = False, indent: Any = None, **op
 
 @functools.lru_cache(maxsize=16)
 def _compile(source: str) -> jinja2.Template:
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+    environment = _Sandbox(
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
     )
-    environment.filters["tojson"] = _to_json
+    environment.filters.update(tojson=_to_json, in_time=_in_time)
     environment.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
-    return environment.from_string(source)
+    tree = environment.parse(source)
+    # Only loops and calls repeat work, so the clock is read as each of them begins.
+    for loop in list(tree.find_all(jinja2.nodes.For)):
+        loop.iter = _timed(loop.iter)
+    for call in list(tree.find_all(jinja2.nodes.Call)):
+        call.node = _timed(call.node)
+    return environment.from_string(tree.set_environment(environment))
+
+
+def _timed(expression: jinja2.nodes.Expr) -> jinja2.nodes.Expr:
+    return jinja2.nodes.Filter(expression, "in_time", [], [], None, None, lineno=expression.lineno)

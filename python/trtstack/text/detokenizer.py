@@ -20,10 +20,17 @@ class Detokenizer:
     PROMPT_TAIL = 16  # no more of the prompt is read
 
     def __init__(
-        self, tokenizer: Tokenizer, prompt: Sequence[int] = (), *, skip_special_tokens: bool = True
+        self,
+        tokenizer: Tokenizer,
+        prompt: Sequence[int] = (),
+        *,
+        skip_special_tokens: bool = True,
+        kept_special_tokens: Sequence[str] = (),
     ) -> None:
         self._tokenizer = tokenizer
         self._skipped = tokenizer.special_ids if skip_special_tokens else frozenset()
+        if kept_special_tokens:
+            self._skipped -= {tokenizer.added_ids.get(text) for text in kept_special_tokens}
         self._pending: list[int] = []
         self._context: list[int] = []
         self._context_text = ""

@@ -1,6 +1,7 @@
 """The tokenizer and chat templates that travel in an engine."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,26 +10,28 @@ import tokenizers
 
 Message = Mapping[str, Any]
 
+# A byte-level vocabulary spells a visible byte as itself, and numbers the others from U+0100.
+_VISIBLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_HIDDEN_BYTES = dict(enumerate(sorted(set(range(0x100)) - set(_VISIBLE_BYTES)), 0x100))
+
 
 class Tokenizer:
     """Reads a folder's tokenizer files, and gives the ids that transformers would. Thread-safe."""
 
     def __init__(self, folder: Path) -> None:
         self._tokenizer = _read_tokenizer(folder / "tokenizer.json")
-        self.special_ids = frozenset(
-            token_id
-            for token_id, token in self._tokenizer.get_added_tokens_decoder().items()
-            if token.special
-        )
+        added = self._tokenizer.get_added_tokens_decoder()
+        self.added_ids = {token.content: token_id for token_id, token in added.items()}
+        self.special_ids = frozenset(token_id for token_id in added if added[token_id].special)
         self.is_byte_level = isinstance(self._tokenizer.decoder, tokenizers.decoders.ByteLevel)
         self._token_texts: dict[int, str] = {}  # decoding costs ten times a look-up
         config = _read_config(folder / "tokenizer_config.json")
         self._special_tokens = _named_special_tokens(config)
-        self._templates = _read_templates(folder, config)
+        self.chat_templates = _read_templates(folder, config)
 
     @property
     def has_chat_template(self) -> bool:
-        return "default" in self._templates
+        return "default" in self.chat_templates
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         try:
@@ -41,6 +44,11 @@ class Tokenizer:
         )
         return list(encoding.ids)
 
+    def spellings(self, word: str) -> list[list[int]]:
+        """A word has other tokens at the start of a text than after a space."""
+        word = word.lstrip() or word
+        return [self.encode(text, add_special_tokens=False) for text in (word, f" {word}")]
+
     def decode(self, token_ids: Sequence[int]) -> str:
         """Special tokens are kept. An id that the tokenizer lacks has no text."""
         if len(token_ids) != 1:
@@ -50,6 +58,17 @@ class Tokenizer:
             text = self._tokenizer.decode(token_ids, skip_special_tokens=False)
             self._token_texts[token_ids[0]] = text
         return text
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """What a token adds in the middle of a text, which may be part of a character."""
+        piece: str = self._tokenizer.id_to_token(token_id) or ""
+        if piece in self.added_ids:
+            return piece.encode()
+        if self.is_byte_level:
+            return piece.translate(_HIDDEN_BYTES).encode("latin-1", errors="replace")
+        if byte := re.fullmatch(r"<0x([0-9A-F]{2})>", piece):
+            return bytes.fromhex(byte[1])
+        return piece.replace("▁", " ").encode()
 
     def knows(self, token_id: int) -> bool:
         """A model's vocabulary may be padded beyond its tokenizer's."""
@@ -78,14 +97,14 @@ class Tokenizer:
         if requested is not None and "{" in requested:
             return requested
         name = requested or (
-            "tool_use" if with_tools and "tool_use" in self._templates else "default"
+            "tool_use" if with_tools and "tool_use" in self.chat_templates else "default"
         )
-        if name in self._templates:
-            return self._templates[name]
-        if not self._templates:
+        if name in self.chat_templates:
+            return self.chat_templates[name]
+        if not self.chat_templates:
             raise ValueError("this model has no chat template: pass one, or use a plain prompt")
         raise ValueError(
-            f"this model has no chat template named {name!r}; it has {sorted(self._templates)}"
+            f"this model has no chat template named {name!r}; it has {sorted(self.chat_templates)}"
         )
 
 

@@ -1,0 +1,1 @@
+"""An OpenAI-compatible HTTP server over `LLM`. Most of it needs the [serve] extra."""

@@ -1,0 +1,108 @@
+"""The routes."""
+
+import functools
+import time
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse
+from starlette.exceptions import HTTPException
+
+from trtstack import __version__
+from trtstack.serve import openapi, tokenization
+from trtstack.serve.chat import ChatReply
+from trtstack.serve.chat_protocol import ChatRequest, TokenizeRequest
+from trtstack.serve.completions import CompletionReply
+from trtstack.serve.conversation import ChatFormat
+from trtstack.serve.errors import ApiError
+from trtstack.serve.protocol import CompletionRequest, DetokenizeRequest
+from trtstack.serve.reply import json_response
+from trtstack.serve.service import Service
+
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def create_app(service: Service) -> FastAPI:
+    # FastAPI's documentation pages would load scripts from another host.
+    app = FastAPI(title="trtstack", version=__version__, openapi_url=None)
+    _add_model_routes(app, service)
+    _add_status_routes(app, service)
+    _add_error_handlers(app, service)
+    return app
+
+
+def _add_model_routes(app: FastAPI, service: Service) -> None:
+    llm, name = service.llm, service.settings.model_name
+    chat_format = ChatFormat(llm, service.settings)
+
+    @app.post("/v1/chat/completions", **openapi.takes(ChatRequest))
+    async def chat_completions(request: Request) -> Response:
+        make_reply = functools.partial(ChatReply, llm, name, chat_format)
+        return await service.generate(request, ChatRequest, make_reply)
+
+    @app.post("/v1/completions", **openapi.takes(CompletionRequest))
+    async def completions(request: Request) -> Response:
+        make_reply = functools.partial(CompletionReply, llm, name)
+        return await service.generate(request, CompletionRequest, make_reply)
+
+    @app.post("/tokenize", **openapi.takes(TokenizeRequest))
+    async def tokenize(request: Request) -> Response:
+        work = functools.partial(tokenization.tokenize, llm, chat_format)
+        return json_response(await service.accept(request, TokenizeRequest, work))
+
+    @app.post("/detokenize", **openapi.takes(DetokenizeRequest))
+    async def detokenize(request: Request) -> Response:
+        work = functools.partial(tokenization.detokenize, llm)
+        return json_response(await service.accept(request, DetokenizeRequest, work))
+
+
+def _add_status_routes(app: FastAPI, service: Service) -> None:
+    card: dict[str, Any] = {
+        "id": service.settings.model_name,
+        "object": "model",
+        "created": int(time.time()),
+        "owned_by": "trtstack",
+        "max_model_len": service.llm.limits.max_seq_len,
+    }
+
+    @app.get("/v1/models", responses=openapi.errors(401))
+    async def models(request: Request) -> Response:
+        service.authorize(request)
+        return json_response({"object": "list", "data": [card]})
+
+    @app.get("/v1/models/{name:path}", responses=openapi.errors(401, 404))
+    async def model(request: Request, name: str) -> Response:
+        service.authorize(request)
+        service.check_model(name)
+        return json_response(card)
+
+    @app.get("/health", responses=openapi.errors(503))
+    async def health() -> Response:
+        if (failure := service.llm.failure()) is not None:
+            return json_response(ApiError(failure, status=503).to_json(), 503)
+        return json_response({"status": "ok"})
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        return Response(service.metrics.render(), media_type=_PROMETHEUS_TEXT)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def description() -> Response:
+        return json_response(openapi.describe(app, needs_key=service.settings.api_key is not None))
+
+
+def _add_error_handlers(app: FastAPI, service: Service) -> None:
+    @app.exception_handler(ApiError)
+    async def refused(_: Request, error: ApiError) -> Response:
+        return service.error_response(error)
+
+    @app.exception_handler(HTTPException)
+    async def no_route(request: Request, error: HTTPException) -> Response:
+        message = f"{error.detail}: {request.method} {request.scope['path'][:256]}"
+        response = service.error_response(ApiError(message, status=error.status_code))
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(Exception)
+    async def failed(_: Request, error: Exception) -> Response:
+        return service.error_response(ApiError("the server failed: see its log", status=500))

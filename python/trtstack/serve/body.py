@@ -1,0 +1,93 @@
+"""From the bytes of a request to a checked model."""
+
+import asyncio
+import codecs
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import pydantic
+import pydantic_core
+from starlette.requests import ClientDisconnect, Request
+
+from trtstack.serve.errors import ApiError
+from trtstack.serve.protocol import NOT_SUPPORTED, Model
+from trtstack.serve.settings import MAX_BODY_SECONDS, MAX_NESTING
+
+M = TypeVar("M", bound=Model)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    too_large = ApiError(f"the body is larger than the limit of {limit} bytes", status=413)
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(MAX_BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+    except (TimeoutError, ClientDisconnect):
+        raise ApiError(f"the body did not arrive within {MAX_BODY_SECONDS} s", status=408) from None
+    return bytes(body)
+
+
+def parse_body(body: bytes, model: type[M]) -> M:
+    data = parse_json(body.removeprefix(codecs.BOM_UTF8), "the body")
+    if not isinstance(data, dict):
+        raise ApiError("the body must be a JSON object")
+    try:
+        return model.model_validate(data)
+    except pydantic.ValidationError as error:
+        raise _explain(error, model, data) from None
+
+
+def parse_json(text: bytes | str, name: str) -> Any:
+    """Refuses NaN, lone surrogates and deep nesting, so that no later step meets them."""
+    too_deep = ApiError(f"{name} is nested more than {MAX_NESTING} levels deep")
+    try:
+        data = pydantic_core.from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise too_deep from None
+        raise ApiError(f"{name} is not valid JSON: {error}") from None
+    level = [[data]]
+    for _ in range(MAX_NESTING + 1):
+        level = [
+            item
+            for container in level
+            for item in (container.values() if isinstance(container, dict) else container)
+            if isinstance(item, dict | list)
+        ]
+        if not level:
+            return data
+    raise too_deep
+
+
+def _explain(error: pydantic.ValidationError, model: type[Model], data: Any) -> ApiError:
+    """A union gives an error for each alternative. The one that got furthest says the most."""
+    problems = error.errors(include_url=False, include_context=False, include_input=False)
+    problems = [each for each in problems if each["loc"][0] == problems[0]["loc"][0]]
+
+    def progress(problem: pydantic_core.ErrorDetails) -> tuple[bool, int]:
+        return not problem["type"].endswith("_type"), len(_path(problem["loc"], data))
+
+    problem = max(problems, key=progress)
+    path = _path(problem["loc"], data)
+    if problem["type"] == "missing":
+        path.append(problem["loc"][-1])
+    param = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:64]}" for key in path)[1:]
+    field = model.model_fields.get(str(path[0]))
+    if problem["type"] == "none_required" or (field and field.description == NOT_SUPPORTED):
+        return ApiError(f"{param} is not supported", param=param, code="unsupported_parameter")
+    return ApiError(f"{param}: {problem['msg']}", param=param)
+
+
+def _path(location: Sequence[int | str], data: Any) -> list[int | str]:
+    """Leaves out the names of a union's alternatives, which pydantic mixes in."""
+    path = []
+    for key in location:
+        if key in data if isinstance(data, dict) else isinstance(key, int):
+            path.append(key)
+            data = data[key]
+    return path

@@ -1,0 +1,105 @@
+"""The requests that hold a conversation."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from trtstack.serve import settings
+from trtstack.serve.protocol import (
+    GenerationRequest,
+    JsonObject,
+    Model,
+    ModelRequest,
+    not_supported,
+)
+
+
+class TextPart(Model):
+    type: Literal["text"]
+    text: str
+
+
+class FunctionCall(Model):
+    name: str
+    arguments: str | JsonObject
+
+
+class ToolCall(Model):
+    id: str | None = None
+    type: Literal["function"] = "function"
+    function: FunctionCall
+
+
+class Message(Model):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[list[TextPart], Field(fail_fast=True)] | str | None = None
+    name: str | None = None
+    tool_calls: Annotated[list[ToolCall], Field(fail_fast=True)] | None = None
+    tool_call_id: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+
+
+class Function(Model):
+    name: str = Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")
+    description: str | None = None
+    parameters: JsonObject | None = None
+    strict: bool | None = None
+
+
+class Tool(Model):
+    type: Literal["function"]
+    function: Function
+
+
+class FunctionName(Model):
+    name: str
+
+
+class NamedToolChoice(Model):
+    type: Literal["function"]
+    function: FunctionName
+
+
+_Messages: TypeAlias = Annotated[
+    list[Message], Field(min_length=1, max_length=settings.MAX_MESSAGES, fail_fast=True)
+]
+
+
+class TemplateOptions(ModelRequest):
+    tools: list[Tool] | None = Field(default=None, max_length=settings.MAX_TOOLS)
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+    chat_template_kwargs: JsonObject | None = None
+    reasoning_effort: str | None = None
+
+    chat_template: None = not_supported()  # a template is a program: only the operator gives one
+    documents: None = not_supported()
+
+
+class ChatRequest(GenerationRequest, TemplateOptions):
+    messages: _Messages
+    tool_choice: Literal["none", "auto", "required"] | NamedToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = Field(default=None, ge=0, le=settings.MAX_TOP_LOGPROBS)
+
+    echo: Literal[False] | None = not_supported()
+    store: Literal[False] | None = not_supported()
+    modalities: list[Literal["text"]] | None = not_supported(max_length=1)
+    verbosity: Literal["medium"] | None = not_supported()
+    function_call: Literal["none"] | None = not_supported()
+    functions: None = not_supported()
+    audio: None = not_supported()
+    prediction: None = not_supported()
+    moderation: None = not_supported()
+    web_search_options: None = not_supported()
+
+
+class TokenizeRequest(TemplateOptions):
+    """Has either `prompt` or `messages`."""
+
+    prompt: str | None = None
+    messages: _Messages | None = None
+    add_special_tokens: bool | None = None
+    return_token_strs: bool | None = None

@@ -1,0 +1,136 @@
+"""Prometheus metrics. Only the event loop touches them, so counting a token takes no lock."""
+
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from trtstack.executor import IterationStats
+from trtstack.llm import LLM
+
+_SECONDS = [round(step * 10.0**power, 4) for power in range(-3, 3) for step in (1, 2, 3, 5, 7.5)]
+_TIER_TOTALS = {
+    "hit_blocks": "Blocks fetched from the tier",
+    "missed_blocks": "Blocks that the tier lacked",
+    "written_blocks": "Blocks written to the tier",
+    "damaged_blocks": "Blocks that failed their check",
+    "errors": "Reads and writes that failed",
+}
+
+
+class Histogram:
+    """The library's own cannot count one value several times, and is slower."""
+
+    def __init__(self) -> None:
+        self._counts = [0] * (len(_SECONDS) + 1)
+        self._sum = 0.0
+
+    def observe(self, seconds: float, times: int = 1) -> None:
+        self._counts[bisect.bisect_left(_SECONDS, seconds)] += times
+        self._sum += seconds * times
+
+    def family(self, name: str, help_text: str) -> Metric:
+        bounds = [*map(str, _SECONDS), "+Inf"]
+        buckets = list(zip(bounds, itertools.accumulate(self._counts), strict=True))
+        return HistogramMetricFamily(f"trtstack_{name}", help_text, buckets, self._sum)
+
+
+class Metrics(Collector):
+    def __init__(self, llm: LLM) -> None:
+        self.time_to_first_token = Histogram()
+        self.inter_token_latency = Histogram()
+        self.request_duration = Histogram()
+        self.prompt_tokens = 0
+        self.cached_tokens = 0
+        self.generated_tokens = 0
+        self.held_sequences = 0
+        self.finish_reasons: Counter[str] = Counter()
+        self.error_statuses: Counter[str] = Counter()
+        self._llm = llm
+        self._preemptions = 0
+        self._latest: IterationStats | None = None
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def poll(self) -> None:
+        """Must run before the executor's buffer of statistics wraps."""
+        for stats in self._llm.get_stats():
+            self._preemptions += stats.inflight_batching_stats.num_paused_requests
+            self._latest = stats
+
+    def render(self) -> bytes:
+        self.poll()
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        yield self.time_to_first_token.family(
+            "time_to_first_token_seconds", "From a request's arrival to a sequence's first token"
+        )
+        yield self.inter_token_latency.family(
+            "inter_token_latency_seconds", "Between the tokens of a sequence"
+        )
+        yield self.request_duration.family(
+            "request_duration_seconds", "From a request's arrival to its last token"
+        )
+        yield _total("prompt_tokens", "Prompt tokens", self.prompt_tokens)
+        yield _total("cached_tokens", "Prompt tokens that were not computed", self.cached_tokens)
+        yield _total("generated_tokens", "Generated tokens", self.generated_tokens)
+        yield _totals("sequences", "Ended sequences", "finish_reason", self.finish_reasons)
+        yield _totals("errors", "Requests that got an error", "status", self.error_statuses)
+        yield _total("preemptions", "Sequences paused for lack of KV blocks", self._preemptions)
+        yield _gauge("held_sequences", "Accepted and not yet answered", self.held_sequences)
+        if self._latest is not None:
+            yield from _executor_metrics(self._latest)
+            yield from _tier_metrics(self._latest)
+
+
+def _executor_metrics(stats: IterationStats) -> Iterator[Metric]:
+    kv, drafts = stats.kv_cache_stats, stats.spec_decoding_stats
+    batch = stats.inflight_batching_stats.num_scheduled_requests if stats.num_active_requests else 0
+    yield _gauge("requests_running", "Requests that have started", stats.num_active_requests)
+    yield _gauge("requests_waiting", "Requests in the queue", stats.num_queued_requests)
+    yield _gauge("batch_size", "Sequences in the latest step", batch)
+    yield _gauge("kv_blocks", "Blocks in the KV pool", kv.max_num_blocks)
+    yield _gauge("kv_blocks_used", "Blocks that requests hold", kv.used_num_blocks)
+    yield _total("kv_reused_blocks", "Prompt blocks that were cached", kv.reused_blocks)
+    yield _total("kv_missed_blocks", "Prompt blocks that were computed", kv.missed_blocks)
+    yield _total("draft_tokens", "Tokens drafted", drafts.num_draft_tokens)
+    yield _total("accepted_draft_tokens", "Drafted tokens kept", drafts.num_accepted_tokens)
+
+
+def _tier_metrics(stats: IterationStats) -> Iterator[Metric]:
+    def by_tier(field: str) -> dict[str, int]:
+        return {tier.name: getattr(tier, field) for tier in stats.kv_tier_stats}
+
+    for field, help_text in _TIER_TOTALS.items():
+        yield _totals(f"kv_tier_{field}", help_text, "tier", by_tier(field))
+    for field, help_text in (("used_bytes", "Bytes held"), ("max_bytes", "The tier's capacity")):
+        family = GaugeMetricFamily(f"trtstack_kv_tier_{field}", help_text, labels=["tier"])
+        for tier, value in by_tier(field).items():
+            family.add_metric([tier], value)
+        yield family
+
+
+def _gauge(name: str, help_text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"trtstack_{name}", help_text, value)
+
+
+def _total(name: str, help_text: str, value: float) -> Metric:
+    return CounterMetricFamily(f"trtstack_{name}", help_text, value)
+
+
+def _totals(name: str, help_text: str, label: str, values: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"trtstack_{name}", help_text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

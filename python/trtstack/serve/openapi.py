@@ -1,0 +1,72 @@
+"""The OpenAPI description. Routes read their own bodies, so FastAPI cannot work it out."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from trtstack.serve.chat_protocol import ChatRequest, TokenizeRequest
+from trtstack.serve.protocol import CompletionRequest, DetokenizeRequest, GenerationRequest, Model
+
+_REQUESTS: list[type[Model]] = [ChatRequest, CompletionRequest, TokenizeRequest, DetokenizeRequest]
+_REFERENCE = "#/components/schemas/{model}"
+_OPTIONAL_TEXT = {"type": ["string", "null"]}
+_ERROR = {
+    "type": "object",
+    "required": ["error"],
+    "properties": {
+        "error": {
+            "type": "object",
+            "required": ["message", "type", "param", "code"],
+            "properties": {
+                "message": {"type": "string"},
+                "type": {"type": "string"},
+                "param": _OPTIONAL_TEXT,
+                "code": _OPTIONAL_TEXT,
+            },
+        }
+    },
+}
+_ERRORS = {
+    400: "The request is refused",
+    401: "The API key is missing or wrong",
+    404: "There is no such model",
+    408: "The body came too slowly",
+    413: "The body is too large",
+    429: "The queue is full",
+    500: "The engine failed on this request",
+    503: "The engine cannot serve",
+}
+
+
+def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"description": _ERRORS[status], **_json("Error")} for status in statuses}
+
+
+def takes(model: type[Model]) -> dict[str, Any]:
+    """The keywords of a route that reads a `model`."""
+    responses = errors(*_ERRORS)
+    if issubclass(model, GenerationRequest):
+        responses[200] = {"content": {"text/event-stream": {}}}
+    body = {"required": True, **_json(model.__name__)}
+    return {"responses": responses, "openapi_extra": {"requestBody": body}}
+
+
+def describe(app: FastAPI, *, needs_key: bool) -> dict[str, Any]:
+    description = app.openapi()
+    _, schemas = models_json_schema(
+        [(model, "validation") for model in _REQUESTS], ref_template=_REFERENCE
+    )
+    components = description.setdefault("components", {})
+    components.setdefault("schemas", {}).update(schemas["$defs"], Error=_ERROR)
+    if needs_key:
+        components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for methods in description["paths"].values():
+            for operation in methods.values():
+                if "401" in operation["responses"]:
+                    operation["security"] = [{"key": []}]
+    return description
+
+
+def _json(name: str) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": {"$ref": _REFERENCE.format(model=name)}}}}

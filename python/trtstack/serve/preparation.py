@@ -1,0 +1,134 @@
+"""What both generating routes do to turn a request into `LLM`'s terms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from trtstack.executor import KvTransfer
+from trtstack.llm import LLM, PreparedRequest, SamplingParams, StructuredOutputsParams
+from trtstack.serve import settings
+from trtstack.serve.errors import ApiError
+from trtstack.serve.protocol import GenerationRequest, KvTransferParams
+from trtstack.text import Tokenizer
+
+_SAME_NAMES = (
+    *("n", "min_tokens", "temperature", "top_k", "top_p", "min_p", "seed", "bad_words"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+    *("stop", "stop_token_ids", "ignore_eos", "include_stop_str_in_output", "skip_special_tokens"),
+)
+
+
+def require_tokenizer(llm: LLM) -> Tokenizer:
+    if llm.tokenizer is None:
+        raise ApiError("this engine has no tokenizer, so it serves token ids only")
+    return llm.tokenizer
+
+
+def encode(llm: LLM, text: str, *, add_special_tokens: bool) -> list[int]:
+    longest = settings.MAX_CHARACTERS_PER_TOKEN * llm.limits.max_seq_len
+    if len(text) > longest:
+        raise ApiError(
+            f"the prompt has {len(text)} characters, but the limit is {longest} "
+            f"for this model's context of {llm.limits.max_seq_len} tokens",
+            code="context_length_exceeded",
+        )
+    return require_tokenizer(llm).encode(text, add_special_tokens=add_special_tokens)
+
+
+def asked_max_tokens(request: GenerationRequest) -> int | None:
+    given = [n for n in (request.max_tokens, request.max_completion_tokens) if n is not None]
+    return min(given, default=None)
+
+
+def structured_outputs(request: GenerationRequest) -> StructuredOutputsParams | None:
+    """The one constraint that the request names, under any of its spellings."""
+    given: list[tuple[str, Any]] = [
+        (name, getattr(request, f"guided_{name}"))
+        for name in ("json", "regex", "choice", "grammar")
+    ]
+    if request.structured_outputs is not None:
+        given += request.structured_outputs.model_dump(by_alias=True).items()
+    if (wanted := request.response_format) is not None:
+        if wanted.type == "json_object":
+            given.append(("json_object", True))
+        elif wanted.type == "json_schema":
+            if wanted.json_schema is None:
+                raise ApiError("response_format needs a json_schema", param="response_format")
+            given.append(("json", wanted.json_schema.json_schema))
+    given = [(name, value) for name, value in given if value is not None and value is not False]
+    if len(given) > 1:
+        raise ApiError(f"only one output format may be given, not {[name for name, _ in given]}")
+    return StructuredOutputsParams(**dict(given)) if given else None
+
+
+def prepare(
+    llm: LLM,
+    request: GenerationRequest,
+    prompts: Sequence[tuple[str | None, list[int]]],
+    *,
+    default_max_tokens: int | None,
+    **fields: Any,
+) -> list[PreparedRequest]:
+    """`prompts` are (text, token ids). `fields` are those of SamplingParams that a route sets."""
+    max_tokens = asked_max_tokens(request)
+    for _, token_ids in prompts:
+        _check_length(len(token_ids), max_tokens, llm.limits.max_seq_len)
+    fields |= {name: value for name in _SAME_NAMES if (value := getattr(request, name)) is not None}
+    if request.logit_bias:
+        fields["logit_bias"] = {int(token): bias for token, bias in request.logit_bias.items()}
+    kv_transfer = _kv_transfer(request.kv_transfer_params or KvTransferParams())
+    if kv_transfer is KvTransfer.SEND and max_tokens is not None:  # a router has cut max_tokens
+        fields["min_tokens"] = min(request.min_tokens or 0, max_tokens)
+    if max_tokens is None and default_max_tokens is not None:
+        max_tokens = max(default_max_tokens, request.min_tokens or 0)
+    params = SamplingParams(max_tokens=None if max_tokens is None else max(1, max_tokens), **fields)
+
+    prepared = [
+        llm.prepare(
+            {"prompt": text, "prompt_token_ids": token_ids},
+            params,
+            priority=request.priority or 0,
+            cache_salt=request.cache_salt,
+            kv_transfer=kv_transfer,
+        )
+        for text, token_ids in prompts
+    ]
+    _check_size(prepared, params)
+    if not request.stream and not params.stop:  # then Python need not see each token
+        for each in prepared:
+            each.request.streaming = False
+            each.request.output_config.return_perf_metrics = True
+    return prepared
+
+
+def _kv_transfer(params: KvTransferParams) -> KvTransfer:
+    if params.do_remote_decode:
+        return KvTransfer.SEND
+    return KvTransfer.RECEIVE if params.do_remote_prefill else KvTransfer.LOCAL
+
+
+def _check_length(length: int, max_tokens: int | None, max_seq_len: int) -> None:
+    if length == 0:
+        raise ApiError("the prompt is empty: it needs at least one token", param="prompt")
+    if length + (max_tokens or 1) > max_seq_len:
+        raise ApiError(
+            f"this model's maximum context length is {max_seq_len} tokens, but the prompt has "
+            f"{length} and the answer needs room for {max_tokens or 1}",
+            code="context_length_exceeded",
+        )
+
+
+def _check_size(prepared: list[PreparedRequest], params: SamplingParams) -> None:
+    guided = prepared[0].request.guided_decoding_params
+    if guided is not None and len(guided.guide or "") > settings.MAX_GRAMMAR_LENGTH:
+        raise ApiError(
+            f"the schema or grammar has {len(guided.guide or '')} characters, "
+            f"but the limit is {settings.MAX_GRAMMAR_LENGTH}"
+        )
+    if params.logprobs is not None:
+        echoed = params.prompt_logprobs is not None
+        tokens = sum(each.request.max_tokens + echoed * len(each.token_ids) for each in prepared)
+        if (count := tokens * params.n * (1 + params.logprobs)) > settings.MAX_LOGPROBS:
+            raise ApiError(
+                f"the reply could hold {count} log-probabilities, but the limit is "
+                f"{settings.MAX_LOGPROBS}: lower max_tokens, n or the number of alternatives"
+            )

@@ -1,0 +1,151 @@
+"""The generation behind one HTTP request."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trtstack.executor import Result, ScoredToken
+from trtstack.llm import LLM, Job, PreparedRequest, RequestError, Update
+from trtstack.serve.errors import ApiError
+from trtstack.serve.metrics import Metrics
+
+
+@dataclass(slots=True)
+class Piece:
+    """What one choice has generated since it was last read."""
+
+    texts: list[str] = field(default_factory=list)
+    token_ids: list[int] = field(default_factory=list)
+    scored_tokens: list[ScoredToken] = field(default_factory=list)
+    finish_reason: str | None = None
+    stop_reason: int | str | None = None
+
+
+class Run:
+    """Lives on the event loop. Choice `i` is sequence `i % n` of prompt `i // n`.
+
+    Updates are merged as they come, so a slow reader gets fewer and longer chunks, and never
+    costs more memory than its whole answer.
+    """
+
+    def __init__(self, prompts: Sequence[PreparedRequest], metrics: Metrics, arrival: float):
+        self.prompts = prompts
+        self.n = prompts[0].params.n
+        self.scored_prompts: dict[int, list[ScoredToken]] = {}
+        self.finished = False
+        self._metrics = metrics
+        self._arrival = arrival
+        self._submitted = arrival
+        self._jobs: list[Job] = []
+        self._unfinished = len(prompts) * self.n
+        self._pieces: dict[int, Piece] = {}
+        self._last_token_times: dict[int, float] = {}
+        self._cached_tokens: dict[int, int] = {}  # by prompt
+        self._generated_tokens = 0
+        self._error: ApiError | None = None
+        self._changed = asyncio.Event()
+
+    def start(self, llm: LLM) -> None:
+        loop = asyncio.get_running_loop()
+        self._submitted = time.monotonic()
+        for index, prompt in enumerate(self.prompts):
+            receive = functools.partial(self._receive, index)
+            try:
+                self._jobs.append(llm.submit(prompt.request, receive, text=prompt.text, loop=loop))
+            except RequestError as error:
+                raise ApiError.of(error) from None
+            except RuntimeError as error:
+                raise ApiError(f"the engine takes no requests: {error}", status=503) from None
+
+    def end(self, error: ApiError) -> None:
+        """Cancels what is unfinished. The reader gets `error` in its place."""
+        if self.finished or self._error is not None:
+            return
+        self._error = error
+        self._metrics.finish_reasons["abort"] += self._unfinished
+        for job in self._jobs:
+            job.cancel()
+        self._changed.set()
+
+    async def read(self, *, to_the_end: bool = False) -> dict[int, Piece]:
+        """Waits for something new. It is the last if `finished` is set when this returns."""
+        while self._error is None and not self.finished and (to_the_end or not self._pieces):
+            self._changed.clear()
+            await self._changed.wait()
+        if self._error is not None:
+            raise self._error
+        pieces, self._pieces = self._pieces, {}
+        return pieces
+
+    def usage(self) -> dict[str, Any]:
+        prompt_tokens = sum(len(prompt.token_ids) for prompt in self.prompts)
+        return {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": self._generated_tokens,
+            "total_tokens": prompt_tokens + self._generated_tokens,
+            "prompt_tokens_details": {"cached_tokens": sum(self._cached_tokens.values())},
+        }
+
+    def _receive(self, prompt_index: int, event: Update | RequestError) -> None:
+        if self._error is not None:
+            return
+        if isinstance(event, RequestError):
+            self.end(ApiError.of(event))
+            return
+        if event.finish_reason == "abort":
+            self.end(ApiError("the engine has stopped", status=503))
+            return
+        result = event.result
+        choice = prompt_index * self.n + result.sequence_index
+        piece = self._pieces.get(choice)
+        if piece is None:
+            piece = self._pieces[choice] = Piece()
+        piece.texts.append(event.text)
+        piece.token_ids += event.token_ids
+        if result.top_log_probs:
+            piece.scored_tokens += event.scored_tokens
+        if result.prompt_log_probs is not None:
+            self.scored_prompts[prompt_index] = result.prompt_log_probs
+        if prompt_index not in self._cached_tokens:
+            self._count_prompt(prompt_index, result)
+        if event.token_ids:
+            self._count_tokens(choice, len(event.token_ids), result)
+        if event.finish_reason is not None:
+            piece.finish_reason = event.finish_reason
+            piece.stop_reason = self.prompts[prompt_index].stop_reason(event)
+            self._count_end(event.finish_reason)
+        self._changed.set()
+
+    def _count_prompt(self, prompt_index: int, result: Result) -> None:
+        self._cached_tokens[prompt_index] = result.num_cached_tokens
+        self._metrics.cached_tokens += result.num_cached_tokens
+        self._metrics.prompt_tokens += len(self.prompts[prompt_index].token_ids)
+
+    def _count_tokens(self, choice: int, count: int, result: Result) -> None:
+        self._generated_tokens += count
+        self._metrics.generated_tokens += count
+        now = time.monotonic()
+        previous = self._last_token_times.get(choice)
+        self._last_token_times[choice] = now
+        if previous is None:
+            previous, count = min(now, self._first_token_time(result) or now), count - 1
+            self._metrics.time_to_first_token.observe(previous - self._arrival)
+        if count:
+            self._metrics.inter_token_latency.observe((now - previous) / count, count)
+
+    def _first_token_time(self, result: Result) -> float | None:
+        """A sequence that is not streamed comes all at once, with the executor's own timings."""
+        timing = result.request_perf_metrics and result.request_perf_metrics.timing_metrics
+        if not timing or timing.first_token_time is None:
+            return None
+        return self._submitted + (timing.first_token_time - timing.arrival_time).total_seconds()
+
+    def _count_end(self, finish_reason: str) -> None:
+        self._metrics.finish_reasons[finish_reason] += 1
+        self._unfinished -= 1
+        if self._unfinished == 0:
+            self.finished = True
+            self._metrics.request_duration.observe(time.monotonic() - self._arrival)

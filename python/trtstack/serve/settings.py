@@ -1,0 +1,30 @@
+"""What an operator chooses, and the limits that every request is held to."""
+
+from dataclasses import dataclass, field
+
+MAX_NESTING = 64  # levels of a JSON body
+MAX_BODY_SECONDS = 60  # for a body to arrive
+MAX_SEQUENCES = 128  # n, times the number of prompts
+MAX_CHARACTERS_PER_TOKEN = 64  # of context; a longer prompt is refused before it is tokenized
+MAX_MESSAGES = 4096
+MAX_STOPS = 32
+MAX_BAD_WORDS = 256
+MAX_WORD_LENGTH = 256  # of a stop string, a bad word or a cache salt
+MAX_TOKEN_SETTINGS = 4096  # entries of logit_bias or stop_token_ids
+MAX_TOOLS = 128
+MAX_GRAMMAR_LENGTH = 256 * 1024  # characters of a schema, regex or grammar
+MAX_TOP_LOGPROBS = 20
+MAX_LOGPROBS = 4_000_000  # in one reply, alternatives included
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    model_name: str
+    api_key: str | None = field(default=None, repr=False)
+    max_body_size: int = 8 << 20
+    max_queue_size: int = 1024  # sequences accepted beyond one full batch
+    drain_timeout: int = 30  # seconds
+    chat_template: str | None = None  # Jinja source, in place of the model's own
+    tool_call_parser: str = "auto"
+    reasoning_parser: str = "auto"
+    access_log: bool = False
