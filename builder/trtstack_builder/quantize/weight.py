@@ -47,7 +47,7 @@ class QuantizedWeight:
         scale = self.activation_scale if activations == self.activations else None
         return dataclasses.replace(self, activations=activations, activation_scale=scale)
 
-    def with_rows(self, rows: slice) -> "QuantizedWeight":
+    def with_rows(self, rows: slice | NDArray[np.intp]) -> "QuantizedWeight":
         return dataclasses.replace(
             self,
             values=self.values[rows],

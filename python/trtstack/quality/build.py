@@ -96,7 +96,8 @@ class _Build:
     def _reference(self) -> Engine:
         other = self.quality.reference
         model, revision = (other, None) if other else (self.model, self.options.revision)
-        return open_reference(model, revision, self.folder / "reference", self.progress)
+        positions = self.outline.dims.max_positions
+        return open_reference(model, revision, positions, self.folder / "reference", self.progress)
 
     @property
     def _eval_length(self) -> int:
@@ -164,9 +165,15 @@ class _Build:
     def _build(
         self, folder: Path, formats: Formats, progress: Progress | None, **tuning: Any
     ) -> BuildResult:
-        raised = {name: fmt for name, fmt in formats.items() if fmt != self.options.qformat}
+        raised = self._raised(formats)
         tuned = Tuning(self.calibration, raised, flags=flags_of(self.quality), **tuning)
         return builder.build_engine(self.model, folder, self.options, progress, tuned)
+
+    def _raised(self, by_unit: Formats) -> Formats:
+        """By matrix, the formats that are not the one asked for."""
+        asked = self.options.qformat
+        formats = {m.name: by_unit.get(m.unit, asked) for m in self.outline.matrices}
+        return {name: fmt for name, fmt in formats.items() if fmt != asked}
 
     def _install(self, destination: Path, formats: Formats) -> BuildResult:
         return self._build(destination, formats, self.progress, assess=self._assess)
@@ -204,7 +211,7 @@ class _Build:
                 # The held-out text is harder than the searched one, so aim lower by as much.
                 aim = 0.98 * search.kl_of(formats) * budget / missed.kl or -1
                 continue
-            raised = Counter(fmt for fmt in formats.values() if fmt != self.options.qformat)
+            raised = Counter(self._raised(formats).values())
             for qformat, count in raised.items():
                 self.notices.append(f"--max-kl {budget:g} keeps {count} matrices in {qformat}")
             return result
@@ -234,10 +241,12 @@ class _Build:
             qformat: outline_build(self.model, destination, self.options.with_qformat(qformat))
             for qformat in (self.options.qformat, *middle, "full_prec")
         }
-        names = [matrix.name for matrix in self.outline.matrices]
+        names = list(dict.fromkeys(matrix.unit for matrix in self.outline.matrices))
         steps = []
         for low, high in itertools.pairwise(ladder):
-            pairs = zip(ladder[low].matrices, ladder[high].matrices, strict=True)
-            extra = {a.name: b.stored_bytes - a.stored_bytes for a, b in pairs if a != b}
+            extra: Counter[str] = Counter()
+            for a, b in zip(ladder[low].matrices, ladder[high].matrices, strict=True):
+                if a != b:
+                    extra[a.unit] += b.stored_bytes - a.stored_bytes
             steps.append(Step(low, high, names, extra))
         return steps

@@ -49,7 +49,8 @@ def evaluate(
         scored = read_windows(Path(text), tokenizer_of(engine), windows, length, tuned_on)
     with tempfile.TemporaryDirectory(prefix="trtstack-reference-") as folder:
         model, revision = _source_of(engine) if reference is None else (reference, None)
-        standard = open_reference(model, revision, Path(folder) / "engine", progress)
+        positions = engine.config["pretrained_config"]["max_position_embeddings"]
+        standard = open_reference(model, revision, positions, Path(folder) / "engine", progress)
         check_same_model(engine, standard)
         scored = scored or fresh_samples(standard, windows, length, progress)
         return compare(engine, standard, scored, text, progress)
