@@ -26,6 +26,15 @@ def context_logits(executor, ids):
     return complete(executor, ids, 1, output_config=wanted).context_logits
 
 
+def prefill_and_decode_logits(engine, ids, count):
+    """The logits of a prompt and of `count` greedy steps after it, and the tokens they follow."""
+    wanted = OutputConfig(return_context_logits=True, return_generation_logits=True)
+    with open_executor(engine, max_num_tokens=64) as executor:
+        result = complete(executor, ids, count + 1, output_config=wanted)
+    generated = result.generation_logits.reshape(count + 1, -1)[1:]
+    return np.concatenate([result.context_logits, generated]), result.output_token_ids[0][:-1]
+
+
 def engine_logits(engine, ids):
     with open_executor(engine) as executor:
         return context_logits(executor, ids)
@@ -51,14 +60,19 @@ def documented_column_costs(reference):
     for block in getattr(reference.base_model, "layers", []):
         attention, mlp, x = block.self_attn, block.mlp, of_norm(block.post_attention_layernorm)
         qkv = (attention.q_proj, attention.k_proj, attention.v_proj)
-        gate, up = (squares(linear.weight) @ x for linear in (mlp.gate_proj, mlp.up_proj))
         energies |= dict.fromkeys(qkv, of_norm(block.input_layernorm))
         values = squares(attention.v_proj.weight) @ of_norm(block.input_layernorm)
         heads = values.view(-1, attention.head_dim)
         energies[attention.o_proj] = heads.repeat_interleave(
             attention.num_key_value_groups, 0
         ).ravel()
-        energies |= {mlp.gate_proj: x, mlp.up_proj: x, mlp.down_proj: gate * up}
+        if hasattr(mlp, "experts"):
+            for index, gate_up in enumerate(mlp.experts.gate_up_proj):
+                gate, up = (squares(gate_up) @ x).chunk(2)
+                energies |= {(mlp, index, "gate_up_proj"): x, (mlp, index, "down_proj"): gate * up}
+        else:
+            gate, up = (squares(linear.weight) @ x for linear in (mlp.gate_proj, mlp.up_proj))
+            energies |= {mlp.gate_proj: x, mlp.up_proj: x, mlp.down_proj: gate * up}
     return {module: (x / x.mean() + 1e-3).float().numpy() for module, x in energies.items()}
 
 
@@ -80,9 +94,12 @@ def round_weights(reference, format_for):
     costs = documented_column_costs(reference)
     vocabulary = [reference.get_input_embeddings(), reference.get_output_embeddings()]
     linears = [m for m in reference.modules() if isinstance(m, torch.nn.Linear | Conv1D)]
-    for module in {id(m.weight): m for m in linears + vocabulary}.values():
-        matrix = module.weight.detach().numpy()
-        matrix = matrix.T if isinstance(module, Conv1D) else matrix
+    modules = {id(m.weight): m for m in linears + vocabulary}.values()
+    matrices = {m: m.weight.T if isinstance(m, Conv1D) else m.weight for m in modules}
+    for mlp, index, name in (key for key in costs if isinstance(key, tuple)):
+        matrices[mlp, index, name] = getattr(mlp.experts, name)[index]
+    for module, tensor in matrices.items():
+        matrix = tensor.detach().numpy()
         if fmt := format_for(matrix.shape[1], module in vocabulary):
             rounded = round_rows(matrix.copy(), fmt, costs.get(module))
             matrix[:] = QuantizedWeight(fmt.element, *rounded).dequantize()

@@ -53,7 +53,7 @@ def test_build_takes_tensorrt_llm_spellings(trtstack, tiny_llama, tmp_path):
     ("flags", "named"),
     [
         ("--target rocm", "--target rocm is not supported"),
-        ("--tp_size 2", "--tp-size 2 is not supported"),
+        ("--tp_size 0", "--tp-size must be a whole number from 1 to 64"),
         ("--calib-size 0", "--calib-size must be at least 1"),
         ("--quantize_lm_head", "--quantize-lm-head is not supported"),
         ("--pp_size 2", "--pp-size 2 is not supported"),

@@ -30,13 +30,14 @@ def check_as_onnx(graph):
     onnx.checker.check_model(ir.to_proto(ir.Model(graph, ir_version=11)), full_check=True)
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("family", TINY_CONFIGS)
 def test_graph_is_valid_onnx_before_and_after_fusing(family):
-    graph = define(family, attention_bias=True, mlp_bias=True)
+    graph = define(family, attention_bias=family != "phi3", mlp_bias=family != "phi3")
     assert {"Gather", "Gemm", "Add"} <= {g.op_of(node) for node in graph}
     check_as_onnx(graph)
     passes.fuse(graph)
     fused = {"Embedding", "Norm", "Linear", "Attention", "SelectRows"}
+    fused |= {"Experts"} if family in ("mixtral", "qwen3_moe") else set()
     assert {g.op_of(node) for node in graph} == {f"trtstack.{op}" for op in fused}
     assert all(value.uses() for value in graph.initializers.values())
     check_as_onnx(graph)

@@ -1,0 +1,130 @@
+"""Each family in float32, against transformers, through chunked prefill and decode."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from accuracy.comparison import (
+    load_reference,
+    prefill_and_decode_logits,
+    random_ids,
+    reference_logits,
+)
+from api.executor_helpers import open_executor
+from support.checkpoints import TINY_CONFIGS, WINDOW, edit_json
+from trtstack.engine import Engine
+
+PROMPT, STEPS = random_ids(2 * WINDOW + 10), WINDOW + 5
+TOLERANCE = 1e-3
+YARN = {"factor": 4.0, "original_max_position_embeddings": 256}
+LONGROPE = TINY_CONFIGS["phi3"]["rope_scaling"]
+VARIANTS = {
+    "mistral with no window": ("mistral", {"sliding_window": None}),
+    "mixtral with a window": ("mixtral", {"sliding_window": WINDOW}),
+    "qwen2 with its window unused": ("qwen2", {"use_sliding_window": False}),
+    "qwen3 with biases": ("qwen3", {"attention_bias": True, "rms_norm_eps": 0.1}),
+    "normalized experts": ("qwen3_moe", {"norm_topk_prob": True, "hidden_act": "gelu"}),
+    "sparse step": ("qwen3_moe", {"decoder_sparse_step": 2, "mlp_only_layers": []}),
+    "phi3 with a window": ("phi3", {"sliding_window": WINDOW}),
+    "gemma2 with no caps": (
+        "gemma2",
+        {"attn_logit_softcapping": None, "final_logit_softcapping": None},
+    ),
+    "listed layer types": (
+        "gemma2",
+        {"layer_types": ["full_attention", "sliding_attention", "sliding_attention"]},
+    ),
+}
+ROPES = {
+    "old yarn": ("qwen3", {"rope_theta": 500.0, "rope_scaling": YARN | {"type": "yarn"}}),
+    "new yarn": (
+        "qwen3",
+        {
+            "rope_parameters": YARN
+            | {"rope_type": "yarn", "rope_theta": 900.0, "truncate": False}
+            | {"beta_fast": 8, "beta_slow": 2, "mscale": 2.0, "mscale_all_dim": 0.5}
+        },
+    ),
+    "yarn's own magnitude": (
+        "qwen3",
+        {"rope_scaling": YARN | {"rope_type": "yarn", "attention_factor": 0.7}},
+    ),
+    "new linear": ("qwen3", {"rope_parameters": {"rope_type": "linear", "factor": 3.0}}),
+    "old longrope": ("phi3", {"rope_theta": 500.0, "rope_scaling": LONGROPE}),
+    "longrope called yarn": ("phi3", {"rope_scaling": LONGROPE | {"type": "yarn", "factor": 2.0}}),
+    "old partial": ("phi3", {"partial_rotary_factor": 0.5}),
+    "new partial": ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.25}}),
+    "old gemma3": (
+        "gemma3_text",
+        {
+            "rope_theta": 900.0,
+            "rope_local_base_freq": 70.0,
+            "rope_scaling": {"rope_type": "linear", "factor": 2.0},
+        },
+    ),
+}
+
+reference_of = functools.lru_cache(maxsize=2)(load_reference)
+
+
+def worst_difference(checkpoint, engine, prompt=PROMPT, steps=STEPS):
+    logits, ids = prefill_and_decode_logits(engine, prompt, steps)
+    assert len(ids) == len(prompt) + steps
+    return np.abs(logits - reference_logits(reference_of(checkpoint), ids)).max()
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("family", TINY_CONFIGS)
+def test_family(family, ranks, tiny_checkpoint, engine_for):
+    checkpoint = tiny_checkpoint(family)
+    assert worst_difference(checkpoint, engine_for(checkpoint, tp_size=ranks)) < TOLERANCE
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variant(variant, tiny_checkpoint, engine_for):
+    family, settings = VARIANTS[variant]
+    checkpoint = tiny_checkpoint(family, **settings)
+    assert worst_difference(checkpoint, engine_for(checkpoint)) < TOLERANCE
+
+
+@pytest.mark.parametrize("rope", ROPES)
+def test_rope(rope, tiny_checkpoint, copy_of, engine_for):
+    family, fields = ROPES[rope]
+    checkpoint = copy_of(usual := tiny_checkpoint(family))
+    edit_json(checkpoint / "config.json", remove=["rope_parameters"])
+    edit_json(checkpoint / "config.json", **fields)
+    assert worst_difference(checkpoint, engine_for(checkpoint)) < TOLERANCE
+    assert worst_difference(checkpoint, engine_for(usual)) > 50 * TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("family", "fields"),
+    [
+        ("mistral", {"sliding_window": WINDOW + 1}),
+        ("gemma2", {"sliding_window": WINDOW - 1}),
+        ("gemma2", {"attn_logit_softcapping": None}),
+        ("gemma2", {"final_logit_softcapping": None}),
+        ("gemma2", {"query_pre_attn_scalar": 128}),
+        ("qwen3_moe", {"norm_topk_prob": True}),
+    ],
+)
+def test_a_small_mistake_would_show(family, fields, tiny_checkpoint, copy_of, engine_for):
+    edit_json((wrong := copy_of(right := tiny_checkpoint(family))) / "config.json", **fields)
+    assert worst_difference(right, engine_for(wrong)) > 50 * TOLERANCE
+
+
+def test_longrope_is_fixed_by_the_sequence_limit(tiny_checkpoint, engine_for):
+    checkpoint = tiny_checkpoint("phi3")
+    short, long = engine_for(checkpoint, max_seq_len=64), engine_for(checkpoint, max_seq_len=65)
+    assert worst_difference(checkpoint, short, PROMPT[:40], 20) < TOLERANCE
+    assert worst_difference(checkpoint, long, PROMPT[:40], 20) > 50 * TOLERANCE
+    with pytest.raises(ValueError, match="64"):
+        open_executor(short, max_seq_len=65)
+
+
+def test_yarn_stretches_the_context(tiny_checkpoint, copy_of, engine_for):
+    checkpoint = copy_of(tiny_checkpoint("qwen3"))
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 1024}
+    edit_json(checkpoint / "config.json", rope_parameters=yarn)
+    assert Engine.open(engine_for(checkpoint)).max_seq_len == 4096

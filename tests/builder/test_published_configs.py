@@ -1,0 +1,100 @@
+"""One real model of each family, from the values of its config.json, at reduced depth."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from api.executor_helpers import complete, open_executor
+from support.checkpoints import TINY_CONFIGS
+from support.plans import operations_of, read_constant, read_plan
+from trtstack.engine import Engine
+from trtstack.executor import KvCacheConfig
+from trtstack_builder import BuildOptions
+from trtstack_builder.build import outline_build
+
+PUBLISHED = {path.stem: path for path in sorted(Path(__file__).parent.glob("published/*.json"))}
+SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_attention_heads")
+
+
+def save(folder, fields):
+    (folder / "config.json").write_text(json.dumps(fields))
+    return folder
+
+
+def cut_short(name, depth, folder):
+    fields = json.loads(PUBLISHED[name].read_text())
+    fields.get("text_config", fields)["num_hidden_layers"] = depth
+    return save(folder, fields)
+
+
+def text_config(folder):
+    return AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
+
+
+def transformers_matrix_elements(folder):
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(text_config(folder), trust_remote_code=False)
+    return sum(parameter.numel() for parameter in model.parameters() if parameter.dim() > 1)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_matrices_are_those_of_transformers(name, tmp_path):
+    folder = cut_short(name, 2, tmp_path)
+    expected = transformers_matrix_elements(folder)
+    for target in ("cpu", "cuda"):
+        options = BuildOptions(target=target, qformat="int4", random_weights=True)
+        matrices = outline_build(folder, tmp_path / "engine", options).matrices
+        assert sum(matrix.rows * matrix.columns for matrix in matrices) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_random_weights_build_and_run(name, tmp_path, build):
+    engine = build(cut_short(name, 1, tmp_path), qformat="int4", random_weights=True).path
+    with open_executor(engine, kv_cache_config=KvCacheConfig(max_tokens=64)) as executor:
+        assert len(complete(executor, [5, 6, 7], 2).output_token_ids[0]) == 5
+    shutil.rmtree(engine)
+
+
+@pytest.mark.parametrize("family", sorted(TINY_CONFIGS.keys() - {"gpt2"}))
+def test_a_config_that_omits_all_it_can_has_transformers_defaults(family, tmp_path, build):
+    """It builds the engine that the same config does once transformers has filled it in."""
+    sizes = dict(zip(SIZES, (64, 128, 32, 32), strict=True)) | {"num_hidden_layers": 6}
+    sizes |= {"head_dim": 4} if family.startswith("gemma") else {}
+    sizes |= {"num_experts": 8, "num_hidden_layers": 1} if family == "qwen3_moe" else {}
+    fields = {"text_config": sizes} if family == "gemma3" else sizes
+    sparse = build(save(tmp_path, fields | {"model_type": family}), random_weights=True).path
+    filled_in = AutoConfig.from_pretrained(tmp_path).to_dict()
+    full = build(save(tmp_path, filled_in), random_weights=True).path
+    assert (sparse / "rank0.engine").read_bytes() == (full / "rank0.engine").read_bytes()
+    assert Engine.open(sparse).max_seq_len == Engine.open(full).max_seq_len
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_windows_and_frequencies_are_those_of_transformers(name, tmp_path, build):
+    fields = json.loads(PUBLISHED[name].read_text())
+    text = fields.get("text_config", fields)
+    head_size = text.get("head_dim") or text["hidden_size"] // text["num_attention_heads"]
+    text |= dict(zip(SIZES, (64, head_size, 32, 1), strict=True))
+    text |= {"num_key_value_heads": 1, "num_hidden_layers": 6, "pad_token_id": None}
+    text |= {"num_experts": 8, "moe_intermediate_size": 32} if "num_experts" in text else {}
+    engine = build(save(tmp_path, fields), random_weights=True).path
+    plan, config = read_plan(engine), text_config(tmp_path)
+    rotary = AutoModelForCausalLM.from_config(config, trust_remote_code=False).model.rotary_emb
+    last = torch.tensor([[config.max_position_embeddings - 1]])
+    kinds = getattr(config, "layer_types", None) or ["full_attention"] * 6
+    for attention, kind in zip(operations_of(plan, "attention"), kinds, strict=True):
+        window = config.sliding_window if kind == "sliding_attention" else None
+        assert plan["kv_groups"][attention["kv_group"]].get("window") == window
+        prefix = f"{kind}_" if hasattr(rotary, "layer_types") else ""
+        if not prefix:
+            rotary(torch.zeros(1), last)  # LongRoPE switches to its long factors
+        ours = read_constant(engine, attention["rope"]["inverse_frequencies"])
+        np.testing.assert_allclose(ours, getattr(rotary, f"{prefix}inv_freq"), 1e-5)
+        magnitude = getattr(rotary, f"{prefix}attention_scaling")
+        assert attention["rope"]["magnitude"] == pytest.approx(magnitude)

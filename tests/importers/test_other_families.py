@@ -1,0 +1,86 @@
+"""The producers' quantized Llamas, rearranged into families that compute the same function."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from accuracy.comparison import engine_logits
+from importers.reference import FIXTURES, NAMES, edit_tensors, ids_of, relative_error
+from support.checkpoints import edit_json
+from trtstack_builder import BuildError
+
+# Each tensor's axis of outputs, by method. The others are the same in all of a stack's parts.
+OUTPUT_AXES = {
+    "compressed_w4a16_asymmetric": {"weight_packed": 0, "weight_scale": 0, "weight_zero_point": 0},
+    "compressed_fp8_dynamic": {"weight": 0, "weight_scale": 0},
+    "auto_round_awq": {"qweight": 1, "qzeros": 1, "scales": 1},
+    "gptqmodel_act_order": {"qweight": 1, "qzeros": 1, "scales": 1},
+}
+EXPERT_NAMES = {"gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"}
+
+
+def as_phi3(folder, axes):
+    def stack(tensors):
+        for stacked, parts in (("qkv", ["q", "k", "v"]), ("gate_up", ["gate", "up"])):
+            first = f".{parts[0]}_proj."
+            for name in [name for name in tensors if first in name]:
+                pieces = [tensors.pop(name.replace(first, f".{part}_proj.")) for part in parts]
+                axis = axes.get(name.rpartition(".")[2])
+                joined = pieces[0] if axis is None else torch.cat(pieces, axis)
+                tensors[name.replace(first, f".{stacked}_proj.")] = joined
+
+    edit_tensors(folder, stack)
+    edit_json(folder / "config.json", model_type="phi3", architectures=None)
+    return folder
+
+
+def as_mixtral(folder):
+    """Whichever two of its three experts run, they are copies of the MLP."""
+
+    def copy_mlp(tensors):
+        for name in list(tensors):
+            if match := re.fullmatch(r"(.*)\.mlp\.(\w+)\.(\w+)", name):
+                tensor, block = tensors.pop(name), f"{match[1]}.block_sparse_moe"
+                for expert in range(3):
+                    part = f"{block}.experts.{expert}.{EXPERT_NAMES[match[2]]}"
+                    tensors[f"{part}.{match[3]}"] = tensor.clone()
+                tensors[f"{block}.gate.weight"] = torch.eye(3, 128)
+
+    edit_tensors(folder, copy_mlp)
+    edit_json(folder / "config.json", model_type="mixtral", architectures=None, num_local_experts=3)
+    return folder
+
+
+@pytest.mark.parametrize("name", OUTPUT_AXES)
+def test_stacked_matrices(name, copy_of, engine_for):
+    folders = FIXTURES / name, as_phi3(copy_of(FIXTURES / name), OUTPUT_AXES[name])
+    np.testing.assert_array_equal(*(engine_logits(engine_for(f), ids_of(name)) for f in folders))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_experts(name, copy_of, engine_for):
+    folders = as_mixtral(copy_of(FIXTURES / name)), FIXTURES / name
+    logits = (engine_logits(engine_for(folder), ids_of(name)) for folder in folders)
+    assert relative_error(*logits) < 0.03  # a last bit that differs can round a later input apart
+
+
+@pytest.mark.parametrize(
+    ("name", "named"),
+    [("gptqmodel_act_order", "act-order"), ("modelopt_int4_awq", "pre_quant_scale")],
+)
+def test_the_gpu_kernels_take_no_input_transform_in_experts(name, named, copy_of, engine_for):
+    with pytest.raises(BuildError, match=f"{named} is not supported in experts"):
+        engine_for(as_mixtral(copy_of(FIXTURES / name)), target="cuda")
+
+
+def test_a_layers_experts_must_be_quantized_alike(copy_of, engine_for):
+    def unquantize_one(tensors):
+        layer = "model.layers.1.block_sparse_moe.experts.2.w2"
+        scales = tensors.pop(f"{layer}.weight_scale")
+        tensors[f"{layer}.weight"] = tensors[f"{layer}.weight"].float() * scales
+
+    edit_tensors(folder := as_mixtral(copy_of(FIXTURES / "compressed_fp8_dynamic")), unquantize_one)
+    with pytest.raises(BuildError, match=r"experts\.2\.down_proj.* cannot differ in element"):
+        engine_for(folder)
