@@ -53,6 +53,9 @@ std::unique_ptr<BlockStore> open_disk_store(const std::filesystem::path& folder,
 
 inline constexpr std::chrono::seconds kDefaultStoreTtl{3600};
 
+// Its name in a shared store, which may hold other things too.
+inline std::string store_name(const BlockKey& key) { return "trtstack:kv:" + to_hex(key); }
+
 using StoreTtl = std::optional<std::chrono::seconds>;
 using StoreOpener = std::function<std::unique_ptr<BlockStore>(const std::string& url, StoreTtl)>;
 

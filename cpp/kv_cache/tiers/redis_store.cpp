@@ -59,7 +59,7 @@ class RedisStore final : public BlockStore {
   std::vector<bool> touch(std::span<const BlockKey> keys) override {
     std::vector<bool> found(keys.size());
     converse([&](RedisConnection& redis) {
-      for (const BlockKey& key : keys) redis.queue({"EXPIRE", name_of(key), ttl_});
+      for (const BlockKey& key : keys) redis.queue({"EXPIRE", store_name(key), ttl_});
       for (std::size_t i = 0; i < keys.size(); ++i) found[i] = redis.read_integer() == 1;
     });
     return found;
@@ -68,7 +68,7 @@ class RedisStore final : public BlockStore {
   std::optional<std::size_t> get(const BlockKey& key, std::span<std::byte> buffer) override {
     std::optional<std::size_t> size;
     converse([&](RedisConnection& redis) {
-      redis.queue({"GET", name_of(key)});
+      redis.queue({"GET", store_name(key)});
       size = redis.read_value(buffer);
     });
     return size;
@@ -77,7 +77,7 @@ class RedisStore final : public BlockStore {
   void put(const BlockKey& key, std::span<const std::byte> value) override {
     converse([&](RedisConnection& redis) {
       redis.queue({"SETEX",
-                   name_of(key),
+                   store_name(key),
                    ttl_,
                    {reinterpret_cast<const char*>(value.data()), value.size()}});
       redis.read_status();
@@ -86,15 +86,13 @@ class RedisStore final : public BlockStore {
 
   void erase(const BlockKey& key) override {
     converse([&](RedisConnection& redis) {
-      redis.queue({"DEL", name_of(key)});
+      redis.queue({"DEL", store_name(key)});
       redis.read_integer();
     });
   }
 
  private:
   using Connection = std::unique_ptr<RedisConnection>;
-
-  static std::string name_of(const BlockKey& key) { return "trtstack:kv:" + to_hex(key); }
 
   Connection log_in() const {
     auto redis = std::make_unique<RedisConnection>(address_.host, address_.port);

@@ -1,1 +1,6 @@
-trtstack_add_test(kv_cache_test LABEL host SOURCES kv_cache_test.cpp LIBRARIES trtstack_kv_cache)
+trtstack_add_test(kv_cache_test LABEL host
+  SOURCES frame_test.cpp kv_cache_test.cpp stores_test.cpp tiers_test.cpp
+  LIBRARIES trtstack_kv_cache)
+target_compile_definitions(kv_cache_test PRIVATE
+  VERSION_1_FRAME="${CMAKE_CURRENT_SOURCE_DIR}/version-1.frame")
+set_target_properties(kv_cache_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,0 +1,95 @@
+// Shared stores whose only client is a Python one. Tier threads take the GIL for each call, which
+// is safe since trtstack.executor stops them, with the GIL released, before the interpreter exits.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <cstring>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kv_cache/tiers/block_store.h"
+
+namespace trtstack::bindings {
+
+namespace py = pybind11;
+
+// `module` has a class Store, with BlockStore's methods and close(). It raises ConnectionError for
+// StoreUnavailable.
+class PythonStore final : public BlockStore {
+ public:
+  PythonStore(const char* module, const std::string& url, StoreTtl ttl) {
+    const py::gil_scoped_acquire gil;
+    const auto ttl_s = ttl ? std::optional(ttl->count()) : std::nullopt;
+    store_ = py::module_::import(module).attr("Store")(url, ttl_s).release();
+  }
+  PythonStore(const PythonStore&) = delete;
+  PythonStore& operator=(const PythonStore&) = delete;
+
+  ~PythonStore() override {
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject* result = PyObject_CallMethod(store_.ptr(), "close", nullptr);
+    if (result == nullptr) PyErr_WriteUnraisable(store_.ptr());
+    Py_XDECREF(result);
+    Py_DECREF(store_.ptr());
+    PyGILState_Release(gil);
+  }
+
+  std::vector<bool> touch(std::span<const BlockKey> keys) override {
+    std::vector<std::string> names;
+    names.reserve(keys.size());
+    for (const BlockKey& key : keys) names.push_back(store_name(key));
+    std::vector<bool> found;
+    with_gil([&] { found = store_.attr("touch")(names).cast<std::vector<bool>>(); });
+    return found;
+  }
+
+  std::optional<std::size_t> get(const BlockKey& key, std::span<std::byte> buffer) override {
+    std::optional<std::size_t> size;
+    with_gil([&] {
+      const py::object value = store_.attr("get")(store_name(key));
+      if (value.is_none()) return;
+      const py::buffer_info bytes = py::buffer(value).request();
+      size = bytes.size * bytes.itemsize;
+      const py::gil_scoped_release release;
+      if (size == buffer.size()) std::memcpy(buffer.data(), bytes.ptr, buffer.size());
+    });
+    return size;
+  }
+
+  void put(const BlockKey& key, std::span<const std::byte> value) override {
+    with_gil([&] {
+      store_.attr("put")(store_name(key),
+                         py::memoryview::from_memory(value.data(), std::ssize(value)));
+    });
+  }
+
+  void erase(const BlockKey& key) override {
+    with_gil([&] { store_.attr("erase")(store_name(key)); });
+  }
+
+ private:
+  template <typename Call>
+  static void with_gil(Call call) {
+    const py::gil_scoped_acquire gil;
+    try {
+      call();
+    } catch (const py::error_already_set& error) {
+      const std::string text = py::str(error.value());
+      if (error.matches(PyExc_ConnectionError)) throw StoreUnavailable(text);
+      throw std::runtime_error(text);
+    }
+  }
+
+  py::handle store_;  // an owned reference, which may be dropped only with the GIL
+};
+
+inline void register_python_stores() {
+  register_store_scheme("mooncake", [](const std::string& url, StoreTtl ttl) {
+    return std::make_unique<PythonStore>("trtstack.executor.mooncake_store", url, ttl);
+  });
+}
+
+}  // namespace trtstack::bindings
