@@ -3,6 +3,12 @@ add_library(trtstack_executor STATIC
   batch_builder.cpp
   chunking.cpp
   executor.cpp
+  guided/grammar.cpp
+  guided/grammar_compiler.cpp
+  guided/guide.cpp
+  guided/llguidance.cpp
+  guided/mask_workers.cpp
+  guided/workers.cpp
   inbox.cpp
   open_engine.cpp
   request_table.cpp
@@ -11,8 +17,16 @@ add_library(trtstack_executor STATIC
   sampling_state.cpp
   scheduler.cpp
   sequence.cpp
+  speculation/engine_drafter.cpp
+  speculation/lookup_drafter.cpp
+  speculation/speculator.cpp
+  speculation/step_costs.cpp
   stats_log.cpp
   step_loop.cpp
   step_results.cpp)
-target_link_libraries(trtstack_executor PUBLIC trtstack_kv_cache)
+target_link_libraries(trtstack_executor PUBLIC trtstack_kv_cache PRIVATE ${CMAKE_DL_LIBS})
+# Saves parsing the same headers again. Not in the main build, where clang-tidy needs each file.
+if(TRTSTACK_SANITIZE)
+  set_target_properties(trtstack_executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
 set_source_files_properties(open_engine.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

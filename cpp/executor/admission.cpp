@@ -93,6 +93,34 @@ void check_lengths(const Request& request, const ExecutorLimits& limits, bool ch
   check_at_least("max_tokens", request.max_tokens, 1);
 }
 
+void admit_guide(Request& request, const GuidedDecodingConfig& config) {
+  if (config.library.empty()) {
+    refuse(
+        "guided_decoding_params needs llguidance: install trtstack's [serve] extra, or name the "
+        "library in guided_decoding_config");
+  }
+  if (config.tokenizer_file.empty() && config.tokenizer_str.empty()) {
+    refuse(
+        "guided_decoding_params needs a tokenizer, and the engine has none: build it from a "
+        "checkpoint with a tokenizer.json, or set guided_decoding_config.tokenizer_str");
+  }
+  const auto& [type, guide] = *request.guided_decoding_params;
+  if (type == GuideType::kJson && !guide.empty()) refuse("the guide type JSON takes no guide");
+  if (guide.size() > kMaxGuideBytes) {
+    refuse("the guide of guided_decoding_params has ", guide.size(), " bytes, but the limit is ",
+           kMaxGuideBytes);
+  }
+  if (guide.find('\0') != std::string::npos) {
+    refuse("the guide of guided_decoding_params has a NUL character; write it as an escape");
+  }
+  if (request.end_ids.empty()) request.end_ids = config.stop_token_ids;
+  if (request.end_ids.empty()) {
+    refuse(
+        "guided_decoding_params needs a token to end on: give the request an end id, or set "
+        "guided_decoding_config.stop_token_ids");
+  }
+}
+
 }  // namespace
 
 void SamplingConfig::validate() const {
@@ -118,6 +146,10 @@ void validate_config(const ExecutorConfig& config) {
   check_at_least("kv_cache_config.max_tokens", config.kv_cache_config.max_tokens, 1);
   check_float("kv_cache_config.free_gpu_memory_fraction",
               config.kv_cache_config.free_gpu_memory_fraction, kShare);
+  if (config.speculative_config) {
+    check_between("speculative_config.max_draft_len", config.speculative_config->max_draft_len, 1,
+                  kMaxDraftLength);
+  }
 }
 
 ExecutorLimits resolve_limits(const ExecutorConfig& config, const RunnerInfo& runner,
@@ -134,9 +166,13 @@ ExecutorLimits resolve_limits(const ExecutorConfig& config, const RunnerInfo& ru
       .max_num_tokens = max_num_tokens};
 }
 
-void admit(Request& request, const ExecutorLimits& limits, bool chunked_context) {
+void admit(Request& request, const ExecutorLimits& limits, const ExecutorConfig& config) {
   request.sampling_config.validate();
-  check_lengths(request, limits, chunked_context);
+  check_lengths(request, limits, config.enable_chunked_context);
+  if (request.guided_decoding_params) {
+    static const GuidedDecodingConfig kUnset;
+    admit_guide(request, config.guided_decoding_config ? *config.guided_decoding_config : kUnset);
+  }
   check_tokens(request, limits.vocab_size);
   const std::int32_t max_alternatives = std::min(kMaxAlternatives, limits.vocab_size);
   check_between("top_log_probs", request.output_config.top_log_probs, 0, max_alternatives);

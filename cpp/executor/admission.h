@@ -1,6 +1,7 @@
 // Checks of what callers pass in. Each throws std::invalid_argument naming the field and its limit.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "runtime/runner.h"
@@ -10,6 +11,8 @@
 namespace trtstack {
 
 inline constexpr std::int32_t kMaxReturnSequences = 1024;
+inline constexpr std::int32_t kMaxDraftLength = 32;
+inline constexpr std::size_t kMaxGuideBytes = std::size_t{256} << 10U;
 
 void validate_config(const ExecutorConfig& config);
 
@@ -17,7 +20,8 @@ void validate_config(const ExecutorConfig& config);
 ExecutorLimits resolve_limits(const ExecutorConfig& config, const RunnerInfo& runner,
                               std::int32_t kv_capacity);
 
-// Also reduces max_tokens to what max_seq_len leaves. A request that passes can run to its end.
-void admit(Request& request, const ExecutorLimits& limits, bool chunked_context);
+// Also reduces max_tokens to what max_seq_len leaves, and sees to it that a guided request has end
+// ids. A request that passes can run to its end.
+void admit(Request& request, const ExecutorLimits& limits, const ExecutorConfig& config);
 
 }  // namespace trtstack

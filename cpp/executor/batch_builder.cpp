@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "executor/guided/guide.h"
 #include "executor/prefetch.h"
 
 namespace trtstack {
@@ -15,7 +16,7 @@ std::int32_t size_of(const std::vector<T>& values) {
   return static_cast<std::int32_t>(values.size());
 }
 
-void add_tokens(const StepSlice& slice, Batch& batch) {
+void add_tokens(const StepSlice& slice, TokenSpan drafts, Batch& batch) {
   const Sequence& sequence = *slice.sequence;
   batch.slices.push_back({.first_token = size_of(batch.tokens),
                           .num_tokens = slice.end - slice.start,
@@ -26,7 +27,8 @@ void add_tokens(const StepSlice& slice, Batch& batch) {
     batch.tokens.push_back(0);
   } else {
     batch.tokens.insert(batch.tokens.end(), sequence.tokens.begin() + slice.start,
-                        sequence.tokens.begin() + slice.end);
+                        sequence.tokens.begin() + (slice.end - slice.num_drafts));
+    batch.tokens.insert(batch.tokens.end(), drafts.begin(), drafts.end());
   }
 }
 
@@ -63,12 +65,20 @@ void add_prompt_rows(StepSlice& slice, Batch& batch) {
   }
 }
 
-void add_draw(const StepSlice& slice, Batch& batch) {
+// One after the sequence's last token and one after each draft, just as if it had been accepted.
+void add_draws(const StepSlice& slice, TokenSpan drafts, Batch& batch) {
   Sequence& sequence = *slice.sequence;
-  const std::int32_t output = output_at(slice.end - 1, batch);
-  if (sequence.request->spec.output_config.return_generation_logits) return_logits(output, batch);
   sequence.latest_sample = size_of(batch.samples);
-  sequence.sampling.add_draw(sequence.tokens, sequence.draws_in_flight > 0, output, batch);
+  for (std::int32_t i = 0; i <= slice.num_drafts; ++i) {
+    const std::int32_t output = output_at(slice.end - slice.num_drafts - 1 + i, batch);
+    if (sequence.request->spec.output_config.return_generation_logits) return_logits(output, batch);
+    sequence.sampling.add_draw(
+        {.tokens = sequence.tokens,
+         .drafts = drafts.first(i),
+         .forwarded = sequence.draws_in_flight > 0,
+         .mask = sequence.guide != nullptr ? &sequence.guide->mask(i) : nullptr},
+        output, batch);
+  }
   ++sequence.draws_in_flight;
 }
 
@@ -86,10 +96,11 @@ void build_batch(Step& step, const KvCache& cache, Batch& batch) {
     slice.first_logits_row = size_of(batch.returned_logits);
     slice.draws = slice.end >= sequence.context_length;
 
-    add_tokens(slice, batch);
+    add_tokens(slice, step.drafts_of(slice), batch);
     cache.add_to_batch(sequence.kv, slice.start, step.id, batch);
     if (slice.start < sequence.context_length) add_prompt_rows(slice, batch);
-    if (slice.draws) add_draw(slice, batch);
+    if (slice.draws) add_draws(slice, step.drafts_of(slice), batch);
+    if (slice.draws && sequence.guide != nullptr) ++step.num_guided_draws;
 
     for (auto i = slice.first_sample; i < size_of(batch.samples); ++i) {
       num_alternatives += batch.samples[i].num_alternatives;

@@ -10,6 +10,7 @@
 namespace trtstack {
 
 using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
 using Timeout = std::optional<std::chrono::milliseconds>;
 
 // Clamped, since a caller's "forever" would overflow the clock.

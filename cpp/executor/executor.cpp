@@ -13,9 +13,11 @@ namespace trtstack {
 
 class Executor::Impl {
  public:
-  Impl(std::unique_ptr<Runner> runner, const ExecutorConfig& config)
+  Impl(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner> runner,
+       const ExecutorConfig& config)
       : channels(config), config_(config) {
-    auto loop = std::make_unique<StepLoop>(std::move(runner), config, channels);
+    auto loop =
+        std::make_unique<StepLoop>(std::move(draft_runner), std::move(runner), config, channels);
     limits = loop->limits();
     thread_ = std::jthread([this, loop = std::move(loop)]() mutable {
       loop->run();
@@ -40,9 +42,10 @@ class Executor::Impl {
     std::vector<Update> refusals;
     for (std::size_t i = 0; i < requests.size(); ++i) {
       try {
-        admit(requests[i], limits, config_.enable_chunked_context);
+        admit(requests[i], limits, config_);
       } catch (const std::invalid_argument& error) {
-        refusals.push_back(error_update(ids[i], requests[i].client_id, error.what()));
+        refusals.push_back(
+            error_update(ids[i], requests[i].client_id, {ErrorKind::kRefused, error.what()}));
         continue;
       }
       accepted.push_back(std::make_unique<RequestState>(
@@ -69,10 +72,21 @@ class Executor::Impl {
   std::jthread thread_;  // last, so that it is joined first
 };
 
-Executor::Executor(std::unique_ptr<Runner> runner, const ExecutorConfig& config) {
+Executor::Executor(std::unique_ptr<Runner> runner, const ExecutorConfig& config)
+    : Executor(nullptr, std::move(runner), config) {}
+
+Executor::Executor(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner> runner,
+                   const ExecutorConfig& config) {
   validate_config(config);
   if (runner == nullptr) throw std::invalid_argument("an executor needs a runner");
-  impl_ = std::make_unique<Impl>(std::move(runner), config);
+  const auto& speculation = config.speculative_config;
+  if (draft_runner != nullptr && !speculation) {
+    throw std::invalid_argument("a draft runner needs a speculative_config");
+  }
+  if (draft_runner == nullptr && speculation && speculation->draft_engine) {
+    throw std::invalid_argument("with a runner of your own, pass a draft runner, not draft_engine");
+  }
+  impl_ = std::make_unique<Impl>(std::move(draft_runner), std::move(runner), config);
 }
 
 Executor::~Executor() = default;
@@ -119,7 +133,7 @@ const ExecutorLimits& Executor::limits() const { return impl_->limits; }
 
 bool Executor::can_enqueue_requests() const { return impl_->channels.inbox.is_open(); }
 
-std::optional<std::string> Executor::failure() const { return {}; }  // TODO(executor)
+std::optional<std::string> Executor::failure() const { return impl_->channels.failure.get(); }
 
 bool Executor::shutdown(Timeout timeout) {
   impl_->channels.inbox.close();

@@ -25,10 +25,18 @@ void Inbox::enqueue(Arrivals arrivals) {
   changed_.notify_one();
 }
 
-void Inbox::post(Command cancellation) {
+void Inbox::post(Command command) {
   {
     const std::lock_guard lock(mutex_);
-    commands_.push_back(std::move(cancellation));
+    commands_.push_back(std::move(command));
+  }
+  changed_.notify_one();
+}
+
+void Inbox::wake() {
+  {
+    const std::lock_guard lock(mutex_);
+    woken_ = true;
   }
   changed_.notify_one();
 }
@@ -37,6 +45,7 @@ void Inbox::close() {
   {
     const std::lock_guard lock(mutex_);
     open_ = false;
+    woken_ = true;
   }
   changed_.notify_one();
 }
@@ -46,10 +55,19 @@ bool Inbox::is_open() const {
   return open_;
 }
 
-std::vector<Command> Inbox::take(bool wait) {
+News Inbox::take() {
+  const std::lock_guard lock(mutex_);
+  return {std::exchange(commands_, {}), std::exchange(woken_, false), !open_};
+}
+
+void Inbox::await_news(std::optional<Clock::time_point> deadline) {
   std::unique_lock lock(mutex_);
-  if (wait) changed_.wait(lock, [this] { return !commands_.empty() || !open_; });
-  return std::exchange(commands_, {});
+  const auto has_news = [this] { return !commands_.empty() || woken_; };
+  if (deadline) {
+    changed_.wait_until(lock, *deadline, has_news);
+  } else {
+    changed_.wait(lock, has_news);
+  }
 }
 
 void Inbox::set_num_dequeued(std::int64_t count) {

@@ -1,8 +1,9 @@
-// What callers' threads have for the executor's thread, in the order in which they gave it.
+// What other threads have for the executor's thread, in the order in which they gave it.
 #pragma once
 
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -22,7 +23,16 @@ struct Cancel {
 
 struct CancelAll {};
 
-using Command = std::variant<Arrivals, Cancel, CancelAll>;
+// The rest of a worker's job, which needs the executor's thread.
+using Task = std::function<void()>;
+
+using Command = std::variant<Arrivals, Cancel, CancelAll, Task>;
+
+struct News {
+  std::vector<Command> commands;
+  bool was_woken = false;
+  bool is_closed = false;  // no arrival follows these commands
+};
 
 class Inbox {
  public:
@@ -31,12 +41,16 @@ class Inbox {
 
   // Takes all or none: throws QueueFullError, or std::runtime_error once closed.
   void enqueue(Arrivals arrivals);
-  void post(Command cancellation);
+  void post(Command command);
+  // Something that a sequence or a response may be waiting for has happened.
+  void wake();
   void close();
   bool is_open() const;
 
-  // For the executor's thread. With `wait`, returns nothing only once the inbox is closed.
-  std::vector<Command> take(bool wait);
+  // For the executor's thread.
+  News take();
+  // Returns once anything has happened since the last take(), or at the deadline.
+  void await_news(std::optional<Clock::time_point> deadline);
   // How many requests have left the queue, in all.
   void set_num_dequeued(std::int64_t count);
 
@@ -48,6 +62,7 @@ class Inbox {
   std::int64_t num_enqueued_ = 0;
   std::int64_t num_dequeued_ = 0;
   bool open_ = true;
+  bool woken_ = false;
 };
 
 }  // namespace trtstack

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "executor/responses.h"
-
 namespace trtstack {
 namespace {
 
@@ -31,14 +29,25 @@ RequestStats stats_of(const RequestState& request, bool scheduled) {
 
 }  // namespace
 
-RequestTable::RequestTable(Scheduler& scheduler, KvCache& cache, std::int32_t vocab_size)
-    : scheduler_(scheduler), cache_(cache), vocab_size_(vocab_size) {}
+RequestTable::RequestTable(Scheduler& scheduler, KvCache& cache, KvTiers* tiers,
+                           std::int32_t vocab_size)
+    : scheduler_(scheduler), cache_(cache), tiers_(tiers), vocab_size_(vocab_size) {}
 
-void RequestTable::add(std::unique_ptr<RequestState> request) {
+RequestState& RequestTable::add(std::unique_ptr<RequestState> request) {
   const RequestId id = request->id;
   if (request->deadline) deadlines_.emplace(*request->deadline, id);
-  for (Sequence& sequence : request->sequences) scheduler_.add(sequence);
-  live_.emplace_hint(live_.end(), id, std::move(request));
+  return *live_.emplace_hint(live_.end(), id, std::move(request))->second;
+}
+
+void RequestTable::queue(RequestState& request) {
+  for (Sequence& sequence : request.sequences) {
+    if (sequence.phase != Phase::kEnded) scheduler_.add(sequence);
+  }
+}
+
+RequestState* RequestTable::find(RequestId id) {
+  const auto found = live_.find(id);
+  return found == live_.end() ? nullptr : found->second.get();
 }
 
 void RequestTable::report(Sequence& sequence, FinishReason reason) {
@@ -50,7 +59,19 @@ void RequestTable::report(Sequence& sequence, FinishReason reason) {
     return;
   }
   outbox_.push_back(next_update(sequence, reason, vocab_size_));
-  if (request.num_unfinished == 0) retire(request);
+  if (request.num_unfinished > 0) return;
+  const bool was_cut_off = reason == FinishReason::kCancelled || reason == FinishReason::kTimedOut;
+  if (tiers_ != nullptr && request.spec.kv_transfer == KvTransfer::kSend && !was_cut_off) {
+    held_.emplace_back(tiers_->flush(), std::move(outbox_.back()));
+    outbox_.pop_back();
+  }
+  retire(request);
+}
+
+void RequestTable::release_stored() {
+  for (; !held_.empty() && tiers_->has_flushed(held_.front().first); held_.pop_front()) {
+    outbox_.push_back(std::move(held_.front().second));
+  }
 }
 
 void RequestTable::cancel(RequestId id, std::optional<std::int32_t> sequence_index) {
@@ -75,16 +96,21 @@ void RequestTable::end_overdue(Clock::time_point now) {
   }
 }
 
+std::optional<Clock::time_point> RequestTable::next_deadline() const {
+  if (deadlines_.empty()) return {};
+  return deadlines_.begin()->first;
+}
+
 void RequestTable::end_all_sequences(RequestState& request, FinishReason reason) {
   for (Sequence& sequence : request.sequences) {
     if (sequence.phase != Phase::kEnded) report(sequence, reason);
   }
 }
 
-void RequestTable::fail(RequestState& request, std::string message, KvFate fate) {
+void RequestTable::fail(RequestState& request, RequestError error, KvFate fate) {
   for (Sequence& sequence : request.sequences) scheduler_.remove(sequence, fate);
   request.num_unfinished = 0;
-  outbox_.push_back(error_update(request.id, request.spec.client_id, std::move(message)));
+  outbox_.push_back(error_update(request.id, request.spec.client_id, std::move(error)));
   retire(request);
 }
 
@@ -92,7 +118,7 @@ void RequestTable::fail_running(const std::string& message) {
   for (auto next = live_.begin(); next != live_.end();) {
     RequestState& request = *(next++)->second;
     if (std::ranges::any_of(request.sequences, &Sequence::holds_blocks)) {
-      fail(request, message, KvFate::kDiscard);
+      fail(request, {ErrorKind::kFailed, message}, KvFate::kDiscard);
     }
   }
 }

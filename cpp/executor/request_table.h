@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "executor/responses.h"
 #include "executor/scheduler.h"
 #include "executor/sequence.h"
 #include "executor/update.h"
@@ -21,16 +22,21 @@ namespace trtstack {
 
 class RequestTable {
  public:
-  RequestTable(Scheduler& scheduler, KvCache& cache, std::int32_t vocab_size);
+  // `tiers` may be null.
+  RequestTable(Scheduler& scheduler, KvCache& cache, KvTiers* tiers, std::int32_t vocab_size);
 
-  void add(std::unique_ptr<RequestState> request);
+  // The request can be cancelled or time out from now on, and can start once it is queued.
+  RequestState& add(std::unique_ptr<RequestState> request);
+  void queue(RequestState& request);
+  RequestState* find(RequestId id);  // null once it has ended
 
   // Responds if the sequence streams or, with a reason other than kNotFinished, has ended.
   void report(Sequence& sequence, FinishReason reason);
   void cancel(RequestId id, std::optional<std::int32_t> sequence_index);
   void cancel_all();
   void end_overdue(Clock::time_point now);
-  void fail(RequestState& request, std::string message, KvFate fate);
+  std::optional<Clock::time_point> next_deadline() const;
+  void fail(RequestState& request, RequestError error, KvFate fate);
   // Fails every request that holds blocks.
   void fail_running(const std::string& message);
 
@@ -39,6 +45,9 @@ class RequestTable {
 
   // Responses that are yet to be delivered.
   std::vector<Update>& outbox() { return outbox_; }
+  // The last response of a KvTransfer::kSend request reaches the outbox once its KV is stored.
+  void release_stored();
+  bool awaits_store() const { return !held_.empty(); }
 
   std::int32_t num_live() const { return static_cast<std::int32_t>(live_.size()); }
   std::int64_t num_ended() const { return num_ended_; }  // in all
@@ -58,6 +67,7 @@ class RequestTable {
 
   Scheduler& scheduler_;
   KvCache& cache_;
+  KvTiers* tiers_;
   std::int32_t vocab_size_;
 
   std::map<RequestId, std::unique_ptr<RequestState>> live_;
@@ -65,6 +75,7 @@ class RequestTable {
   std::vector<std::unique_ptr<RequestState>> just_ended_;
   std::deque<std::pair<StepId, std::unique_ptr<RequestState>>> ended_;
   std::vector<Update> outbox_;
+  std::deque<std::pair<FlushTicket, Update>> held_;
   std::int64_t num_ended_ = 0;
   std::int64_t num_never_started_ = 0;
 };

@@ -97,10 +97,11 @@ Update next_update(Sequence& sequence, FinishReason reason, std::int32_t vocab_s
           .num_cached_tokens = request.num_cached_tokens};
 }
 
-Update error_update(RequestId id, std::optional<std::uint64_t> client_id, std::string message) {
+Update error_update(RequestId id, std::optional<std::uint64_t> client_id, RequestError error) {
   return Update::of({.request_id = id,
                      .client_id = client_id,
-                     .error = std::move(message),
+                     .error = std::move(error.message),
+                     .error_kind = error.kind,
                      .result = {.is_final = true, .is_sequence_final = true}});
 }
 

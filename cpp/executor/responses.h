@@ -15,6 +15,11 @@ namespace trtstack {
 // the request's num_unfinished already leaves this sequence out.
 Update next_update(Sequence& sequence, FinishReason reason, std::int32_t vocab_size);
 
-Update error_update(RequestId id, std::optional<std::uint64_t> client_id, std::string message);
+struct RequestError {
+  ErrorKind kind = ErrorKind::kRefused;
+  std::string message;
+};
+
+Update error_update(RequestId id, std::optional<std::uint64_t> client_id, RequestError error);
 
 }  // namespace trtstack

@@ -22,6 +22,12 @@ bool ends_with(std::span<const TokenId> tokens, std::span<const TokenId> suffix)
   return tokens.size() >= suffix.size() && std::ranges::equal(tokens.last(suffix.size()), suffix);
 }
 
+bool ends_with(const DrawContext& context, std::span<const TokenId> suffix) {
+  const std::size_t drafted = std::min(suffix.size(), context.drafts.size());
+  return ends_with(context.drafts, suffix.last(drafted)) &&
+         ends_with(context.tokens, suffix.first(suffix.size() - drafted));
+}
+
 SampleSpec common_spec(const Request& request, std::int32_t sequence_index) {
   const SamplingConfig& config = request.sampling_config;
   const OutputConfig& output = request.output_config;
@@ -74,34 +80,47 @@ SamplingState::SamplingState(const Request& request, std::int32_t sequence_index
                      spec_.frequency_penalty != 0),
       has_bad_phrases_(std::ranges::any_of(request.bad_words,
                                            [](const Tokens& word) { return word.size() > 1; })),
-      has_stop_words_(!request.stop_words.empty()) {}
+      has_stop_words_(!request.stop_words.empty()),
+      is_guided_(request.guided_decoding_params.has_value()) {}
 
 void SamplingState::count_generated(TokenId token) {
   if (has_penalties_) ++entry_for(token, adjustments_).times_generated;
 }
 
-void SamplingState::add_draw(std::span<const TokenId> tokens, bool forwarded, std::int32_t output,
-                             Batch& batch) const {
+void SamplingState::add_draw(const DrawContext& context, std::int32_t output, Batch& batch) const {
   SampleSpec& spec = batch.samples.emplace_back(spec_);
   spec.output = output;
-  spec.position = static_cast<std::int32_t>(tokens.size()) + (forwarded ? 1 : 0);
-  spec.count_input_token = forwarded && has_penalties_;
+  spec.position = static_cast<std::int32_t>(context.tokens.size() + context.drafts.size()) +
+                  (context.forwarded ? 1 : 0);
+  spec.count_input_token = context.forwarded && has_penalties_;
   spec.first_adjustment = static_cast<std::int32_t>(batch.adjustments.size());
   batch.adjustments.insert(batch.adjustments.end(), adjustments_.begin(), adjustments_.end());
-  ban_for_this_draw(tokens, spec, batch);
+  if (has_penalties_) {
+    for (const TokenId token : context.drafts) {
+      ++entry_for(token, batch.adjustments, spec.first_adjustment).times_generated;
+    }
+  }
+  ban_for_this_draw(context, spec, batch);
   spec.num_adjustments =
       static_cast<std::int32_t>(batch.adjustments.size()) - spec.first_adjustment;
+  if (context.mask != nullptr) {
+    spec.first_mask_word = static_cast<std::int32_t>(batch.masks.size());
+    batch.masks.insert(batch.masks.end(), context.mask->words.begin(), context.mask->words.end());
+  }
 }
 
-void SamplingState::ban_for_this_draw(std::span<const TokenId> tokens, const SampleSpec& spec,
+void SamplingState::ban_for_this_draw(const DrawContext& context, const SampleSpec& spec,
                                       Batch& batch) const {
   const auto ban = [&](TokenId token) {
     entry_for(token, batch.adjustments, spec.first_adjustment).bias = kBanned;
   };
-  if (spec.position < first_end_position_) std::ranges::for_each(request_->end_ids, ban);
+  // A grammar that has nothing more to say overrules min_tokens.
+  const bool must_end = context.mask != nullptr && context.mask->must_end;
+  if (spec.position < first_end_position_ && !must_end)
+    std::ranges::for_each(request_->end_ids, ban);
   if (!has_bad_phrases_) return;
   for (const Tokens& word : request_->bad_words) {
-    if (ends_with(tokens, std::span(word).first(word.size() - 1))) ban(word.back());
+    if (ends_with(context, std::span(word).first(word.size() - 1))) ban(word.back());
   }
 }
 

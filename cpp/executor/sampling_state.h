@@ -5,10 +5,19 @@
 #include <span>
 #include <vector>
 
+#include "executor/guided/token_mask.h"
 #include "runtime/batch.h"
 #include "trtstack/request.h"
 
 namespace trtstack {
+
+// What comes before a draw.
+struct DrawContext {
+  std::span<const TokenId> tokens;
+  std::span<const TokenId> drafts;  // follow the tokens, and are taken to be accepted
+  bool forwarded = false;           // one token follows that the host does not know yet
+  const TokenMask* mask = nullptr;
+};
 
 class SamplingState {
  public:
@@ -19,18 +28,15 @@ class SamplingState {
   void count_generated(TokenId token);
 
   // Whether a draw must wait until the token before it has reached the host.
-  bool needs_previous_token() const { return has_bad_phrases_; }
+  bool needs_previous_token() const { return has_bad_phrases_ || is_guided_; }
 
-  // Adds the draw that follows `tokens`, or with `forwarded`, that follows them and one more.
-  void add_draw(std::span<const TokenId> tokens, bool forwarded, std::int32_t output,
-                Batch& batch) const;
+  void add_draw(const DrawContext& context, std::int32_t output, Batch& batch) const;
 
   // Whether `tokens` ends in a generated stop word, with min_tokens reached.
   bool reached_stop_word(std::span<const TokenId> tokens) const;
 
  private:
-  void ban_for_this_draw(std::span<const TokenId> tokens, const SampleSpec& spec,
-                         Batch& batch) const;
+  void ban_for_this_draw(const DrawContext& context, const SampleSpec& spec, Batch& batch) const;
 
   const Request* request_ = nullptr;
   SampleSpec spec_;                           // what all draws have in common
@@ -39,6 +45,7 @@ class SamplingState {
   bool has_penalties_ = false;
   bool has_bad_phrases_ = false;  // bad words of several tokens
   bool has_stop_words_ = false;
+  bool is_guided_ = false;
 };
 
 }  // namespace trtstack

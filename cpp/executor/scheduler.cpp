@@ -11,7 +11,7 @@ namespace trtstack {
 namespace {
 
 bool can_decode(const Sequence& sequence) {
-  if (sequence.draws_in_flight == 0) return true;
+  if (sequence.draws_in_flight == 0) return !sequence.awaits_mask();
   return sequence.length() + 1 < sequence.max_length && !sequence.sampling.needs_previous_token();
 }
 
@@ -28,9 +28,10 @@ void insert_in_order(std::vector<Sequence*>& sequences, Sequence& sequence) {
 
 }  // namespace
 
-Scheduler::Scheduler(KvCache& cache, const ExecutorConfig& config, const ExecutorLimits& limits,
-                     std::int32_t max_outputs)
+Scheduler::Scheduler(KvCache& cache, KvTiers* tiers, const ExecutorConfig& config,
+                     const ExecutorLimits& limits, std::int32_t max_outputs)
     : cache_(cache),
+      tiers_(tiers),
       config_(config.scheduler_config),
       chunked_context_(config.enable_chunked_context),
       limits_(limits),
@@ -44,6 +45,8 @@ void Scheduler::remove(Sequence& sequence, KvFate fate) {
   } else if (sequence.holds_blocks()) {
     cache_.discard(sequence.kv);
   }
+  sequence.fetch.reset();
+  sequence.draft_state.reset();
   if (blocked_ == &sequence) blocked_ = nullptr;
   sequence.phase = Phase::kEnded;
   has_ended_sequences_ = true;
@@ -62,8 +65,7 @@ void Scheduler::forget_ended() {
 
 // Decoding is served first, with blocks and with tokens, so that no prompt can stall it.
 void Scheduler::plan(Step& step, bool step_in_flight) {
-  step.slices.clear();
-  step.stats = {};
+  step.clear();
   if (must_drain_ && step_in_flight) return;
   must_drain_ = false;
   forget_ended();
@@ -80,7 +82,6 @@ void Scheduler::plan(Step& step, bool step_in_flight) {
   plan_contexts(step);
 
   step.stats.num_scheduled_requests = static_cast<std::int32_t>(step.slices.size());
-  step.stats.avg_num_decoded_tokens_per_iter = step.stats.num_gen_requests > 0 ? 1 : 0;
 }
 
 void Scheduler::plan_decoding(Step& step, bool step_in_flight) {
@@ -103,6 +104,7 @@ bool Scheduler::make_room(Sequence& sequence, Step& step) {
     Sequence& victim = *running_.back();
     running_.pop_back();
     cache_.close(victim.kv, victim.tokens);
+    victim.draft_state.reset();
     requeue(victim);
     ++step.stats.num_paused_requests;
     if (&victim == &sequence) return false;
@@ -113,7 +115,8 @@ bool Scheduler::make_room(Sequence& sequence, Step& step) {
 void Scheduler::plan_contexts(Step& step) {
   chunk_sizes_.clear();
   for (const Sequence* sequence : contexts_) {
-    const std::int32_t size = std::max(0, sequence->context_length - sequence->kv.length());
+    const std::int32_t size =
+        sequence->awaits_mask() ? 0 : std::max(0, sequence->context_length - sequence->kv.length());
     const bool wants_rows = !sequence->request->prompt_output.is_complete();
     chunk_sizes_.push_back(wants_rows ? std::min(size, max_outputs_) : size);
   }
@@ -178,18 +181,23 @@ bool Scheduler::try_start(Sequence& sequence) {
   sequence.prepare();
   const CacheScope& scope = sequence.request->scope;
   const TokenSpan reusable = reusable_tokens(sequence);
-  PrefixMatch match = cache_.find(scope, reusable);
-  if (const Follower follower = find_leader(sequence, reusable, match.num_tokens);
-      follower.leader != nullptr) {
-    sequence.phase = Phase::kFollowing;
-    followers_.push_back(follower);
-    return true;
-  }
   // The token that reaches max_length is never fed back, so it needs no slot.
   const std::int32_t reserved_length =
       config_.capacity_scheduler_policy == CapacitySchedulerPolicy::kMaxUtilization
           ? sequence.length()
           : sequence.max_length - 1;
+  if (tiers_ != nullptr && scope) {
+    const FetchStatus status = tiers_->fetch(
+        sequence.fetch, {*scope, reusable, reserved_length, sequence.request->spec.kv_transfer});
+    if (status == FetchStatus::kWaiting) follow({&sequence});
+    if (status != FetchStatus::kDone) return status == FetchStatus::kWaiting;
+  }
+  PrefixMatch match = cache_.find(scope, reusable);
+  if (const Follower follower = find_leader(sequence, reusable, match.num_tokens);
+      follower.leader != nullptr) {
+    follow(follower);
+    return true;
+  }
   if (!cache_.open(sequence.kv, scope, std::move(match), sequence.length(), reserved_length)) {
     return false;
   }
@@ -229,7 +237,13 @@ Scheduler::Follower Scheduler::find_leader(Sequence& sequence, TokenSpan reusabl
   return {};
 }
 
+void Scheduler::follow(const Follower& follower) {
+  follower.sequence->phase = Phase::kFollowing;
+  followers_.push_back(follower);
+}
+
 void Scheduler::begin_context(Sequence& sequence) {
+  sequence.fetch.reset();
   sequence.phase = Phase::kContext;
   sequence.context_length = sequence.length();
   insert_in_order(running_, sequence);

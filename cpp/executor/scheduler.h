@@ -18,9 +18,9 @@ enum class KvFate : std::uint8_t { kKeep, kDiscard };
 
 class Scheduler {
  public:
-  // `max_outputs` is the most rows of one step that can have logits.
-  Scheduler(KvCache& cache, const ExecutorConfig& config, const ExecutorLimits& limits,
-            std::int32_t max_outputs);
+  // `max_outputs` is the most rows of one step that can have logits. `tiers` may be null.
+  Scheduler(KvCache& cache, KvTiers* tiers, const ExecutorConfig& config,
+            const ExecutorLimits& limits, std::int32_t max_outputs);
 
   void add(Sequence& sequence) { queue_.insert(&sequence); }
   // Ends the sequence. It must stay alive until the next forget_ended().
@@ -28,7 +28,8 @@ class Scheduler {
   void forget_ended();
 
   // Fills the step, and gives its tokens their KV slots. It is left empty only if nothing can run
-  // until the step in flight has been collected, or there is nothing to run.
+  // until the step in flight has been collected or a mask or a fetch is ready, or there is nothing
+  // to run.
   void plan(Step& step, bool step_in_flight);
 
   // Requests that have had a sequence started, in all.
@@ -37,7 +38,7 @@ class Scheduler {
  private:
   struct Follower {
     Sequence* sequence = nullptr;
-    const Sequence* leader = nullptr;  // null: nothing to wait for
+    const Sequence* leader = nullptr;  // null: it tries again at each plan
     std::int32_t awaited_length = 0;   // of the leader's committed tokens
   };
 
@@ -48,11 +49,13 @@ class Scheduler {
   void start_followers();
   void start_queued();
   bool try_start(Sequence& sequence);
+  void follow(const Follower& follower);
   Follower find_leader(Sequence& sequence, TokenSpan reusable, std::int32_t num_cached) const;
   void begin_context(Sequence& sequence);
   void requeue(Sequence& sequence);
 
   KvCache& cache_;
+  KvTiers* tiers_;
   SchedulerConfig config_;
   bool chunked_context_;
   ExecutorLimits limits_;

@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "executor/guided/guide.h"
+
 namespace trtstack {
 namespace {
 
@@ -20,11 +22,16 @@ std::int32_t Sequence::num_generated() const {
   return std::max(0, length() - request->prompt_length());
 }
 
+bool Sequence::awaits_mask() const { return guide != nullptr && !guide->is_ready(); }
+
 void Sequence::prepare() {
   if (!tokens.empty()) return;
   tokens = request->spec.input_token_ids;
   max_length = length() + request->spec.max_tokens;
   sampling = SamplingState(request->spec, index);
+  if (request->grammar != nullptr) {
+    guide = std::make_shared<Guide>(request->grammar, request->spec.end_ids);
+  }
 }
 
 RequestState::RequestState(RequestId request_id, Request admitted, bool enable_block_reuse)

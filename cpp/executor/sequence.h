@@ -2,22 +2,32 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "executor/clock.h"
 #include "executor/sampling_state.h"
 #include "kv_cache/kv_cache.h"
+#include "kv_cache/tiers/kv_tiers.h"
 #include "trtstack/request.h"
 #include "trtstack/response.h"
 
 namespace trtstack {
 
+class Guide;
+struct Grammar;
 struct RequestState;
+
+// What a drafter keeps for a sequence, for as long as the sequence holds blocks.
+class DraftState {
+ public:
+  virtual ~DraftState() = default;
+};
 
 enum class Phase : std::uint8_t {
   kQueued,     // new or preempted; holds nothing
-  kFollowing,  // has a place in the batch, and waits for another sequence to compute its prefix
+  kFollowing,  // has a place in the batch, and waits for its prefix to be computed or fetched
   kContext,    // holds blocks; some of its context is still to be submitted
   kDecoding,   // holds blocks; takes a token a step
   kEnded,
@@ -48,12 +58,16 @@ struct Sequence {
   SequenceKv kv;
   SamplingState sampling;
   SequenceOutput output;
+  std::shared_ptr<Guide> guide;  // shared with the worker that computes its next mask
+  std::unique_ptr<Fetch> fetch;
+  std::unique_ptr<DraftState> draft_state;
 
   bool holds_blocks() const { return phase == Phase::kContext || phase == Phase::kDecoding; }
   std::int32_t length() const { return static_cast<std::int32_t>(tokens.size()); }
   std::int32_t num_generated() const;
+  bool awaits_mask() const;
 
-  // Sets up tokens and sampling, once. Queued sequences do without, which keeps them small.
+  // Sets up tokens, sampling and guide, once. Queued sequences do without, which keeps them small.
   void prepare();
 };
 
@@ -84,6 +98,7 @@ struct RequestState {
   CacheScope scope;
   bool owns_scope = false;  // with reuse off, its sequences still share blocks among themselves
   std::optional<Clock::time_point> deadline;
+  std::shared_ptr<const Grammar> grammar;  // a guided request is queued only once it has this
 
   std::vector<Sequence> sequences;
   std::int32_t num_unfinished = 0;

@@ -15,19 +15,42 @@ struct StepSlice {
   std::int32_t start = 0;
   std::int32_t end = 0;
 
-  // Set by build_batch. Results come in this order: the prompt's rows, then the draw.
+  // Set by the speculator: the last positions hold these of Step::drafts.
+  std::int32_t first_draft = 0;
+  std::int32_t num_drafts = 0;
+
+  // Set by build_batch. Results come in this order: the prompt's rows, then the draws.
   std::int32_t first_prompt_row = 0;
   std::int32_t end_prompt_row = 0;
   bool draws = false;
   std::int32_t first_sample = 0;
   std::int32_t first_alternative = 0;
   std::int32_t first_logits_row = 0;
+
+  std::int32_t num_accepted = 0;  // of the drafts; set by apply_results
 };
 
 struct Step {
   StepId id = 0;
   std::vector<StepSlice> slices;
+  Tokens drafts;
+  std::int32_t num_guided_draws = 0;
+  std::int32_t num_accepted = 0;  // of the drafts
   InflightBatchingStats stats;
+  Clock::time_point started;
+  Clock::duration duration{};  // from when the runner could begin it until it was collected
+
+  TokenSpan drafts_of(const StepSlice& slice) const {
+    return TokenSpan(drafts).subspan(slice.first_draft, slice.num_drafts);
+  }
+
+  // Keeps the capacity of the arrays.
+  void clear() {
+    slices.clear();
+    drafts.clear();
+    num_guided_draws = num_accepted = 0;
+    stats = {};
+  }
 };
 
 }  // namespace trtstack

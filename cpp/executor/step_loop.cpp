@@ -12,60 +12,107 @@
 
 namespace trtstack {
 
-StepLoop::StepLoop(std::unique_ptr<Runner> runner, const ExecutorConfig& config, Channels& channels)
+StepLoop::StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner> runner,
+                   const ExecutorConfig& config, Channels& channels)
     : channels_(channels),
       runner_(std::move(runner)),
       max_steps_in_flight_(std::min(runner_->info().max_steps_in_flight, kMaxStepsInFlight)),
       cache_(runner_->info().kv_pools, runner_->info().tokens_per_block,
              config.kv_cache_config.enable_partial_reuse),
       limits_(resolve_limits(config, runner_->info(), cache_.max_sequence_length())),
-      scheduler_(cache_, config, limits_, runner_->info().max_outputs),
-      requests_(scheduler_, cache_, limits_.vocab_size) {
+      tiers_(open_kv_tiers(config.kv_cache_config, cache_, *runner_,
+                           [&inbox = channels.inbox] { inbox.wake(); })),
+      scheduler_(cache_, tiers_.get(), config, limits_, runner_->info().max_outputs),
+      requests_(scheduler_, cache_, tiers_.get(), limits_.vocab_size),
+      grammars_(config.guided_decoding_config.value_or(GuidedDecodingConfig()), limits_.vocab_size,
+                channels.inbox, requests_),
+      masks_(channels.inbox, requests_) {
+  if (config.speculative_config) {
+    speculator_ = std::make_unique<Speculator>(*config.speculative_config, std::move(draft_runner),
+                                               cache_, limits_, runner_->info().max_outputs);
+  }
   batch_.block_tables.resize(runner_->info().kv_pools.size());
 }
 
 void StepLoop::run() {
+  iteration_start_ = Clock::now();
   while (true) {
-    const bool idle = requests_.num_live() == 0;
-    std::vector<Command> commands = channels_.inbox.take(/*wait=*/idle);
-    if (idle && commands.empty()) return;
-    if (idle) iteration_start_ = Clock::now();
-    for (Command& command : commands) obey(command);
+    News news = channels_.inbox.take();
+    for (Command& command : news.commands) obey(command);
     requests_.end_overdue(Clock::now());
 
+    bool has_worked = true;
     try {
-      iterate();
+      has_worked = iterate();
     } catch (const std::exception& error) {
       abandon_steps(error.what());
     } catch (...) {
       abandon_steps("unknown error");
     }
-    // A caller who has the last response finds statistics that show the executor idle.
-    if (requests_.num_live() == 0 && requests_.num_ended() > num_ended_at_last_stats_) {
+    requests_.release_stored();
+    // A caller who has the last response finds statistics that show the executor idle. Tiers go on
+    // writing after that.
+    const bool is_idle = requests_.num_live() == 0;
+    if (is_idle && (requests_.num_ended() > num_ended_at_last_stats_ ||
+                    (tiers_ != nullptr && news.was_woken))) {
       record_stats({});
     }
     deliver();
     requests_.free_ended(submitted_, collected_);
+
+    if (is_idle && news.is_closed && !requests_.awaits_store()) return;
+    if (is_idle || !has_worked) sleep();
   }
+}
+
+// Every live request waits for something that will wake the inbox, or for a timeout.
+void StepLoop::sleep() {
+  std::optional<Clock::time_point> deadline = requests_.next_deadline();
+  if (tiers_ != nullptr && (requests_.num_live() > 0 || requests_.awaits_store())) {
+    const Clock::time_point poll = Clock::now() + KvTiers::kPollInterval;
+    deadline = std::min(deadline.value_or(poll), poll);
+  }
+  channels_.inbox.await_news(deadline);
+  iteration_start_ = Clock::now();
 }
 
 void StepLoop::obey(Command& command) {
   if (auto* arrivals = std::get_if<Arrivals>(&command)) {
-    for (auto& request : *arrivals) requests_.add(std::move(request));
+    for (auto& arrival : *arrivals) {
+      RequestState& request = requests_.add(std::move(arrival));
+      if (request.spec.guided_decoding_params) {
+        grammars_.add(request);
+      } else {
+        requests_.queue(request);
+      }
+    }
   } else if (const auto* cancel = std::get_if<Cancel>(&command)) {
     requests_.cancel(cancel->id, cancel->sequence_index);
+  } else if (const auto* task = std::get_if<Task>(&command)) {
+    (*task)();
   } else {
     requests_.cancel_all();
   }
 }
 
-// With two steps in flight, this submits step N + 1 and then waits for step N.
-void StepLoop::iterate() {
+// With two steps in flight, this submits step N + 1 and then waits for step N. Returns whether it
+// did either.
+bool StepLoop::iterate() {
+  const StepId steps_before = submitted_ + collected_;
   if (requests_.num_live() > 0) {
     deliver();  // cancellations do not wait for the step
-    if (!submit_step() || steps_in_flight() == max_steps_in_flight_) collect_step();
+    const bool must_collect = steps_in_flight() > 0 && needs_results_of(step_with_id(submitted_));
+    if (must_collect || !submit_step() || steps_in_flight() == max_steps_in_flight_) collect_step();
   }
   if (requests_.num_live() == 0) collect_step();
+  return submitted_ + collected_ != steps_before;
+}
+
+// Masks and drafts need a sequence's last token on the host. A guided sequence would otherwise run
+// in every other step, which is left to happen only where few are guided.
+bool StepLoop::needs_results_of(const Step& in_flight) {
+  return in_flight.num_guided_draws * 8 >= std::ssize(in_flight.slices) ||
+         (speculator_ != nullptr && speculator_->needs_results_of(in_flight));
 }
 
 bool StepLoop::submit_step() {
@@ -73,6 +120,8 @@ bool StepLoop::submit_step() {
   scheduler_.plan(step, /*step_in_flight=*/steps_in_flight() > 0);
   if (step.slices.empty()) return false;
   channels_.inbox.set_num_dequeued(requests_.num_dequeued());
+  step.started = Clock::now();
+  if (speculator_ != nullptr && steps_in_flight() == 0) speculator_->add_drafts(step);
   step.id = ++submitted_;
   build_batch(step, cache_, batch_);
   steps_in_runner_ = 0;
@@ -85,9 +134,17 @@ void StepLoop::collect_step() {
   if (steps_in_flight() == 0) return;
   steps_in_runner_ = 0;
   const StepResult result = runner_->collect();
-  const Step& step = step_with_id(++collected_);
+  Step& step = step_with_id(++collected_);
   steps_in_runner_ = steps_in_flight();
+  const Clock::time_point began = std::max(step.started, collected_at_);
+  collected_at_ = Clock::now();
+  step.duration = collected_at_ - began;
+  channels_.failure.set({});
+
   apply_results(step, result, limits_.vocab_size, cache_, requests_);
+  if (speculator_ != nullptr) speculator_->observe(step, result);
+  if (tiers_ != nullptr) tiers_->record_step(step.stats.num_ctx_tokens, step.duration);
+  masks_.advance(step);
   record_stats(step);
 }
 
@@ -101,7 +158,9 @@ void StepLoop::abandon_steps(std::string cause) {
   }
   collected_ = submitted_;
   cache_.step_collected(collected_);
-  requests_.fail_running("the engine failed to run a step: " + cause);
+  cause.insert(0, "the engine failed to run a step: ");
+  channels_.failure.set(cause);
+  requests_.fail_running(cause);
   record_stats({});
 }
 
@@ -124,6 +183,8 @@ void StepLoop::record_stats(const Step& step) {
         .pinned_mem_usage = memory.pinned,
         .kv_cache_stats = cache_.stats(),
         .inflight_batching_stats = step.stats,
+        .kv_tier_stats = tiers_ != nullptr ? tiers_->stats() : std::vector<KvTierStats>(),
+        .spec_decoding_stats = speculator_ != nullptr ? speculator_->stats() : SpecDecodingStats(),
     });
   }
   if (channels_.request_stats.is_enabled()) {

@@ -4,18 +4,41 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
+#include <utility>
 
+#include "executor/guided/grammar_compiler.h"
+#include "executor/guided/mask_workers.h"
 #include "executor/inbox.h"
 #include "executor/request_table.h"
 #include "executor/response_queue.h"
 #include "executor/scheduler.h"
+#include "executor/speculation/speculator.h"
 #include "executor/stats_log.h"
 #include "executor/step.h"
 #include "kv_cache/kv_cache.h"
 #include "runtime/runner.h"
 
 namespace trtstack {
+
+// Why the latest step failed, if it did.
+class Failure {
+ public:
+  void set(std::optional<std::string> cause) {
+    const std::lock_guard lock(mutex_);
+    cause_ = std::move(cause);
+  }
+  std::optional<std::string> get() const {
+    const std::lock_guard lock(mutex_);
+    return cause_;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::optional<std::string> cause_;
+};
 
 // All that callers' threads and the executor's thread share.
 struct Channels {
@@ -28,11 +51,14 @@ struct Channels {
   ResponseQueue responses;
   StatsLog<IterationStats> iteration_stats;
   StatsLog<RequestStatsPerIteration> request_stats;
+  Failure failure;
 };
 
 class StepLoop {
  public:
-  StepLoop(std::unique_ptr<Runner> runner, const ExecutorConfig& config, Channels& channels);
+  // `draft_runner` may be null.
+  StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner> runner,
+           const ExecutorConfig& config, Channels& channels);
 
   const ExecutorLimits& limits() const { return limits_; }
 
@@ -43,12 +69,14 @@ class StepLoop {
   static constexpr std::int32_t kMaxStepsInFlight = 2;
 
   void obey(Command& command);
-  void iterate();
+  bool iterate();
+  bool needs_results_of(const Step& in_flight);
   bool submit_step();
   void collect_step();
   void abandon_steps(std::string cause);
   void record_stats(const Step& step);
   void deliver();
+  void sleep();
 
   std::int32_t steps_in_flight() const {
     return static_cast<std::int32_t>(submitted_ - collected_);
@@ -60,13 +88,18 @@ class StepLoop {
   std::int32_t max_steps_in_flight_;
   KvCache cache_;
   ExecutorLimits limits_;
+  std::unique_ptr<KvTiers> tiers_;  // these two may be null, and must outlive the sequences
+  std::unique_ptr<Speculator> speculator_;
   Scheduler scheduler_;
   RequestTable requests_;
+  GrammarCompiler grammars_;
+  MaskWorkers masks_;
 
   Batch batch_;
   std::array<Step, kMaxStepsInFlight> steps_;
   StepId submitted_ = 0;
   StepId collected_ = 0;
+  Clock::time_point collected_at_;
   // Differs from steps_in_flight() only after an exception: the runner's own leaves it no step.
   std::int32_t steps_in_runner_ = 0;
 

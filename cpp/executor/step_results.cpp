@@ -82,14 +82,12 @@ std::int32_t logits_row_of_draw(const StepSlice& slice) {
   return std::max(0, slice.end_prompt_row - slice.first_prompt_row - 1);
 }
 
-FinishReason accept_token(const StepSlice& slice, const SliceReader::Sample& sample,
-                          const SliceReader& reader) {
-  Sequence& sequence = *slice.sequence;
+FinishReason accept_token(Sequence& sequence, const SliceReader::Sample& sample,
+                          const SliceReader& reader, std::int32_t logits_row) {
   const Request& spec = sequence.request->spec;
   SequenceOutput& output = sequence.output;
   const TokenId token = sample.drawn.token;
 
-  --sequence.draws_in_flight;
   if (spec.output_config.top_log_probs) output.scored_tokens.push_back(to_scored(sample));
   if (std::ranges::find(spec.end_ids, token) != spec.end_ids.end()) {
     output.end_token = token;
@@ -102,68 +100,90 @@ FinishReason accept_token(const StepSlice& slice, const SliceReader::Sample& sam
     output.cum_log_prob += sample.drawn.log_prob;
   }
   if (spec.output_config.return_generation_logits) {
-    reader.append_logits(logits_row_of_draw(slice), output.logits);
+    reader.append_logits(logits_row, output.logits);
   }
   if (sequence.sampling.reached_stop_word(sequence.tokens)) return FinishReason::kStopWords;
   return sequence.length() == sequence.max_length ? FinishReason::kLength
                                                   : FinishReason::kNotFinished;
 }
 
-void fail_request(const StepSlice& slice, SampleStatus status, RequestTable& requests) {
-  RequestState& request = *slice.sequence->request;
-  const std::string where = " after " + std::to_string(slice.end) + " tokens";
+void fail_request(RequestState& request, SampleStatus status, std::int32_t length,
+                  RequestTable& requests) {
+  const std::string where = " after " + std::to_string(length) + " tokens";
   if (status == SampleStatus::kNonFiniteLogits) {
     requests.fail(request,
-                  "the model's logits were NaN or infinite" + where +
-                      "; if the engine is float16, the model may need bfloat16 or float32",
+                  {ErrorKind::kFailed,
+                   "the model's logits were NaN or infinite" + where +
+                       "; if the engine is float16, the model may need bfloat16 or float32"},
                   KvFate::kDiscard);
   } else {
-    requests.fail(request, "logit_bias, bad_words and min_tokens allow no token" + where,
+    const std::string guide = request.grammar != nullptr ? "guided_decoding_params, " : "";
+    requests.fail(request,
+                  {ErrorKind::kRefused,
+                   guide + "logit_bias, bad_words and min_tokens allow no token" + where},
                   KvFate::kKeep);
   }
 }
 
-void apply_slice(const StepSlice& slice, SliceReader reader, Clock::time_point now, KvCache& cache,
-                 RequestTable& requests) {
+// This is also the verifier of drafts: a draw counts only if each draft before it is the very token
+// that was drawn at its position.
+void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::time_point now,
+                 KvCache& cache, RequestTable& requests) {
   Sequence& sequence = *slice.sequence;
   RequestState& request = *sequence.request;
   SampleStatus status = read_prompt_rows(slice, reader);
-  SliceReader::Sample draw;
-  if (status == SampleStatus::kOk && slice.draws) {
-    draw = reader.next_sample(request.spec.output_config.top_log_probs.value_or(0));
-    status = draw.drawn.status;
-  }
-  if (status != SampleStatus::kOk) {
-    fail_request(slice, status, requests);
-    return;
-  }
+  if (slice.draws) --sequence.draws_in_flight;
 
-  cache.commit(sequence.kv, TokenSpan(sequence.tokens).first(slice.end));
-  if (slice.end == sequence.context_length) cache.publish_tail(sequence.kv, sequence.tokens);
-  if (!slice.draws) return;
+  for (std::int32_t length = slice.end - slice.num_drafts;; ++length, ++slice.num_accepted) {
+    SliceReader::Sample draw;
+    if (status == SampleStatus::kOk && slice.draws) {
+      draw = reader.next_sample(request.spec.output_config.top_log_probs.value_or(0));
+      status = draw.drawn.status;
+    }
+    if (status != SampleStatus::kOk) {
+      fail_request(request, status, length, requests);
+      return;
+    }
+    cache.commit(sequence.kv, TokenSpan(sequence.tokens).first(length));
+    if (length == sequence.context_length) cache.publish_tail(sequence.kv, sequence.tokens);
+    if (!slice.draws) return;
 
-  if (!request.metrics.first_token_time) request.metrics.first_token_time = now;
-  request.metrics.last_token_time = now;
-  requests.report(sequence, accept_token(slice, draw, reader));
+    if (!request.metrics.first_token_time) request.metrics.first_token_time = now;
+    request.metrics.last_token_time = now;
+    const std::int32_t logits_row = logits_row_of_draw(slice) + slice.num_accepted;
+    requests.report(sequence, accept_token(sequence, draw, reader, logits_row));
+    if (length == slice.end || sequence.phase == Phase::kEnded) return;
+    if (draw.drawn.token != drafts[slice.num_accepted]) {
+      cache.roll_back(sequence.kv, length);
+      return;
+    }
+  }
 }
 
 }  // namespace
 
-void apply_results(const Step& step, const StepResult& result, std::int32_t vocab_size,
-                   KvCache& cache, RequestTable& requests) {
+void apply_results(Step& step, const StepResult& result, std::int32_t vocab_size, KvCache& cache,
+                   RequestTable& requests) {
   cache.step_collected(step.id);
   const Clock::time_point now = Clock::now();
   for (std::span rest = step.slices; !rest.empty(); rest = rest.subspan(1)) {
     prefetch_ahead(rest);
-    const StepSlice& slice = rest.front();
+    StepSlice& slice = rest.front();
     if (slice.sequence->phase == Phase::kEnded) continue;
     try {
-      apply_slice(slice, SliceReader(slice, result, vocab_size), now, cache, requests);
+      apply_slice(slice, step.drafts_of(slice), SliceReader(slice, result, vocab_size), now, cache,
+                  requests);
     } catch (const std::bad_alloc&) {
       requests.fail(*slice.sequence->request,
-                    "there is not enough host memory for the logits and scores asked for",
+                    {ErrorKind::kFailed,
+                     "there is not enough host memory for the logits and scores asked for"},
                     KvFate::kKeep);
     }
+    step.num_accepted += slice.num_accepted;
+  }
+  if (const std::int32_t decoding = step.stats.num_gen_requests; decoding > 0) {
+    step.stats.avg_num_decoded_tokens_per_iter =
+        static_cast<float>(decoding + step.num_accepted) / static_cast<float>(decoding);
   }
 }
 

@@ -11,7 +11,7 @@
 namespace trtstack {
 
 // Whatever was computed for a sequence that has ended since the step was submitted is dropped.
-void apply_results(const Step& step, const StepResult& result, std::int32_t vocab_size,
-                   KvCache& cache, RequestTable& requests);
+void apply_results(Step& step, const StepResult& result, std::int32_t vocab_size, KvCache& cache,
+                   RequestTable& requests);
 
 }  // namespace trtstack

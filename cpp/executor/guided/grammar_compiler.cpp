@@ -1,0 +1,88 @@
+#include "executor/guided/grammar_compiler.h"
+
+#include <algorithm>
+#include <exception>
+#include <system_error>
+#include <utility>
+
+namespace trtstack {
+namespace {
+
+constexpr std::size_t kMaxCachedGrammars = 64;
+constexpr std::size_t kMaxCompilerThreads = 4;
+
+}  // namespace
+
+GrammarCompiler::GrammarCompiler(GuidedDecodingConfig config, std::int32_t vocab_size, Inbox& inbox,
+                                 RequestTable& requests)
+    : config_(std::move(config)),
+      vocab_size_(vocab_size),
+      inbox_(inbox),
+      requests_(requests),
+      workers_(kMaxCompilerThreads) {}
+
+void GrammarCompiler::add(RequestState& request) {
+  const GuidedDecodingParams& params = *request.spec.guided_decoding_params;
+  const auto is_same = [&](const Entry& entry) {
+    return entry.params.guide_type == params.guide_type && entry.params.guide == params.guide;
+  };
+  if (const auto cached = std::ranges::find_if(cached_, is_same); cached != cached_.end()) {
+    cached_.splice(cached_.begin(), cached_, cached);
+    request.grammar = cached->grammar;
+    requests_.queue(request);
+  } else if (const auto same = std::ranges::find_if(compiling_, is_same);
+             same != compiling_.end()) {
+    same->waiting.push_back(request.id);
+  } else {
+    const auto entry = compiling_.insert(compiling_.end(), {params, {request.id}});
+    try {
+      workers_.post([this, entry] { compile(entry); });
+    } catch (const std::system_error& error) {
+      compiling_.erase(entry);
+      requests_.fail(request, {ErrorKind::kFailed, error.what()}, KvFate::kKeep);
+    }
+  }
+}
+
+// On a worker.
+void GrammarCompiler::compile(Entries::iterator entry) {
+  std::shared_ptr<const Grammar> grammar;
+  std::string error = "guided decoding is not available: ";
+  try {
+    const std::shared_ptr<const Llguidance> loaded = library();
+    error = "the guide of guided_decoding_params does not compile: ";
+    grammar = std::make_shared<const Grammar>(loaded, entry->params);
+  } catch (const std::exception& cause) {
+    error += cause.what();
+  }
+  inbox_.post(Task([this, entry, grammar, error] { finish(entry, grammar, error); }));
+}
+
+std::shared_ptr<const Llguidance> GrammarCompiler::library() {
+  const std::lock_guard lock(library_mutex_);
+  if (library_ == nullptr) library_ = load_llguidance(config_, vocab_size_);
+  return library_;
+}
+
+void GrammarCompiler::finish(Entries::iterator entry, const std::shared_ptr<const Grammar>& grammar,
+                             const std::string& error) {
+  for (const RequestId id : std::exchange(entry->waiting, {})) {
+    RequestState* request = requests_.find(id);
+    if (request == nullptr) continue;
+    if (grammar == nullptr) {
+      requests_.fail(*request, {ErrorKind::kRefused, error}, KvFate::kKeep);
+    } else {
+      request->grammar = grammar;
+      requests_.queue(*request);
+    }
+  }
+  if (grammar == nullptr) {
+    compiling_.erase(entry);
+    return;
+  }
+  entry->grammar = grammar;
+  cached_.splice(cached_.begin(), compiling_, entry);
+  if (cached_.size() > kMaxCachedGrammars) cached_.pop_back();
+}
+
+}  // namespace trtstack

@@ -1,0 +1,52 @@
+// Gives guided requests their grammars: from a cache, or compiled while the step loop goes on.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "executor/guided/grammar.h"
+#include "executor/guided/workers.h"
+#include "executor/inbox.h"
+#include "executor/request_table.h"
+
+namespace trtstack {
+
+class GrammarCompiler {
+ public:
+  GrammarCompiler(GuidedDecodingConfig config, std::int32_t vocab_size, Inbox& inbox,
+                  RequestTable& requests);
+
+  // Queues the request once it has its grammar, or fails it.
+  void add(RequestState& request);
+
+ private:
+  struct Entry {
+    GuidedDecodingParams params;
+    std::vector<RequestId> waiting;
+    std::shared_ptr<const Grammar> grammar;
+  };
+  using Entries = std::list<Entry>;
+
+  void compile(Entries::iterator entry);
+  std::shared_ptr<const Llguidance> library();
+  void finish(Entries::iterator entry, const std::shared_ptr<const Grammar>& grammar,
+              const std::string& error);
+
+  const GuidedDecodingConfig config_;
+  const std::int32_t vocab_size_;
+  Inbox& inbox_;
+  RequestTable& requests_;
+
+  Entries compiling_;  // workers read their params, and nothing else
+  Entries cached_;     // latest used first
+
+  std::mutex library_mutex_;
+  std::shared_ptr<const Llguidance> library_;
+  Workers workers_;  // last, so that they stop first
+};
+
+}  // namespace trtstack

@@ -1,0 +1,49 @@
+// llguidance, loaded at run time through its C API. Errors are std::runtime_error.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trtstack/config.h"
+
+namespace trtstack {
+
+inline std::size_t byte_order_mark_size(std::string_view text) {
+  return text.starts_with("\xEF\xBB\xBF") ? 3 : 0;
+}
+
+// The library together with one tokenizer. Any threads may share it.
+class Llguidance;
+
+std::shared_ptr<const Llguidance> load_llguidance(const GuidedDecodingConfig& config,
+                                                  std::int32_t vocab_size);
+
+// A position in a grammar. It knows nothing of end ids. Several threads may copy one at once, and
+// a copy shares no lock with its original. After an error it is of no further use.
+class Matcher {
+ public:
+  // `syntax` is "json_schema", "regex" or "lark".
+  Matcher(std::shared_ptr<const Llguidance> library, const char* syntax, const std::string& text);
+  Matcher(const Matcher& other);
+  Matcher& operator=(const Matcher&) = delete;
+  ~Matcher();
+
+  void consume(std::span<const TokenId> tokens);
+  // The tokens that may come next, as in SampleSpec::first_mask_word.
+  void compute_mask(std::vector<std::uint32_t>& words);
+  // Whether the output may end here.
+  bool is_complete();
+
+ private:
+  [[noreturn]] void throw_error() const;
+
+  std::shared_ptr<const Llguidance> library_;
+  void* handle_;
+};
+
+}  // namespace trtstack

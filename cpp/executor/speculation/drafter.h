@@ -1,0 +1,39 @@
+// Guesses how sequences go on. Its guesses decide how soon tokens come, never which.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "executor/clock.h"
+#include "executor/sequence.h"
+#include "executor/step.h"
+#include "runtime/batch.h"
+
+namespace trtstack {
+
+struct Draft {
+  Sequence* sequence = nullptr;
+  std::int32_t wanted = 0;
+  Tokens tokens;  // no more than wanted
+};
+
+// What it knows of a sequence, it keeps in Sequence::draft_state. It must outlive those.
+class Drafter {
+ public:
+  virtual ~Drafter() = default;
+
+  // Sets chances[i] to the chance that its first i + 1 tokens would all be accepted, and leaves it
+  // 0 where it has no such token. Called for every decoding sequence in most steps.
+  virtual void forecast(Sequence& sequence, std::span<float> chances) = 0;
+  // What it would take, once, to be able to draft for the sequence.
+  virtual Seconds time_to_catch_up(const Sequence& /*sequence*/) const { return {}; }
+  // What it would take to draft one token for each of so many sequences.
+  virtual Seconds time_per_token(std::int32_t /*num_sequences*/) const { return {}; }
+
+  // Each sequence has just had its forecast, and has no token in flight.
+  virtual void draft(std::span<Draft> drafts) = 0;
+  // Every step of the target, once applied, with all that its runner returned.
+  virtual void observe(const Step& /*step*/, const StepResult& /*result*/) {}
+};
+
+}  // namespace trtstack

@@ -1,0 +1,49 @@
+#include "executor/speculation/step_costs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
+namespace trtstack {
+namespace {
+
+// A size is kept for this many times its own cost, which bounds what retrying it can waste.
+constexpr double kLifetime = 300;
+// Past the largest size measured, time is taken to grow with this power of the size.
+constexpr double kHopefulGrowth = 0.2;
+
+// Eight to each doubling, which gives every small size its own.
+std::int32_t bucket_of(std::int32_t num_tokens) {
+  return num_tokens <= 16 ? num_tokens
+                          : 17 + static_cast<std::int32_t>(8 * std::log2(num_tokens / 17.0));
+}
+
+}  // namespace
+
+void StepCosts::record(std::int32_t num_tokens, Seconds time) {
+  total_ += time;
+  std::erase_if(points_, [this](const Point& point) { return point.expiry < total_; });
+  const std::int32_t bucket = bucket_of(num_tokens);
+  auto point = std::ranges::lower_bound(points_, bucket, {}, &Point::bucket);
+  if (point == points_.end() || point->bucket != bucket) {
+    point = points_.insert(point, {bucket, static_cast<double>(num_tokens), time});
+  }
+  // Noise only ever slows a step, so a quick one is believed sooner.
+  const double weight = time < point->time ? 0.5 : 0.2;
+  point->num_tokens += weight * (num_tokens - point->num_tokens);
+  point->time += weight * (std::min(time, 1.5 * point->time) - point->time);
+  point->expiry = total_ + kLifetime * point->time;
+}
+
+Seconds StepCosts::estimate(std::int32_t num_tokens) const {
+  if (points_.empty()) return {};
+  const auto size = static_cast<double>(num_tokens);
+  const auto above = std::ranges::lower_bound(points_, size, {}, &Point::num_tokens);
+  if (above == points_.begin()) return above->time * (size / above->num_tokens);
+  const Point& below = *std::prev(above);
+  if (above == points_.end()) return below.time * std::pow(size / below.num_tokens, kHopefulGrowth);
+  const double share = (size - below.num_tokens) / (above->num_tokens - below.num_tokens);
+  return below.time + share * (above->time - below.time);
+}
+
+}  // namespace trtstack
