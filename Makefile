@@ -3,12 +3,13 @@
 PYTHON ?= python3
 VENV := .venv
 BUILD := build/dev
+TRITON := build/triton
 JOBS ?= $(shell nproc)
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
-PYTEST := $(IN_VENV) pytest
+PYTEST := $(IN_VENV) OMP_NUM_THREADS=1 pytest --numprocesses $(JOBS) --dist loadfile
 CTEST := $(IN_VENV) ctest --output-on-failure --no-tests=error --parallel $(JOBS)
 
 HAVE_NVCC := $(if $(shell command -v nvcc),ON,OFF)
@@ -20,14 +21,14 @@ CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
 
 .NOTPARALLEL:
 .PHONY: demo build lint format test test-full test-host test-sanitizers test-python test-cuda \
-        test-tensorrt gpu-bundle gpu-check clean
+        test-tensorrt test-triton test-cluster gpu-bundle gpu-check clean
 
 demo: $(VENV)/bin/pip
 	$(IN_VENV) pip install --quiet .
 	$(IN_VENV) trtstack build $(DEMO_MODEL) --qformat int8 -o build/demo-engine
 	$(IN_VENV) trtstack run build/demo-engine "Why is the sky blue?" --temperature 0 --max-tokens 200
 
-test: lint test-host test-sanitizers test-python test-cuda test-tensorrt
+test: lint test-host test-sanitizers test-python test-cuda test-tensorrt test-triton test-cluster
 
 test-full:
 	TRTSTACK_SLOW_TESTS=1 $(MAKE) test SELECTED_TESTS= CUDA_LABELS='cuda|gpu|slow' \
@@ -67,7 +68,8 @@ test-sanitizers: $(VENV)/.tools
 	$(IN_VENV) scripts/test-sanitized thread
 
 test-python: build
-	$(PYTEST) -m "$(SELECTED_TESTS)" --ignore tests/cuda --ignore tests/tensorrt_target
+	$(PYTEST) -m "$(SELECTED_TESTS)" \
+	  $(addprefix --ignore tests/,cuda tensorrt_target triton_server cluster)
 
 test-cuda: build
 ifeq ($(HAVE_NVCC),ON)
@@ -85,10 +87,19 @@ $(VENV)/.tensorrt: $(VENV)/.tools requirements-tensorrt.txt
 ifeq ($(shell uname -sm),Linux x86_64)
 test-tensorrt: build $(VENV)/.tensorrt
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/tensorrt_target
+
+test-triton: build $(TRITON)/bin/tritonserver
+	$(TRITON)/bin/python -m pytest -m "$(SELECTED_TESTS)" tests/triton_server
 else
-test-tensorrt:
-	@echo "Skipping the TensorRT tests: TensorRT-RTX needs x86-64 Linux."
+test-tensorrt test-triton:
+	@echo "Skipping $@: NVIDIA's packages for it need x86-64 Linux."
 endif
+
+$(TRITON)/bin/tritonserver: $(VENV)/.tools requirements-triton.txt scripts/triton-env
+	$(IN_VENV) scripts/triton-env $(TRITON)
+
+test-cluster: build
+	$(PYTEST) -m "$(SELECTED_TESTS)" tests/cluster
 
 gpu-bundle: $(VENV)/.tools
 	$(IN_VENV) scripts/gpu-bundle

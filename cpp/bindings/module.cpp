@@ -16,6 +16,7 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "bindings/from_python.h"
+#include "bindings/python_store.h"
 #include "bindings/to_python.h"
 #include "trtstack/executor.h"
 
@@ -155,6 +156,7 @@ void bind_executor(py::module_& module) {
 
 void bind_module(py::module_& module) {
   py::register_exception<QueueFullError>(module, "QueueFullError", PyExc_RuntimeError);
+  register_python_stores();
   bind_enums(module);
   bind_executor(module);
   module.def(

@@ -1,0 +1,135 @@
+"""A public model: relays requests to the host, and its answers to Triton."""
+
+import itertools
+import json
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import triton_python_backend_utils as triton
+
+from trtstack.triton.link import Link, Message, address_of, connect
+from trtstack.triton.responses import to_arrays
+from trtstack.triton.tensors import HOST_MODEL, PUBLIC_MODELS, Tensor
+
+_CANCELLATION_PERIOD = 0.1  # seconds
+_FINAL = triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+
+
+@dataclass
+class _Call:
+    sender: Any
+    outputs: list[Tensor]
+    stream: bool = False
+    pad_id: int = -1
+    sequences: list[Message] = field(default_factory=list)  # of a plain request, until it ends
+
+
+class TritonPythonModel:
+    def initialize(self, args: dict[str, str]) -> None:
+        config = json.loads(args["model_config"])
+        self._signature = PUBLIC_MODELS[config["parameters"]["interface"]["string_value"]]
+        self._inputs = {tensor.name: tensor for tensor in self._signature.inputs}
+        self._decoupled = triton.using_decoupled_model_transaction_policy(config)
+        self._address = address_of(args["model_repository"])
+        self._ids = itertools.count()
+        self._lock = threading.Lock()  # over the link and the calls
+        self._link: Link | None = None
+        self._reader: threading.Thread | None = None
+        self._calls: dict[int, _Call] = {}
+        self._unloading = threading.Event()
+        self._watcher = threading.Thread(target=self._watch_for_cancellations)
+        self._watcher.start()
+
+    def execute(self, requests: list[Any]) -> None:
+        """Returns at once, even when not decoupled, so that requests batch in flight."""
+        for request in requests:
+            wanted = request.requested_output_names()
+            outputs = [tensor for tensor in self._signature.outputs if tensor.name in wanted]
+            call = _Call(request.get_response_sender(), outputs)
+            try:
+                self._relay(request, call)
+            except ValueError as error:
+                _fail(call, str(error), "INVALID_ARG")
+            except OSError:
+                _fail(call, f"the model {HOST_MODEL} is not loaded", "UNAVAILABLE")
+
+    def finalize(self) -> None:
+        self._unloading.set()
+        self._watcher.join()
+        if (link := self._link) is not None:
+            link.close()
+        if self._reader is not None:
+            self._reader.join()
+
+    def _relay(self, request: Any, call: _Call) -> None:
+        rows = self._read_rows(request)
+        call.stream = rows[0].get("stream", False)
+        call.pad_id = rows[0].get("pad_id", call.pad_id)
+        if any(row.get("stream", False) != call.stream for row in rows):
+            raise ValueError("the rows of one request must all stream, or none")
+        if call.stream and not self._decoupled:
+            raise ValueError("this repository was written with --no-decoupled, so it cannot stream")
+        with self._lock:
+            if self._link is None:
+                self._link = connect(self._address)
+                self._reader = threading.Thread(target=self._read, args=[self._link])
+                self._reader.start()
+            self._calls[call_id := next(self._ids)] = call
+            self._link.send({"call": call_id, "request_id": request.request_id(), "rows": rows})
+
+    def _read_rows(self, request: Any) -> list[Message]:
+        columns: dict[str, list[Any]] = {}
+        for given in request.inputs():
+            tensor, array = self._inputs[given.name()], given.as_numpy()
+            if tensor.key in columns:
+                raise ValueError(f"{tensor.key} is given under both its old and its new name")
+            rows = array.tolist()
+            if tensor.dtype == "STRING":
+                rows = [[_decode(tensor.name, text) for text in row] for row in rows]
+            columns[tensor.key] = [row[0] for row in rows] if tensor.dims == (1,) else rows
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _read(self, link: Link) -> None:
+        for message in link.receive():
+            with self._lock:
+                find = self._calls.pop if message["final"] else self._calls.get
+                call = find(message["call"], None)
+            if call is not None:
+                _answer(call, message)
+        with self._lock:
+            orphans, self._calls, self._link = self._calls, {}, None
+        for call in orphans.values():
+            _fail(call, "the model was unloaded", "UNAVAILABLE")
+
+    def _watch_for_cancellations(self) -> None:
+        while not self._unloading.wait(_CANCELLATION_PERIOD):
+            for call_id in list(self._calls):
+                with self._lock:  # a sender must not be asked once it has sent its last response
+                    call = self._calls.get(call_id)
+                    if call and self._link and call.sender.is_cancelled():
+                        self._link.send({"call": call_id, "cancel": True})
+
+
+def _decode(name: str, text: bytes) -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name} is not UTF-8 text (see byte {error.start})") from None
+
+
+def _answer(call: _Call, message: Message) -> None:
+    if "error" in message:
+        _fail(call, message["error"], message["code"])
+        return
+    call.sequences += message["sequences"]
+    if call.stream or message["final"]:
+        sequences, call.sequences = call.sequences, []
+        arrays = to_arrays(sequences, call.outputs, call.pad_id) if sequences else {}
+        response = triton.InferenceResponse([triton.Tensor(*entry) for entry in arrays.items()])
+        call.sender.send(response, flags=_FINAL if message["final"] else 0)
+
+
+def _fail(call: _Call, reason: str, code: str) -> None:
+    error = triton.TritonError(reason, getattr(triton.TritonError, code))
+    call.sender.send(triton.InferenceResponse(error=error), flags=_FINAL)

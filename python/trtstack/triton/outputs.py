@@ -1,0 +1,76 @@
+"""Gathers one sequence's updates into the values of its output tensors."""
+
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from trtstack.executor import RequestPerfMetrics
+from trtstack.llm import Update
+from trtstack.triton.link import Message
+from trtstack.triton.requests import Row
+
+
+class SequenceOutput:
+    def __init__(self, row: Row, batch_index: int) -> None:
+        self._row = row
+        self._batch_index = batch_index
+        self._updates: list[Update] = []  # since the last take()
+        self._length = 0
+
+    def add(self, update: Update) -> None:
+        self._updates.append(update)
+
+    def take(self) -> Message:
+        """What has been added since the previous call, by the outputs' names."""
+        row, updates, self._updates = self._row, self._updates, []
+        last = updates[-1].result
+        # An update's tokens may end in the end id, and a result's may run past a stop word.
+        tokens = [t for u in updates for t in u.result.output_token_ids[0][: len(u.token_ids)]]
+        self._length += len(tokens)
+        values: Message = {"batch_index": self._batch_index, "sequence_index": last.sequence_index}
+        if row.text is None:
+            ids = [*row.request.input_token_ids, *tokens] if row.repeats_prompt else tokens
+            values |= {"output_ids": ids, "sequence_length": len(ids)}
+        else:
+            prompt = row.fields["text_input"] if row.repeats_prompt else ""
+            pieces = (update.text + (update.stop_string or "") for update in updates)
+            values["text_output"] = prompt + "".join(pieces)
+
+        if row.fields.get("return_num_input_tokens"):
+            values["num_input_tokens"] = len(row.request.input_token_ids)
+        if row.fields.get("return_num_output_tokens"):
+            values["num_output_tokens"] = len(tokens)
+        if last.log_probs is not None:  # of the whole sequence, in a stream too
+            values["output_log_probs"] = last.log_probs[0][: self._length]
+            values["cum_log_probs"] = sum(values["output_log_probs"])
+        if last.request_perf_metrics is not None:
+            values |= _perf_metrics(last.request_perf_metrics)
+        return values | _logits(updates, len(tokens))
+
+
+def _logits(updates: list[Update], num_tokens: int) -> dict[str, Any]:
+    values = {}
+    if (context := updates[0].result.context_logits) is not None:
+        values["context_logits"] = context
+    given = (update.result.generation_logits for update in updates)
+    if rows := [logits[0] for logits in given if logits is not None]:
+        values["generation_logits"] = np.concatenate(rows)[:num_tokens]
+    return values
+
+
+def _perf_metrics(metrics: RequestPerfMetrics) -> dict[str, int]:
+    blocks, times = metrics.kv_cache_metrics, metrics.timing_metrics
+    return {
+        "kv_cache_reused_blocks": blocks.num_reused_blocks,
+        "kv_cache_alloc_new_blocks": blocks.num_new_allocated_blocks,
+        "kv_cache_alloc_total_blocks": blocks.num_total_allocated_blocks,
+        "arrival_time_ns": _nanoseconds(times.arrival_time),
+        "first_scheduled_time_ns": _nanoseconds(times.first_scheduled_time),
+        "first_token_time_ns": _nanoseconds(times.first_token_time),
+        "last_token_time_ns": _nanoseconds(times.last_token_time),
+    }
+
+
+def _nanoseconds(time: timedelta | None) -> int:
+    return 0 if time is None else time // timedelta(microseconds=1) * 1000
