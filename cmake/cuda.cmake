@@ -104,6 +104,18 @@ find_package(CUDAToolkit 12.8 REQUIRED)
 trtstack_header_library(trtstack_cutlass cutlass/cutlass.h cutlass_library/source/include
   "run `pip install --no-deps nvidia-cutlass`, or name its folder in CMAKE_INCLUDE_PATH")
 
+# NCCL is loaded on demand, so only its header is needed. Without it, engines have one rank.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
+  OUTPUT_VARIABLE python_paths ERROR_QUIET)
+find_path(TRTSTACK_NCCL_FOLDER nccl.h NO_CACHE
+  PATHS ${python_paths} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES nvidia/nccl/include)
+if(NOT TRTSTACK_NCCL_FOLDER)
+  set(TRTSTACK_NCCL_FOLDER "")
+  message(WARNING "nccl.h was not found, so GPU engines of several ranks will be refused: run "
+                  "`pip install nvidia-nccl-cu13`, or name its folder in CMAKE_INCLUDE_PATH")
+endif()
+
 # The runtime API's declarations, and the root of includes such as "common/check.h".
 add_library(trtstack_cuda_headers INTERFACE)
 target_include_directories(trtstack_cuda_headers INTERFACE ${PROJECT_SOURCE_DIR}/plugins)

@@ -55,8 +55,9 @@ std::unique_ptr<Device> open_gpu_device(const GpuBackend& backend, const Executo
   return device;
 }
 
-std::unique_ptr<Device> open_device(const std::string& target, const ExecutorConfig& config) {
-  if (target == "cpu") return cpu::open_device(config);
+std::unique_ptr<Device> open_device(const Plan& plan, const ExecutorConfig& config) {
+  const std::string& target = plan.target;
+  if (target == "cpu") return cpu::open_device(config, plan.rank, plan.world_size);
   for (const GpuBackend& backend : kGpuBackends) {
     if (target == backend.target) return open_gpu_device(backend, config);
   }
@@ -69,8 +70,10 @@ std::unique_ptr<Device> open_device(const std::string& target, const ExecutorCon
 std::unique_ptr<Runner> open_runner(const std::filesystem::path& engine_dir,
                                     const ExecutorConfig& config) {
   Engine engine = open_engine(engine_dir);
-  std::unique_ptr<Device> device = open_device(engine.plan.target, config);
-  return std::make_unique<PlanRunner>(std::move(engine), std::move(device), config);
+  std::vector<std::unique_ptr<Device>> devices;
+  devices.reserve(engine.plans.size());
+  for (const Plan& plan : engine.plans) devices.push_back(open_device(plan, config));
+  return std::make_unique<PlanRunner>(std::move(engine), std::move(devices), config);
 }
 
 }  // namespace trtstack

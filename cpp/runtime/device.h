@@ -7,9 +7,11 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/batch.h"
+#include "runtime/collective.h"
 #include "runtime/plan.h"
 #include "runtime/runner.h"
 
@@ -62,8 +64,9 @@ struct MemoryMap {
 // One bound operation. It runs on, or is enqueued for, the step that its device is submitting.
 using Kernel = std::function<void()>;
 
-// The plan runner calls load_constants, allocate, bind, warm_up with pools of no blocks,
-// free_memory, allocate and warm_up again; then submit and collect.
+// One rank's processor. The plan runner calls join, load_constants, allocate, bind, warm_up with
+// pools of no blocks, free_memory, allocate and warm_up again; then submit and collect. It does so
+// on the rank's thread, while the other ranks do the same.
 class Device {
  public:
   virtual ~Device() = default;
@@ -71,6 +74,8 @@ class Device {
   virtual std::int32_t max_steps_in_flight() const = 0;
   virtual MemoryUsage memory_usage() const = 0;
 
+  // Sets up the collectives. Not called for an engine of one rank.
+  virtual void join(const Membership& membership, const StepLimits& limits) = 0;
   // `constants` is the mapped data section, which outlives the device.
   virtual const std::byte* load_constants(std::span<const std::byte> constants) = 0;
   // Uninitialized, and aligned to kAlignment. `purpose` is for the out-of-memory message.
@@ -87,7 +92,15 @@ class Device {
 
   // Copies blocks, forwards tokens, runs the kernels in order and samples. See Runner.
   virtual void submit(const Batch& batch, std::span<const Kernel> kernels) = 0;
+  // Only rank 0's result is used.
   virtual StepResult collect() = 0;
+
+  // These serve BlockAccess, on any thread. The identity is what, besides the engine, decides a
+  // block's bytes: the layout and the kind of processor. The arguments have been checked.
+  virtual std::string kv_identity() const = 0;
+  virtual void read_block(std::int32_t group, BlockId block, std::span<std::byte> destination) = 0;
+  virtual void write_block(std::int32_t group, BlockId block,
+                           std::span<const std::byte> source) = 0;
 };
 
 }  // namespace trtstack

@@ -6,13 +6,13 @@
 
 #include "runtime/json_fields.h"
 #include "runtime/plan_reader.h"
+#include "runtime/rank_check.h"
 
 namespace trtstack {
 namespace {
 
 constexpr std::string_view kFormatName = "trtstack-engine";
 constexpr std::string_view kMagic = "TRTSTACK";
-constexpr const char* kRankFile = "rank0.engine";
 constexpr std::int32_t kMinTokensPerBlock = 16;
 constexpr std::int32_t kMaxTokensPerBlock = 256;
 
@@ -27,9 +27,15 @@ struct FileHeader {
 };
 static_assert(sizeof(FileHeader) == 48 && std::endian::native == std::endian::little);
 
+struct ListedFile {
+  std::string name;
+  std::size_t size = 0;
+  std::string sha256;
+};
+
 struct EngineConfig {
   BuildLimits limits;
-  std::size_t rank_file_size = 0;
+  std::vector<ListedFile> rank_files;
 };
 
 void check_format_version(std::uint32_t version) {
@@ -42,6 +48,18 @@ std::int32_t get_limit(const Json& object, const std::string& key) {
   const auto limit = get<std::int32_t>(object, key);
   if (limit == 0) throw std::runtime_error(message("'", key, "' must be at least 1"));
   return limit;
+}
+
+std::vector<ListedFile> read_rank_files(const Json& json) {
+  const Json* mapping = find_field(field(json, "pretrained_config"), "mapping");
+  const std::int32_t world_size = mapping != nullptr ? get_limit(*mapping, "world_size") : 1;
+  std::vector<ListedFile> files;
+  for (std::int32_t rank = 0; rank < world_size; ++rank) {
+    const std::string name = message("rank", rank, ".engine");
+    const Json& entry = field(field(json, "files"), name);
+    files.push_back({name, get<std::size_t>(entry, "size"), get<std::string>(entry, "sha256")});
+  }
+  return files;
 }
 
 EngineConfig read_config(const MappedFile& file) {
@@ -63,7 +81,7 @@ EngineConfig read_config(const MappedFile& file) {
     throw std::runtime_error(message("'tokens_per_block' must be a power of two from ",
                                      kMinTokensPerBlock, " to ", kMaxTokensPerBlock));
   }
-  return {limits, get<std::size_t>(field(field(json, "files"), kRankFile), "size")};
+  return {limits, read_rank_files(json)};
 }
 
 std::span<const std::byte> section(std::span<const std::byte> file, std::string_view name,
@@ -84,26 +102,36 @@ void check_position_tables(const Plan& plan, const BuildLimits& limits) {
   }
 }
 
-// Kernels index a row with these.
+// Kernels index a row with it.
+void check_permutation(const Weight& weight, std::span<const std::byte> constants) {
+  if (!weight.permutation) return;
+  const std::span order(
+      reinterpret_cast<const std::uint32_t*>(&constants[weight.permutation->offset]),
+      weight.columns);
+  if (std::ranges::max(order) >= order.size()) {
+    throw std::runtime_error(
+        message("the permutation of weight '", weight.name, "' names a missing column"));
+  }
+}
+
 void check_permutations(const Plan& plan, std::span<const std::byte> constants) {
   for (const Operation& operation : plan.operations) {
-    const auto* op = std::get_if<LinearOp>(&operation.op);
-    if (op == nullptr || !op->weight.permutation) continue;
-    const std::span order(
-        reinterpret_cast<const std::uint32_t*>(&constants[op->weight.permutation->offset]),
-        op->weight.columns);
-    if (std::ranges::max(order) >= order.size()) {
-      throw std::runtime_error(
-          message("the permutation of weight '", op->weight.name, "' names a missing column"));
+    if (const auto* op = std::get_if<LinearOp>(&operation.op)) {
+      check_permutation(op->weight, constants);
+    } else if (const auto* mixture = std::get_if<ExpertsOp>(&operation.op)) {
+      for (const Expert& expert : mixture->experts) {
+        check_permutation(expert.gate_up, constants);
+        check_permutation(expert.down, constants);
+      }
     }
   }
 }
 
-Engine read_rank(MappedFile file, const EngineConfig& config) {
+void add_rank(Engine& engine, MappedFile file, const ListedFile& listed, std::int32_t world_size) {
   const auto bytes = file.bytes();
-  if (bytes.size() != config.rank_file_size) {
+  if (bytes.size() != listed.size) {
     throw std::runtime_error(
-        message("it has ", bytes.size(), " bytes, and config.json says ", config.rank_file_size));
+        message("it has ", bytes.size(), " bytes, and config.json says ", listed.size));
   }
   FileHeader header{};
   std::memcpy(&header, section(bytes, "header", 0, sizeof header).data(), sizeof header);
@@ -117,9 +145,11 @@ Engine read_rank(MappedFile file, const EngineConfig& config) {
   const auto constants = section(bytes, "data section", header.data_offset, header.data_size);
   Plan plan =
       read_plan(section(bytes, "plan", header.plan_offset, header.plan_size), constants.size());
-  check_position_tables(plan, config.limits);
+  check_position_tables(plan, engine.limits);
   check_permutations(plan, constants);
-  return {config.limits, std::move(plan), std::move(file), constants};
+  engine.plans.push_back(std::move(plan));
+  check_next_rank(engine.plans, world_size);
+  engine.files.push_back({std::move(file), constants, listed.sha256});
 }
 
 template <class Read>
@@ -136,9 +166,15 @@ auto read_file(const std::filesystem::path& path, const Read& read) {
 
 Engine open_engine(const std::filesystem::path& directory) {
   const EngineConfig config = read_file(directory / "config.json", read_config);
-  Engine engine = read_file(directory / kRankFile,
-                            [&](MappedFile file) { return read_rank(std::move(file), config); });
-  if (engine.plan.tensorrt) engine.plan.tensorrt->rebuild_command += message(" -o ", directory);
+  const auto world_size = static_cast<std::int32_t>(config.rank_files.size());
+  Engine engine{.limits = config.limits};
+  for (const ListedFile& listed : config.rank_files) {
+    read_file(directory / listed.name,
+              [&](MappedFile file) { add_rank(engine, std::move(file), listed, world_size); });
+  }
+  for (Plan& plan : engine.plans) {
+    if (plan.tensorrt) plan.tensorrt->rebuild_command += message(" -o ", directory);
+  }
   return engine;
 }
 

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "runtime/mapped_file.h"
 #include "runtime/plan.h"
@@ -21,11 +23,17 @@ struct BuildLimits {
   std::int32_t tokens_per_block = 0;
 };
 
+struct RankFile {
+  MappedFile mapping;
+  std::span<const std::byte> constants;  // its data section
+  std::string sha256;                    // as config.json gives it
+};
+
 struct Engine {
   BuildLimits limits;
-  Plan plan;
-  MappedFile file;
-  std::span<const std::byte> constants;  // the file's data section
+  // For each rank:
+  std::vector<Plan> plans;
+  std::vector<RankFile> files;
 };
 
 // Throws std::runtime_error with the file's name, the fault and what to do.

@@ -196,7 +196,6 @@ void check_operation(const Plan& plan, const Operation& operation) {
 }
 
 void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine) {
-  require(plan.kv_groups.size() == 1, "a tensorrt plan has one KV group");
   check_range("logits_width", plan.logits_width, kMaxWidth);
   require(plan.logits_width >= plan.num_logits, "the logits are narrower than the vocabulary");
   check_range("num_heads", engine.num_heads, kMaxLayersOrHeads);

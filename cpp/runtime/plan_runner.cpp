@@ -4,7 +4,6 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "runtime/arithmetic.h"
 #include "runtime/kv_sizing.h"
 #include "runtime/message.h"
 
@@ -38,73 +37,95 @@ StepLimits settle_limits(const BuildLimits& built, const ExecutorConfig& config)
 
 }  // namespace
 
-PlanRunner::PlanRunner(Engine engine, std::unique_ptr<Device> device, const ExecutorConfig& config)
+// The public constructor delegates here, so that the destructor runs if its body throws.
+PlanRunner::PlanRunner(Engine engine, const ExecutorConfig& config)
     : engine_(std::move(engine)),
       limits_(settle_limits(engine_.limits, config)),
-      device_(std::move(device)) {
-  memory_.constants = device_->load_constants(engine_.constants);
-  place_activations();
-  place_kv_pools(0);
-  kernels_ = device_->bind(engine_.plan, limits_, memory_);
-  device_->warm_up(kernels_);  // so that what it takes is not counted as free
+      group_(static_cast<int>(engine_.plans.size())),
+      threads_(group_),
+      ranks_(engine_.plans.size()),
+      block_access_(engine_, ranks_, info_) {}
 
-  const std::int32_t num_blocks = choose_num_blocks(config.kv_cache_config);
-  const auto num_groups = static_cast<std::int32_t>(engine_.plan.kv_groups.size());
-  info_ = {.vocab_size = engine_.plan.vocab_size,
+PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devices,
+                       const ExecutorConfig& config)
+    : PlanRunner(std::move(engine), config) {
+  for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+    ranks_[rank] =
+        std::make_unique<Rank>(engine_.plans[rank], limits_, std::move(devices.at(rank)));
+  }
+  threads_.run([this](int rank) { ranks_[rank]->load(engine_, group_); });
+  const Plan& plan = engine_.plans.front();
+  const std::vector<std::int32_t> pool_sizes = choose_pool_sizes(config.kv_cache_config);
+  info_ = {.vocab_size = plan.vocab_size,
            .tokens_per_block = limits_.tokens_per_block,
-           .max_seq_len = choose_max_seq_len(num_blocks, config),
            .max_slices = limits_.max_slices,
            .max_tokens = limits_.max_tokens,
            .max_outputs = limits_.max_outputs,
-           .max_block_copies = limits_.max_slices * num_groups,
-           .max_steps_in_flight = device_->max_steps_in_flight()};
-  for (const KvGroup& group : engine_.plan.kv_groups) {
-    info_.kv_pools.push_back({num_blocks, group.window});
+           .max_block_copies = limits_.max_slices * static_cast<std::int32_t>(pool_sizes.size()),
+           .max_steps_in_flight = ranks_.front()->device().max_steps_in_flight()};
+  for (std::size_t group = 0; group < pool_sizes.size(); ++group) {
+    info_.kv_pools.push_back({pool_sizes[group], plan.kv_groups[group].window});
   }
-  place_kv_pools(num_blocks);
-  device_->warm_up(kernels_);
+  info_.max_seq_len = choose_max_seq_len(config);
+  threads_.run([&](int rank) { ranks_[rank]->place_kv_pools(pool_sizes); });
 }
 
-void PlanRunner::place_activations() {
-  const Plan& plan = engine_.plan;
-  memory_.arena_rows =
-      round_up<std::size_t>(std::max(limits_.max_tokens, limits_.max_outputs), kAlignment);
-  arena_ = device_->allocate(memory_.arena_rows * plan.arena_bytes_per_row,
-                             "activations (lower max_num_tokens)");
-  logits_ = device_->allocate(sizeof(float) * limits_.max_outputs * plan.logits_width,
-                              "logits (lower max_batch_size)");
-  memory_.arena = arena_.get();
-  memory_.logits = reinterpret_cast<float*>(logits_.get());
+PlanRunner::~PlanRunner() {
+  threads_.run([this](int rank) { ranks_[rank].reset(); });
 }
 
-void PlanRunner::place_kv_pools(std::int32_t num_blocks) {
-  kv_pools_.clear();
-  memory_.kv_pools.clear();
-  for (const KvGroup& group : engine_.plan.kv_groups) {
-    kv_pools_.push_back(
-        device_->allocate(group.bytes_per_token() * limits_.tokens_per_block * (num_blocks + 1),
-                          "the KV cache (lower free_gpu_memory_fraction)"));
-    memory_.kv_pools.push_back({kv_pools_.back().get(), num_blocks});
+MemoryUsage PlanRunner::memory_usage() const {
+  MemoryUsage total;
+  for (const auto& rank : ranks_) {
+    const MemoryUsage usage = rank->device().memory_usage();
+    total = {total.gpu + usage.gpu, total.cpu + usage.cpu, total.pinned + usage.pinned};
   }
+  return total;
 }
 
-std::int32_t PlanRunner::choose_num_blocks(const KvCacheConfig& config) const {
-  KvBudget budget{.tokens_per_block = limits_.tokens_per_block,
-                  .max_seq_len = limits_.max_seq_len,
-                  .free_bytes = device_->free_memory(),
-                  .default_bytes = device_->default_kv_bytes()};
-  for (const KvGroup& group : engine_.plan.kv_groups) {
-    budget.bytes_per_block += group.bytes_per_token() * limits_.tokens_per_block;
+void PlanRunner::submit(const Batch& batch) {
+  threads_.run([&](int rank) { ranks_[rank]->submit(batch); });
+}
+
+StepResult PlanRunner::collect() {
+  StepResult result;
+  threads_.run([&](int rank) {
+    const StepResult own = ranks_[rank]->device().collect();
+    if (rank == 0) result = own;
+  });
+  return result;
+}
+
+// A block id means the same on every rank, so the rank with the least room decides.
+std::vector<std::int32_t> PlanRunner::choose_pool_sizes(const KvCacheConfig& config) {
+  std::vector<KvBudget> budgets(ranks_.size());
+  threads_.run([&](int rank) {
+    const Device& device = ranks_[rank]->device();
+    budgets[rank] = {.pools = pool_demands(engine_.plans[rank].kv_groups, limits_),
+                     .tokens_per_block = limits_.tokens_per_block,
+                     .max_seq_len = limits_.max_seq_len,
+                     .free_bytes = device.free_memory(),
+                     .default_bytes = device.default_kv_bytes()};
+  });
+  std::int32_t blocks = kMaxKvBlocks;
+  for (const Plan& plan : engine_.plans) {
+    if (plan.tensorrt) blocks = std::min(blocks, plan.tensorrt->max_kv_blocks);
   }
-  const std::int32_t blocks = count_kv_blocks(config, budget);
-  const auto& tensorrt = engine_.plan.tensorrt;
-  return tensorrt ? std::min(blocks, tensorrt->max_kv_blocks) : blocks;
+  for (const KvBudget& budget : budgets) blocks = std::min(blocks, count_kv_blocks(config, budget));
+  std::vector<std::int32_t> sizes;
+  for (const PoolDemand& pool : budgets.front().pools) {
+    sizes.push_back(std::min(blocks, pool.most_blocks));
+  }
+  return sizes;
 }
 
-std::int32_t PlanRunner::choose_max_seq_len(std::int32_t num_blocks,
-                                            const ExecutorConfig& config) const {
-  const std::int32_t capacity = num_blocks * limits_.tokens_per_block;
-  if (capacity >= limits_.max_seq_len) return limits_.max_seq_len;
+std::int32_t PlanRunner::choose_max_seq_len(const ExecutorConfig& config) const {
+  std::int32_t capacity = limits_.max_seq_len;
+  for (const KvPoolInfo& pool : info_.kv_pools) {
+    if (pool.window && pool.num_blocks >= windowed_blocks(*pool.window, 1, limits_)) continue;
+    capacity = std::min(capacity, pool.num_blocks * limits_.tokens_per_block);
+  }
+  if (capacity == limits_.max_seq_len) return capacity;
   if (config.max_seq_len) {
     throw std::invalid_argument(message("max_seq_len is ", limits_.max_seq_len,
                                         ", but the KV cache holds only ", capacity,

@@ -6,36 +6,42 @@
 
 #include "runtime/device.h"
 #include "runtime/engine.h"
+#include "runtime/pool_access.h"
+#include "runtime/rank.h"
+#include "runtime/rank_threads.h"
 #include "runtime/runner.h"
 
 namespace trtstack {
 
-// Settles the limits, places the plan's memory on a device, and gives the KV pools what is left.
+// Settles the limits, places each rank's plan on its device, and gives the KV pools what is left.
+// Every rank runs every step.
 class PlanRunner final : public Runner {
  public:
-  PlanRunner(Engine engine, std::unique_ptr<Device> device, const ExecutorConfig& config);
+  // `devices` has one for each of the engine's ranks.
+  PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devices,
+             const ExecutorConfig& config);
+  ~PlanRunner() override;
 
   const RunnerInfo& info() const override { return info_; }
-  MemoryUsage memory_usage() const override { return device_->memory_usage(); }
-  void submit(const Batch& batch) override { device_->submit(batch, kernels_); }
-  StepResult collect() override { return device_->collect(); }
+  MemoryUsage memory_usage() const override;
+  BlockAccess* block_access() override { return &block_access_; }
+  void submit(const Batch& batch) override;
+  StepResult collect() override;
 
  private:
-  void place_activations();
-  void place_kv_pools(std::int32_t num_blocks);
-  std::int32_t choose_num_blocks(const KvCacheConfig& config) const;
-  std::int32_t choose_max_seq_len(std::int32_t num_blocks, const ExecutorConfig& config) const;
+  PlanRunner(Engine engine, const ExecutorConfig& config);
+
+  std::vector<std::int32_t> choose_pool_sizes(const KvCacheConfig& config);
+  std::int32_t choose_max_seq_len(const ExecutorConfig& config) const;
 
   // Each member may refer to those above it.
   Engine engine_;
   StepLimits limits_;
-  std::unique_ptr<Device> device_;
-  DeviceBuffer arena_;
-  DeviceBuffer logits_;
-  std::vector<DeviceBuffer> kv_pools_;
-  MemoryMap memory_;
-  std::vector<Kernel> kernels_;
+  RankGroup group_;
+  RankThreads threads_;
+  std::vector<std::unique_ptr<Rank>> ranks_;
   RunnerInfo info_;
+  PoolAccess block_access_;
 };
 
 }  // namespace trtstack

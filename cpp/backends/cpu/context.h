@@ -55,6 +55,8 @@ struct Context {
   Scratch<float> transformed_input;
   Scratch<ActivationBlock> quantized_input;
   Scratch<float> group_sums;
+  Scratch<float> expert_hidden;  // [slot, width], as experts.cpp describes
+  Scratch<float> expert_outputs;
   Scratch<float> attention_scratch;  // for each worker
   Scratch<float> attention_parts;
   std::vector<std::unique_ptr<RopeTable>> rope_tables;

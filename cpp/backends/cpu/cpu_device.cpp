@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <stdexcept>
 #include <variant>
 
 #include "backends/cpu/operations.h"
-#include "backends/cpu/sampler.h"
+#include "backends/cpu/shared_memory_collective.h"
+#include "backends/cpu/step_sampler.h"
 #include "backends/cpu/system_limits.h"
 #include "runtime/message.h"
 
@@ -30,6 +32,7 @@ void require_float32(const Operation& operation) {
 struct Binder {
   const Plan& plan;
   Context& context;
+  Collective* collective;
 
   Kernel operator()(const EmbeddingOp& op) const { return bind_embedding(op, context); }
   Kernel operator()(const NormOp& op) const { return bind_norm(op, context); }
@@ -38,8 +41,14 @@ struct Binder {
     return bind_attention(op, plan.kv_groups.at(op.kv_group), context);
   }
   Kernel operator()(const SelectRowsOp& op) const { return bind_select_rows(op, context); }
-  Kernel operator()(const ExpertsOp& /*op*/) const { throw std::runtime_error("TODO(cpu)"); }
-  Kernel operator()(const AllReduceOp& /*op*/) const { throw std::runtime_error("TODO(ranks)"); }
+  Kernel operator()(const ExpertsOp& op) const { return bind_experts(op, context); }
+  Kernel operator()(const AllReduceOp& op) const {
+    return [op, &context = context, collective = collective] {
+      const std::size_t rows = context.step.num_rows(op.input);
+      collective->all_reduce(op.input.dtype, context.row_of(op.input, 0),
+                             context.row_of(op.output, 0), rows * op.input.width, nullptr);
+    };
+  }
 };
 
 class CpuDevice final : public Device {
@@ -49,6 +58,11 @@ class CpuDevice final : public Device {
   std::int32_t max_steps_in_flight() const override { return 1; }
   MemoryUsage memory_usage() const override {
     return {.cpu = constant_bytes_ + context_.host_memory.bytes_reserved()};
+  }
+
+  void join(const Membership& membership, const StepLimits& limits) override {
+    membership_.emplace(membership);
+    collective_ = std::make_unique<SharedMemoryCollective>(membership, limits, context_);
   }
 
   const std::byte* load_constants(std::span<const std::byte> constants) override {
@@ -64,49 +78,58 @@ class CpuDevice final : public Device {
                            const MemoryMap& memory) override {
     context_.memory = &memory;
     context_.limits = limits;
-    vocab_size_ = plan.vocab_size;
-    logits_width_ = plan.logits_width;
+    world_size_ = plan.world_size;
     for (const KvGroup& group : plan.kv_groups) {
       block_bytes_.push_back(group.bytes_per_token() * limits.tokens_per_block);
     }
-    for (int worker = 0; worker < context_.pool.size(); ++worker) {
-      samplers_.emplace_back(context_.kernels, plan.vocab_size, context_.host_memory);
-    }
+    const float* logits = collective_ ? collective_->whole_logits() : memory.logits;
+    sampler_ = std::make_unique<StepSampler>(plan, logits, membership_, context_);
     std::vector<Kernel> kernels;
     kernels.reserve(plan.operations.size());
     for (const Operation& operation : plan.operations) {
       require_float32(operation);
-      kernels.push_back(std::visit(Binder{plan, context_}, operation.op));
+      kernels.push_back(std::visit(Binder{plan, context_, collective_.get()}, operation.op));
     }
     return kernels;
   }
 
-  // The system counts the weights' pages as available, but every step reads them.
+  // The system counts the weights' pages as available, but every step reads them. Ranks
+  // have equal shares.
   std::size_t free_memory() const override {
-    const std::size_t available = available_memory();
+    const std::size_t available = available_memory() / world_size_;
     return available - std::min(available, constant_bytes_);
   }
   std::size_t default_kv_bytes() const override {
-    return std::min(kDefaultKvBytes, free_memory() / 4);
+    return std::min(kDefaultKvBytes / world_size_, free_memory() / 4);
   }
 
   void submit(const Batch& batch, std::span<const Kernel> kernels) override {
     begin_step(batch);
     copy_blocks(batch.block_copies);
     for (const Kernel& kernel : kernels) kernel();
-    sample(batch);
-    returned_logits_.clear();
-    for (const std::int32_t output : batch.returned_logits) {
-      returned_logits_.insert(returned_logits_.end(), logits_of(output),
-                              logits_of(output) + vocab_size_);
+    if (collective_) {
+      const auto rows = static_cast<int>(batch.output_rows.size());
+      collective_->gather_logits(context_.memory->logits, rows, nullptr);
     }
+    sampler_->sample();
   }
 
-  StepResult collect() override { return {samples_, alternatives_, returned_logits_}; }
+  StepResult collect() override { return sampler_->results(); }
+
+  std::string kv_identity() const override {
+    // The C library supplies sines and exponentials, and the kernels the rest.
+    return message(describe_platform(), ", ", context_.kernels.name, " kernels");
+  }
+  void read_block(std::int32_t group, BlockId block, std::span<std::byte> destination) override {
+    std::copy_n(address_of(group, block), destination.size(), destination.begin());
+  }
+  void write_block(std::int32_t group, BlockId block, std::span<const std::byte> source) override {
+    std::ranges::copy(source, address_of(group, block));
+  }
 
  private:
-  const float* logits_of(std::ptrdiff_t output) const {
-    return context_.memory->logits + output * logits_width_;
+  std::byte* address_of(std::int32_t group, BlockId block) const {
+    return context_.memory->kv_pools[group].data + block * block_bytes_[group];
   }
 
   void begin_step(const Batch& batch) {
@@ -114,7 +137,7 @@ class CpuDevice final : public Device {
     step.batch = &batch;
     step.tokens = batch.tokens;
     for (const ForwardedToken& forwarded : batch.forwarded_tokens) {
-      step.tokens.at(forwarded.token) = samples_.at(forwarded.sample).token;
+      step.tokens.at(forwarded.token) = sampler_->results().samples[forwarded.sample].token;
     }
     step.positions.clear();
     step.first_blocks.clear();
@@ -129,57 +152,32 @@ class CpuDevice final : public Device {
   void copy_blocks(std::span<const BlockCopy> copies) {
     context_.pool.for_ranges(static_cast<int>(copies.size()), 1, [&](int begin, int end, int) {
       for (const BlockCopy& copy : copies.subspan(begin, end - begin)) {
-        std::byte* pool = context_.memory->kv_pools[copy.group].data;
-        const std::size_t bytes = block_bytes_[copy.group];
-        std::memcpy(pool + copy.destination * bytes, pool + copy.source * bytes, bytes);
-      }
-    });
-  }
-
-  void sample(const Batch& batch) {
-    first_alternatives_.clear();
-    std::size_t num_alternatives = 0;
-    for (const SampleSpec& spec : batch.samples) {
-      first_alternatives_.push_back(num_alternatives);
-      num_alternatives += spec.num_alternatives;
-    }
-    alternatives_.resize(num_alternatives);
-    samples_.resize(batch.samples.size());
-    const auto count = static_cast<int>(samples_.size());
-    context_.pool.for_ranges(count, 1, [&](int begin, int end, int worker) {
-      for (int i = begin; i < end; ++i) {
-        const SampleSpec& spec = batch.samples[i];
-        samples_[i] = samplers_[worker].sample(
-            logits_of(spec.output), spec, batch,
-            context_.step.tokens[batch.output_rows[spec.output]],
-            std::span(alternatives_).subspan(first_alternatives_[i], spec.num_alternatives));
+        std::memcpy(address_of(copy.group, copy.destination), address_of(copy.group, copy.source),
+                    block_bytes_[copy.group]);
       }
     });
   }
 
   Context context_;
   std::size_t constant_bytes_ = 0;
-  int vocab_size_ = 0;
-  int logits_width_ = 0;
+  int world_size_ = 1;
   std::vector<std::size_t> block_bytes_;  // for each KV group
-  std::vector<Sampler> samplers_;         // for each worker
-
-  // The last step's results.
-  std::vector<SampledToken> samples_;
-  std::vector<std::size_t> first_alternatives_;  // for each sample
-  std::vector<Alternative> alternatives_;
-  std::vector<float> returned_logits_;
+  // These two only among several ranks.
+  std::optional<Membership> membership_;
+  std::unique_ptr<Collective> collective_;
+  std::unique_ptr<StepSampler> sampler_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const ExecutorConfig& config) {
+std::unique_ptr<Device> open_device(const ExecutorConfig& config, int rank, int world_size) {
   const int threads = config.num_threads ? *config.num_threads : usable_cores();
   if (threads < 1 || threads > kMaxThreads) {
     throw std::invalid_argument(
         message("num_threads must be from 1 to ", kMaxThreads, ", not ", threads));
   }
-  return std::make_unique<CpuDevice>(choose_kernel_set(), threads);
+  const int own = threads / world_size + (rank < threads % world_size ? 1 : 0);
+  return std::make_unique<CpuDevice>(choose_kernel_set(), std::max(own, 1));
 }
 
 Description describe() { return {choose_kernel_set().name, usable_cores()}; }

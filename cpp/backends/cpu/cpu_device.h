@@ -11,7 +11,8 @@ namespace trtstack::cpu {
 
 // Both throw std::invalid_argument if TRTSTACK_CPU_KERNELS names no kernels of this processor.
 
-std::unique_ptr<Device> open_device(const ExecutorConfig& config);
+// The threads are divided among the ranks, but each has at least one.
+std::unique_ptr<Device> open_device(const ExecutorConfig& config, int rank = 0, int world_size = 1);
 
 // What open_device uses by default on this machine.
 struct Description {

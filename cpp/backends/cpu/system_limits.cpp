@@ -1,9 +1,11 @@
 #include "backends/cpu/system_limits.h"
 
 #include <sched.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <fstream>
 #include <optional>
@@ -93,6 +95,14 @@ std::size_t available_memory(const fs::path& root) {
     limit("memory.limit_in_bytes", "total_rss");
   }
   return static_cast<std::size_t>(std::max<std::int64_t>(bytes, 0));
+}
+
+std::string describe_platform() {
+  utsname system{};
+  uname(&system);
+  std::array<char, 64> library{};  // stays empty with another C library
+  confstr(_CS_GNU_LIBC_VERSION, library.data(), library.size());
+  return std::string(system.machine) + ", " + library.data();
 }
 
 }  // namespace trtstack::cpu

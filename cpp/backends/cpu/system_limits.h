@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <string>
 
 namespace trtstack::cpu {
 
@@ -13,5 +14,8 @@ int usable_cores(const std::filesystem::path& root = "/");
 
 // Bytes that the system has available, or that the cgroup's limit leaves if that is less.
 std::size_t available_memory(const std::filesystem::path& root = "/");
+
+// The architecture and the C library, such as "x86_64, glibc 2.36".
+std::string describe_platform();
 
 }  // namespace trtstack::cpu

@@ -1,6 +1,23 @@
+if(TRTSTACK_NCCL_FOLDER)
+  set(emulator ${PROJECT_SOURCE_DIR}/tests/cuda/emulator)
+  trtstack_add_cuda_library(trtstack_communicator SOURCES nccl_communicator.cpp
+    VENDOR_SOURCES nccl_library.cpp STAND_IN_SOURCES ${emulator}/nccl_stand_in.cpp)
+else()
+  trtstack_add_cuda_library(trtstack_communicator SOURCES without_nccl.cpp)
+endif()
+
 # What the tensorrt back end uses too.
 trtstack_add_cuda_library(trtstack_gpu_device SOURCES
-  card.cpp decode_graphs.cpp gpu_device.cpp memory.cpp staging_buffer.cpp step_inputs.cpp
-  step_outputs.cpp)
+  block_copier.cpp card.cpp decode_graphs.cpp gpu_collective.cpp gpu_device.cpp memory.cpp
+  staging_buffer.cpp step_inputs.cpp step_outputs.cpp)
+
+foreach(flavour IN ITEMS "" _emulated)
+  if(TARGET trtstack_gpu_device${flavour})
+    target_include_directories(trtstack_communicator${flavour} SYSTEM PUBLIC ${TRTSTACK_NCCL_FOLDER})
+    target_link_libraries(trtstack_communicator${flavour} PUBLIC trtstack_runtime ${CMAKE_DL_LIBS})
+    target_link_libraries(trtstack_gpu_device${flavour}
+      PUBLIC trtstack_collective${flavour} trtstack_communicator${flavour})
+  endif()
+endforeach()
 
 trtstack_add_gpu_backend(trtstack_cuda SOURCES cuda_device.cpp experts.cpp kernel_binder.cpp linear.cpp)

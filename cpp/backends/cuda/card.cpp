@@ -41,4 +41,36 @@ int find_card(std::string_view target) {
   return card;
 }
 
+std::vector<int> choose_cards(int first, int num_ranks) {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "counting the GPUs");
+  if (count < num_ranks) {
+    throw std::runtime_error(message("this engine needs ", num_ranks,
+                                     " GPUs, one for each rank, and ", count,
+                                     count == 1 ? " is" : " are",
+                                     " visible. Check CUDA_VISIBLE_DEVICES, or build it with a "
+                                     "smaller --tp-size."));
+  }
+  std::vector<int> cards;
+  for (int rank = 0; rank < num_ranks; ++rank) {
+    const int card = cards.emplace_back((first + rank) % count);
+    if (kind_of_card(card) == kind_of_card(first)) continue;
+    throw std::runtime_error(message("an engine's ranks need GPUs of one kind, but GPU ", first,
+                                     " is ", kind_of_card(first), " and GPU ", card, " is ",
+                                     kind_of_card(card), ". Choose with CUDA_VISIBLE_DEVICES."));
+  }
+  return cards;
+}
+
+std::string kind_of_card(int card) {
+  const auto attribute = [card](cudaDeviceAttr name) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, name, card), "reading the device's properties");
+    return value;
+  };
+  return message("sm_", attribute(cudaDevAttrComputeCapabilityMajor),
+                 attribute(cudaDevAttrComputeCapabilityMinor), " with ",
+                 attribute(cudaDevAttrMultiProcessorCount), " multiprocessors");
+}
+
 }  // namespace trtstack::cuda

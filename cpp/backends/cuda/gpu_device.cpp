@@ -4,7 +4,9 @@
 #include <stdexcept>
 
 #include "backends/cuda/card.h"
+#include "backends/cuda/gpu_collective.h"
 #include "batch_ops/batch_ops.h"
+#include "collective/all_reduce.h"
 #include "runtime/message.h"
 
 namespace trtstack::cuda {
@@ -18,15 +20,22 @@ int card_for(std::string_view target, const ExecutorConfig& config) {
   return find_card(target);
 }
 
-void run(std::span<const Kernel> kernels) {
-  for (const Kernel& kernel : kernels) kernel();
-}
-
 }  // namespace
 
 GpuDevice::GpuDevice(std::string_view target, const ExecutorConfig& config, Capture capture)
     : card_(card_for(target, config)), capture_(capture), stream_(make_stream()) {
   step_.stream = stream_.get();
+}
+
+void GpuDevice::join(const Membership& membership, const StepLimits& limits) {
+  const std::vector<int> cards = choose_cards(card_, membership.group.size());
+  card_ = cards[membership.rank];
+  check(cudaSetDevice(card_), "choosing the device");
+  stream_ = make_stream();
+  step_.stream = stream_.get();
+  membership_.emplace(membership);
+  collective_ = std::make_unique<GpuCollective>(membership, cards, limits.max_outputs, allocator_,
+                                                step_.stream);
 }
 
 void GpuDevice::set_up_steps(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
@@ -36,7 +45,30 @@ void GpuDevice::set_up_steps(const Plan& plan, const StepLimits& limits, const M
   attention_ = attention;
   max_decode_rows_ = std::min(limits.max_slices, limits.max_tokens);
   inputs_.emplace(allocator_, limits, memory, attention);
-  outputs_.emplace(allocator_, plan, limits, memory.logits);
+  outputs_.emplace(allocator_, plan, limits,
+                   collective_ ? collective_->whole_logits() : memory.logits);
+  block_copier_.emplace(card_, plan, limits.tokens_per_block, memory, allocator_);
+}
+
+std::string GpuDevice::kv_identity() const {
+  return message(kind_of_card(card_), ", CUDA ", CUDART_VERSION);
+}
+
+void GpuDevice::run(std::span<const Kernel> kernels) {
+  const ActingRank acting(collective_.get());
+  for (const Kernel& kernel : kernels) kernel();
+  if (collective_) collective_->gather_logits(memory_->logits, step_.num_outputs, step_.stream);
+}
+
+// Allocating or freeing can wait for every GPU, and keep other threads from launching meanwhile. A
+// collective that only some ranks have enqueued would then never end, so the ranks meet between.
+void GpuDevice::meet_ranks() const {
+  if (membership_) membership_->group.meet(membership_->rank);
+}
+
+void GpuDevice::check_ranks() const {
+  if (!membership_) return;
+  if (const auto failure = membership_->group.failure()) throw std::runtime_error(*failure);
 }
 
 void GpuDevice::warm_up(std::span<const Kernel> kernels) {
@@ -46,6 +78,7 @@ void GpuDevice::warm_up(std::span<const Kernel> kernels) {
   const auto prepare = [&](int rows) {
     inputs_->stage(empty, rows, next_slot(), step_);
     if (capture_ == Capture::kDirect) return;
+    meet_ranks();
     inputs_->upload(step_.stream);
     run(kernels);  // padding rows write to nothing but the null block
     check(cudaStreamSynchronize(step_.stream), "rehearsing a step");
@@ -53,11 +86,19 @@ void GpuDevice::warm_up(std::span<const Kernel> kernels) {
   graphs_.capture(max_decode_rows_, step_.stream, prepare, [&] { run(kernels); });
 }
 
+void GpuDevice::make_room(const Batch& batch, std::span<const Kernel> kernels) {
+  outputs_->make_room(batch, next_slot());
+  if (inputs_->make_room(batch, step_.stream)) warm_up(kernels);
+  meet_ranks();
+}
+
 template <class Work>
 void GpuDevice::draining_on_error(const Work& work) {
   try {
     work();
-  } catch (...) {
+  } catch (const std::exception& error) {
+    // First, since the stream may be waiting for a rank that will not come.
+    if (membership_) membership_->group.fail(membership_->rank, error.what());
     drain();
     throw;
   }
@@ -67,7 +108,8 @@ void GpuDevice::submit(const Batch& batch, std::span<const Kernel> kernels) {
   const ProfilerRange range("submit");
   draining_on_error([&] {
     check(cudaSetDevice(card_), "choosing the device");
-    if (inputs_->make_room(batch, step_.stream)) warm_up(kernels);
+    check_ranks();
+    make_room(batch, kernels);
     const std::optional<int> bucket = graphs_.bucket_for(batch);
     inputs_->stage(batch, bucket, next_slot(), step_);
     inputs_->upload(step_.stream);
@@ -86,7 +128,10 @@ void GpuDevice::submit(const Batch& batch, std::span<const Kernel> kernels) {
 StepResult GpuDevice::collect() {
   const ProfilerRange range("collect");
   StepResult result;
-  draining_on_error([&] { result = outputs_->wait(slot_of(collected_)); });
+  draining_on_error([&] {
+    result = outputs_->wait(slot_of(collected_));
+    check_ranks();  // an aborted collective lets the step run on with garbage
+  });
   ++collected_;
   return result;
 }

@@ -5,13 +5,15 @@
 #include <span>
 #include <string_view>
 
+#include "backends/cuda/block_copier.h"
 #include "backends/cuda/decode_graphs.h"
 #include "backends/cuda/step_inputs.h"
 #include "backends/cuda/step_outputs.h"
 
 namespace trtstack::cuda {
 
-// Everything goes to one stream, and the host runs a step ahead.
+// Everything goes to one stream, and the host runs a step ahead. Among several ranks, each gathers
+// all the logits and draws the same tokens, so none waits for the host to learn them.
 class GpuDevice : public Device {
  public:
   std::int32_t max_steps_in_flight() const final { return kStepsInFlight; }
@@ -19,12 +21,21 @@ class GpuDevice : public Device {
   std::size_t free_memory() const final { return free_device_memory(); }
   std::size_t default_kv_bytes() const final { return free_device_memory(); }
 
+  void join(const Membership& membership, const StepLimits& limits) final;
   DeviceBuffer allocate(std::size_t bytes, std::string_view purpose) final {
     return allocator_.device(bytes, purpose);
   }
   void warm_up(std::span<const Kernel> kernels) final;
   void submit(const Batch& batch, std::span<const Kernel> kernels) final;
   StepResult collect() final;
+
+  std::string kv_identity() const final;
+  void read_block(std::int32_t group, BlockId block, std::span<std::byte> destination) final {
+    block_copier_->read(group, block, destination);
+  }
+  void write_block(std::int32_t group, BlockId block, std::span<const std::byte> source) final {
+    block_copier_->write(group, block, source);
+  }
 
  protected:
   // With kRehearsed, each graph's step is run once before it is captured.
@@ -45,6 +56,10 @@ class GpuDevice : public Device {
  private:
   static int slot_of(std::uint64_t step) { return static_cast<int>(step % kStepsInFlight); }
   int next_slot() const { return slot_of(submitted_); }
+  void make_room(const Batch& batch, std::span<const Kernel> kernels);
+  void run(std::span<const Kernel> kernels);
+  void meet_ranks() const;
+  void check_ranks() const;
   void copy_blocks() const;
   void forward_tokens(const Batch& batch) const;
   template <class Work>
@@ -54,12 +69,16 @@ class GpuDevice : public Device {
   Capture capture_;
   Stream stream_;
   Allocator allocator_;
+  // These two only among several ranks. The graphs hold the collective's work, and so go first.
+  std::optional<Membership> membership_;
+  std::unique_ptr<Collective> collective_;
   Step step_;
   const Plan* plan_ = nullptr;
   const MemoryMap* memory_ = nullptr;
   std::span<PagedAttention> attention_;
   std::optional<StepInputs> inputs_;
   std::optional<StepOutputs> outputs_;
+  std::optional<BlockCopier> block_copier_;
   DecodeGraphs graphs_;
   int max_decode_rows_ = 0;
   std::uint64_t submitted_ = 0;

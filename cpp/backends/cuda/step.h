@@ -26,6 +26,7 @@ struct Step {
   bool padded = false;  // to a decode graph's bucket
   int num_tokens = 0;
   int num_outputs = 0;
+  const std::int32_t* real_counts = nullptr;  // [2]: the tokens and the outputs, without padding
   std::int32_t* tokens = nullptr;
   const std::int32_t* positions = nullptr;
   const std::int32_t* output_rows = nullptr;

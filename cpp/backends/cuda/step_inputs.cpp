@@ -21,7 +21,8 @@ std::size_t padded(const std::vector<T>& values) {
 }
 
 std::size_t most_fixed_bytes(const StepLimits& limits, std::span<const PagedAttention> attention) {
-  std::size_t bytes = 2 * padded(limits.max_tokens * kWord) + padded(limits.max_outputs * kWord);
+  std::size_t bytes = 2 * padded(limits.max_tokens * kWord) + padded(limits.max_outputs * kWord) +
+                      padded(2 * kWord);
   for (const PagedAttention& group : attention)
     bytes += padded(group.max_work_list_words() * kWord);
   return bytes;
@@ -96,6 +97,10 @@ void StepInputs::stage_rows(const Batch& batch, Step& step) {
     std::iota(first, first + slice.num_tokens, slice.start_position);
   }
   step.positions = positions.device;
+  const auto counts = buffer_.fixed<std::int32_t>(2);
+  counts.host[0] = static_cast<std::int32_t>(batch.tokens.size());
+  counts.host[1] = static_cast<std::int32_t>(batch.output_rows.size());
+  step.real_counts = counts.device;
 }
 
 void StepInputs::stage_group(const Batch& batch, std::size_t group, Step& step) {

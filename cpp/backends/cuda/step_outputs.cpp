@@ -11,7 +11,8 @@ StepOutputs::StepOutputs(Allocator& allocator, const Plan& plan, const StepLimit
     : allocator_(allocator),
       logits_(logits),
       vocab_size_(plan.vocab_size),
-      logits_width_(plan.logits_width) {
+      logits_width_(whole_logits_width(plan)),
+      returns_logits_(plan.rank == 0) {
   constexpr std::string_view kPurpose = "sampling (lower max_batch_size)";
   const std::size_t result_bytes =
       limits.max_outputs * (sizeof(SampledToken) + kMaxAlternatives * sizeof(Alternative));
@@ -28,11 +29,19 @@ const SampledToken* StepOutputs::latest_samples() const {
   return reinterpret_cast<const SampledToken*>(results_.get());
 }
 
+void StepOutputs::make_room(const Batch& batch, int slot_index) {
+  Slot& slot = slots_[slot_index];
+  if (!returns_logits_ || batch.returned_logits.size() <= slot.logits_capacity) return;
+  const std::size_t rows = std::bit_ceil(batch.returned_logits.size());
+  slot.logits = allocator_.pinned(rows * vocab_size_ * sizeof(float));
+  slot.logits_capacity = rows;
+}
+
 void StepOutputs::enqueue(const Batch& batch, const Step& step, int slot_index) {
   Slot& slot = slots_[slot_index];
   slot.views = {};
   if (!batch.samples.empty()) return_samples(batch, step, slot);
-  if (!batch.returned_logits.empty()) return_logits(batch, step.stream, slot);
+  if (returns_logits_ && !batch.returned_logits.empty()) return_logits(batch, step.stream, slot);
   check(cudaEventRecord(slot.done.get(), step.stream), "marking a step's end");
 }
 
@@ -71,10 +80,6 @@ void StepOutputs::return_samples(const Batch& batch, const Step& step, Slot& slo
 void StepOutputs::return_logits(const Batch& batch, cudaStream_t stream, Slot& slot) {
   const std::size_t rows = batch.returned_logits.size();
   const std::size_t row_bytes = vocab_size_ * sizeof(float);
-  if (rows > slot.logits_capacity) {
-    slot.logits = allocator_.pinned(std::bit_ceil(rows) * row_bytes);
-    slot.logits_capacity = std::bit_ceil(rows);
-  }
   for (std::size_t i = 0; i < rows; ++i) {
     check(cudaMemcpyAsync(slot.logits.get() + i * row_bytes,
                           logits_ + batch.returned_logits[i] * logits_width_, row_bytes,

@@ -12,9 +12,12 @@ namespace trtstack::cuda {
 
 class StepOutputs {
  public:
+  // `logits` is [outputs, whole_logits_width(plan)].
   StepOutputs(Allocator& allocator, const Plan& plan, const StepLimits& limits,
               const float* logits);
 
+  // Allocates whatever enqueue() will need.
+  void make_room(const Batch& batch, int slot);
   // Enqueues sampling, and the copies into the host's `slot`.
   void enqueue(const Batch& batch, const Step& step, int slot);
   // Waits for them.
@@ -39,6 +42,7 @@ class StepOutputs {
   const float* logits_;
   std::int32_t vocab_size_;
   std::int64_t logits_width_;
+  bool returns_logits_;  // one rank is enough
   DeviceBuffer results_;
   DeviceBuffer workspace_;
   std::array<Slot, kStepsInFlight> slots_;

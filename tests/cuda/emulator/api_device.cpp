@@ -1,6 +1,7 @@
 // The card's properties, and launches within its limits.
 #include <cstdio>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "cuda/emulator/api.h"
@@ -12,16 +13,18 @@ namespace {
 
 constexpr int kDefaultSharedBytes = 48 << 10;
 
-void require_first_device(int device) {
-  if (device != 0) throw Error(cudaErrorInvalidDevice, "invalid device ordinal");
+void require_device(int device) {
+  if (device >= 0 && device < settings().devices) return;
+  throw Error(cudaErrorInvalidDevice, "invalid device ordinal");
 }
 
 int& shared_limit(const void* function) {
-  static std::map<std::pair<int, const void*>, int> limits;
+  static std::map<std::tuple<int, int, const void*>, int> limits;
   if (settings().sm < 80) {
     throw Error(cudaErrorNoKernelImageForDevice, "no kernel image is available for the device");
   }
-  return limits.try_emplace({settings().sm, function}, kDefaultSharedBytes).first->second;
+  return limits.try_emplace({current_device(), settings().sm, function}, kDefaultSharedBytes)
+      .first->second;
 }
 
 void require_shape(const char* name, dim3 shape, dim3 limit, std::uint64_t max_volume) {
@@ -59,6 +62,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, void 
       throw Error(cudaErrorInvalidValue, config.dynamicSmemBytes,
                   " bytes of shared memory exceed the kernel's limit of ", shared_limit(function));
     }
+    require_same_device(current_device(), config.stream);
     const auto* bytes = static_cast<const std::byte*>(call);
     submit(config.stream, Kernel{function,
                                  config.gridDim,
@@ -88,27 +92,32 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return api_call([&] { *count = 1; });
+  return api_call([&] { *count = settings().devices; });
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  return api_call([&] { *device = 0; });
+  return api_call([&] { *device = current_device(); });
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return api_call([&] { require_first_device(device); });
+  return api_call(
+      [&] {
+        require_device(device);
+        current_device() = device;
+      },
+      /*needs_device=*/settings().devices == 0 || device == current_device());
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   return api_call([&] {
-    require_first_device(device);
+    require_device(device);
     *value = attribute_value(attribute);
   });
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return api_call([&] {
-    require_first_device(device);
+    require_device(device);
     *properties = {};
     std::snprintf(properties->name, sizeof(properties->name), "Emulated sm_%d", settings().sm);
     properties->major = attribute_value(cudaDevAttrComputeCapabilityMajor);

@@ -1,5 +1,7 @@
+#include <chrono>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "cuda/emulator/api.h"
@@ -32,10 +34,10 @@ void require_working_device() {
 
 }  // namespace
 
-cudaError_t api_call(const std::function<void()>& body) {
+cudaError_t api_call(const std::function<void()>& body, bool needs_device) {
   const std::scoped_lock lock(runtime_mutex);
   try {
-    require_working_device();
+    if (needs_device) require_working_device();
     body();
     return cudaSuccess;
   } catch (const Error& error) {
@@ -43,6 +45,12 @@ cudaError_t api_call(const std::function<void()>& body) {
   } catch (const std::exception& error) {
     return report(cudaErrorUnknown, error.what());
   }
+}
+
+void let_others_call() {
+  runtime_mutex.unlock();
+  std::this_thread::sleep_for(std::chrono::microseconds(100));
+  runtime_mutex.lock();
 }
 
 void clear_fault() {

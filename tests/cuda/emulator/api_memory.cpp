@@ -63,7 +63,7 @@ cudaError_t allocate_call(Space space, void** pointer, std::size_t bytes) {
 cudaError_t release_call(Space space, void* pointer) {
   return api_call([&] {
     forbid_during_capture("freeing memory");
-    if (pointer != nullptr) run_all_streams();
+    if (pointer != nullptr) run_all_streams(/*of_every_device=*/space == Space::kPinned);
     release(space, pointer);
   });
 }

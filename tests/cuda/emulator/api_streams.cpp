@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuda/emulator/api.h"
+#include "cuda/emulator/settings.h"
 #include "cuda/emulator/stream.h"
 
 using namespace trtstack::emulator;
@@ -12,6 +13,7 @@ using namespace trtstack::emulator;
 // CUDA's handles point at these.
 struct CUevent_st {
   std::optional<Point> point;
+  int device = current_device();
 };
 
 struct CUgraph_st {
@@ -20,6 +22,7 @@ struct CUgraph_st {
 
 struct CUgraphExec_st {
   std::vector<Operation> operations;
+  int device = current_device();
 };
 
 namespace {
@@ -41,10 +44,12 @@ Object& live(Object* handle) {
 
 template <typename Object>
 cudaError_t destroy(Object* handle) {
-  return api_call([&] {
-    live_handles.erase(&live(handle));
-    delete handle;
-  });
+  return api_call(
+      [&] {
+        live_handles.erase(&live(handle));
+        delete handle;
+      },
+      /*needs_device=*/false);
 }
 
 // The first to ask finds the work unfinished, and the next finds it done.
@@ -76,10 +81,14 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   });
 }
 
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  return api_call([&] { query(end_of(stream)); });
+}
+
 cudaError_t cudaDeviceSynchronize() {
   return api_call([] {
     forbid_during_capture("a synchronization");
-    run_all_streams();
+    run_all_streams(/*of_every_device=*/false);
   });
 }
 
@@ -94,7 +103,10 @@ cudaError_t cudaEventCreate(cudaEvent_t* event) {
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return api_call([&] { live(event).point = end_of(stream); });
+  return api_call([&] {
+    require_same_device(live(event).device, stream);
+    event->point = end_of(stream);
+  });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
@@ -158,7 +170,8 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t executable, cudaStream_t stream) {
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   return api_call([&] {
-    for (const Operation& operation : live(executable).operations) submit(stream, operation);
+    require_same_device(live(executable).device, stream);
+    for (const Operation& operation : executable->operations) submit(stream, operation);
   });
 }
 

@@ -44,7 +44,7 @@ Range& arena(Space space) {
 
 auto& allocations = *new std::map<std::uintptr_t, Allocation>;  // outlives static destructors
 std::array<Allocation*, 256> recent_allocations{};              // by page, to spare the map
-std::size_t device_bytes_in_use = 0;
+auto& device_bytes_in_use = *new std::map<int, std::size_t>;
 struct sigaction previous_fault_handler;
 
 void explain_segmentation_fault(int signal, siginfo_t* info, void* /*context*/) {
@@ -115,8 +115,8 @@ void* allocate(Space space, std::size_t bytes) {
   const Range range(reinterpret_cast<void*>(used.end + kPromisedAlignment), bytes);
   used.end += mapped + kPageBytes;
   auto* writers = reinterpret_cast<std::uint32_t*>(reserve_pages(bytes, kReadWrite));
-  allocations[range.begin] = {range, space, writers};
-  if (space == Space::kDevice) device_bytes_in_use += bytes;
+  allocations[range.begin] = {range, space, writers, current_device()};
+  if (space == Space::kDevice) device_bytes_in_use[current_device()] += bytes;
   return range.pointer();
 }
 
@@ -131,14 +131,15 @@ void release(Space space, void* pointer) {
                      round_up_to_page(kPromisedAlignment + bytes), PROT_NONE,
                      kLazy | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   require_success(pages != MAP_FAILED, "mmap");
-  if (space == Space::kDevice) device_bytes_in_use -= bytes;
+  if (space == Space::kDevice) device_bytes_in_use[found->second.device] -= bytes;
   munmap(found->second.writers, bytes);
   allocations.erase(found);
   recent_allocations.fill(nullptr);
 }
 
 std::size_t free_device_bytes() {
-  return settings().memory_bytes - std::min(settings().memory_bytes, device_bytes_in_use);
+  const std::size_t in_use = device_bytes_in_use[current_device()];
+  return settings().memory_bytes - std::min(settings().memory_bytes, in_use);
 }
 
 Allocation* find_allocation(const Range& range) {
@@ -146,10 +147,16 @@ Allocation* find_allocation(const Range& range) {
   if (recent == nullptr || !recent->range.contains(range)) {
     recent = last_allocation_up_to(range.begin);
   }
-  return recent != nullptr && recent->range.contains(range) ? recent : nullptr;
+  if (recent == nullptr || !recent->range.contains(range)) return nullptr;
+  return recent->device == current_device() || recent->space == Space::kPinned ? recent : nullptr;
 }
 
 Error out_of_bounds(const Range& range) {
+  const Allocation* holder = last_allocation_up_to(range.begin);
+  if (holder != nullptr && holder->range.contains(range)) {
+    return Error(cudaErrorIllegalAddress, "device ", current_device(),
+                 " uses the memory of device ", holder->device);
+  }
   const Allocation* nearest = last_allocation_up_to(range.begin + kPageBytes / 2);
   if (nearest != nullptr && range.begin < nearest->range.end + kPageBytes) {
     return Error(cudaErrorIllegalAddress, "out of bounds: ", range.size(), " bytes at offset ",

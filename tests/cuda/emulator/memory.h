@@ -37,13 +37,14 @@ struct Allocation {
   Space space = Space::kDevice;
   // For each four bytes, the chain (see run_kernel) of the last kernel that wrote to them.
   std::uint32_t* writers = nullptr;
+  int device = 0;  // any may use pinned memory
 };
 
 void* allocate(Space space, std::size_t bytes);
 void release(Space space, void* pointer);
-std::size_t free_device_bytes();
+std::size_t free_device_bytes();  // of the current device
 
-// The allocation that holds all of `range`, or null.
+// The allocation that holds all of `range`, or null. Another device's does not count.
 Allocation* find_allocation(const Range& range);
 
 // Says where a range that no allocation holds does lie.

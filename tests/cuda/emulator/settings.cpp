@@ -35,6 +35,7 @@ Settings& current() {
         .seed = from_environment("TRTSTACK_EMULATOR_SEED", defaults.seed),
         .driver_version = from_environment("TRTSTACK_EMULATOR_DRIVER", CUDART_VERSION),
         .devices = from_environment("TRTSTACK_EMULATOR_DEVICES", defaults.devices),
+        .fault_at = from_environment("TRTSTACK_EMULATOR_FAULT_AT", defaults.fault_at),
     };
   }();
   return settings;
@@ -48,6 +49,11 @@ ScopedSettings::ScopedSettings(const Settings& replacement)
     : previous_(std::exchange(current(), replacement)) {}
 
 ScopedSettings::~ScopedSettings() { current() = previous_; }
+
+int& current_device() {
+  thread_local int device = 0;
+  return device;
+}
 
 Card card() {
   constexpr std::size_t kKilobyte = 1024;

@@ -11,7 +11,8 @@ struct Settings {
   std::size_t memory_bytes = std::size_t{16} << 30U;  // TRTSTACK_EMULATOR_MEMORY_MB
   std::uint64_t seed = 1;                             // TRTSTACK_EMULATOR_SEED
   int driver_version = 0;  // TRTSTACK_EMULATOR_DRIVER: 13000 for 13.0, or 0 for no driver
-  int devices = 1;         // TRTSTACK_EMULATOR_DEVICES: 0 or 1
+  int devices = 1;         // TRTSTACK_EMULATOR_DEVICES: cards, each with memory_bytes
+  int fault_at = 0;        // TRTSTACK_EMULATOR_FAULT_AT: the last card's kernel that faults, from 1
 };
 
 const Settings& settings();
@@ -35,5 +36,8 @@ struct Card {
 };
 
 Card card();
+
+// The calling thread's device, or, while a stream's work runs, that stream's.
+int& current_device();
 
 }  // namespace trtstack::emulator

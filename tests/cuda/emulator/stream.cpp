@@ -1,9 +1,12 @@
 #include "cuda/emulator/stream.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
+#include "cuda/emulator/api.h"
 #include "cuda/emulator/memory.h"
+#include "cuda/emulator/settings.h"
 
 namespace trtstack::emulator {
 namespace {
@@ -13,6 +16,12 @@ auto& streams =
     *new std::map<cudaStream_t, std::shared_ptr<Stream>>{{nullptr, std::make_shared<Stream>()}};
 std::uintptr_t last_handle = 0x100;
 std::uint32_t chain = 1;
+int kernels_of_last_device = 0;
+
+std::optional<Error>& fault_of(int device) {
+  static auto& faults = *new std::map<int, std::optional<Error>>;
+  return faults[device];
+}
 
 Point last_point(const std::shared_ptr<Stream>& stream) {
   return {stream, stream->finished + stream->pending.size()};
@@ -25,6 +34,7 @@ void add_implicit_waits(cudaStream_t handle) {
     const bool ordered = handle == nullptr
                              ? other->waits_for_default_stream
                              : other_handle == nullptr && stream.waits_for_default_stream;
+    if (other->device != stream.device) continue;
     if (ordered && other->capture) {
       other->capture->invalidated = true;
       throw Error(cudaErrorStreamCaptureImplicit, "the default stream is used during a capture");
@@ -33,28 +43,81 @@ void add_implicit_waits(cudaStream_t handle) {
   }
 }
 
-void advance(const Point& point) {
-  Stream& stream = *point.stream;
-  while (stream.finished < point.count) {
-    const Operation operation = std::move(stream.pending.front());
-    stream.pending.pop_front();
-    ++stream.finished;
-    if (const auto* kernel = std::get_if<Kernel>(&operation)) {
-      run_kernel(*kernel, chain);
-    } else if (const auto* other = std::get_if<Point>(&operation)) {
-      advance(*other);
-    } else {
-      std::get<std::function<void()>>(operation)();
-      ++chain;
-    }
+void run_unless_planted_fault(const Kernel& kernel) {
+  if (current_device() == settings().devices - 1 && settings().fault_at > 0 &&
+      ++kernels_of_last_device == settings().fault_at) {
+    throw Error(cudaErrorLaunchFailure, "the fault that TRTSTACK_EMULATOR_FAULT_AT asked for");
   }
+  run_kernel(kernel, chain);
 }
 
-void drop_pending_work() {
-  for (const auto& [handle, stream] : streams) {
-    stream->finished += stream->pending.size();
-    stream->pending.clear();
+void drop_pending_work(Stream& stream) {
+  stream.finished += stream.pending.size();
+  stream.pending.clear();
+}
+
+void advance(const Point& point);
+
+// False if the stream's next operation has to wait for another thread.
+bool run_next(Stream& stream) {
+  if (const auto* meeting = std::get_if<Meeting>(&stream.pending.front())) {
+    if (!meeting->is_over()) return false;
+  } else if (const auto* waited_for = std::get_if<Point>(&stream.pending.front())) {
+    const Point other = *waited_for;
+    advance(other);
+    if (stream.pending.empty() || other.stream->finished < other.count) return false;
   }
+  const Operation operation = std::move(stream.pending.front());
+  stream.pending.pop_front();
+  ++stream.finished;
+  if (const auto* kernel = std::get_if<Kernel>(&operation)) run_unless_planted_fault(*kernel);
+  if (const auto* work = std::get_if<std::function<void()>>(&operation)) {
+    (*work)();
+    ++chain;
+  }
+  return true;
+}
+
+// Goes as far as it can. A fault becomes the device's, and ends all that device's work.
+void advance(const Point& point) {
+  Stream& stream = *point.stream;
+  const int callers_device = std::exchange(current_device(), stream.device);
+  try {
+    while (stream.finished < point.count && run_next(stream)) {
+    }
+  } catch (const Error& error) {
+    device_fault() = error;
+    drop_pending_work(stream);
+    for (const auto& [handle, other] : streams) {
+      if (other->device == stream.device) drop_pending_work(*other);
+    }
+  }
+  current_device() = callers_device;
+}
+
+// Returns whether any of them moved.
+bool advance_to_meetings() {
+  bool moved = false;
+  for (const auto& [handle, stream] : streams) {
+    const auto meeting = std::ranges::find_if(stream->pending, [](const Operation& operation) {
+      return std::holds_alternative<Meeting>(operation);
+    });
+    if (meeting == stream->pending.end()) continue;
+    const std::uint64_t before = stream->finished;
+    advance({stream, before + (meeting - stream->pending.begin()) + 1});
+    moved = moved || stream->finished > before;
+  }
+  return moved;
+}
+
+// False if the point cannot be reached until another thread has made a call.
+bool try_to_reach(const Point& point) {
+  const DeviceMemoryAccess access;
+  const auto is_reached = [&] { return point.stream->finished >= point.count; };
+  do {
+    advance(point);
+  } while (!is_reached() && advance_to_meetings());
+  return is_reached();
 }
 
 }  // namespace
@@ -62,6 +125,7 @@ void drop_pending_work() {
 cudaStream_t create_stream(bool waits_for_default_stream) {
   auto* handle = reinterpret_cast<cudaStream_t>(++last_handle);
   streams[handle] = std::make_shared<Stream>();
+  streams[handle]->device = current_device();
   streams[handle]->waits_for_default_stream = waits_for_default_stream;
   return handle;
 }
@@ -77,6 +141,12 @@ std::shared_ptr<Stream> find_stream(cudaStream_t handle) {
   const auto found = streams.find(handle);
   if (found == streams.end()) throw Error(cudaErrorInvalidResourceHandle, "no such stream");
   return found->second;
+}
+
+void require_same_device(int device, cudaStream_t handle) {
+  if (find_stream(handle)->device == device) return;
+  throw Error(cudaErrorInvalidResourceHandle, "work of device ", device, " in a stream of device ",
+              find_stream(handle)->device);
 }
 
 void submit(cudaStream_t handle, Operation operation) {
@@ -103,19 +173,24 @@ Point end_of(cudaStream_t handle) {
 
 void run_to(const Point& point) {
   if (point.stream->finished >= point.count) return;
-  const DeviceMemoryAccess access;
-  try {
-    advance(point);
-  } catch (const Error& error) {
-    device_fault() = error;
-    drop_pending_work();
-    throw;
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
+  while (!try_to_reach(point)) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      throw Error(cudaErrorLaunchFailure,
+                  "deadlock: a collective waits for a rank that never comes");
+    }
+    let_others_call();
   }
+  if (const auto& fault = fault_of(point.stream->device)) throw *fault;
   if (point.stream->pending.empty()) ++chain;
 }
 
-void run_all_streams() {
-  for (const auto& [handle, stream] : streams) run_to(last_point(stream));
+void run_all_streams(bool of_every_device) {
+  std::vector<Point> ends;  // streams may come and go during a wait
+  for (const auto& [handle, stream] : streams) {
+    if (of_every_device || stream->device == current_device()) ends.push_back(last_point(stream));
+  }
+  for (const Point& end : ends) run_to(end);
 }
 
 void forbid_during_capture(const char* action) {
@@ -130,9 +205,6 @@ void forbid_during_capture(const char* action) {
   if (forbidden) throw Error(cudaErrorStreamCaptureUnsupported, action, " during a capture");
 }
 
-std::optional<Error>& device_fault() {
-  static auto& fault = *new std::optional<Error>;
-  return fault;
-}
+std::optional<Error>& device_fault() { return fault_of(current_device()); }
 
 }  // namespace trtstack::emulator

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -26,8 +27,17 @@ struct Point {
   std::uint64_t count = 0;
 };
 
-// A kernel, a copy or fill, or a wait for another stream.
-using Operation = std::variant<Kernel, std::function<void()>, Point>;
+// Work that streams of several devices do together. A stream that has reached it tries again and
+// again, until it is over. Waiting for it also runs the other streams as far as their own meetings.
+struct Meeting {
+  std::function<bool()> is_over;
+};
+
+// After this, a wait for other threads is taken for a deadlock.
+inline constexpr std::chrono::seconds kLongestWait{60};
+
+// A kernel, a copy or fill, a wait for another stream, or a meeting.
+using Operation = std::variant<Kernel, std::function<void()>, Point, Meeting>;
 
 struct Capture {
   std::thread::id thread;
@@ -37,6 +47,7 @@ struct Capture {
 };
 
 struct Stream {
+  int device = 0;                         // the default stream is that of device 0 alone
   bool waits_for_default_stream = false;  // and the default stream for it
   std::deque<Operation> pending;
   std::uint64_t finished = 0;
@@ -46,6 +57,7 @@ struct Stream {
 cudaStream_t create_stream(bool waits_for_default_stream);
 void destroy_stream(cudaStream_t handle);
 std::shared_ptr<Stream> find_stream(cudaStream_t handle);
+void require_same_device(int device, cudaStream_t handle);
 
 // Adds to the stream, or to its capture.
 void submit(cudaStream_t handle, Operation operation);
@@ -55,12 +67,12 @@ Point end_of(cudaStream_t handle);
 
 // These throw a kernel's fault, which then stays as the device's.
 void run_to(const Point& point);
-void run_all_streams();
+void run_all_streams(bool of_every_device);
 
 // Invalidates each capture that forbids `action` on this thread, and throws if there was one.
 void forbid_during_capture(const char* action);
 
-// As on a real card, every call fails once a kernel has.
+// As on a real card, every call on the current device fails once one of its kernels has.
 std::optional<Error>& device_fault();
 
 }  // namespace trtstack::emulator

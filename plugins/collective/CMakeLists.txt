@@ -1,0 +1,1 @@
+trtstack_add_plugin(collective SOURCES all_reduce.cpp combine.cu)
