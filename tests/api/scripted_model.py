@@ -34,23 +34,25 @@ PROMPT_IDS = sentencepiece_tokenizer().encode(PROMPT).ids
 CHAT_TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.role }}:{{ m.content }}{% endfor %}"
 
 
-def save_scripted_checkpoint(folder, random_llama):
-    """`random_llama` is a checkpoint with `CONFIG`."""
+def save_scripted_checkpoint(
+    folder, random_llama, script=SCRIPT, tokenizer=None, chat_template=CHAT_TEMPLATE
+):
+    """`random_llama` is a checkpoint with `CONFIG`. No token comes twice in `script`."""
     shutil.copytree(random_llama, folder, dirs_exist_ok=True)
-    edit_tensors(folder, _write_script)
+    edit_tensors(folder, lambda tensors: _write_script(tensors, script))
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [END_OF_TURN_ID]}))
-    return save_sentencepiece(folder, chat_template=CHAT_TEMPLATE)
+    return save_sentencepiece(folder, tokenizer, chat_template=chat_template)
 
 
-def _write_script(tensors):
+def _write_script(tensors, script):
     for name, tensor in tensors.items():
         tensor[:] = 1 if "norm" in name else 0
     embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
     # A token's embedding is the axis of its successor's place in the script.
-    places = {token: place + 1 for place, token in enumerate(SCRIPT[:-1])}
+    places = {token: place + 1 for place, token in enumerate(script[:-1])}
     for token in range(len(embedding)):
         embedding[token, places.get(token, 0)] = 1
-    head[SCRIPT, np.arange(len(SCRIPT))] = 1
+    head[script, np.arange(len(script))] = 1
     # Only this token has the last axis, and the feed-forward layer overflows on it.
     embedding[NAN_ID, -1] = 1
     for name in ("gate_proj", "up_proj"):

@@ -90,6 +90,8 @@ def test_a_template_can_read_the_clock(tmp_path):
         (MESSAGES, "{{ messages.__class__.__mro__ }}", "unsafe"),
         (MESSAGES, "{{ messages.append(1) }}", "unsafe"),
         (MESSAGES, "{% if %}", "chat template failed"),
+        (MESSAGES, "{{ 'x' * 10**12 }}", "more than 67108864 characters"),
+        (MESSAGES, "{% for _ in range(99999) %}{{ 'x' * 9999 }}{% endfor %}", "characters"),
         (MESSAGES, "missing", "no chat template named 'missing'"),
         ([], None, "one or more messages"),
         (["hello"], None, "message 0 must be a dict"),
@@ -100,6 +102,19 @@ def test_failures_are_explained(tmp_path, messages, template, complaint):
     save_sentencepiece(tmp_path, chat_template=TEMPLATE)
     with pytest.raises(ValueError, match=complaint):
         our_ids(tmp_path, messages, chat_template=template)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}",
+        "{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(60) }}",
+    ],
+)
+def test_an_endless_template_is_stopped(tmp_path, monkeypatch, template):
+    monkeypatch.setattr("trtstack.text.chat_template.MAX_SECONDS", 0.01)
+    with pytest.raises(ValueError, match="takes more than"):
+        Tokenizer(save_sentencepiece(tmp_path)).render_chat(MESSAGES, chat_template=template)
 
 
 def test_saved_truncation_and_padding_are_ignored(tmp_path):

@@ -51,7 +51,7 @@ def parse_json(text: bytes | str, name: str) -> Any:
         if "recursion limit" in str(error):
             raise too_deep from None
         raise ApiError(f"{name} is not valid JSON: {error}") from None
-    level = [[data]]
+    level: list[Any] = [[data]]
     for _ in range(MAX_NESTING + 1):
         level = [
             item

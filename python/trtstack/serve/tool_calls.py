@@ -143,8 +143,9 @@ class ToolCallParser:
             isinstance(name, str) and name in self._names and isinstance(arguments, dict | str)
         ):
             return False
-        is_text = isinstance(arguments, str)
-        self._begin(name, arguments if is_text else json.dumps(arguments, ensure_ascii=False))
+        if isinstance(arguments, dict):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        self._begin(name, arguments)
         return True
 
     def _begin(self, name: str, arguments: str) -> None:

@@ -1,6 +1,5 @@
 """What a request's `tools` and `tool_choice` ask for."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,13 +60,15 @@ class ToolUse:
             self.functions,
             several=self.several,
             or_text=not self.forced,
-            or_json=_schema_text(answer) if answer and not self.forced else None,
+            or_json=_schema(answer) if answer and not self.forced else None,
         )
         return StructuredOutputsParams(grammar=grammar)
 
 
-def _schema_text(answer: StructuredOutputsParams) -> str:
+def _schema(answer: StructuredOutputsParams) -> dict[str, Any]:
     schema = {"type": "object"} if answer.json_object else answer.json
-    if schema is None:
-        raise ApiError("tools go with a JSON format, but not with a regex, choice or grammar")
-    return json.dumps(parse_json(schema, "the schema") if isinstance(schema, str) else schema)
+    if isinstance(schema, str):
+        schema = parse_json(schema, "the schema")
+    if not isinstance(schema, dict):
+        raise ApiError("tools go with a JSON Schema object, but not a regex, choice or grammar")
+    return schema

@@ -63,7 +63,7 @@ def call_grammar(
     *,
     several: bool,
     or_text: bool = False,
-    or_json: str | None = None,
+    or_json: Mapping[str, Any] | None = None,
 ) -> str:
     """Lark for calls of `functions` (name to schema), or else for plain text or a JSON answer."""
 
@@ -85,7 +85,7 @@ def call_grammar(
         *_call_rules(convention, functions),
     ]
     if or_json is not None:
-        start = [f"start: {marker} calls | answer", f"answer: %json {or_json}"]
+        start = [f"start: {marker} calls | answer", f"answer: {_json_rule(or_json)}"]
     elif or_text:
         start = _text_or_calls(marker)
     else:
@@ -99,10 +99,14 @@ def _call_rules(
     rules = ["call: " + " | ".join(f"call_{index}" for index in range(len(functions)))]
     for index, (name, parameters) in enumerate(functions.items()):
         head = f'{{"name": {json.dumps(name)}, "{convention.arguments_key}": '
-        schema = {**(parameters or _NO_PARAMETERS), "type": "object", "x-guidance": _LAYOUT}
+        schema = {**(parameters or _NO_PARAMETERS), "type": "object"}
         rules.append(f'call_{index}: {json.dumps(head)} arguments_{index} "}}"')
-        rules.append(f"arguments_{index}: %json {json.dumps(schema, allow_nan=False)}")
+        rules.append(f"arguments_{index}: {_json_rule(schema)}")
     return rules
+
+
+def _json_rule(schema: Mapping[str, Any]) -> str:
+    return f"%json {json.dumps({**schema, 'x-guidance': _LAYOUT}, allow_nan=False)}"
 
 
 def _text_or_calls(marker: str) -> list[str]:

@@ -1,0 +1,84 @@
+"""What `LLM` offers front ends."""
+
+import queue
+
+import pytest
+
+from api.scripted_model import ENDLESS, NAN_ID, PROMPT, PROMPT_IDS, SCRIPT
+from trtstack import RequestError, SamplingParams
+from trtstack.executor import FinishReason, KvTransfer, OutputConfig, Request
+from trtstack.llm import StructuredOutputsParams, TextOptions
+
+
+def run(llm, request, **options):
+    events = queue.SimpleQueue()
+    llm.submit(request, events.put, **options)
+    return until_the_end(events)
+
+
+def until_the_end(events):
+    updates = [events.get(timeout=60)]
+    while not (isinstance(updates[-1], RequestError) or updates[-1].finished):
+        updates.append(events.get(timeout=60))
+    return updates
+
+
+def test_a_request_runs_as_it_is(llm):
+    config = OutputConfig(return_generation_logits=True)
+    request = Request(PROMPT_IDS, 9, stop_words=[SCRIPT[1:3]], output_config=config, client_id=7)
+    [update] = run(llm, request)
+    assert update.result.output_token_ids == [PROMPT_IDS + SCRIPT[:3]]
+    assert update.result.finish_reasons == [FinishReason.STOP_WORDS]
+    assert update.result.generation_logits.shape == (1, 3, 320)
+    assert (update.text, update.finish_reason, request.client_id) == ("", "stop", 7)
+
+
+def test_text_ends_at_a_stop_string(llm):
+    request = Request(PROMPT_IDS, ENDLESS, streaming=True)
+    updates = run(llm, request, text=TextOptions(stop=["def"]))
+    assert "".join(update.text for update in updates) == "abc"
+    assert [token for update in updates for token in update.token_ids] == SCRIPT[:6]
+    assert updates[-1].stop_string == "def"
+    with pytest.raises(RequestError, match="each token once"):
+        llm.submit(Request(PROMPT_IDS, 1), print, text=TextOptions())
+
+
+def test_a_cancelled_job_gets_its_last_update(llm):
+    events = queue.SimpleQueue()
+    llm.submit(Request(PROMPT_IDS, ENDLESS), events.put).cancel()
+    assert until_the_end(events)[-1].finish_reason == "abort"
+
+
+def test_a_receiver_that_raises_harms_no_other(llm, capsys):
+    llm.submit(Request(PROMPT_IDS, 1), lambda _: 1 / 0)
+    assert run(llm, Request(PROMPT_IDS, 5))[-1].finish_reason == "length"
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_errors_tell_a_refusal_from_a_failure(llm):
+    assert run(llm, Request([999], 1))[0].refused
+    with pytest.raises(RequestError, match="NaN") as failure:
+        llm.generate([NAN_ID])
+    assert not failure.value.refused
+    llm.generate(PROMPT)
+    assert llm.failure() is None
+    llm.close()
+    assert "closed" in llm.failure()
+
+
+def test_a_transfer_reaches_the_request(llm):
+    assert llm.prepare(PROMPT, kv_transfer=KvTransfer.SEND).request.kv_transfer is KvTransfer.SEND
+
+
+def test_structured_outputs(llm):
+    choices = StructuredOutputsParams(choice=["z.z", "y|y"])
+    [result] = llm.generate(PROMPT, SamplingParams(n=8, seed=0, structured_outputs=choices))
+    assert {output.text for output in result.outputs} <= {"z.z", "y|y"}
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"regex": "a", "json_object": True}, {"choice": "ab"}, {"json": {"a": object}}]
+)
+def test_structured_outputs_are_checked(fields):
+    with pytest.raises(ValueError, match="structured_outputs"):
+        StructuredOutputsParams(**fields)
