@@ -44,7 +44,7 @@ $(VENV)/.tools: $(VENV)/bin/pip requirements-dev.txt
 
 # An editable install, and beside it the C++ tests, examples and benchmarks.
 build: $(VENV)/.tools
-	$(IN_VENV) pip install --no-build-isolation --editable '.[serve]' -Cbuild-dir=$(BUILD) \
+	$(IN_VENV) pip install --no-build-isolation --editable '.[bench,serve]' -Cbuild-dir=$(BUILD) \
 	  -Ccmake.define.TRTSTACK_TESTS=ON -Ccmake.define.TRTSTACK_WERROR=ON \
 	  -Ccmake.define.TRTSTACK_CUDA=$(HAVE_NVCC) -Ccmake.define.TRTSTACK_CUDA_EMULATED=$(HAVE_NVCC) \
 	  -Ccmake.args=$(CUDA_ARCHITECTURES)

@@ -7,7 +7,7 @@ from scikit_build_core.build import *  # noqa: F403
 
 Settings = dict[str, str | list[str]] | None
 
-_CUTLASS = "nvidia-cutlass==4.2.0.0"
+_CUTLASS = "nvidia-cutlass==4.2.0.0", "nvidia-nccl-cu13>=2.27"
 
 
 def _cuda_requirements(settings: Settings) -> list[str]:

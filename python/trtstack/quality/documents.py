@@ -1,12 +1,12 @@
 """Reads a user's text: plain, JSON or JSON Lines records, or chat transcripts."""
 
-import io
 import itertools
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from trtstack.text_files import json_values, read_text
 
 Conversation = list[dict[str, Any]]  # messages, each with a role and content
 Document = str | Conversation
@@ -20,7 +20,6 @@ _ANSWER_FIELDS = ("completion", "response", "answer", "output")
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
 _SPEAKER = re.compile(r"^(system|user|human|assistant): ?", re.IGNORECASE | re.MULTILINE)
 _STARTS_AS_JSON = re.compile(r'\s*(\[\s*)*\{\s*"')
-_NOT_SPACE = re.compile(r"[^\s\ufeff]")  # joined files carry byte-order marks in the middle
 
 
 def read_documents(path: Path) -> list[Document]:
@@ -38,38 +37,14 @@ def read_documents(path: Path) -> list[Document]:
 
 
 def _read_file(path: Path) -> list[Document]:
-    text = _decode(path)
+    text = read_text(path)
     if path.suffix.lower() in _JSON_SUFFIXES or _STARTS_AS_JSON.match(text):
-        return _documents_in(list(_json_values(text, path)))
+        return _documents_in(list(json_values(text, path)))
     if not _SPEAKER.match(text := text.strip()):
         return [text]
     _, *parts = _SPEAKER.split(text)
     turns = zip(parts[::2], parts[1::2], strict=True)
     return [[_message(role, content.strip()) for role, content in turns]]
-
-
-def _decode(path: Path) -> str:
-    data = path.read_bytes()
-    try:
-        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
-    except UnicodeError as error:
-        raise ValueError(f"{path} is not text, or not saved as UTF-8: {error}") from None
-    if "\0" in text:
-        raise ValueError(f"{path} is not text: save it as plain text or JSON Lines")
-    return text
-
-
-def _json_values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    """Each top-level value and its place, whether there is one a line or one in all."""
-    decoder, position, line = json.JSONDecoder(strict=False), 0, 1
-    while found := _NOT_SPACE.search(text, position):
-        line += text.count("\n", position, found.start())
-        try:
-            value, position = decoder.raw_decode(text, found.start())
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise ValueError(f"{path}, line {line}: not valid JSON ({error})") from None
-        yield f"{path}, line {line}", value
-        line += text.count("\n", found.start(), position)
 
 
 def _documents_in(records: list[tuple[str, Any]]) -> list[Document]:

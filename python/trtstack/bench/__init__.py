@@ -1,0 +1,1 @@
+"""Puts a load on an engine or a server, and reports what its users would feel."""

@@ -1,0 +1,142 @@
+"""`trtstack bench`."""
+
+import asyncio
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trtstack.bench import report
+from trtstack.bench.benchmark import Benchmark, describe_machine
+from trtstack.bench.client import Client
+from trtstack.bench.engine_client import EngineClient
+from trtstack.bench.summary import Summary
+from trtstack.bench.sweep import capacity_of
+from trtstack.cli.bench_options import bench_options, read_benchmark
+from trtstack.cli.runtime_options import RuntimeOptions, model_options, option, runtime_options
+from trtstack.cli.tables import aligned
+from trtstack.engine import is_engine
+from trtstack.extras import require_extra
+from trtstack.llm import LLM
+from trtstack.progress import show_progress
+
+_OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_PLOT_SUFFIXES = (".svg", ".png", ".pdf")
+_FOR_A_SERVER = ("model", "api_key", "server_pid")
+
+
+@click.command()
+@click.argument("subject", metavar="ENGINE_OR_URL")
+@bench_options
+@click.option(
+    "--ignore-eos/--no-ignore-eos",
+    default=True,
+    help="Run each request to its full length.  [default: ignore]",
+)
+@option("--model", "For a URL: the model's name.  [default: the first listed]", metavar="NAME")
+@option("--api-key", "For a URL.  [default: $TRTSTACK_API_KEY]", metavar="KEY")
+@option("--server-pid", "For a URL: the process whose peak memory to report.", type=int)
+@option("--plot", "Draw a sweep's curve in this .svg, .png or .pdf file.", type=_OUTPUT_FILE)
+@option("--output", "Also write the JSON here.", "-o", "--report_json", type=_OUTPUT_FILE)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@model_options
+@runtime_options
+def command(
+    subject: str, plot: Path | None, output: Path | None, as_json: bool, **given: Any
+) -> None:
+    """Measure an engine, a model, or any OpenAI-compatible server under the same load.
+
+    It exits with 1 if a request failed, except in a sweep.
+    """
+    if is_engine(subject) and not Path(subject, "tokenizer.json").is_file():
+        given["token_ids"] = True
+    benchmark = read_benchmark(given)
+    _check_outputs(benchmark, plot, output)
+    machine = describe_machine()
+    points, measured = asyncio.run(_measure(subject, benchmark, given))
+
+    result = {**measured, "settings": _settings(given), "machine": machine}
+    result["results"] = list(map(dataclasses.asdict, points))
+    if benchmark.sweep:
+        result["capacity"] = (best := capacity_of(points)) and dataclasses.asdict(best.load)
+    text = json.dumps(result, indent=2, default=str)
+    click.echo(text if as_json else _as_text(points, benchmark.sweep, measured["peak_memory"]))
+    if output is not None:
+        output.write_text(text + "\n")
+    if plot is not None:
+        from trtstack.bench.plot import draw_curve
+
+        draw_curve(points, benchmark.slo, plot)
+    if not benchmark.sweep and points[0].errors:
+        raise click.ClickException(f"{sum(points[0].errors.values())} requests failed")
+
+
+def _check_outputs(benchmark: Benchmark, plot: Path | None, output: Path | None) -> None:
+    for path in filter(None, (plot, output)):
+        if not path.parent.is_dir():
+            raise click.UsageError(f"the folder of {path} does not exist")
+    if plot is not None:
+        if not benchmark.sweep or plot.suffix.lower() not in _PLOT_SUFFIXES:
+            raise click.UsageError("--plot needs --sweep, and a name in .svg, .png or .pdf")
+        require_extra("bench", "--plot", "matplotlib")
+
+
+async def _measure(
+    subject: str, benchmark: Benchmark, given: dict[str, Any]
+) -> tuple[list[Summary], dict[str, Any]]:
+    async with _open(subject, given) as client:
+        with show_progress() as progress:
+            points = await benchmark.measure(client, progress)
+        return points, {"subject": client.describe(), "peak_memory": client.peak_memory()}
+
+
+@contextlib.asynccontextmanager
+async def _open(subject: str, given: dict[str, Any]) -> AsyncIterator[Client]:
+    runtime, model_keywords = given["runtime"], given["model_keywords"]
+    if not subject.startswith(("http://", "https://")):
+        if any(given[name] is not None for name in _FOR_A_SERVER):
+            raise click.UsageError("--model, --api-key and --server-pid are for a URL")
+        with LLM(subject, **model_keywords, **runtime.llm_keywords()) as llm:
+            yield EngineClient(llm, given["ignore_eos"])
+        return
+
+    from_environment = RuntimeOptions(kv_store=os.environ.get("TRTSTACK_KV_STORE") or None)
+    if runtime != from_environment or any(model_keywords.values()):
+        raise click.UsageError("an engine's options cannot change a server that is running")
+    require_extra("bench", "measuring a server", "aiohttp")
+    from trtstack.bench.server_client import Server, connect
+
+    key = given["api_key"] or os.environ.get("TRTSTACK_API_KEY")
+    server = Server(subject, given["model"], key, given["server_pid"])
+    async with connect(server, given["ignore_eos"]) as client:
+        yield client
+
+
+def _settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Every option that has a value, less the secrets."""
+    values = given | given["model_keywords"] | dataclasses.asdict(given["runtime"])
+    values["kv_store"] = values["kv_store"] and values["kv_store"].rpartition("@")[2]
+    if given["trace"] is not None:
+        values["trace_sha256"] = hashlib.sha256(given["trace"].read_bytes()).hexdigest()
+    return {
+        name: value
+        for name, value in values.items()
+        if value is not None and name not in ("api_key", "runtime", "model_keywords")
+    }
+
+
+def _as_text(points: list[Summary], is_sweep: bool, peak_memory: dict[str, int]) -> str:
+    best = capacity_of(points) if is_sweep else points[0]
+    memory = [(f"Peak {kind}", f"{size / 1e6:,.0f} MB") for kind, size in peak_memory.items()]
+    tables = [report.curve_rows(points)] if is_sweep else []
+    if best is None:
+        tables.append([("No load met the SLO.", ""), *memory])
+    else:
+        tables += [[*report.totals_rows(best), *memory], report.latency_rows(best)]
+    return "\n\n".join("\n".join(aligned(table)) for table in tables)
