@@ -7,14 +7,14 @@ from scikit_build_core.build import *  # noqa: F403
 
 Settings = dict[str, str | list[str]] | None
 
-_CUTLASS = "nvidia-cutlass==4.2.0.0", "nvidia-nccl-cu13>=2.27"
+_CUDA_HEADERS = ["nvidia-cutlass==4.2.0.0", "nvidia-nccl-cu13>=2.27"]
 
 
 def _cuda_requirements(settings: Settings) -> list[str]:
     choice = str((settings or {}).get("cmake.define.TRTSTACK_CUDA", "AUTO")).upper()
     if choice == "AUTO":
-        return [_CUTLASS] if shutil.which("nvidia-smi") else []
-    return [] if choice in ("OFF", "FALSE", "NO", "0") else [_CUTLASS]
+        return _CUDA_HEADERS if shutil.which("nvidia-smi") else []
+    return [] if choice in ("OFF", "FALSE", "NO", "0") else _CUDA_HEADERS
 
 
 def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
