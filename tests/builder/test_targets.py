@@ -90,7 +90,7 @@ def test_limits(tiny_llama, engine_for):
     def limits(**options):
         return list(Engine.open(engine_for(tiny_llama, **options)).config["build_config"].values())
 
-    assert limits() == [1024, 64, 512, 32]
+    assert limits() == [1024, 64, 256, 32]
     assert limits(target="cuda") == [1024, 2048, 8192, 32]
     asked = {"max_seq_len": 99, "max_batch_size": 3, "max_num_tokens": 7, "tokens_per_block": 16}
     assert limits(**asked) == [99, 3, 7, 16]

@@ -16,7 +16,7 @@ _GROUP_SIZE = 32
 class CpuTarget:
     name = "cpu"
     max_batch_size = 64
-    max_num_tokens = 512
+    max_num_tokens = 256
 
     def __init__(self, options: BuildOptions, dims: Dimensions) -> None:
         self._options = options
