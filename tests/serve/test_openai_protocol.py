@@ -12,6 +12,7 @@ from api.scripted_model import NAN_ID, PROMPT, SCRIPT, TEXT, token_id
 from support.server import MODEL
 from trtstack.executor import ScoredToken
 from trtstack.serve.logprobs import completion_logprobs
+from trtstack.serve.reply import to_json
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of /v1/completions
 
@@ -104,6 +105,12 @@ def test_infinite_scores_stay_valid_json():
     assert scores["top_logprobs"] == [{"token_id:1": -9999, "token_id:2": -9999}]
 
 
+@pytest.mark.parametrize("text", ['a"\n\0', "聪\u2028\x85", "\ud800"], ids=ascii)
+def test_any_text_makes_one_line_of_json(text):
+    [line] = to_json({"text": text}).encode("ascii").splitlines()
+    assert json.loads(line) == {"text": text}
+
+
 def test_what_routers_add_is_tolerated(server):
     added = {"rid": 7, "no_stop_trim": False, "lora_path": None, "stop": None, "user": "u"}
     assert server.complete(PROMPT, max_tokens=3, **added)["choices"][0]["text"] == "abc"
@@ -135,6 +142,7 @@ def test_a_prefill_reply_tells_the_decode_worker_to_receive(server):
         (CHAT, {"max_tokens": 10**30}, "max_tokens"),
         (CHAT, {"max_tokens": 0}, "at least 1"),
         (CHAT, {"max_tokens": 2, "min_tokens": 3}, "min_tokens 3 exceeds"),
+        (CHAT, {"min_tokens": 70_000}, "needs room for 70000"),
         (CHAT, {"top_logprobs": 2}, "needs logprobs"),
         (CHAT, {"logprobs": True, "top_logprobs": 20, "n": 8}, "limit is 4000000"),
         (CHAT, {"messages": []}, "messages"),

@@ -137,7 +137,7 @@ def test_a_seeded_request_ignores_its_neighbours(smol):
         {"frequency_penalty": 2},
         {"presence_penalty": 2},
         {"repetition_penalty": 5},
-        {"bad_words": ["cat"]},
+        {"bad_words": ["dog"]},
         {"logit_bias": {"500": 100}},
     ],
 )
@@ -147,7 +147,7 @@ def test_penalties_change_the_output(smol, option):
     assert complete(smol, prompt, extra_body=option, **length).choices[0].text != plain
 
 
-@pytest.mark.parametrize("option", [{"top_k": 1}, {"top_p": 0.001}, {"min_p": 1}])
+@pytest.mark.parametrize("option", [{"top_k": 1}, {"top_p": 1e-9}, {"min_p": 1}])
 def test_a_narrow_filter_is_greedy(smol, option):
     narrow = complete(smol, "Once upon", temperature=5, extra_body=option)
     assert narrow.choices[0].text == complete(smol, "Once upon").choices[0].text

@@ -87,7 +87,9 @@ def test_a_prompt_that_nearly_fills_the_pool_runs(guarded):
 
 
 def test_pressure_tiers_and_speculation_show_in_the_metrics(guarded):
-    reply = guarded.complete([[5] * 10, [6] * 10], max_tokens=200, ignore_eos=True)
+    long = {"max_tokens": 200, "ignore_eos": True}
+    guarded.complete(PROMPT, **long)  # the script repeats, so drafts fit
+    reply = guarded.complete(PROMPT, n=2, temperature=5, seed=0, **long)  # these two differ
     assert reply["usage"]["completion_tokens"] == 400
     assert guarded.metric("preemptions_total") > 0
     assert guarded.metric("draft_tokens_total") >= guarded.metric("accepted_draft_tokens_total") > 0

@@ -1,6 +1,5 @@
 """`trtstack serve`."""
 
-import importlib.util
 import os
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,11 @@ from trtstack.cli.runtime_options import (
     option,
     runtime_options,
 )
+from trtstack.extras import require_extra
 from trtstack.llm import LLM
 from trtstack.serve.settings import Settings
 from trtstack.serve.tool_conventions import CONVENTIONS
 
-_EXTRA = ("fastapi", "prometheus_client", "pydantic", "uvicorn")
 _KEY_VARIABLE = "TRTSTACK_API_KEY"
 
 
@@ -85,11 +84,7 @@ def command(
 
     A model (a hub name or a checkpoint folder) is built into the cache folder on first use.
     """
-    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
-        raise click.ClickException(
-            f"the server needs {', '.join(missing)}: install trtstack with its [serve] extra, "
-            "as in `pip install '.[serve]'` from its source folder"
-        )
+    require_extra("serve", "the server", "fastapi", "prometheus_client", "pydantic", "uvicorn")
     from trtstack.serve.server import bind, serve
 
     # An unset shell variable must not leave the server open.

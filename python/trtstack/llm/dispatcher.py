@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from trtstack.executor import ErrorKind, Executor, Request, Response
-from trtstack.llm.generation import Generation, Update
+from trtstack.llm.generation import Generation, TextOptions, Update
 from trtstack.llm.outputs import RequestError
+from trtstack.text import Tokenizer
 
 if TYPE_CHECKING:
     import asyncio
@@ -47,12 +48,24 @@ class Dispatcher:
     any point on any thread. Instead a job is registered under its client id before it is enqueued.
     """
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Executor, tokenizer: Tokenizer | None) -> None:
         self.executor = executor
+        self.tokenizer = tokenizer
         self._jobs: dict[int | None, Job] = {}
         self._client_ids = itertools.count()
         self._thread = threading.Thread(target=self._run, name="trtstack-dispatcher", daemon=True)
         self._thread.start()
+
+    def job(
+        self,
+        request: Request,
+        text: TextOptions | None,
+        receive: Receiver,
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> Job:
+        """A job that has not started."""
+        generation = Generation(request, self.tokenizer, text)
+        return Job(self.executor, request, generation, receive, loop)
 
     @contextlib.contextmanager
     def running(self, jobs: list[Job]) -> Iterator[None]:

@@ -1,20 +1,20 @@
 """The text API."""
 
-import contextlib
 import os
 import queue
 import weakref
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from trtstack.engine import Engine
 from trtstack.engine_cache import find_or_build_engine
 from trtstack.executor import Executor, ExecutorConfig, IterationStats, KvTransfer, Request
-from trtstack.llm.deltas import Deltas, join
+from trtstack.llm.batch import run_batch
+from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
-from trtstack.llm.generation import Generation, TextOptions, Update
-from trtstack.llm.outputs import RequestError, RequestOutput
+from trtstack.llm.generation import TextOptions, Update
+from trtstack.llm.outputs import RequestError, RequestOutput, as_request_error
 from trtstack.llm.requests import PreparedRequest, Prompt, RequestFactory, as_batch
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.text import Tokenizer
@@ -58,7 +58,7 @@ class LLM:
         executor = Executor(self.engine.path, executor_config=config)
         self.limits = executor.limits
         self._factory = RequestFactory(self.tokenizer, self.engine.eos_token_ids, self.limits)
-        self._dispatcher: Dispatcher | None = Dispatcher(executor)
+        self._dispatcher: Dispatcher | None = Dispatcher(executor, self.tokenizer)
         self._finalizer = weakref.finalize(self, self._dispatcher.close)
 
     def __enter__(self) -> Self:
@@ -92,13 +92,13 @@ class LLM:
         for index, (prompt, params, rank) in enumerate(
             zip(batch, all_params, priorities, strict=True)
         ):
-            with _as_request_error(f"prompt {index}: "):
+            with as_request_error(f"prompt {index}: "):
                 prepared = self.prepare(
                     prompt, params, priority=rank, cache_salt=cache_salt, kv_transfer=kv_transfer
                 )
             prepared.request.streaming = bool(prepared.params.stop)  # stops are matched as text
             requests.append(prepared)
-        return self._run_batch(requests)
+        return run_batch(self._open_dispatcher(), requests)
 
     def chat(
         self,
@@ -117,7 +117,7 @@ class LLM:
         conversations: Sequence[Any] = messages if several else [messages]
         prompts = []
         for index, conversation in enumerate(conversations):
-            with _as_request_error(f"conversation {index}: "):
+            with as_request_error(f"conversation {index}: "):
                 prompts.append(self.chat_prompt(conversation, **template_options))
         return self.generate(
             prompts,
@@ -167,7 +167,7 @@ class LLM:
         )
         deltas = Deltas(prepared, self.tokenizer)
         events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        job = self._job(prepared.request, prepared.text, events.put)
+        job = self._open_dispatcher().job(prepared.request, prepared.text, events.put)
         with self._open_dispatcher().running([job]):
             while True:
                 yield (delta := deltas.of(_unwrap(events.get())))
@@ -196,7 +196,7 @@ class LLM:
         deltas = Deltas(prepared, self.tokenizer)
         events: asyncio.Queue[Event] = asyncio.Queue()
         loop = asyncio.get_running_loop()
-        job = self._job(prepared.request, prepared.text, events.put_nowait, loop)
+        job = self._open_dispatcher().job(prepared.request, prepared.text, events.put_nowait, loop)
         with self._open_dispatcher().running([job]):
             while True:
                 yield (delta := deltas.of(_unwrap(await events.get())))
@@ -214,7 +214,7 @@ class LLM:
     ) -> PreparedRequest:
         """Tokenizes and checks a prompt, and makes the streaming request that `submit` takes."""
         params = SamplingParams() if sampling_params is None else sampling_params
-        with _as_request_error():
+        with as_request_error():
             return self._factory.prepare(prompt, params, priority, cache_salt, kv_transfer)
 
     def submit(
@@ -231,10 +231,10 @@ class LLM:
         or else on the thread that serves every request, where it must not block. With `text`, the
         updates have text, and stop strings end the request.
         """
-        with _as_request_error():
+        with as_request_error():
             if text is not None:
                 self._factory.require_tokenizer("text outputs")
-            job = self._job(request, text, receive, loop)
+            job = self._open_dispatcher().job(request, text, receive, loop)
             self._open_dispatcher().start([job])
         return job
 
@@ -250,47 +250,6 @@ class LLM:
     def get_stats(self) -> list[IterationStats]:
         """Takes the executor's statistics for the steps since the previous call."""
         return self._open_dispatcher().executor.get_latest_iteration_stats()
-
-    def _job(
-        self,
-        request: Request,
-        text: TextOptions | None,
-        receive: Receiver,
-        loop: "asyncio.AbstractEventLoop | None" = None,
-    ) -> Job:
-        generation = Generation(request, self.tokenizer, text)
-        return Job(self._open_dispatcher().executor, request, generation, receive, loop)
-
-    def _run_batch(self, requests: list[PreparedRequest]) -> list[RequestOutput]:
-        events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
-
-        def make_job(index: int) -> Job:
-            prepared = requests[index]
-            return self._job(prepared.request, prepared.text, lambda e: events.put((index, e)))
-
-        jobs = [make_job(index) for index in range(len(requests))]
-        updates: list[list[Update]] = [[] for _ in jobs]
-        errors: dict[int, RequestError] = {}
-        unfinished = len(jobs)
-        with self._open_dispatcher().running(jobs):
-            while unfinished:  # after an error too, so that nothing is running when it is raised
-                index, event = events.get()
-                if isinstance(event, Update):
-                    updates[index].append(event)
-                    unfinished -= event.finished
-                    continue
-                if not errors:
-                    for job in jobs:
-                        job.cancel()
-                errors[index] = event
-                unfinished -= 1
-        if errors:
-            with _as_request_error(f"prompt {min(errors)}: "):
-                raise errors[min(errors)]
-        return [
-            join(map(Deltas(prepared, self.tokenizer).of, its_updates))
-            for prepared, its_updates in zip(requests, updates, strict=True)
-        ]
 
     def _open_dispatcher(self) -> Dispatcher:
         dispatcher = self._dispatcher
@@ -315,12 +274,3 @@ def _unwrap(event: Event) -> Update:
     if isinstance(event, RequestError):
         raise event
     return event
-
-
-@contextlib.contextmanager
-def _as_request_error(prefix: str = "") -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        refused = not isinstance(error, RequestError) or error.refused
-        raise RequestError(f"{prefix}{error}", refused=refused) from None

@@ -1,5 +1,7 @@
 """What `LLM` gives back."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -10,6 +12,15 @@ class RequestError(ValueError):
     def __init__(self, message: str, *, refused: bool = True) -> None:
         super().__init__(message)
         self.refused = refused  # False: the request was sound, and the engine failed on it
+
+
+@contextlib.contextmanager
+def as_request_error(prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        refused = not isinstance(error, RequestError) or error.refused
+        raise RequestError(f"{prefix}{error}", refused=refused) from None
 
 
 @dataclass(slots=True)

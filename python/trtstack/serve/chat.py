@@ -32,7 +32,6 @@ class ChatReply(Reply):
         if request.top_logprobs and not request.logprobs:
             raise ApiError("top_logprobs needs logprobs: true", param="top_logprobs")
         self._tokenizer = preparation.require_tokenizer(llm)
-        self._scored = bool(request.logprobs)
         self._tools = ToolUse.of(request, chat_format)
         constraint = preparation.structured_outputs(request)
         if self._tools is not None:

@@ -24,7 +24,6 @@ class CompletionReply(Reply):
     def __init__(self, llm: LLM, model_name: str, request: CompletionRequest) -> None:
         self._tokenizer = llm.tokenizer
         self._echo = bool(request.echo)
-        self._scored = request.logprobs is not None
         # The executor always makes a token. Here it is dropped.
         self._prompt_only = preparation.asked_max_tokens(request) == 0
         if self._prompt_only and not self._echo:

@@ -71,7 +71,7 @@ def prepare(
     """`prompts` are (text, token ids). `fields` are those of SamplingParams that a route sets."""
     max_tokens = asked_max_tokens(request)
     for _, token_ids in prompts:
-        _check_length(len(token_ids), max_tokens, llm.limits.max_seq_len)
+        _check_length(len(token_ids), max_tokens or request.min_tokens or 1, llm.limits.max_seq_len)
     fields |= {name: value for name in _SAME_NAMES if (value := getattr(request, name)) is not None}
     if request.logit_bias:
         fields["logit_bias"] = {int(token): bias for token, bias in request.logit_bias.items()}
@@ -106,13 +106,13 @@ def _kv_transfer(params: KvTransferParams) -> KvTransfer:
     return KvTransfer.RECEIVE if params.do_remote_prefill else KvTransfer.LOCAL
 
 
-def _check_length(length: int, max_tokens: int | None, max_seq_len: int) -> None:
+def _check_length(length: int, room: int, max_seq_len: int) -> None:
     if length == 0:
         raise ApiError("the prompt is empty: it needs at least one token", param="prompt")
-    if length + (max_tokens or 1) > max_seq_len:
+    if length + room > max_seq_len:
         raise ApiError(
             f"this model's maximum context length is {max_seq_len} tokens, but the prompt has "
-            f"{length} and the answer needs room for {max_tokens or 1}",
+            f"{length} and the answer needs room for {room}",
             code="context_length_exceeded",
         )
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import pydantic_core
 from starlette.responses import Response
 from starlette.types import Receive, Send
 
@@ -17,9 +18,6 @@ from trtstack.serve.errors import ApiError
 from trtstack.serve.protocol import GenerationRequest, StreamOptions
 from trtstack.serve.run import Piece, Run
 
-# ASCII only: some readers of events also end a line at U+2028 or U+0085.
-to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
-
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -28,6 +26,14 @@ _EVENT_HEADERS = [
 _DONE = "data: [DONE]\n\n"
 # The router hands this to the decode worker, which finds the KV by its hash.
 _FOR_THE_DECODE_WORKER = {"do_remote_prefill": True, "do_remote_decode": False}
+
+
+def to_json(value: Any) -> str:
+    """ASCII only: some readers of events also end a line at U+2028 or U+0085."""
+    try:
+        return pydantic_core.to_json(value).decode("ascii")  # several times faster
+    except ValueError:  # other characters, or a lone surrogate
+        return json.dumps(value, separators=(",", ":"))
 
 
 def json_response(content: Any, status: int = 200, **headers: str) -> Response:
@@ -46,6 +52,7 @@ class Reply(abc.ABC):
     ) -> None:
         self.prompts = prompts
         self._streamed = bool(request.stream)
+        self._scored = prompts[0].params.logprobs is not None
         self._stream_options = request.stream_options or StreamOptions()
         self._return_token_ids = request.return_token_ids
         self._started: set[int] = set()
@@ -73,7 +80,8 @@ class Reply(abc.ABC):
         watcher = asyncio.create_task(_end_on_disconnect(run, receive))
         try:
             if self._streamed:
-                return await self._write_events(run, send)
+                # In a task of its own, a token does not resume every layer of the framework.
+                return await asyncio.create_task(self._write_events(run, send))
             choices = await self._choices(run, await run.read(to_the_end=True))
             whole = {**self._head, "choices": choices, "usage": self.usage(run)}
             await json_response(whole)({"type": "http"}, receive, send)
@@ -111,13 +119,13 @@ class Reply(abc.ABC):
         return f'],"usage":{to_json(self.usage(run))}}}\n\n'
 
     async def _choices(self, run: Run, pieces: dict[int, Piece]) -> list[dict[str, Any]]:
-        def word_all() -> list[dict[str, Any]]:
-            choices = [self._choice(run, index, pieces[index]) for index in sorted(pieces)]
-            return [choice for choice in choices if choice is not None]
-
         # A first piece may score a whole prompt or a whole answer.
-        is_slow = self.prompts[0].params.logprobs is not None and not self._started >= pieces.keys()
-        return await asyncio.to_thread(word_all) if is_slow else word_all()
+        if self._scored and not self._started >= pieces.keys():
+            return await asyncio.to_thread(self._word_all, run, pieces)
+        return self._word_all(run, pieces)
+
+    def _word_all(self, run: Run, pieces: dict[int, Piece]) -> list[dict[str, Any]]:
+        return [c for index in sorted(pieces) if (c := self._choice(run, index, pieces[index]))]
 
     def _choice(self, run: Run, index: int, piece: Piece) -> dict[str, Any] | None:
         first = index not in self._started

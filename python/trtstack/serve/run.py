@@ -46,15 +46,16 @@ class Run:
         self._cached_tokens: dict[int, int] = {}  # by prompt
         self._generated_tokens = 0
         self._error: ApiError | None = None
-        self._changed = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._reader: asyncio.Future[None] | None = None
 
     def start(self, llm: LLM) -> None:
-        loop = asyncio.get_running_loop()
         self._submitted = time.monotonic()
         for index, prompt in enumerate(self.prompts):
             receive = functools.partial(self._receive, index)
             try:
-                self._jobs.append(llm.submit(prompt.request, receive, text=prompt.text, loop=loop))
+                job = llm.submit(prompt.request, receive, text=prompt.text, loop=self._loop)
+                self._jobs.append(job)
             except RequestError as error:
                 raise ApiError.of(error) from None
             except RuntimeError as error:
@@ -68,13 +69,13 @@ class Run:
         self._metrics.finish_reasons["abort"] += self._unfinished
         for job in self._jobs:
             job.cancel()
-        self._changed.set()
+        self._wake_reader()
 
     async def read(self, *, to_the_end: bool = False) -> dict[int, Piece]:
         """Waits for something new. It is the last if `finished` is set when this returns."""
         while self._error is None and not self.finished and (to_the_end or not self._pieces):
-            self._changed.clear()
-            await self._changed.wait()
+            self._reader = self._loop.create_future()
+            await self._reader
         if self._error is not None:
             raise self._error
         pieces, self._pieces = self._pieces, {}
@@ -117,7 +118,11 @@ class Run:
             piece.finish_reason = event.finish_reason
             piece.stop_reason = self.prompts[prompt_index].stop_reason(event)
             self._count_end(event.finish_reason)
-        self._changed.set()
+        self._wake_reader()
+
+    def _wake_reader(self) -> None:
+        if self._reader is not None and not self._reader.done():
+            self._reader.set_result(None)
 
     def _count_prompt(self, prompt_index: int, result: Result) -> None:
         self._cached_tokens[prompt_index] = result.num_cached_tokens

@@ -126,8 +126,9 @@ def _compile(source: str) -> jinja2.Template:
         loop.iter = _timed(loop.iter)
     for call in list(tree.find_all(jinja2.nodes.Call)):
         call.node = _timed(call.node)
-    return environment.from_string(tree.set_environment(environment))
+    tree.set_environment(environment)
+    return environment.from_string(tree)
 
 
-def _timed(expression: jinja2.nodes.Expr) -> jinja2.nodes.Expr:
+def _timed(expression: jinja2.nodes.Node) -> jinja2.nodes.Expr:
     return jinja2.nodes.Filter(expression, "in_time", [], [], None, None, lineno=expression.lineno)
