@@ -17,6 +17,7 @@ constexpr TrtstackField kAttentionFields[] = {
     integer_field("max_tokens"), integer_field("max_seq_len"),
     integer_field("rope_pairs"), number_field("scale"),
     number_field("k_scale"),     number_field("v_scale"),
+    number_field("soft_cap"),
 };
 
 // What the kernels need depends on the card, which a build may not have. So this is a bound, and
@@ -46,6 +47,8 @@ Tensors describe_attention(const Fields& fields) {
   for (const char* name : {"scale", "k_scale", "v_scale"}) {
     require(fields.number(name) > 0, "'", name, "' must be positive");
   }
+  require(fields.number("soft_cap") >= 0, "'soft_cap' must be positive, or 0 for none");
+  require(fields.number("soft_cap") == 0 || size >= 128, "'soft_cap' needs heads of 128 or 256");
 
   const std::int32_t half = fields.half_type();
   const std::int64_t block_bytes = 2 * kv_heads * size * block * (fields.flag("fp8_cache") ? 1 : 2);
@@ -73,7 +76,7 @@ Tensors describe_rope_table(const Fields& fields) {
 
 }  // namespace
 
-const Contract kPagedAttentionContract{"PagedAttention", kAttentionFields, describe_attention};
+const Contract kPagedAttentionContract{"PagedAttention", kAttentionFields, describe_attention, 1};
 const Contract kRopeTableContract{"RopeTable", kRopeFields, describe_rope_table};
 
 }  // namespace trtstack::tensorrt

@@ -39,7 +39,8 @@ Launcher paged_attention_launcher(const Fields& fields) {
       .rope_pairs = fields.integer("rope_pairs"),
       .scale = fields.number("scale"),
       .k_scale = fields.number("k_scale"),
-      .v_scale = fields.number("v_scale")};
+      .v_scale = fields.number("v_scale"),
+      .soft_cap = fields.number("soft_cap")};
   return [attention = cuda::PagedAttention(config), arguments](const Call& call) mutable {
     // If TensorRT had put a copy on either side, the pool would silently miss this step's K and V.
     require(call.inputs[kCache] == call.outputs[1],

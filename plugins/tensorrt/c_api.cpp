@@ -21,8 +21,9 @@ struct TrtstackPlugin {
 
 namespace {
 
-const Contract* const kContracts[] = {&kPagedAttentionContract, &kRopeTableContract,
-                                      &kWeightOnlyGemmContract, &kEmbeddingContract};
+const Contract* const kContracts[] = {
+    &kPagedAttentionContract, &kRopeTableContract, &kWeightOnlyGemmContract, &kEmbeddingContract,
+    &kQkNormContract,         &kExpertsContract,   &kAllReduceContract};
 
 thread_local std::string latest_error;
 
@@ -82,7 +83,10 @@ std::unique_ptr<TrtstackPlugin> make_plugin(const Contract& contract,
   operation = contract.operation;
   values.reserve(contract.fields.size());
   for (const TrtstackField& declared : contract.fields) {
-    values.push_back(bits_of(declared, find_field(given, declared.name)));
+    const TrtstackField* field = find_field(given, declared.name);
+    const bool is_optional = values.size() >= contract.fields.size() - contract.num_optional_fields;
+    const bool is_left_out = field == nullptr || field->data == nullptr;
+    values.push_back(is_optional && is_left_out ? 0 : bits_of(declared, field));
     fields.push_back({declared.name, &values.back(), declared.type, 1});
   }
   tensors = contract.describe(Fields(fields));

@@ -7,7 +7,7 @@
 
 #define TRTSTACK_API __attribute__((visibility("default")))
 #define TRTSTACK_PLUGIN_NAMESPACE "trtstack"
-// Changes with any plugin's fields, tensors or layouts, so that an older engine is refused.
+// Changes when a plugin can no longer serve an older engine, so that such an engine is refused.
 #define TRTSTACK_PLUGIN_VERSION "1"
 
 #ifdef __cplusplus

@@ -92,11 +92,16 @@ struct Contract {
   std::span<const TrtstackField> fields;
   // Throws std::invalid_argument for fields that the kernel cannot take.
   Tensors (*describe)(const Fields& fields);
+  // So many of the last fields are zero when left out, as they are by engines that predate them.
+  std::size_t num_optional_fields = 0;
 };
 
 extern const Contract kPagedAttentionContract;
 extern const Contract kRopeTableContract;
 extern const Contract kWeightOnlyGemmContract;
 extern const Contract kEmbeddingContract;
+extern const Contract kQkNormContract;
+extern const Contract kExpertsContract;
+extern const Contract kAllReduceContract;
 
 }  // namespace trtstack::tensorrt

@@ -231,8 +231,11 @@ std::span<trt::IPluginCreatorInterface* const> creators() {
   static Creator rope_table(kRopeTableContract, rope_table_launcher);
   static Creator gemm(kWeightOnlyGemmContract, weight_only_gemm_launcher);
   static Creator embedding(kEmbeddingContract, embedding_launcher);
-  static const std::array<trt::IPluginCreatorInterface*, 4> kAll{&attention, &rope_table, &gemm,
-                                                                 &embedding};
+  static Creator qk_norm(kQkNormContract, qk_norm_launcher);
+  static Creator experts(kExpertsContract, experts_launcher);
+  static Creator all_reduce(kAllReduceContract, all_reduce_launcher);
+  static const auto kAll = std::to_array<trt::IPluginCreatorInterface*>(
+      {&attention, &rope_table, &gemm, &embedding, &qk_norm, &experts, &all_reduce});
   return kAll;
 }
 

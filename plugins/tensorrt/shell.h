@@ -35,7 +35,7 @@ using Launcher = std::function<void(const Call&)>;
 using MakeLauncher = Launcher(const Fields& fields);
 
 MakeLauncher paged_attention_launcher, rope_table_launcher, weight_only_gemm_launcher,
-    embedding_launcher;
+    embedding_launcher, qk_norm_launcher, experts_launcher, all_reduce_launcher;
 
 inline cuda::HalfType half_type_of(const Fields& fields) {
   return fields.flag("bfloat16") ? cuda::HalfType::kBFloat16 : cuda::HalfType::kFloat16;

@@ -4,6 +4,9 @@ To the graph, a work list and a block of the cache are opaque. Here a work list 
 each slice: first row, rows, first position and first table entry.
 """
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -36,17 +39,22 @@ class Int8Embedding(Plugin):
 
 class WeightOnlyGemm(Plugin):
     def _run(self, x, data, scales, zero_points_=None, *, n, k, group_size, **fields):
-        half = half_type(fields)
-        if fields["bits"] == 8:
-            element = ml_dtypes.float8_e4m3fn if fields["e4m3"] else np.int8
-            weight = data.view(element).astype(np.float32) * scales[:, None]
-        else:
-            groups = unpack_int4(data, n)[:, :k].reshape(n, -1, group_size)
-            if fields["zero_points"]:
-                groups = groups - unpair(zero_points_.view(half), n)
-            weight = (groups * unpair(scales.view(half), n)).reshape(n, k)
-        y = x.astype(np.float32) @ weight.T
+        half, formats = half_type(fields), (fields["bits"], fields["e4m3"], group_size)
+        y = x.astype(np.float32) @ unpack(n, k, half, *formats, data, scales, zero_points_).T
         return (y if fields["float32_output"] else y.astype(half),)
+
+
+def unpack(n, k, half, bits, e4m3, group_size, data, scales=None, zero_points=None):
+    """[n, k] in float32, from any of the cuda target's layouts."""
+    if bits == 16:
+        return data.view(half).reshape(n, k).astype(np.float32)
+    if bits == 8:
+        codes = data.view(ml_dtypes.float8_e4m3fn if e4m3 else np.int8).reshape(n, k)
+        return codes.astype(np.float32) * scales.view(np.float32)[:, None]
+    groups = unpack_int4(data, n)[:, :k].reshape(n, -1, group_size)
+    if zero_points is not None:
+        groups = groups - unpair(zero_points.view(half), n)
+    return (groups * unpair(scales.view(half), n)).reshape(n, k)
 
 
 def unpack_int4(words, n):
@@ -59,6 +67,63 @@ def unpack_int4(words, n):
 def unpair(paired, n):
     by_row = paired.reshape(n // 16, -1, 8, 2).transpose(0, 3, 2, 1)
     return by_row.reshape(n, -1, 1).astype(np.float32)
+
+
+class Experts(Plugin):
+    def _run(self, x, router_logits, *arrays, hidden_size, intermediate_size, **fields):
+        assert fields["activation"] == 1  # SiLU, which every mixture has
+        arrays = iter(arrays)
+        gate_ups = self.take("gate_up", arrays, 2 * intermediate_size, hidden_size, fields)
+        downs = self.take("down", arrays, hidden_size, intermediate_size, fields)
+        shares = softmax(router_logits[:, : fields["num_experts"]])
+        dropped = np.argsort(-shares, kind="stable")[:, fields["top_k"] :]
+        np.put_along_axis(shares, dropped, 0, axis=1)
+        if fields["normalize"]:
+            shares /= shares.sum(axis=1, keepdims=True)
+        total = np.zeros(x.shape, np.float32)
+        held = enumerate(zip(gate_ups, downs, strict=True), fields["first_expert"])
+        for expert, (gate_up, down) in held:
+            y = x.astype(np.float32) @ gate_up.T
+            gate, up = y[:, 0::2], y[:, 1::2]
+            total += shares[:, [expert]] * ((gate / (1 + np.exp(-gate)) * up) @ down.T)
+        return (total.astype(x.dtype),)
+
+    @staticmethod
+    def take(name, arrays, n, k, fields):
+        formats = [fields[f"{name}_{field}"] for field in ("bits", "e4m3", "group_size")]
+        count = 1 + (formats[0] < 16) + fields[f"{name}_zero_points"]
+        stacks = [next(arrays) for _ in range(count)]
+        return [
+            unpack(n, k, half_type(fields), *formats, *own) for own in zip(*stacks, strict=True)
+        ]
+
+
+def softmax(scores):
+    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+class QkNorm(Plugin):
+    def _run(self, qkv, q_scale, k_scale, *, num_heads, num_kv_heads, head_size, **fields):
+        heads = qkv.astype(np.float32).reshape(len(qkv), -1, head_size)
+        q, k, _ = np.split(heads, [num_heads, num_heads + num_kv_heads], axis=1)
+        for x, scale in ((q, q_scale), (k, k_scale)):
+            x *= scale / np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + fields["epsilon"])
+        return (heads.reshape(qkv.shape).astype(qkv.dtype),)
+
+
+def all_reduce_for(rank, parts, barrier):
+    """Each rank's evaluator has a thread of its own."""
+
+    class AllReduce(Plugin):
+        def _run(self, x, **fields):
+            parts[rank] = x.astype(np.float32)
+            barrier.wait()
+            total = sum(parts)
+            barrier.wait()
+            return (total.astype(x.dtype),)
+
+    return AllReduce
 
 
 class PagedAttention(Plugin):
@@ -81,36 +146,57 @@ class PagedAttention(Plugin):
             slots[places[start:]] = np.stack([k[rows], v[rows]], axis=1) / scales
             cached = np.repeat(slots[places].astype(np.float32) * scales, heads // kv_heads, axis=2)
             scores = np.einsum("qhd,khd->hqk", q[rows], cached[:, 0]) * fields["scale"]
-            scores[:, seen > seen[start:, None]] = -np.inf
-            weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-            weights /= weights.sum(axis=-1, keepdims=True)
-            output[rows] = np.einsum("hqk,khd->qhd", weights, cached[:, 1])
+            if cap := fields["soft_cap"]:
+                scores = cap * np.tanh(scores / cap)
+            ages = seen[start:, None] - seen
+            scores[:, (ages < 0) | (ages >= (fields["window"] or np.inf))] = -np.inf
+            output[rows] = np.einsum("hqk,khd->qhd", softmax(scores), cached[:, 1])
         return output.reshape(len(qkv), -1).astype(qkv.dtype), cache
 
 
 def rotated(x, table):
     cos, sin = np.split(table[:, None], 2, axis=-1)
-    low, high = np.split(x, 2, axis=-1)
-    return np.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
+    low, high, unrotated = np.split(x, [cos.shape[-1], table.shape[-1]], axis=-1)
+    return np.concatenate([low * cos - high * sin, high * cos + low * sin, unrotated], axis=-1)
 
 
-class Session:
-    """Up to two sequences, whose blocks alternate in the pool."""
-
-    def __init__(self, engine):
-        self.model = onnx.load(engine / "rank0.onnx")
-        self._vocab_size = Engine.open(engine).vocab_size
-        plugins = [RopeTable, Int8Embedding, WeightOnlyGemm, PagedAttention]
-        self._evaluator = ReferenceEvaluator(self.model, new_ops=plugins)
-        self._lengths = [0, 0]
+class RankGraph:
+    def __init__(self, engine, rank, all_reduce):
+        self.model = onnx.load(engine.path / f"rank{rank}.onnx")
+        self.num_logits = engine.read_plan(rank).get("num_logits", engine.vocab_size)
+        plugins = [RopeTable, Int8Embedding, WeightOnlyGemm, PagedAttention, QkNorm, Experts]
+        self._evaluator = ReferenceEvaluator(self.model, new_ops=[*plugins, all_reduce])
         self._caches = {
             value.name: np.zeros((POOL_BLOCKS, shape.dim[1].dim_value), np.int32)
             for value in self.model.graph.input
             if len((shape := value.type.tensor_type.shape).dim) == 2
         }
 
+    def run(self, step):
+        """Every KV group gets the same work list."""
+        names = [value.name for value in self.model.graph.input if value.name not in self._caches]
+        feeds = {name: np.array(step[name.partition(".")[0]], np.int32) for name in names}
+        with np.errstate(over="ignore"):  # the evaluator's sigmoid computes both of its branches
+            values = self._evaluator.run(None, feeds | self._caches, intermediate=True)
+        self._caches = {name: values[f"updated_{name}"] for name in self._caches}
+        return values
+
+
+class Session:
+    """Up to two sequences, whose blocks alternate in the pool."""
+
+    def __init__(self, folder):
+        engine = Engine.open(folder)
+        parts = [None] * engine.world_size
+        barrier = threading.Barrier(len(parts), timeout=60)
+        self.ranks = [
+            RankGraph(engine, rank, all_reduce_for(rank, parts, barrier))
+            for rank in range(len(parts))
+        ]
+        self._lengths = [0, 0]
+
     def step(self, chunks, output_rows):
-        """Appends a chunk of tokens to each sequence. Returns every value of the graph."""
+        """Appends a chunk of tokens to each sequence. Returns every value of each rank's graph."""
         slices, positions = [], []
         for sequence, chunk in enumerate(chunks):
             start = self._lengths[sequence]
@@ -126,11 +212,9 @@ class Session:
             "decode_count": [0],
             "prefill_count": [0],
         }
-        feeds = {name: np.array(values, np.int32) for name, values in feeds.items()}
-        with np.errstate(over="ignore"):  # the evaluator's sigmoid computes both of its branches
-            values = self._evaluator.run(None, feeds | self._caches, intermediate=True)
-        self._caches = {name: values[f"updated_{name}"] for name in self._caches}
-        return values
+        with ThreadPoolExecutor(len(self.ranks)) as threads:
+            return list(threads.map(lambda rank: rank.run(feeds), self.ranks))
 
     def logits(self, chunks, output_rows):
-        return self.step(chunks, output_rows)["logits"][:, : self._vocab_size]
+        results = zip(self.ranks, self.step(chunks, output_rows), strict=True)
+        return np.hstack([values["logits"][:, : rank.num_logits] for rank, values in results])

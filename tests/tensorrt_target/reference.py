@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from accuracy import cuda_reference
-from accuracy.comparison import reference_logits
+from accuracy.comparison import load_reference, reference_logits, row_errors
 from api.executor_helpers import complete, open_executor
 from trtstack.executor import OutputConfig
 
@@ -15,7 +15,9 @@ FLOAT16_BOUND = 1e-2
 
 
 def case(family, *marks, **options):
-    return pytest.param(family, options, marks=marks, id="-".join([family, *options.values()]))
+    return pytest.param(
+        family, options, marks=marks, id="-".join([family, *map(str, options.values())])
+    )
 
 
 # The tiny Llama's int4 has groups of 128, for TensorRT, and of 32, for the plugin.
@@ -30,6 +32,15 @@ CASES = [
     case("gpt2"),
     case("gpt2", pytest.mark.slow, qformat="fp8", dtype="bfloat16"),
     case("gpt2", pytest.mark.slow, qformat="int4"),
+    case("gemma2"),  # soft caps, a scaled embedding, and two KV groups
+    case("phi3"),  # a partial rotation, with a magnitude
+    case("qwen3_moe", tp_size=2),  # QK norm, experts, and all that ranks need
+    case("gemma3_text", pytest.mark.slow),
+    case("mistral", pytest.mark.slow),
+    case("mixtral", pytest.mark.slow),
+    case("gpt2", pytest.mark.slow, tp_size=2),
+    case("llama", pytest.mark.slow, qformat="int4", tp_size=3),
+    case("llama", pytest.mark.slow, qformat="fp8", gpu_arch="sm_80", tp_size=2),
 ]
 
 
@@ -53,16 +64,31 @@ def expected_logits(checkpoint, options, sm, sequences):
         fmt = cuda_reference.documented_format(*arguments)
         return fmt and dataclasses.replace(fmt, positive_scales=fmt.group_size in (64, 128))
 
-    formats = {name: value for name, value in options.items() if name != "gpu_arch"}
-    reference = cuda_reference.rounded_reference(
-        checkpoint, sm, **formats, choose=documented_format
+    formats = {
+        name: value for name, value in options.items() if name not in ("gpu_arch", "tp_size")
+    }
+    reference = (
+        cuda_reference.rounded_reference(checkpoint, sm, **formats, choose=documented_format)
+        if formats
+        else load_reference(checkpoint)
     )
-    return [reference_logits(reference, ids) for ids in sequences]
+    # Only past the original context does transformers take LongRoPE's long factors, as engines do.
+    return [reference_logits(reference, ids + [0] * 64)[: len(ids)] for ids in sequences]
 
 
 def relative_error(actual, expected):
     assert actual.shape == expected.shape
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def error_of_logits(checkpoint, actual, expected):
+    """A mixture is judged by its median token.
+
+    Rounding may tip a close call between two experts, which changes that token and some after it.
+    """
+    if "num_experts_per_tok" in (checkpoint / "config.json").read_text():
+        return np.median(row_errors(actual, expected))
+    return relative_error(actual, expected)
 
 
 def error_of_engine(engine, checkpoint, options, sm, prompt):
@@ -77,4 +103,6 @@ def error_of_engine(engine, checkpoint, options, sm, prompt):
     generated, decoded = result.output_token_ids[0], result.generation_logits[0]
     assert generated == decoded.argmax(axis=1).tolist()
     (expected,) = expected_logits(checkpoint, options, sm, [prompt + generated[:-1]])
-    return relative_error(np.concatenate([result.context_logits, decoded[1:]]), expected)
+    return error_of_logits(
+        checkpoint, np.concatenate([result.context_logits, decoded[1:]]), expected
+    )

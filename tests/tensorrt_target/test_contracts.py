@@ -66,11 +66,26 @@ def test_serialized_fields_make_an_equal_plugin(operation, contracts):
         ("WeightOnlyGemm", {"group_size": 64}, "'group_size' is 64, .* a divisor of 96"),
         ("WeightOnlyGemm", {"bits": 8}, "one scale for each output, and no zero points"),
         ("Int8Embedding", {"bfloat16": 2}, "'bfloat16' is 2, not from 0 to 1"),
+        ("PagedAttention", {"soft_cap": 30.0}, "'soft_cap' needs heads of 128 or 256"),
+        ("QkNorm", {"head_size": 100}, "'head_size' is 100, not a multiple of 8"),
+        ("Experts", {"num_held": 3}, "'num_held' is 3, not from 1 to 2"),
+        ("Experts", {"top_k": 7}, "'top_k' is 7, not from 1 to 6"),
+        ("Experts", {"router_width": 4}, "'router_width' is 4, not from 6 to"),
+        ("Experts", {"down_zero_points": 1}, "only 4 bits have groups and zero points"),
+        ("Experts", {"gate_up_group_size": 96}, "'gate_up_group_size' is 96"),
+        ("AllReduce", {"width": 12}, "'width' is 12, not a multiple of 8"),
     ],
 )
 def test_unsuitable_fields_are_named(operation, changes, cause, contracts):
     with pytest.raises(ValueError, match=f"^{operation}: .*{cause}"):
         create(contracts, operation, **changes)
+
+
+def test_an_engine_that_predates_soft_caps_has_none(contracts):
+    stored = contracts.signature(create(contracts, "PagedAttention", head_size=128, soft_cap=9.0))
+    older = [field for field in stored.fields[: stored.num_fields] if field.name != b"soft_cap"]
+    plugin = contracts.signature(contracts.create("PagedAttention", older))
+    assert values_of(plugin) == values_of(stored) | {"soft_cap": 0}
 
 
 def test_rows_must_agree_once_they_are_known(contracts):

@@ -9,6 +9,7 @@ from onnx import helper
 
 from support.checkpoints import GPT2, SMOLLM2
 from support.plans import read_constant, read_plan
+from trtstack.engine import Engine
 from trtstack_builder import BuildError
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
 
@@ -34,6 +35,15 @@ def test_a_real_model_compiles(model, qformat, plugin_library, build_with):
     assert 1 < compiled["serialized"]["size"] / weight_bytes(plan) < 1.5
     assert not list(engine.glob("*onnx*"))
     shutil.rmtree(engine)
+
+
+@pytest.mark.slow
+def test_a_real_model_compiles_for_two_unequal_ranks(plugin_library, build_with):
+    built = build_with(plugin_library, SMOLLM2, dtype="float16", qformat="int4", tp_size=2)
+    plans = [Engine.open(built.path).read_plan(rank) for rank in (0, 1)]
+    assert [plan["tensorrt"]["num_heads"] for plan in plans] == [6, 3]
+    assert all(1 < p["tensorrt"]["serialized"]["size"] / weight_bytes(p) < 1.5 for p in plans)
+    shutil.rmtree(built.path)
 
 
 @pytest.mark.slow

@@ -24,6 +24,8 @@ def sm():
     ("family", "options"), [case for case in CASES if "gpu_arch" not in case.values[1]]
 )
 def test_logits_match_transformers(family, options, sm, tiny_checkpoint, engine_for):
+    if len(probe_gpus().gpus) < options.get("tp_size", 1):
+        pytest.skip(f"needs {options['tp_size']} GPUs")
     checkpoint = tiny_checkpoint(family)
     engine = engine_for(checkpoint, target="tensorrt", max_batch_size=16, **options)
     error = error_of_engine(engine, checkpoint, options, sm, random_ids(290))

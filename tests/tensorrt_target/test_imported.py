@@ -20,14 +20,22 @@ QUICK = ("modelopt_fp8", "modelopt_int4_awq", "gptqmodel_act_order")
 SLOW = [pytest.param(n, marks=pytest.mark.slow) for n in NAMES if n not in (*QUICK, SMOOTHQUANT)]
 
 
-def logits_of(name, build_tiny):
+def logits_of(name, build_tiny, **options):
     ids = ids_of(name)
-    return Session(build_tiny(FIXTURES / name, dtype="float16")).logits([ids], range(len(ids)))
+    engine = build_tiny(FIXTURES / name, dtype="float16", **options)
+    return Session(engine).logits([ids], range(len(ids)))
 
 
 @pytest.mark.parametrize("name", [*QUICK, *SLOW])
 def test_logits_are_the_producers(name, build_tiny):
     error = relative_error(logits_of(name, build_tiny), expected(name)["logits"])
+    assert error < gpu_bound(name, in_fp8=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", QUICK)
+def test_two_ranks_logits_are_the_producers(name, build_tiny):
+    error = relative_error(logits_of(name, build_tiny, tp_size=2), expected(name)["logits"])
     assert error < gpu_bound(name, in_fp8=True)
 
 

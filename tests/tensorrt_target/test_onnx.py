@@ -14,6 +14,7 @@ from tensorrt_target.reference import (
     CASES,
     FLOAT16_BOUND,
     bound_for,
+    error_of_logits,
     expected_logits,
     relative_error,
     sm_of,
@@ -21,6 +22,7 @@ from tensorrt_target.reference import (
 from trtstack_builder.quantize.weight import QuantizedWeight
 from trtstack_builder.targets import weights
 
+VOCABULARY = ("model.embed_tokens", "lm_head")
 FIRST, SECOND = random_ids(44), random_ids(19)
 
 
@@ -44,7 +46,9 @@ def test_logits_match_transformers(family, options, tiny_engine, tiny_checkpoint
     engine, sm = tiny_engine(family, **options), sm_of(options)
     onnx.checker.check_model(engine / "rank0.onnx")
     first, second = expected_logits(tiny_checkpoint(family), options, sm, [FIRST, SECOND])
-    error = relative_error(evaluate(engine), np.concatenate([first, second[14:]]))
+    error = error_of_logits(
+        tiny_checkpoint(family), evaluate(engine), np.concatenate([first, second[14:]])
+    )
     assert error < bound_for(options, sm)
 
 
@@ -79,9 +83,13 @@ def reordered(weight, rng):
     return dataclasses.replace(weight, permutation=permutation, pre_quant_scale=scale)
 
 
-def asymmetric(weight, rng):
+def with_zero_points(weight, rng):
     zero_points = rng.integers(-1, 2, weight.scales.shape, np.int8)
-    return dataclasses.replace(reordered(weight, rng), zero_points=zero_points)
+    return dataclasses.replace(weight, zero_points=zero_points)
+
+
+def asymmetric(weight, rng):
+    return reordered(with_zero_points(weight, rng), rng)
 
 
 def with_vanished_rows(weight, rng):
@@ -96,7 +104,7 @@ def calibrate(monkeypatch):
     def install(change):
         def quantize_and_change(parameter, *arguments):
             weight = quantize(parameter, *arguments)
-            if "embed" not in parameter.name:
+            if weight.scales is not None and not parameter.name.startswith(VOCABULARY):
                 weight = change(weight, np.random.default_rng(0))
             changed[parameter.name] = weight
             return weight
@@ -107,19 +115,33 @@ def calibrate(monkeypatch):
     return install
 
 
+def unchanged(weight, rng):
+    return weight
+
+
 @pytest.mark.parametrize(
-    "change", [asymmetric, with_vanished_rows, pytest.param(reordered, marks=pytest.mark.slow)]
+    ("family", "qformat", "change"),
+    [
+        ("llama", "int4", asymmetric),
+        ("llama", "int4", with_vanished_rows),
+        pytest.param("llama", "int4", reordered, marks=pytest.mark.slow),
+        ("mixtral", "int4", with_zero_points),
+        pytest.param("mixtral", "int8", unchanged, marks=pytest.mark.slow),
+    ],
 )
-def test_calibrated_int4(change, calibrate, tiny_llama, build_tiny, monkeypatch):
+def test_quantized_weights(
+    family, qformat, change, calibrate, tiny_checkpoint, build_tiny, monkeypatch
+):
     """Against an engine of the plain matrices that these weights stand for."""
-    changed = calibrate(change)
-    engine = build_tiny(tiny_llama, qformat="int4")
+    changed, checkpoint = calibrate(change), tiny_checkpoint(family)
+    engine = build_tiny(checkpoint, qformat=qformat)
 
     def plain(parameter, *arguments):
         return QuantizedWeight("float16", changed[parameter.name].dequantize().astype(np.float16))
 
     monkeypatch.setattr(weights, "quantize", plain)
-    assert relative_error(evaluate(engine), evaluate(build_tiny(tiny_llama))) < FLOAT16_BOUND
+    expected = evaluate(build_tiny(checkpoint))
+    assert error_of_logits(checkpoint, evaluate(engine), expected) < FLOAT16_BOUND
 
 
 @pytest.mark.parametrize(
@@ -135,8 +157,8 @@ def test_static_activation_scales(qformat, activations, rounded, calibrate, tiny
     fields = {"activations": activations, "activation_scale": scale}
     changed = calibrate(lambda weight, rng: dataclasses.replace(weight, **fields))
     session = Session(build_tiny(tiny_llama, qformat=qformat))
-    values = session.step([FIRST], [43])
-    nodes = {(node.name.partition("/")[0], node.op_type): node for node in session.model.graph.node}
+    (values,), graph = session.step([FIRST], [43]), session.ranks[0].model.graph
+    nodes = {(node.name.partition("/")[0], node.op_type): node for node in graph.node}
     layers = [layer for layer, op in nodes if op == "QuantizeLinear"]
     assert len(layers) == 8
     for layer in layers:

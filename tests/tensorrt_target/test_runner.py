@@ -9,10 +9,18 @@ import numpy as np
 import pytest
 
 import trtstack.executor as trtllm
-from accuracy.comparison import random_ids
+from accuracy.comparison import engine_logits, random_ids
 from api.executor_helpers import complete, final_results, open_executor
-from api.invariance import CHECKS, Workload
-from tensorrt_target.reference import CASES, bound_for, error_of_engine, sm_of
+from api.invariance import CHECKS, Workload, check_batched, check_chunked, check_preempted
+from tensorrt_target.evaluator import Session
+from tensorrt_target.reference import (
+    CASES,
+    FLOAT16_BOUND,
+    bound_for,
+    error_of_engine,
+    error_of_logits,
+    sm_of,
+)
 from tensorrt_target.stand_in.serialize import ACTIVATION, VERSION, for_stand_in
 from trtstack.gpu import probe_gpus
 
@@ -21,17 +29,20 @@ NARROW = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2, 
 
 @pytest.fixture(scope="module")
 def library_for(emulated_library, tmp_path_factory):
-    """A library reads the emulator's settings once, so each card needs a copy of its own."""
-    return functools.cache(lambda sm: shutil.copy(emulated_library, tmp_path_factory.mktemp("sm")))
+    """A library reads the emulator's settings once, so each machine needs a copy of its own."""
+    return functools.cache(
+        lambda *settings: shutil.copy(emulated_library, tmp_path_factory.mktemp("sm"))
+    )
 
 
 @pytest.fixture
 def emulate(library_for, monkeypatch):
-    def choose(sm=89):
-        library = library_for(sm)
+    def choose(sm=89, devices=1):
+        library = library_for(sm, devices)
         monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(Path(library).parent))
         monkeypatch.setenv("TRTSTACK_TENSORRT_LIBRARY", library)
         monkeypatch.setenv("TRTSTACK_EMULATOR_SM", str(sm))
+        monkeypatch.setenv("TRTSTACK_EMULATOR_DEVICES", str(devices))
 
     return choose
 
@@ -49,11 +60,24 @@ def stand_in(emulated_library, tiny_engine, tmp_path):
 def test_logits_match_transformers(
     family, options, emulate, stand_in, tiny_engine, tiny_checkpoint
 ):
-    emulate(sm=(sm := sm_of(options)))
+    emulate(sm=(sm := sm_of(options)), devices=options.get("tp_size", 1))
     engine = stand_in(tiny_engine(family, **options))
     # More tokens than a step has outputs, so the prompt takes two.
     error = error_of_engine(engine, tiny_checkpoint(family), options, sm, random_ids(70))
     assert error < bound_for(options, sm)
+
+
+@pytest.mark.parametrize(
+    "qformat", ["int4", *(pytest.param(name, marks=pytest.mark.slow) for name in ("int8", "fp8"))]
+)
+def test_quantized_experts_match_the_graph(
+    qformat, emulate, stand_in, tiny_engine, tiny_checkpoint
+):
+    emulate(sm=80)
+    engine, ids = tiny_engine("mixtral", qformat=qformat, gpu_arch="sm_80"), random_ids(20)
+    expected = Session(engine).logits([ids], range(len(ids)))
+    actual = engine_logits(stand_in(engine), ids)
+    assert error_of_logits(tiny_checkpoint("mixtral"), actual, expected) < FLOAT16_BOUND
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +90,17 @@ def test_batching_reuse_and_preemption_change_no_bit(check, emulate, stand_in, n
     """The stand-in's layers are batch-invariant, so any change is the runner's or a plugin's."""
     emulate(sm=90)
     check(Workload(stand_in(narrow_engine, sm=90), prompt_lengths=(1, 30, 61), max_tokens=6))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", [check_batched, check_chunked, check_preempted])
+@pytest.mark.parametrize(("family", "tp_size"), [("qwen2", 1), ("mixtral", 2)])
+def test_windows_experts_and_ranks_change_no_bit(
+    family, tp_size, check, emulate, stand_in, tiny_engine
+):
+    emulate(devices=tp_size)
+    engine = stand_in(tiny_engine(family, tp_size=tp_size))
+    check(Workload(engine, prompt_lengths=(1, 30, 85), max_tokens=6))
 
 
 def test_graphs_are_captured_again_when_the_inputs_move(

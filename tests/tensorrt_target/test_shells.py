@@ -19,11 +19,13 @@ def test_fields_survive_serialization(tensorrt, operation, shells_library, tenso
     assert {name: float(value) for name, value in printed} == FIELDS[operation]
 
 
+@pytest.mark.parametrize(("family", "tp_size"), [("llama", 1), ("qwen3_moe", 2)])
 def test_both_shells_build_the_same_engine(
-    shells_library, contracts_library, build_with, tiny_llama
+    family, tp_size, shells_library, contracts_library, build_with, tiny_checkpoint
 ):
+    """Between them, the two models have every plugin."""
     cpp, python = (
-        build_with(library, tiny_llama, qformat="int4")  # which has every plugin
+        build_with(library, tiny_checkpoint(family), qformat="int4", tp_size=tp_size)
         for library in (shells_library, contracts_library)
     )
     assert len(python.notices) == len(cpp.notices) + 1

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from trtstack_builder.errors import BuildError
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import MAX_RANKS, BuildOptions
+from trtstack_builder.targets import cuda_packing
 from trtstack_builder.targets.target import Target
 
 _GROUP_SIZES = (128, 64, 32)
@@ -41,7 +42,10 @@ def granularity_of(
     """Only the CPU's plain matrices can be cut anywhere: all others come in blocks of columns."""
     is_plain = options.target == "cpu" and options.qformat == "full_prec" and not is_prequantized
     head = target.choose_format("float16", "vocabulary", dims.hidden_size)
-    return Granularity(1 if is_plain else min(_GROUP_SIZES), head.row_multiple)
+    tokens = head.row_multiple
+    if dims.vocab_size < tokens * MAX_RANKS:  # too few to round generously
+        tokens = min(tokens, cuda_packing.ROW_MULTIPLE)
+    return Granularity(1 if is_plain else min(_GROUP_SIZES), tokens)
 
 
 def deal_shares(dims: Dimensions, granularity: Granularity, tp_size: int) -> list[Share]:

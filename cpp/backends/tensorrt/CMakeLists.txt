@@ -11,7 +11,7 @@ target_link_libraries(trtstack_tensorrt_objects PUBLIC trtstack_tensorrt_headers
 # One library is both the back end and the plugin library that TensorRT loads.
 trtstack_add_gpu_backend(trtstack_tensorrt
   LIBRARIES trtstack_tensorrt_objects trtstack_shell_objects trtstack_contract_objects
-  PLUGINS batch_ops embedding paged_attention sampling weight_only_gemm)
+  PLUGINS batch_ops embedding experts norm paged_attention sampling weight_only_gemm)
 
 # Where it then looks for TensorRT: in a wheel beside the package, and beside the headers.
 if(TARGET trtstack_tensorrt)

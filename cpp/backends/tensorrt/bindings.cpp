@@ -7,12 +7,17 @@
 
 namespace trtstack::tensorrt {
 
-Bindings::Bindings(int num_layers, const StepLimits& limits, const MemoryMap& memory,
-                   const cuda::PagedAttention& attention, cuda::Allocator& allocator,
+Bindings::Bindings(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
+                   std::span<const cuda::PagedAttention> attention, cuda::Allocator& allocator,
                    cudaStream_t stream)
     : memory_(memory), attention_(attention) {
-  for (int layer = 0; layer < num_layers; ++layer) {
-    cache_names_.push_back({message("cache.", layer), message("updated_cache.", layer)});
+  int cache = 0;  // the layers are numbered through the groups
+  for (const KvGroup& group : plan.kv_groups) {
+    const std::string suffix = names_.empty() ? "" : message(".", names_.size());
+    names_.push_back({"work_list" + suffix, "decode_count" + suffix, "prefill_count" + suffix, {}});
+    for (int layer = 0; layer < group.num_layers; ++layer, ++cache) {
+      names_.back().caches.push_back({message("cache.", cache), message("updated_cache.", cache)});
+    }
   }
   const std::size_t bytes = (limits.max_tokens + 1) * sizeof(std::int32_t);
   zeros_ = allocator.device(bytes, "a step's metadata (lower max_num_tokens)");
@@ -20,10 +25,6 @@ Bindings::Bindings(int num_layers, const StepLimits& limits, const MemoryMap& me
 }
 
 std::span<const Binding> Bindings::of(const cuda::Step& step) {
-  const cuda::GroupStep& group = step.groups.front();
-  // A graph is replayed for work lists of any length, so it is told of the longest.
-  const std::size_t work_list_words =
-      step.padded ? attention_.max_work_list_words() : group.attention.work_list_words;
   // A step that wants no logits still has to fill the cache: it computes those of row 0.
   const void* output_rows = step.output_rows;
   if (step.num_outputs == 0) output_rows = zeros_.get();
@@ -31,23 +32,35 @@ std::span<const Binding> Bindings::of(const cuda::Step& step) {
       {"input_ids", step.tokens, step.num_tokens},
       {"positions", step.positions, step.num_tokens},
       {"output_rows", output_rows, std::max(step.num_outputs, 1)},
-      {"work_list", group.work_list, static_cast<std::int64_t>(work_list_words)},
       {"block_tables", step.block_tables, static_cast<std::int64_t>(step.block_table_words)},
-      {"decode_count", zeros_.get(), group.attention.num_decodes + 1},
-      {"prefill_count", zeros_.get(), group.attention.num_prefill_items + 1},
       {"logits", memory_.logits},
   };
-
-  const KvPool& pool = memory_.kv_pools.front();
-  const std::int64_t blocks = pool.num_blocks + 1;
-  const auto block_words = static_cast<std::int64_t>(attention_.block_bytes() / 4);
-  const std::byte* cache = pool.data;
-  for (const CacheNames& names : cache_names_) {
-    bindings_.push_back({names.input.c_str(), cache, blocks, block_words});
-    bindings_.push_back({names.output.c_str(), cache});
-    cache += blocks * attention_.block_bytes();
-  }
+  for (std::size_t group = 0; group < names_.size(); ++group) add_group(step, group);
   return bindings_;
+}
+
+void Bindings::add_group(const cuda::Step& step, std::size_t index) {
+  const cuda::GroupStep& group = step.groups[index];
+  const cuda::PagedAttention& attention = attention_[index];
+  const GroupNames& names = names_[index];
+  // A graph is replayed for work lists of any length, so it is told of the longest.
+  const std::size_t work_list_words =
+      step.padded ? attention.max_work_list_words() : group.attention.work_list_words;
+  bindings_.insert(
+      bindings_.end(),
+      {{names.work_list.c_str(), group.work_list, static_cast<std::int64_t>(work_list_words)},
+       {names.decode_count.c_str(), zeros_.get(), group.attention.num_decodes + 1},
+       {names.prefill_count.c_str(), zeros_.get(), group.attention.num_prefill_items + 1}});
+
+  const KvPool& pool = memory_.kv_pools[index];
+  const std::int64_t blocks = pool.num_blocks + 1;
+  const auto block_words = static_cast<std::int64_t>(attention.block_bytes() / 4);
+  const std::byte* cache = pool.data;
+  for (const auto& [input, output] : names.caches) {
+    bindings_.push_back({input.c_str(), cache, blocks, block_words});
+    bindings_.push_back({output.c_str(), cache});
+    cache += blocks * attention.block_bytes();
+  }
 }
 
 }  // namespace trtstack::tensorrt

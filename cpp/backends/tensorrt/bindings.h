@@ -13,9 +13,10 @@ namespace trtstack::tensorrt {
 
 class Bindings {
  public:
-  // All but `limits` outlive this.
-  Bindings(int num_layers, const StepLimits& limits, const MemoryMap& memory,
-           const cuda::PagedAttention& attention, cuda::Allocator& allocator, cudaStream_t stream);
+  // `attention` has an entry for each KV group. It and `memory` outlive this.
+  Bindings(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
+           std::span<const cuda::PagedAttention> attention, cuda::Allocator& allocator,
+           cudaStream_t stream);
 
   // Valid until the next call.
   std::span<const Binding> of(const cuda::Step& step);
@@ -26,9 +27,18 @@ class Bindings {
     std::string output;
   };
 
+  struct GroupNames {
+    std::string work_list;
+    std::string decode_count;
+    std::string prefill_count;
+    std::vector<CacheNames> caches;
+  };
+
+  void add_group(const cuda::Step& step, std::size_t index);
+
   const MemoryMap& memory_;
-  const cuda::PagedAttention& attention_;
-  std::vector<CacheNames> cache_names_;
+  std::span<const cuda::PagedAttention> attention_;
+  std::vector<GroupNames> names_;
   DeviceBuffer zeros_;  // the contents of the counts, whose lengths are what matters
   std::vector<Binding> bindings_;
 };

@@ -21,13 +21,13 @@ void check_limit(std::string_view name, std::int32_t asked, std::int32_t built) 
 }
 
 // The plugins were set up for the engine's own limits, and the work lists must be planned alike.
-cuda::AttentionConfig plugins_attention(const Plan& plan, const TensorRtEngine& built,
+cuda::AttentionConfig plugins_attention(const KvGroup& group, const TensorRtEngine& built,
                                         const StepLimits& limits) {
   check_limit("max_batch_size", limits.max_slices, built.max_batch_size);
   check_limit("max_num_tokens", limits.max_tokens, built.max_num_tokens);
   check_limit("max_seq_len", limits.max_seq_len, built.max_seq_len);
   const bool bfloat16 = built.dtype == DataType::kBFloat16;
-  return cuda::attention_config(plan.kv_groups.front(), built.num_heads,
+  return cuda::attention_config(group, built.num_heads,
                                 bfloat16 ? cuda::HalfType::kBFloat16 : cuda::HalfType::kFloat16,
                                 {.max_slices = built.max_batch_size,
                                  .max_tokens = built.max_num_tokens,
@@ -49,12 +49,13 @@ class TensorRtDevice final : public cuda::GpuDevice {
   std::vector<Kernel> bind(const Plan& plan, const StepLimits& limits,
                            const MemoryMap& memory) override {
     if (!plan.tensorrt) throw std::logic_error("the plan holds no TensorRT engine");
-    attention_.emplace(plugins_attention(plan, *plan.tensorrt, limits));
+    for (const KvGroup& group : plan.kv_groups) {
+      attention_.emplace_back(plugins_attention(group, *plan.tensorrt, limits));
+    }
     load(*plan.tensorrt, memory);
     check_logits(plan);
-    bindings_.emplace(plan.kv_groups.front().num_layers, limits, memory, *attention_, allocator(),
-                      step().stream);
-    set_up_steps(plan, limits, memory, {&*attention_, 1});
+    bindings_.emplace(plan, limits, memory, attention_, allocator(), step().stream);
+    set_up_steps(plan, limits, memory, attention_);
     context_for(kUncaptured);  // now, so that what it takes is not given to the KV cache
     return {[this, &bindings = *bindings_] { enqueue(bindings.of(step())); }};
   }
@@ -91,7 +92,7 @@ class TensorRtDevice final : public cuda::GpuDevice {
   }
 
   // Each member may refer to those above it.
-  std::optional<cuda::PagedAttention> attention_;
+  std::vector<cuda::PagedAttention> attention_;  // of each KV group
   std::unique_ptr<nvinfer1::IRuntime> runtime_;
   std::unique_ptr<nvinfer1::ICudaEngine> engine_;
   std::size_t activation_bytes_ = 0;

@@ -9,6 +9,7 @@ import click
 from trtstack.cli.plan_listing import plan_lines
 from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.engine import Engine
+from trtstack.engine_hashes import verify_hashes
 
 Json = dict[str, Any]
 
@@ -21,14 +22,17 @@ _WEIGHT_ARRAYS = ("data", "scales", *_WEIGHT_EXTRAS)
 @click.argument("engine_dir", metavar="ENGINE")
 @click.option("--plan", "whole_plan", is_flag=True, help="List every layer's operations.")
 @click.option("--rank", type=int, default=0, metavar="N", help="Whose plan to show.  [default: 0]")
+@click.option("--verify", is_flag=True, help="Check every file's hash first.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the whole plan.")
-def command(engine_dir: str, whole_plan: bool, rank: int, as_json: bool) -> None:
+def command(engine_dir: str, whole_plan: bool, rank: int, verify: bool, as_json: bool) -> None:
     """Show an engine's model, limits, formats, sizes and plan."""
     engine = Engine.open(engine_dir)
+    checks = {"verified": verify_hashes(engine)} if verify else {}
     plan = engine.read_plan(rank)
     plans = [plan if r == rank else engine.read_plan(r) for r in range(engine.world_size)]
     try:
-        report = engine.config | {"formats": _formats(plans), "sizes": _sizes(engine, plans)}
+        report: Json = engine.config | {"formats": _formats(plans), "sizes": _sizes(engine, plans)}
+        report |= checks
         report["fp8_tensor_cores"] = _fp8_tensor_cores(plan)
         report["ranks"] = list(map(_share, plans, engine.rank_bytes))
         steps = _tensorrt_lines(plan) if "tensorrt" in plan else plan_lines(plan, whole_plan)
@@ -158,6 +162,8 @@ def _quality_rows(report: Json) -> Iterator[tuple[str, str]]:
         yield "Calibrated", "on " + (report["calibration"]["text"] or "the model's own samples")
     if "evaluation" in report:
         yield from evaluation_rows(report["evaluation"])
+    if "verified" in report:
+        yield "Verified", f"the hashes of {len(report['verified'])} files"
 
 
 def _format_row(total: Json) -> tuple[str, ...]:

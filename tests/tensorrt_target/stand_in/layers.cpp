@@ -20,6 +20,7 @@ auto with_type(trt::DataType type, const Body& body) {
   if (type == trt::DataType::kHALF) return body(__half{});
   if (type == trt::DataType::kBF16) return body(__nv_bfloat16{});
   if (type == trt::DataType::kFP8) return body(__nv_fp8_e4m3{});  // saturates, as ONNX's does
+  if (type == trt::DataType::kBOOL) return body(bool{});
   if (type == trt::DataType::kINT32) return body(std::int32_t{});
   if (type == trt::DataType::kINT64) return body(std::int64_t{});
   require(type == trt::DataType::kFLOAT, "the stand-in lacks the type ", static_cast<int>(type));
@@ -58,15 +59,19 @@ float gelu_tanh(float x) {
 
 const std::map<std::string, float (*)(float, float)> kElementwise = {
     {"Cast", [](float x, float) { return x; }},
+    {"Unsqueeze", [](float x, float) { return x; }},  // a vector is a column already
     {"Abs", [](float x, float) { return std::abs(x); }},
     {"Sqrt", [](float x, float) { return std::sqrt(x); }},
     {"Sigmoid", [](float x, float) { return 1 / (1 + std::exp(-x)); }},
+    {"Tanh", [](float x, float) { return std::tanh(x); }},
     {"Gelu.tanh", [](float x, float) { return gelu_tanh(x); }},
     {"Add", [](float x, float y) { return x + y; }},
     {"Sub", [](float x, float y) { return x - y; }},
     {"Mul", [](float x, float y) { return x * y; }},
     {"Div", [](float x, float y) { return x / y; }},
     {"Max", [](float x, float y) { return std::max(x, y); }},
+    {"Min", [](float x, float y) { return std::min(x, y); }},
+    {"Equal", [](float x, float y) { return x == y ? 1.0F : 0.0F; }},
     {"QuantizeLinear", [](float x, float scale) { return x / scale; }},
     {"DequantizeLinear", [](float x, float scale) { return x * scale; }},
 };

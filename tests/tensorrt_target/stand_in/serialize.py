@@ -14,33 +14,38 @@ from trtstack_builder.targets.engine_file import EngineFile
 VERSION = "11.99.0"
 INPUT, OUTPUT, CONSTANT, ACTIVATION = range(4)
 TYPES = {"float32": 0, "float16": 1, "int32": 3, "float8_e4m3fn": 6, "bfloat16": 7, "int64": 8}
+TYPES |= {"bool": 4}
 # One evaluation gives every value's type and shape, and these sizes tell the dimensions apart.
 DIMENSIONS = {7: "tokens", 3: "outputs", POOL_BLOCKS: "blocks"}
 
 
 def for_stand_in(engine, destination, change_network=None, **plan_fields):
     """`change_network` may alter the network's JSON, and `plan_fields` the plan's "tensorrt"."""
-    plan = Engine.open(engine).read_plan()
-    network, constants = describe(Session(engine))
-    network["profiles"] = list(plan["tensorrt"]["profiles"].values())
-    if change_network is not None:
-        change_network(network)
-    serialized = json.dumps(network).encode() + b"\0" + constants
+    session, files = Session(engine), {}
     destination.mkdir()
-    with (destination / "rank0.engine").open("w+b") as file:
-        engine_file = EngineFile(file, hold=False)
-        constant = engine_file.add(np.frombuffer(serialized, np.uint8))
-        plan["tensorrt"] |= {"serialized": constant, "flavour": "tensorrt", "version": VERSION}
-        plan["tensorrt"] |= plan_fields
-        engine_file.finish(plan)
-    files = {"rank0.engine": {"size": (destination / "rank0.engine").stat().st_size}}
+    for rank, arrays in enumerate(session.step([[1] * 7], [0, 1, 2])):
+        plan = Engine.open(engine).read_plan(rank)
+        network, constants = describe(session.ranks[rank].model.graph, arrays)
+        network["profiles"] = list(plan["tensorrt"]["profiles"].values())
+        if change_network is not None:
+            change_network(network)
+        plan["tensorrt"] |= {"flavour": "tensorrt", "version": VERSION} | plan_fields
+        path = destination / f"rank{rank}.engine"
+        files[path.name] = write(path, plan, json.dumps(network).encode() + b"\0" + constants)
     edit_json(shutil.copy(engine / "config.json", destination / "config.json"), files=files)
     return destination
 
 
-def describe(session):
-    """Folds constants, as TensorRT does."""
-    graph, arrays = session.model.graph, session.step([[1] * 7], [0, 1, 2])
+def write(path, plan, serialized):
+    with path.open("w+b") as file:
+        engine_file = EngineFile(file, hold=False)
+        plan["tensorrt"]["serialized"] = engine_file.add(np.frombuffer(serialized, np.uint8))
+        digest = engine_file.finish(plan)
+    return {"size": path.stat().st_size, "sha256": digest}
+
+
+def describe(graph, arrays):
+    """Folds constants, as TensorRT does. `arrays` are the graph's values in one step."""
     constant_names = {tensor.name for tensor in graph.initializer}
     nodes = []
     for node in graph.node:

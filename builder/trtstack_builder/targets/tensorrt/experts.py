@@ -18,7 +18,8 @@ def lower(
     out: OnnxGraph, node: ir.Node, weights: dict[str, Json], x: str, router: str, max_rows: int
 ) -> str:
     attributes, held = g.attributes_of(node), experts_of(node)
-    inputs, fields = [x, router], {}
+    inputs = [x, router]
+    fields: dict[str, int] = {}
     for part, matrices in zip(("gate_up", "down"), zip(*held, strict=True), strict=True):
         stack = [weights[str(matrix.name)] for matrix in matrices]
         inputs += [

@@ -1,0 +1,46 @@
+#include "tensorrt/shell.h"
+
+#include "experts/contract.h"
+#include "experts/experts.h"
+
+namespace trtstack::tensorrt {
+namespace {
+
+// Takes one matrix's arrays from the inputs, and moves `next` past them.
+cuda::ExpertWeights take_weights(const ExpertFormat& format, const void* const*& next) {
+  cuda::ExpertWeights weights{.group_size = format.group_size, .first = {.data = *next++}};
+  if (format.bits == 16) return weights;
+  const auto bytes = format.e4m3 ? cuda::WeightFormat::kE4m3 : cuda::WeightFormat::kInt8;
+  weights.format = format.bits == 4 ? cuda::WeightFormat::kInt4 : bytes;
+  weights.first.scales = *next++;
+  if (format.zero_points) weights.first.zero_points = *next++;
+  return weights;
+}
+
+}  // namespace
+
+Launcher experts_launcher(const Fields& fields) {
+  cuda::ExpertsArguments arguments{
+      .type = half_type_of(fields),
+      .shape = experts_shape_of(fields),
+      .normalize = fields.flag("normalize"),
+      .activation = static_cast<cuda::ActivationFunction>(fields.integer("activation")),
+      .router_stride = fields.integer("router_width"),
+      .float32_router = true};
+  return [arguments, gate_up = ExpertFormat(fields, "gate_up"), down = ExpertFormat(fields, "down"),
+          max_rows = fields.integer("max_rows")](const Call& call) mutable {
+    arguments.rows = call.rows(0);
+    require(arguments.rows <= max_rows, "Experts: the workspace is for ", max_rows, " rows, not ",
+            arguments.rows);
+    const void* const* next = call.inputs;
+    arguments.input = *next++;
+    arguments.router_logits = *next++;
+    arguments.gate_up = take_weights(gate_up, next);
+    arguments.down = take_weights(down, next);
+    arguments.output = call.outputs[0];
+    arguments.workspace = call.workspace;
+    cuda::launch_experts(arguments, call.stream);
+  };
+}
+
+}  // namespace trtstack::tensorrt
