@@ -92,6 +92,7 @@ def test_a_template_can_read_the_clock(tmp_path):
         (MESSAGES, "{% if %}", "chat template failed"),
         (MESSAGES, "{{ 'x' * 10**12 }}", "more than 67108864 characters"),
         (MESSAGES, "{% for _ in range(99999) %}{{ 'x' * 9999 }}{% endfor %}", "characters"),
+        (MESSAGES, "{{ 9 ** 999999999 }}", "65536 bits"),
         (MESSAGES, "missing", "no chat template named 'missing'"),
         ([], None, "one or more messages"),
         (["hello"], None, "message 0 must be a dict"),
@@ -115,6 +116,22 @@ def test_an_endless_template_is_stopped(tmp_path, monkeypatch, template):
     monkeypatch.setattr("trtstack.text.chat_template.MAX_SECONDS", 0.01)
     with pytest.raises(ValueError, match="takes more than"):
         Tokenizer(save_sentencepiece(tmp_path)).render_chat(MESSAGES, chat_template=template)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("chat_template.jinja", b"\xff"),
+        ("tokenizer_config.json", b"[" * 100_000),
+        ("tokenizer_config.json", b'{"chat_template": [1]}'),
+        ("tokenizer_config.json", b'{"chat_template": {"default": 5}}'),
+    ],
+    ids=range(4),
+)
+def test_a_damaged_file_is_named(tmp_path, name, content):
+    (save_sentencepiece(tmp_path) / name).write_bytes(content)
+    with pytest.raises(ValueError, match=f"{name} cannot be read.*rebuild"):
+        Tokenizer(tmp_path)
 
 
 def test_saved_truncation_and_padding_are_ignored(tmp_path):

@@ -13,7 +13,7 @@ import httpx
 import openai
 import pytest
 
-from api.scripted_model import ENDLESS, PROMPT, TEXT
+from api.scripted_model import ENDLESS, NAN_ID, PROMPT, TEXT
 from support.server import MODEL, Server
 from trtstack import LLM
 from trtstack.serve.app import create_app
@@ -89,7 +89,8 @@ def test_a_prompt_that_nearly_fills_the_pool_runs(guarded):
 def test_pressure_tiers_and_speculation_show_in_the_metrics(guarded):
     long = {"max_tokens": 200, "ignore_eos": True}
     guarded.complete(PROMPT, **long)  # the script repeats, so drafts fit
-    reply = guarded.complete(PROMPT, n=2, temperature=5, seed=0, **long)  # these two differ
+    diverging = {"n": 2, "temperature": 5, "seed": 0, "logit_bias": {NAN_ID: -100}}
+    reply = guarded.complete(PROMPT, **diverging, **long)
     assert reply["usage"]["completion_tokens"] == 400
     assert guarded.metric("preemptions_total") > 0
     assert guarded.metric("draft_tokens_total") >= guarded.metric("accepted_draft_tokens_total") > 0

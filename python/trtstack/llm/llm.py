@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequen
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from trtstack.engine import Engine
+from trtstack.engine import Engine, EngineError
 from trtstack.engine_cache import find_or_build_engine
 from trtstack.executor import Executor, ExecutorConfig, IterationStats, KvTransfer, Request
 from trtstack.llm.batch import run_batch
@@ -56,6 +56,9 @@ class LLM:
         )
         self.tokenizer = _load_tokenizer(self.engine.path)
         executor = Executor(self.engine.path, executor_config=config)
+        if Engine.open(self.engine.path).config != self.engine.config:
+            executor.shutdown(cancel=True)  # or the old tokenizer would meet the new weights
+            raise EngineError(f"{self.engine.path} was rebuilt while it was opening: open it again")
         self.limits = executor.limits
         self._factory = RequestFactory(self.tokenizer, self.engine.eos_token_ids, self.limits)
         self._dispatcher: Dispatcher | None = Dispatcher(executor, self.tokenizer)

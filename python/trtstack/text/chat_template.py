@@ -21,6 +21,7 @@ import jinja2.sandbox
 
 MAX_SECONDS = 2  # of processor time
 MAX_CHARACTERS = 1 << 26
+_MAX_INTEGER_BITS = 1 << 16
 
 _deadline: contextvars.ContextVar[float] = contextvars.ContextVar("deadline")
 
@@ -61,15 +62,21 @@ def _in_time(_: jinja2.runtime.Context, value: Any) -> Any:
 
 
 class _Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*"})
+    intercepted_binops = frozenset({"*", "**"})
 
     def call_binop(
         self, context: jinja2.runtime.Context, operator: str, left: Any, right: Any
     ) -> Any:
+        if isinstance(left, int) and isinstance(right, int):
+            bits = left.bit_length()
+            if (
+                bits * right if operator == "**" else bits + right.bit_length()
+            ) > _MAX_INTEGER_BITS:
+                raise jinja2.TemplateError(f"it makes a number of over {_MAX_INTEGER_BITS} bits")
         for repeated, times in ((left, right), (right, left)):
             if isinstance(repeated, str | list | tuple) and isinstance(times, int):
                 _check_length(len(repeated) * times)
-        return left * right
+        return super().call_binop(context, operator, left, right)
 
 
 def _checked_messages(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -85,7 +92,7 @@ def _checked_messages(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, A
 def _plain_data(variables: dict[str, Any]) -> Any:
     try:
         return json.loads(json.dumps(variables))
-    except TypeError as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"messages and tools must be plain JSON data: {error}") from None
 
 

@@ -108,11 +108,18 @@ class Tokenizer:
         )
 
 
+def _damaged(path: Path, problem: object) -> ValueError:
+    return ValueError(
+        f"{path} cannot be read: {problem}; "
+        "rebuild the engine with `trtstack build`, or restore the file"
+    )
+
+
 def _read_tokenizer(path: Path) -> tokenizers.Tokenizer:
     try:
         tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
     except Exception as error:  # the library raises nothing narrower
-        raise ValueError(f"{path} cannot be read: {error}") from None
+        raise _damaged(path, error) from None
     # Left over from training, these would silently cut or pad prompts.
     tokenizer.no_truncation()
     tokenizer.no_padding()
@@ -122,8 +129,8 @@ def _read_tokenizer(path: Path) -> tokenizers.Tokenizer:
 def _read_config(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{path} cannot be read: {error}") from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise _damaged(path, error) from None
 
 
 def _named_special_tokens(config: dict[str, Any]) -> dict[str, str]:
@@ -137,13 +144,24 @@ def _named_special_tokens(config: dict[str, Any]) -> dict[str, str]:
 
 
 def _read_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
-    saved = config.get("chat_template") or {}
-    if isinstance(saved, str):
-        templates = {"default": saved}
-    elif isinstance(saved, list):
-        templates = {entry["name"]: entry["template"] for entry in saved}
-    else:
-        templates = dict(saved)
+    templates = _saved_templates(config.get("chat_template") or {})
+    if templates is None:
+        problem = "its chat_template is neither text nor a list of named templates"
+        raise _damaged(folder / "tokenizer_config.json", problem)
     if (path := folder / "chat_template.jinja").is_file():
-        templates["default"] = path.read_text("utf-8-sig")
+        try:
+            templates["default"] = path.read_text("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise _damaged(path, error) from None
     return templates
+
+
+def _saved_templates(saved: Any) -> dict[str, str] | None:
+    if isinstance(saved, str):
+        return {"default": saved}
+    try:
+        templates = saved if isinstance(saved, dict) else {e["name"]: e["template"] for e in saved}
+    except (KeyError, TypeError):
+        return None
+    is_text = all(isinstance(text, str) for entry in templates.items() for text in entry)
+    return templates if is_text else None
