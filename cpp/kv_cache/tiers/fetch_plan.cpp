@@ -5,6 +5,22 @@
 
 namespace trtstack {
 
+void RecentRate::add(double units, Seconds time) {
+  constexpr std::size_t kMostKept = 9;
+  constexpr std::chrono::seconds kLifetime{30};
+  if (TierClock::now() > expiry_) latest_.clear();
+  if (latest_.size() == kMostKept) latest_.pop_front();
+  latest_.push_back(time.count() / units);
+  expiry_ = TierClock::now() + kLifetime;
+}
+
+double RecentRate::seconds_per_unit() const {
+  if (latest_.size() < 3 || TierClock::now() > expiry_) return 0;
+  std::vector<double> sorted(latest_.begin(), latest_.end());
+  std::ranges::sort(sorted);
+  return sorted[(sorted.size() - 1) / 2];
+}
+
 std::int32_t choose_depth(const KvCache& cache, std::int32_t first_block, const FetchCosts& costs,
                           std::optional<double> seconds_per_token) {
   struct Group {

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <limits>
 #include <optional>
 #include <vector>
@@ -19,7 +20,7 @@ inline constexpr double kTieSeconds = 0.02;
 inline constexpr double kUnobtainable = std::numeric_limits<double>::infinity();
 
 // Seconds for a unit of work, weighted towards the latest measurements.
-class MeasuredRate {
+class AverageRate {
  public:
   void add(double units, Seconds time) {
     constexpr double kKept = 0.8;
@@ -34,6 +35,18 @@ class MeasuredRate {
  private:
   double units_ = 0;
   double seconds_ = 0;
+};
+
+// Seconds for a unit of work: the median of the latest measurements, so that one hiccup does not
+// put a tier out of use. They expire, so that a tier which was slow once gets another try.
+class RecentRate {
+ public:
+  void add(double units, Seconds time);
+  double seconds_per_unit() const;  // 0 with too few measurements
+
+ private:
+  std::deque<double> latest_;
+  TierClock::time_point expiry_;
 };
 
 // The seconds that each block takes to fetch, or kUnobtainable: [block - first block][KV group].

@@ -68,7 +68,7 @@ FetchStatus PrefixFetch::start_lookup(const FetchRequest& request, const PrefixM
   const auto rate = seconds_per_token(request);
   const double budget = rate ? *rate * std::ssize(missing) + kTieSeconds : kUnobtainable;
   for (Tier* tier : context_.tiers) {
-    if (tier->is_up() && tier->seconds_to_look_up() < budget) lookup->tiers.push_back(tier);
+    if (tier->is_up() && tier->seconds_per_lookup() < budget) lookup->tiers.push_back(tier);
   }
   if (lookup->tiers.empty()) return FetchStatus::kDone;
   lookup->start = match.path.empty() ? scope_link(context_.engine, request.scope)
@@ -99,7 +99,7 @@ FetchCosts PrefixFetch::costs_from(std::int32_t first_block) const {
   std::vector<double> seconds_per_byte;  // [tier], and then for none
   seconds_per_byte.reserve(lookup_->tiers.size() + 1);
   for (const Tier* tier : lookup_->tiers) {
-    seconds_per_byte.push_back(tier->is_up() ? tier->seconds_to_read(1) / num_load_workers()
+    seconds_per_byte.push_back(tier->is_up() ? tier->seconds_per_byte() / num_load_workers()
                                              : kUnobtainable);
   }
   seconds_per_byte.push_back(kUnobtainable);

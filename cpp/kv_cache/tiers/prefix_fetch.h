@@ -23,7 +23,7 @@ struct FetchContext {
   Digest engine;
   std::function<void()> wake;
   std::vector<Tier*> tiers;    // nearest first
-  MeasuredRate recompute;      // of tokens
+  AverageRate recompute;       // of tokens
   std::set<BlockKey> loading;  // for each load, the first key that its sequence lacked
   WorkQueue lookups{kNumThreads};
   WorkQueue loads{kNumThreads};

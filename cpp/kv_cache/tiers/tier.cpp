@@ -10,11 +10,6 @@
 #include "runtime/message.h"
 
 namespace trtstack {
-namespace {
-
-constexpr std::chrono::seconds kRateLifetime{30};
-
-}  // namespace
 
 Tier::Tier(std::string name, std::unique_ptr<BlockStore> store, std::size_t max_bytes)
     : name_(std::move(name)),
@@ -105,17 +100,13 @@ void Tier::count(std::int64_t KvTierStats::* counter, std::int64_t amount) {
 }
 
 void Tier::measure(RecentRate& recent, std::size_t units, TierClock::time_point start) {
-  const auto now = TierClock::now();
   const std::lock_guard lock(mutex_);
-  if (now > recent.expiry) recent.rate = {};
-  recent.rate.add(static_cast<double>(units), now - start);
-  recent.expiry = now + kRateLifetime;
+  recent.add(static_cast<double>(units), TierClock::now() - start);
 }
 
-double Tier::estimate(const RecentRate& recent, std::size_t units) const {
+double Tier::estimate(const RecentRate& recent) const {
   const std::lock_guard lock(mutex_);
-  if (TierClock::now() > recent.expiry) return 0;
-  return recent.rate.seconds_for(static_cast<double>(units)).value_or(0);
+  return recent.seconds_per_unit();
 }
 
 void Tier::notify(std::string_view text) const {

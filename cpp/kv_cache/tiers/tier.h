@@ -35,23 +35,18 @@ class Tier {
   void write(const BlockKey& key, std::span<const std::byte> frame);
   void count_dropped_write() { count(&KvTierStats::errors); }
 
-  // 0 unless measured lately, so that a tier which was slow once gets another try.
-  double seconds_to_look_up() const { return estimate(lookups_, 1); }
-  double seconds_to_read(std::size_t bytes) const { return estimate(reads_, bytes); }
+  // 0 unless measured lately.
+  double seconds_per_lookup() const { return estimate(lookups_); }
+  double seconds_per_byte() const { return estimate(reads_); }
 
   KvTierStats stats() const;
 
  private:
-  struct RecentRate {
-    MeasuredRate rate;
-    TierClock::time_point expiry;
-  };
-
   template <typename Call>
   bool attempt(Call call);
   void count(std::int64_t KvTierStats::* counter, std::int64_t amount = 1);
   void measure(RecentRate& recent, std::size_t units, TierClock::time_point start);
-  double estimate(const RecentRate& recent, std::size_t units) const;
+  double estimate(const RecentRate& recent) const;
   void notify(std::string_view text) const;
 
   const std::string name_;

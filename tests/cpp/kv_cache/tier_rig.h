@@ -33,6 +33,7 @@ struct Storage {
   std::atomic<bool> holds_puts = false;
   std::atomic<int> num_held = 0;  // calls, in all
   std::atomic<int> num_gets = 0;
+  std::atomic<int> get_milliseconds = 0;
   std::atomic<int> damage_every = 0;  // gets
 };
 
@@ -45,6 +46,7 @@ class StorageClient final : public BlockStore {
   }
   std::optional<std::size_t> get(const BlockKey& key, std::span<std::byte> buffer) override {
     const auto size = reach(storage_.holds_gets).get(key, buffer);
+    std::this_thread::sleep_for(std::chrono::milliseconds(storage_.get_milliseconds));
     const int count = ++storage_.num_gets;
     if (const int every = storage_.damage_every; every > 0 && count % every == 0) {
       buffer[count % buffer.size()] ^= std::byte{4};

@@ -152,10 +152,9 @@ TEST_CASE("a tier that proved slower than recomputing is used only by a receiver
   Storage store;
   for (const TokenId first : {0, 100, 200}) Worker({&store}).run(prompt(12, first));
   Worker worker({&store});
-  auto fetch = held_load(worker, store, prompt(1));
-  std::this_thread::sleep_for(std::chrono::milliseconds(300));
-  store.holds_gets = false;
-  CHECK(worker.run(prompt(1), std::move(fetch)) == 1);
+  store.get_milliseconds = 30;
+  CHECK(worker.run(prompt(2)) == 2);
+  store.get_milliseconds = 0;
 
   worker.tiers->record_step(1000, std::chrono::milliseconds(1));
   CHECK(worker.run(prompt(12, 100)) == 0);
