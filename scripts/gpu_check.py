@@ -18,14 +18,19 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "gpu-check" / "cmake"
 PACKAGES = BUILD.parent / "packages"
 MODULES = ("scikit_build_core", "pybind11", "onnx_ir", "ml_dtypes", "pytest", "transformers")
+RANK_TESTS = "tests/cuda/test_gpu_ranks.py"
 GOAL_MARK = "goal\t"  # a benchmark's line: figure, measured, ceiling, goal, verdict
 
 Command = list[str | Path]
 
 
-def architecture() -> str:
+def sm_of_each_gpu() -> list[str]:
     query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-    sm = subprocess.check_output(query, text=True).split()[0].replace(".", "")
+    return subprocess.check_output(query, text=True).replace(".", "").split()
+
+
+def architecture() -> str:
+    sm = sm_of_each_gpu()[0]
     return "90a-real" if sm == "90" else f"{sm}-real"
 
 
@@ -55,7 +60,21 @@ def kernels() -> Iterator[Command]:
 
 
 def engines() -> Iterator[Command]:
-    yield [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests/cuda"]
+    yield [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-m",
+        "gpu",
+        "tests/cuda",
+        f"--ignore={RANK_TESTS}",
+    ]
+
+
+def ranks() -> Iterator[Command]:
+    yield [BUILD / "tests/cuda/ranks/gpu_ranks_test_gpu"]
+    yield [sys.executable, "-m", "pytest", "-q", "-m", "gpu", RANK_TESTS]
 
 
 def tensorrt() -> Iterator[Command]:
@@ -78,7 +97,7 @@ def model() -> Iterator[Command]:
 
 STAGES = {
     stage.__name__: stage
-    for stage in (build, kernels, engines, tensorrt, sanitizer, benchmarks, model)
+    for stage in (build, kernels, engines, ranks, tensorrt, sanitizer, benchmarks, model)
 }
 
 
@@ -86,6 +105,10 @@ def run(command: Command, goals: list[list[str]]) -> bool:
     print("$", *command, flush=True)
     paths = os.pathsep.join(filter(None, [str(PACKAGES), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
+    # What is built here does not lie beside NCCL's wheel, where it would look.
+    in_wheels = (Path(folder) / "nvidia/nccl/lib/libnccl.so.2" for folder in sys.path)
+    if nccl := next(filter(Path.is_file, in_wheels), None):
+        environment.setdefault("TRTSTACK_NCCL_LIBRARY", str(nccl))
     with subprocess.Popen(
         command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True
     ) as process:
@@ -100,6 +123,10 @@ def run(command: Command, goals: list[list[str]]) -> bool:
 def run_stage(stage: Callable[[], Iterator[Command]], goals: list[list[str]]) -> str:
     if stage is tensorrt and not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))):
         return "skipped: TensorRT is not installed"
+    if stage is ranks and len(sm_of_each_gpu()) < 2:
+        return "skipped: there is one GPU"
+    if stage is ranks and not programs("tests/cuda/ranks"):
+        return "failed: nothing is built yet, or the build found no nccl.h"
     outcomes = [run(command, goals) for command in stage()]
     if not outcomes:
         return "failed: nothing is built yet"

@@ -62,7 +62,8 @@ std::unique_ptr<Device> open_device(const Plan& plan, const ExecutorConfig& conf
     if (target == backend.target) return open_gpu_device(backend, config);
   }
   throw std::runtime_error(message("the engine's target is '", target,
-                                   "'; this release runs cpu, cuda and tensorrt engines"));
+                                   "'; this release runs cpu, cuda and tensorrt engines. Make one "
+                                   "with `trtstack build MODEL -o DIR`."));
 }
 
 }  // namespace

@@ -31,6 +31,8 @@ struct ListedFile {
   std::string name;
   std::size_t size = 0;
   std::string sha256;
+
+  bool operator==(const ListedFile&) const = default;
 };
 
 struct EngineConfig {
@@ -165,12 +167,19 @@ auto read_file(const std::filesystem::path& path, const Read& read) {
 }  // namespace
 
 Engine open_engine(const std::filesystem::path& directory) {
-  const EngineConfig config = read_file(directory / "config.json", read_config);
+  const auto config_path = directory / "config.json";
+  const EngineConfig config = read_file(config_path, read_config);
   const auto world_size = static_cast<std::int32_t>(config.rank_files.size());
   Engine engine{.limits = config.limits};
   for (const ListedFile& listed : config.rank_files) {
     read_file(directory / listed.name,
               [&](MappedFile file) { add_rank(engine, std::move(file), listed, world_size); });
+    engine.files.back().path = directory / listed.name;
+  }
+  // A build may have swapped the directory, and files of one size need not be of one engine.
+  if (read_file(config_path, read_config).rank_files != config.rank_files) {
+    throw std::runtime_error(
+        message(directory.string(), " was replaced while it was being opened; open it again"));
   }
   for (Plan& plan : engine.plans) {
     if (plan.tensorrt) plan.tensorrt->rebuild_command += message(" -o ", directory);

@@ -27,6 +27,7 @@ struct RankFile {
   MappedFile mapping;
   std::span<const std::byte> constants;  // its data section
   std::string sha256;                    // as config.json gives it
+  std::filesystem::path path;
 };
 
 struct Engine {

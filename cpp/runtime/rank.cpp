@@ -1,18 +1,25 @@
 #include "runtime/rank.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "runtime/arithmetic.h"
 #include "runtime/collective.h"
+#include "runtime/message.h"
 
 namespace trtstack {
 
 void Rank::load(const Engine& engine, RankGroup& group) {
   if (group.size() > 1) device_->join({group, plan_.rank, engine.plans}, limits_);
-  memory_.constants = device_->load_constants(engine.files[plan_.rank].constants);
+  const RankFile& file = engine.files[plan_.rank];
+  memory_.constants = device_->load_constants(file.constants);
   place_activations(engine.plans);
   allocate_kv_pools(std::vector<std::int32_t>(plan_.kv_groups.size()));
-  kernels_ = device_->bind(plan_, limits_, memory_);
+  try {
+    kernels_ = device_->bind(plan_, limits_, memory_);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(message("cannot load ", file.path.string(), ": ", error.what()));
+  }
   device_->warm_up(kernels_);  // so that what it takes is not counted as free
 }
 

@@ -14,6 +14,7 @@ INSTALL_BACKEND = (
     "in trtstack's source folder"
 )
 _OLDEST_SM = 80
+_NCCL_LIBRARY = "libnccl.so.2"
 
 
 class TargetError(ValueError):
@@ -87,6 +88,21 @@ def find_library(name: str) -> Path | None:
     else:
         return None
     return path if path.is_file() else None
+
+
+def nccl_version() -> str | None:
+    """Of the NCCL that a GPU back end would load, or None if none loads."""
+    file = os.environ.get("TRTSTACK_NCCL_LIBRARY")
+    if not file and (backend := find_cuda_backend()):
+        in_wheel = backend.absolute().parent.parent / "nvidia" / "nccl" / "lib" / _NCCL_LIBRARY
+        file = str(in_wheel) if in_wheel.exists() else None
+    code = ctypes.c_int()
+    try:
+        if ctypes.CDLL(file or _NCCL_LIBRARY).ncclGetVersion(ctypes.byref(code)):
+            return None
+    except (OSError, AttributeError):
+        return None
+    return f"{code.value // 10000}.{code.value // 100 % 100}.{code.value % 100}"
 
 
 def probe_gpus() -> Probe:

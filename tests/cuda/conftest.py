@@ -61,3 +61,14 @@ def card(request):
     assert find_cuda_backend(), "the CUDA back end is not installed"
     assert probe.usable_gpu.sm, "the `cuda` extra is not installed"
     return probe.usable_gpu.sm
+
+
+@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def ranks(request):
+    """Runs the test on three emulated cards, and on two real ones. Gives their number."""
+    if request.param == "emulated":
+        request.getfixturevalue("emulate")(devices=3)
+        return 3
+    if (found := len(probe_gpus().gpus)) < 2:
+        pytest.skip(f"needs two GPUs, and found {found}")
+    return 2

@@ -51,6 +51,7 @@ def _examine() -> Json:
         "cpu": cpu,
         "gpus": [dataclasses.asdict(found) for found in probe.gpus],
         "cuda_backend": backend and str(backend),
+        "nccl": gpu.nccl_version(),
         "targets": {
             "cpu": {"can_run": not missing, "missing": missing},
             "cuda": {"can_run": not missing_for_cuda, "missing": missing_for_cuda},
@@ -83,6 +84,7 @@ def _rows(report: Json) -> Iterator[tuple[str, str]]:
             )
     if report["cuda_backend"]:
         yield "CUDA back end", report["cuda_backend"]
+        yield "NCCL", report["nccl"] or "not found; --tp-size needs `pip install nvidia-nccl-cu13`"
     if flavours := report["targets"]["tensorrt"]["found"]:
         yield "TensorRT", ", ".join(flavours)
     for name, target in report["targets"].items():
