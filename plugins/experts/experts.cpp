@@ -46,10 +46,12 @@ void require_valid(const ExpertWeights& weights, int k) {
 
 // An expert's weights come from memory once however many tiles it has, since those run side by
 // side. Taller tiles spare L2, and shorter ones the tensor cores.
-int choose_tile_rows(const ExpertsShape& shape, int rows) {
-  const int mean_slots = rows * shape.top_k / shape.num_experts;
+int choose_tile_rows(const ExpertsArguments& arguments) {
+  const int mean_slots = arguments.rows * arguments.shape.top_k / arguments.shape.num_experts;
+  const bool has_int4 = arguments.gate_up.format == WeightFormat::kInt4 ||
+                        arguments.down.format == WeightFormat::kInt4;
   if (mean_slots <= 12) return experts::kFewRows;
-  return mean_slots <= 192 ? experts::kSomeRows : experts::kManyRows;
+  return mean_slots <= 128 || has_int4 ? experts::kSomeRows : experts::kManyRows;
 }
 
 }  // namespace
@@ -70,7 +72,7 @@ void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream) {
   const int max_slots = arguments.rows * std::min(shape.top_k, shape.num_held);
   const int max_active = std::min(max_slots, shape.num_held);
   experts::Routing routing{};
-  routing.tile_rows = choose_tile_rows(shape, arguments.rows);
+  routing.tile_rows = choose_tile_rows(arguments);
   routing.max_tiles = max_active + (max_slots - max_active) / routing.tile_rows;
 
   // As experts_workspace_bytes() counts them, the most aligned first.

@@ -194,7 +194,7 @@ void launch_product(const Product& product, const Routing& routing, cudaStream_t
       launch_tiles<Format, 4, 1, kFewRows, 2>(all, routing.max_tiles, stream);
     } else if (routing.tile_rows == kSomeRows) {
       launch_tiles<Format, 4, 2, kSomeRows, 1>(all, routing.max_tiles, stream);
-    } else {
+    } else if constexpr (!Format::kInt4) {
       launch_tiles<Format, 8, 2, kManyRows, 1>(all, routing.max_tiles, stream);
     }
   };

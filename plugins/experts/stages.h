@@ -32,7 +32,8 @@ struct alignas(16) SlotTile {
 
 inline constexpr int kFewRows = 16;
 inline constexpr int kSomeRows = 64;
-inline constexpr int kManyRows = 128;
+inline constexpr int kManyRows =
+    96;  // never with int4, which would spill registers, as 128 rows do
 
 // It lies in the workspace.
 struct Routing {

@@ -26,13 +26,13 @@ std::vector<MakeWeight> every_format() {
 TEST_CASE_TEMPLATE("every format is right in every tile", T, __half, __nv_bfloat16) {
   for_each_card({86}, [] {
     for (const MakeWeight& format : every_format<T>()) {
-      ExpertsRig<T>({96, 32, 2, 1, 1, 1}, 390, format).check({1, 17, 40});
+      ExpertsRig<T>({96, 32, 2, 1, 1, 1}, 260, format).check({1, 17, 40});
     }
   });
 }
 
 TEST_CASE("widths that fill several tiles and stages, and end inside one") {
-  Rig({288, 160, 2, 1, 1, 1}, 386, kFloat16).check({26});
+  Rig({288, 160, 2, 1, 1, 1}, 258, kFloat16).check({26});
   Rig({1184, 32, 3, 2, 0, 3}, 3, kFloat16).check({1});
   for (const int group : {64, 128}) {
     Rig({384, 128, 3, 2, 0, 3}, 20, int4_in_groups<__half>(group, group == 64)).check({2});

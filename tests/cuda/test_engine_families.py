@@ -1,0 +1,114 @@
+"""The families beyond Llama on the cuda target: against transformers, and against themselves."""
+
+import numpy as np
+import pytest
+
+from accuracy.comparison import (
+    load_reference,
+    prefill_and_decode_logits,
+    random_ids,
+    reference_logits,
+)
+from accuracy.cuda_reference import LIMITS, rounded_reference
+from api.invariance import CHECKS, Workload, check_batched
+from support.checkpoints import WINDOW
+
+PROMPT = random_ids(WINDOW + 30)
+FLOAT16_BOUND = 1e-2
+WITHOUT_FP8 = 80  # experts widen their E4M3 weights on every card, as this one does all others
+SLOW = pytest.mark.slow
+NARROW = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+}
+
+
+@pytest.fixture
+def error_of(tiny_checkpoint, engine_for):
+    def measure(family, sm, tie=0.01, **options):
+        """Leaves out tokens whose router is within `tie` of another choice: rounding decides."""
+        checkpoint = tiny_checkpoint(family)
+        engine = engine_for(checkpoint, **LIMITS, **options)
+        actual, ids = prefill_and_decode_logits(engine, PROMPT, 3)
+        decided = np.ones(len(ids), bool)
+
+        def note_ties(router, inputs, outputs):
+            ranked = outputs[0].sort(descending=True).values.numpy()
+            decided[ranked[:, router.top_k - 1] - ranked[:, router.top_k] < tie] = False
+
+        if "qformat" in options:
+            reference = rounded_reference(checkpoint, sm, **options)
+        else:
+            reference = load_reference(checkpoint)
+        reference.set_attn_implementation("eager")  # the others do not cap the scores
+        for module in reference.modules():
+            if type(module).__name__.endswith("Router"):
+                module.register_forward_hook(note_ties)
+        expected = reference_logits(reference, ids)[decided]
+        assert decided.mean() > 0.7
+        return np.linalg.norm(actual[decided] - expected) / np.linalg.norm(expected)
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        *("qwen3", "phi3", "gemma2", "gemma3_text", "mixtral", "qwen3_moe"),
+        *(pytest.param(family, marks=SLOW) for family in ("mistral", "qwen2")),
+    ],
+)
+def test_float16(family, card, error_of):
+    assert error_of(family, card) < FLOAT16_BOUND
+
+
+@pytest.mark.parametrize("qformat", ["int4", pytest.param("int8", marks=SLOW)])
+def test_quantized_experts(qformat, card, error_of):
+    assert error_of("mixtral", card, qformat=qformat) < FLOAT16_BOUND
+
+
+def test_e4m3_experts(emulate, error_of):
+    emulate(sm=WITHOUT_FP8)
+    assert error_of("qwen3_moe", WITHOUT_FP8, qformat="fp8") < FLOAT16_BOUND
+
+
+@SLOW
+@pytest.mark.parametrize("family", ["gemma2", "gemma3_text", "qwen3_moe"])
+def test_bfloat16(family, card, error_of):
+    assert error_of(family, card, tie=0.05, dtype="bfloat16") < 8 * FLOAT16_BOUND
+
+
+MODELS = {
+    "gemma2": NARROW | {"num_hidden_layers": 2},
+    "qwen3_moe": NARROW
+    | {"num_hidden_layers": 2, "mlp_only_layers": [], "moe_intermediate_size": 32},
+}
+FORMATS = {"float16": {}, "fp8": {"qformat": "fp8", "kv_cache_dtype": "fp8", "dtype": "bfloat16"}}
+
+
+@pytest.fixture(scope="module")
+def workloads():
+    return {}
+
+
+@pytest.mark.parametrize(
+    ("name", "check"),
+    [
+        pytest.param(
+            name,
+            check,
+            id=f"{name}-{check.__name__.removeprefix('check_')}",
+            marks=() if name == "float16" and check is check_batched else SLOW,
+        )
+        for name in FORMATS
+        for check in CHECKS
+    ],
+)
+@pytest.mark.parametrize("family", MODELS)
+def test_same_bits(family, name, check, card, request, workloads, tiny_checkpoint, engine_for):
+    on_gpu = request.node.get_closest_marker("gpu") is not None
+    engine = engine_for(tiny_checkpoint(family, **MODELS[family]), **LIMITS, **FORMATS[name])
+    sizes = {} if on_gpu else {"prompt_lengths": (1, 30, WINDOW + 21), "max_tokens": 6}
+    check(workloads.setdefault((engine, on_gpu), Workload(engine, **sizes)))
