@@ -1,6 +1,6 @@
 """Each front end's throughput beside the bare executor's, under the same closed-loop load.
 
-    python benchmarks/serving_overhead.py ENGINE
+    python benchmarks/serving_overhead.py ENGINE [--tritonserver PROGRAM]
 
 The client shares the machine with the engine, so it does as little as it can. Front ends take
 turns in each round, and the median round counts.
@@ -9,16 +9,18 @@ turns in each round, and the median round counts.
 import argparse
 import asyncio
 import contextlib
-import functools
 import json
 import random
+import re
+import shlex
+import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 import trtstack.executor as trtllm
 from trtstack.engine import Engine
@@ -56,24 +58,22 @@ def bare_executor(load: Load) -> Iterator[dict[str, Runner]]:
         yield {"Bare executor": run}
 
 
-@contextlib.contextmanager
-def openai_server(load: Load) -> Iterator[dict[str, Runner]]:
-    async def ask(prompt: list[int], stream: bool) -> int:
-        fields = {"prompt": prompt, "max_tokens": load.output_tokens, "temperature": 0}
-        options = {"stream": stream, "stream_options": {"include_usage": True}, "ignore_eos": True}
-        body = json.dumps(fields | options).encode()
-        reader, writer = await asyncio.open_connection(address.hostname, address.port)
-        writer.write(
-            b"POST /v1/completions HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n"
-            b"content-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
-        )
-        reply = await reader.read()
-        writer.close()
-        _, found, rest = reply.rpartition(b'"completion_tokens":')
-        if not found:
-            raise RuntimeError(f"the server answered {reply[-500:]!r}")
-        return int(rest.partition(b",")[0])
+async def post(port: int, route: str, fields: dict[str, object]) -> bytes:
+    body = json.dumps(fields).encode()
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(
+        b"POST %b HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n"
+        b"content-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+        % (route.encode(), len(body), body)
+    )
+    reply = await reader.read()
+    writer.close()
+    return reply
 
+
+def runners_of(
+    name: str, load: Load, ask: Callable[[list[int], bool], Awaitable[int]]
+) -> dict[str, Runner]:
     async def ask_all(prompts: list[list[int]], stream: bool) -> int:
         async def user() -> int:
             return sum([await ask(prompt, stream) for prompt in waiting])
@@ -81,25 +81,65 @@ def openai_server(load: Load) -> Iterator[dict[str, Runner]]:
         waiting = iter(prompts)
         return sum(await asyncio.gather(*(user() for _ in range(load.concurrency))))
 
-    def run(prompts: list[list[int]], stream: bool) -> int:
-        return asyncio.run(ask_all(prompts, stream))
+    return {
+        f"{name}, whole replies": lambda prompts: asyncio.run(ask_all(prompts, stream=False)),
+        f"{name}, streamed": lambda prompts: asyncio.run(ask_all(prompts, stream=True)),
+    }
 
-    command = [sys.executable, "-c", "from trtstack.cli import main; main()", "serve", load.engine]
-    command += ["--port", "0", *(["--threads", str(load.threads)] if load.threads else [])]
+
+def trtstack(subcommand: str, load: Load, *flags: str) -> list[str]:
+    threads = ["--threads", str(load.threads)] if load.threads else []
+    return [sys.executable, "-m", "trtstack", subcommand, load.engine, *flags, *threads]
+
+
+@contextlib.contextmanager
+def openai_server(load: Load) -> Iterator[dict[str, Runner]]:
+    async def ask(prompt: list[int], stream: bool) -> int:
+        fields = {"prompt": prompt, "max_tokens": load.output_tokens, "temperature": 0}
+        options = {"stream": stream, "stream_options": {"include_usage": True}, "ignore_eos": True}
+        reply = await post(port, "/v1/completions", fields | options)
+        return sum(map(int, re.findall(rb'"completion_tokens":(\d+)', reply)))
+
+    command = trtstack("serve", load, "--port", "0")
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             if not (ready := server.stdout.readline()):
                 raise RuntimeError("the server did not start")
-            address = urlsplit(ready.split()[-1])
-            yield {
-                "Server, whole replies": functools.partial(run, stream=False),
-                "Server, streamed": functools.partial(run, stream=True),
-            }
+            port = int(ready.rpartition(":")[2])
+            yield runners_of("Server", load, ask)
         finally:
             server.terminate()
 
 
-FRONT_ENDS = [bare_executor, openai_server]  # the first is the baseline
+@contextlib.contextmanager
+def triton(load: Load, program: str) -> Iterator[dict[str, Runner]]:
+    async def ask(prompt: list[int], stream: bool) -> int:
+        fields = {"input_ids": prompt, "input_lengths": len(prompt), "streaming": stream}
+        options = {"request_output_len": load.output_tokens, "exclude_input_in_output": True}
+        route = f"/v2/models/tensorrt_llm/generate{'_stream' if stream else ''}"
+        reply = await post(port, route, fields | options)
+        return sum(map(int, re.findall(rb'"sequence_length":(\d+)', reply)))
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as repository:
+        printed = subprocess.check_output(trtstack("triton", load, "-o", repository), text=True)
+        flags = [f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
+        command = [program, *shlex.split(printed)[1:], *flags, "--log-info=false"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+            try:
+                while not is_listening(port):
+                    if server.poll() is not None:
+                        raise RuntimeError("Triton did not start")
+                    time.sleep(0.1)
+                yield runners_of("Triton", load, ask)
+            finally:
+                server.terminate()
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def main() -> None:
@@ -111,6 +151,7 @@ def main() -> None:
     parser.add_argument("--output-tokens", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--tritonserver", help="such as build/triton/bin/tritonserver")
     args = parser.parse_args()
     load = Load(args.engine, args.concurrency, args.output_tokens, args.threads)
     vocabulary, generator = range(Engine.open(args.engine).vocab_size), random.Random(0)
@@ -125,8 +166,10 @@ def main() -> None:
 
     with contextlib.ExitStack() as stack:
         runners: dict[str, Runner] = {}
-        for front_end in FRONT_ENDS:
-            runners |= stack.enter_context(front_end(load))
+        runners |= stack.enter_context(bare_executor(load))  # the first is the baseline
+        runners |= stack.enter_context(openai_server(load))
+        if args.tritonserver:
+            runners |= stack.enter_context(triton(load, args.tritonserver))
         for run in runners.values():
             tokens_per_second(run, 1)  # warms up
         rounds = [

@@ -1,4 +1,4 @@
-"""scikit-build-core, asking for CUTLASS only where the CUDA back end may be compiled."""
+"""scikit-build-core, asking for CUTLASS and NCCL only where the CUDA back end may be compiled."""
 
 import shutil
 
