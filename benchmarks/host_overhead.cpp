@@ -34,6 +34,7 @@ constexpr std::int32_t kCachedBlocks = 100'000;
 constexpr std::size_t kWarmUpSteps = 1000;
 constexpr std::size_t kTimedSteps = 2000;
 constexpr std::chrono::milliseconds kDeviceStep{2};
+constexpr std::int32_t kStepTokens = 8192;
 
 // In microseconds. On a busy machine the wall clock also counts waiting for a core.
 struct Times {
@@ -48,13 +49,15 @@ struct Times {
   }
 };
 
-void print_spread(const std::vector<Times>& steps, double Times::* clock) {
+// Returns the mean.
+double print_spread(const std::vector<Times>& steps, double Times::* clock) {
   std::vector<double> times;
   std::ranges::transform(steps, std::back_inserter(times), clock);
   std::ranges::sort(times);
-  std::printf(" | %6.0f %6.0f %6.0f", times[times.size() / 2],
-              std::reduce(times.begin(), times.end()) / static_cast<double>(times.size()),
+  const double mean = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
+  std::printf(" | %6.0f %6.0f %6.0f", times[times.size() / 2], mean,
               times[times.size() * 99 / 100]);
+  return mean;
 }
 
 // Computes nothing. It waits in collect() as a device would, and times what happens in between.
@@ -66,7 +69,7 @@ class IdleRunner final : public Runner {
               .kv_pools = {{.num_blocks = kCachedBlocks + running * kMaxSeqLen / kTokensPerBlock}},
               .max_seq_len = kMaxSeqLen,
               .max_slices = running,
-              .max_tokens = 8192,
+              .max_tokens = kStepTokens,
               .max_outputs = running,
               .max_block_copies = running,
               .max_steps_in_flight = 2},
@@ -137,7 +140,8 @@ class Client {
   std::mt19937 random_;
 };
 
-void measure(std::int32_t running) {
+// Returns the mean wall time of a step.
+double measure(std::int32_t running) {
   auto owned_runner = std::make_unique<IdleRunner>(running);
   IdleRunner& runner = *owned_runner;
   Executor executor(std::move(owned_runner), {});
@@ -164,18 +168,23 @@ void measure(std::int32_t running) {
   times.erase(times.begin(), times.begin() + kWarmUpSteps);
   std::printf("%7d %7d %9lld", last.num_active_requests, last.num_queued_requests,
               static_cast<long long>(last.kv_cache_stats.free_num_blocks));
-  print_spread(times, &Times::wall);
+  const double mean = print_spread(times, &Times::wall);
   print_spread(times, &Times::cpu);
-  std::puts("");
+  std::printf(" | %9.3f\n", mean / running);
+  return mean;
 }
 
 }  // namespace
 }  // namespace trtstack
 
 int main() try {
-  std::puts("microseconds a step       | wall clock           | thread's CPU time");
-  std::puts("running  queued evictable | median   mean    p99 | median   mean    p99");
-  for (const std::int32_t running : {256, 1024, 2560}) trtstack::measure(running);
+  std::puts("microseconds a step       | wall clock           | thread's CPU time    | mean wall");
+  std::puts("running  queued evictable | median   mean    p99 | median   mean    p99 | a request");
+  const double at_256 = trtstack::measure(256);
+  trtstack::measure(1024);
+  const double at_2560 = trtstack::measure(2560);
+  std::printf("256 running: %.0f microseconds a step; the goal is under 200\n", at_256);
+  std::printf("10 times the requests: %.1f times the time; linear is 10\n", at_2560 / at_256);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

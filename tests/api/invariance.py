@@ -174,6 +174,38 @@ def check_prompt_log_probs(workload):
     assert cold.prompt_log_probs[-request.max_tokens :] == generated.top_log_probs
 
 
+def _drafts(executor):
+    """How many draft tokens were verified, and how many of them accepted."""
+    executor.shutdown()
+    stats = executor.get_latest_iteration_stats()[-1].spec_decoding_stats
+    return stats.num_draft_tokens, stats.num_accepted_tokens
+
+
+def check_drafts_from_an_engine(workload):
+    """The engine drafts for itself. Sharing the target's noise, it is always right."""
+    config = trtllm.SpeculativeConfig(draft_engine=workload.engine, max_draft_len=3, adaptive=False)
+    requests = [workload.greedy[0], workload.seeded[1]]
+    expected = [workload.expected[0], workload.expected[len(workload.greedy) + 1]]
+    with workload.open(reuse=True, speculative_config=config) as executor:
+        assert list(map(bits, run(executor, requests))) == list(map(bits, expected))
+        drafted, accepted = _drafts(executor)
+    assert drafted == accepted > 0
+
+
+def check_drafts_from_the_context(workload):
+    """Each token is a toss between two, so there is always a match, and it is often wrong."""
+    prompt = random.Random(0).choices((1, 2), k=workload.tokens_per_block - 3)
+    request = _request(prompt, 12, top_k=2, temperature=50, frequency_penalty=20)
+    request.logit_bias = {1: 1000, 2: 1000}
+    with workload.open(reuse=False) as executor:
+        [expected] = run(executor, [request])
+    config = trtllm.SpeculativeConfig(max_draft_len=3, adaptive=False)
+    with workload.open(reuse=True, speculative_config=config) as executor:
+        assert bits(*run(executor, [request])) == bits(expected)
+        drafted, accepted = _drafts(executor)
+    assert drafted > accepted > 0
+
+
 CHECKS = [
     check_batched,
     check_chunked,
@@ -183,4 +215,6 @@ CHECKS = [
     check_preempted,
     check_sequences_of_one_request,
     check_prompt_log_probs,
+    check_drafts_from_an_engine,
+    check_drafts_from_the_context,
 ]

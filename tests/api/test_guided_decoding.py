@@ -101,6 +101,7 @@ def open_tiny(scripted_engine):
 
 def test_200_sampled_outputs_validate_unless_cut_by_length(smollm2):
     ids = [smollm2.enqueue(GuideType.JSON_SCHEMA, json.dumps(schema), n=20) for schema in SCHEMAS]
+    num_whole = 0
     for schema, request_id in zip(SCHEMAS, ids, strict=True):
         whole = []
         for result in final_results(smollm2.executor, request_id):
@@ -111,8 +112,9 @@ def test_200_sampled_outputs_validate_unless_cut_by_length(smollm2):
             whole.append(smollm2.text(result))
             checker = jsonschema.FormatChecker()
             jsonschema.validate(json.loads(whole[-1]), schema, format_checker=checker)
-        assert len(whole) >= 10
         assert len(set(whole)) > 1
+        num_whole += len(whole)
+    assert num_whole >= 150
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ namespace {
 
 // A size is kept for this many times its own cost, which bounds what retrying it can waste.
 constexpr double kLifetime = 300;
-// Past the largest size measured, time is taken to grow with this power of the size.
+// Past a measured size, time is taken to grow with this power of the size.
 constexpr double kHopefulGrowth = 0.2;
 
 // Eight to each doubling, which gives every small size its own.
@@ -35,15 +35,19 @@ void StepCosts::record(std::int32_t num_tokens, Seconds time) {
   point->expiry = total_ + kLifetime * point->time;
 }
 
+// The least that the neighbouring sizes make plausible. Kernels work in tiles, so one token more
+// than a measured size may be nearly free, however costly the next measured size is.
 Seconds StepCosts::estimate(std::int32_t num_tokens) const {
-  if (points_.empty()) return {};
   const auto size = static_cast<double>(num_tokens);
   const auto above = std::ranges::lower_bound(points_, size, {}, &Point::num_tokens);
-  if (above == points_.begin()) return above->time * (size / above->num_tokens);
+  const Seconds from_above =
+      above == points_.end() ? Seconds() : above->time * (size / above->num_tokens);
+  if (above == points_.begin() || (above != points_.end() && above->num_tokens < size + 1)) {
+    return from_above;
+  }
   const Point& below = *std::prev(above);
-  if (above == points_.end()) return below.time * std::pow(size / below.num_tokens, kHopefulGrowth);
-  const double share = (size - below.num_tokens) / (above->num_tokens - below.num_tokens);
-  return below.time + share * (above->time - below.time);
+  const Seconds from_below = below.time * std::pow(size / below.num_tokens, kHopefulGrowth);
+  return size <= below.num_tokens + 1 ? from_below : std::max(from_below, from_above);
 }
 
 }  // namespace trtstack

@@ -8,7 +8,7 @@
 
 namespace trtstack {
 
-// Outside what it has measured it guesses low, so that such a size gets tried and corrected. It
+// For a size that it has not measured it guesses low, so that it gets tried and corrected. It
 // forgets a size that has long gone unused, so that no slow outlier rules one out for good.
 class StepCosts {
  public:

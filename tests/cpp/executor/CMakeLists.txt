@@ -1,15 +1,21 @@
+add_library(fake_llguidance SHARED fake_llguidance.cpp)
+target_link_libraries(fake_llguidance PRIVATE trtstack_headers)
+
 trtstack_add_test(executor_test LABEL host
   SOURCES
     admission_test.cpp
     fake_model.cpp
     fake_runner.cpp
     generation_test.cpp
+    guided_test.cpp
     harness.cpp
     lifecycle_test.cpp
     property_test.cpp
     reference.cpp
     reuse_test.cpp
     scheduling_test.cpp
-  LIBRARIES trtstack_executor)
+    speculation_test.cpp
+  LIBRARIES trtstack_executor fake_llguidance)
+target_compile_definitions(executor_test PRIVATE FAKE_LLGUIDANCE="$<TARGET_FILE:fake_llguidance>")
 # Each file would otherwise parse doctest and the standard library again, in each of three builds.
 set_target_properties(executor_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,7 +1,10 @@
 #include "fake_runner.h"
 
+#include <doctest/doctest.h>
+
 #include <algorithm>
 #include <iterator>
+#include <limits>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -15,8 +18,12 @@ namespace {
 
 constexpr std::uint64_t kUnwritten = 0xBAD;
 
+// The exception alone would go unseen, from a draft runner.
 void enforce(bool holds, const char* rule) {
-  if (!holds) throw std::logic_error(std::string("broken rule: ") + rule);
+  if (holds) return;
+  const std::string error = std::string("broken rule: ") + rule;
+  FAIL_CHECK(error);
+  throw std::logic_error(error);
 }
 
 template <typename Values>
@@ -41,13 +48,20 @@ std::vector<TokenAdjustment> adjustments_of(const Batch& batch, const SampleSpec
   }
   if (spec.count_input_token)
     ++entries[batch.tokens[batch.output_rows[spec.output]]].times_generated;
+  if (spec.first_mask_word == kNone) return entries;
+  enforce(is_index(spec.first_mask_word, batch.masks), "a sample's mask");
+  const std::uint32_t mask = batch.masks[spec.first_mask_word];
+  enforce(mask >> kVocabSize == 0, "a mask allows only tokens");
+  for (TokenAdjustment& entry : entries) {
+    if ((mask >> entry.token & 1U) == 0) entry.bias = -std::numeric_limits<float>::infinity();
+  }
   return entries;
 }
 
 }  // namespace
 
-FakeRunner::FakeRunner(RunnerInfo info, RunnerHooks hooks)
-    : info_(std::move(info)), hooks_(std::move(hooks)) {
+FakeRunner::FakeRunner(RunnerInfo info, RunnerHooks hooks, std::int32_t wrong_every)
+    : info_(std::move(info)), hooks_(std::move(hooks)), wrong_every_(wrong_every) {
   for (const KvPoolInfo& pool : info_.kv_pools) {
     slots_.emplace_back(pool.num_blocks * info_.tokens_per_block, kUnwritten);
   }
@@ -196,6 +210,9 @@ void FakeRunner::draw(const Batch& batch, const std::vector<std::uint64_t>& stat
   for (const SampleSpec& spec : batch.samples) {
     const std::vector<float> logits = logits_of(states[batch.output_rows[spec.output]]);
     output_.samples.push_back(sample(logits, spec, adjustments_of(batch, spec)));
+    if (wrong_every_ > 0 && spec.position % wrong_every_ == 0) {
+      output_.samples.back().token = (output_.samples.back().token + 1) % kVocabSize;
+    }
     std::ranges::copy(likeliest(logits, spec.num_alternatives),
                       std::back_inserter(output_.alternatives));
   }

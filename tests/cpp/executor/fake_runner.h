@@ -19,7 +19,8 @@ struct RunnerHooks {
 
 class FakeRunner final : public Runner {
  public:
-  FakeRunner(RunnerInfo info, RunnerHooks hooks);
+  // With `wrong_every` above 0, it draws a wrong token at each multiple of that position.
+  FakeRunner(RunnerInfo info, RunnerHooks hooks, std::int32_t wrong_every = 0);
 
   const RunnerInfo& info() const override { return info_; }
   MemoryUsage memory_usage() const override { return {.gpu = 1, .cpu = 2, .pinned = 3}; }
@@ -44,6 +45,7 @@ class FakeRunner final : public Runner {
 
   RunnerInfo info_;
   RunnerHooks hooks_;
+  std::int32_t wrong_every_;
   std::vector<std::vector<std::uint64_t>> slots_;  // [group][block, token in block]
   std::deque<Batch> in_flight_;
   std::vector<SampledToken> previous_samples_;

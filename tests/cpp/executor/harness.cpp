@@ -94,6 +94,23 @@ void check_generation(const OutputConfig& config, const SequenceRecord& record,
   REQUIRE(*last.cum_log_prob == std::accumulate(log_probs.begin(), log_probs.end(), 0.0F));
 }
 
+std::unique_ptr<Runner> draft_runner_for(const Setup& setup) {
+  if (!setup.draft) return nullptr;
+  const DraftSetup& draft = *setup.draft;
+  RunnerInfo info{
+      .vocab_size = kVocabSize,
+      .tokens_per_block = draft.tokens_per_block,
+      .kv_pools = setup.pools,
+      .max_seq_len = draft.max_seq_len,
+      .max_slices = draft.max_slices,
+      .max_tokens = draft.max_tokens,
+      .max_outputs = draft.max_slices,
+      .max_block_copies = draft.max_slices * static_cast<std::int32_t>(setup.pools.size())};
+  for (KvPoolInfo& pool : info.kv_pools) pool.num_blocks = draft.num_blocks;
+  return std::make_unique<FakeRunner>(info, RunnerHooks{[](const Batch&) {}, draft.on_collect},
+                                      draft.wrong_every);
+}
+
 }  // namespace
 
 Setup at_each_depth() {
@@ -134,7 +151,9 @@ Harness::Harness(const Setup& setup) : setup_(setup) {
   hooks.on_collect = [this] { run_actions(collect_actions_, ++num_collected_); };
   auto runner = std::make_unique<FakeRunner>(info, hooks);
   runner_ = runner.get();
-  executor_ = std::make_unique<Executor>(std::move(runner), setup.config);
+  setup_.config.guided_decoding_config = {
+      .library = FAKE_LLGUIDANCE, .tokenizer_str = "unread", .stop_token_ids = {kDefaultEndId}};
+  executor_ = std::make_unique<Executor>(draft_runner_for(setup), std::move(runner), setup_.config);
 }
 
 std::vector<RequestId> Harness::enqueue_all(const std::vector<Request>& requests) {
@@ -176,6 +195,7 @@ void Harness::record(const Response& response) {
   REQUIRE(response.client_id == outcome.request.client_id);
   if (response.result.is_final) outcome.place = num_ended_++;
   outcome.error = response.error;
+  outcome.error_kind = response.error_kind;
   if (response.error) {
     REQUIRE(response.result.is_final);
     REQUIRE_MESSAGE(response.error->find("broken rule") == std::string::npos, *response.error);
@@ -213,7 +233,7 @@ const Outcome& Harness::run(const Request& request) {
 
 void Harness::check_against_solo(RequestId id) const {
   CAPTURE(id);
-  const auto& [request, sequences, error, place] = outcome(id);
+  const auto& [request, sequences, error, error_kind, place] = outcome(id);
   const std::string error_text = error.value_or("none");
   CAPTURE(error_text);
   bool solo_fails = false;

@@ -21,6 +21,17 @@ namespace trtstack::testing {
 
 inline constexpr std::chrono::milliseconds kPatience{60'000};  // reached only by a hang
 
+// The fake model again, with the target's windows.
+struct DraftSetup {
+  std::int32_t tokens_per_block = 4;
+  std::int32_t num_blocks = 64;
+  std::int32_t max_slices = 8;
+  std::int32_t max_tokens = 64;
+  std::int32_t max_seq_len = 128;
+  std::int32_t wrong_every = 0;
+  std::function<void()> on_collect = [] {};
+};
+
 struct Setup {
   std::int32_t steps_in_flight = 1;
   std::int32_t tokens_per_block = 4;
@@ -30,6 +41,7 @@ struct Setup {
   std::int32_t max_outputs = 8;
   std::int32_t max_seq_len = 128;
   ExecutorConfig config = {.iter_stats_max_iterations = 100'000};
+  std::optional<DraftSetup> draft;
 };
 
 // Makes the enclosing test case run twice: with one step in flight, and with two.
@@ -52,6 +64,7 @@ struct Outcome {
   Request request;
   std::vector<SequenceRecord> sequences;
   std::optional<std::string> error;
+  ErrorKind error_kind = ErrorKind::kRefused;
   std::optional<std::int32_t> place;  // among final responses; reliable unless streaming
 
   const Result& result() const { return sequences.front().last; }

@@ -88,9 +88,26 @@ TEST_CASE("a runner's exception fails the running requests, and the queued ones 
     harness.finish();
     for (const RequestId id : {ids[0], ids[1]}) {
       CHECK(harness.outcome(id).error.value_or("").c_str() == doctest::Contains("device lost"));
+      CHECK(harness.outcome(id).error_kind == ErrorKind::kFailed);
     }
     harness.check_against_solo(ids[2]);
   }
+}
+
+TEST_CASE("a step's failure is reported until a step succeeds, and a request's never") {
+  Harness harness(at_each_depth());
+  CHECK(harness.run(request_for({kPoisonToken}, 1)).error_kind == ErrorKind::kFailed);
+  const RequestId refused = harness.enqueue(request_for({}, 1));
+  harness.finish();
+  CHECK(harness.outcome(refused).error_kind == ErrorKind::kRefused);
+  CHECK_FALSE(harness.executor().failure());
+
+  harness.at_submit(2, [] { throw std::runtime_error("device lost"); });
+  harness.enqueue(request_for({1}, 1));
+  harness.finish();
+  CHECK(harness.executor().failure().value_or("").ends_with("device lost"));
+  harness.run(request_for({1}, 1));
+  CHECK_FALSE(harness.executor().failure());
 }
 
 TEST_CASE("waiting times out, and an id is known until its last response is taken") {

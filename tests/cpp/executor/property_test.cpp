@@ -1,6 +1,7 @@
 // Random engines and traffic. Every request must end once and equal its solo run, and every block
 // must come back; the harness and the fake runner do the checking.
 #include <algorithm>
+#include <array>
 #include <random>
 
 #include "harness.h"
@@ -22,6 +23,19 @@ class Dice {
   std::mt19937_64 engine_;
 };
 
+void add_random_speculation(Dice& dice, Setup& setup) {
+  setup.config.speculative_config = {.max_draft_len = dice.between(1, 6),
+                                     .adaptive = dice.one_in(5)};
+  setup.max_outputs += dice.between(0, 12);
+  if (dice.one_in(3)) return;
+  setup.draft = {.tokens_per_block = 1 << dice.between(0, 3),
+                 .num_blocks = dice.between(6, 100),
+                 .max_slices = dice.between(1, 8),
+                 .max_tokens = dice.between(8, 60),
+                 .max_seq_len = dice.between(30, 90),
+                 .wrong_every = dice.between(0, 7)};
+}
+
 Setup random_setup(Dice& dice) {
   Setup setup{.steps_in_flight = dice.between(1, 2),
               .tokens_per_block = 1 << dice.between(0, 3),
@@ -41,6 +55,7 @@ Setup random_setup(Dice& dice) {
   config.kv_cache_config.enable_block_reuse = !dice.one_in(5);
   config.kv_cache_config.enable_partial_reuse = !dice.one_in(4);
   config.enable_chunked_context = !dice.one_in(5);
+  if (dice.one_in(2)) add_random_speculation(dice, setup);
   return setup;
 }
 
@@ -86,6 +101,9 @@ Request random_request(Dice& dice, const std::vector<Tokens>& conversations, std
   add_random_sampling(dice, request);
   add_random_outputs(dice, request);
   if (dice.one_in(3)) request.priority = static_cast<float>(dice.between(0, 4)) / 4;
+  if (dice.one_in(5)) {
+    request.guided_decoding_params = {GuideType::kRegex, std::to_string(dice.between(0, 5))};
+  }
   if (dice.one_in(8)) request.cache_salt = "tenant";
   if (dice.one_in(12)) request.allotted_time = std::chrono::milliseconds(dice.between(0, 2));
   return request;
@@ -126,6 +144,7 @@ void run_random_wave(Dice& dice, const Setup& setup, Harness& harness,
 void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds) {
   std::int64_t preemptions = 0;
   std::int64_t reused_blocks = 0;
+  std::array<SpecDecodingStats, 2> drafts;  // looked up, and from a model
   for (std::uint64_t seed = first_seed; seed < first_seed + num_seeds; ++seed) {
     CAPTURE(seed);
     Dice dice(seed);
@@ -141,12 +160,19 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds) {
     }
     preemptions += harness.preemptions();
     reused_blocks += harness.stats().back().kv_cache_stats.reused_blocks;
+    const SpecDecodingStats& drafted = harness.stats().back().spec_decoding_stats;
+    drafts[setup.draft ? 1 : 0].num_draft_tokens += drafted.num_draft_tokens;
+    drafts[setup.draft ? 1 : 0].num_accepted_tokens += drafted.num_accepted_tokens;
 
     // No reservation has leaked if the longest sequence still runs.
     harness.run(request_for({0}, setup.max_seq_len));
   }
   CHECK(preemptions > 0);
   CHECK(reused_blocks > 0);
+  for (const auto& [drafted, accepted] : drafts) {
+    CHECK(accepted > 0);
+    CHECK(accepted < drafted);
+  }
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <limits>
 
+#include "fake_grammar.h"
 #include "fake_model.h"
 
 namespace trtstack::testing {
@@ -21,17 +22,31 @@ ScoredToken score(const std::vector<float>& logits, TokenId token, std::int32_t 
   return scored;
 }
 
+bool is_end(const Request& request, TokenId token) {
+  if (request.guided_decoding_params && request.end_ids.empty()) return token == kDefaultEndId;
+  return std::ranges::count(request.end_ids, token) > 0;
+}
+
+// By the grammar and min_tokens.
+bool is_allowed(const Request& request, const Tokens& generated, TokenId token) {
+  const bool may_end = std::ssize(generated) + 1 >= request.sampling_config.min_tokens.value_or(1);
+  if (!request.guided_decoding_params) return may_end || !is_end(request, token);
+  FakeGrammar grammar(request.guided_decoding_params->guide);
+  for (const TokenId earlier : generated) grammar.consume(earlier);
+  if (!is_end(request, token)) return grammar.allows(token);
+  return grammar.is_complete() && (may_end || grammar.is_exhausted());
+}
+
 SampledToken draw_next(const Request& request, std::int32_t sequence_index, const Tokens& generated,
                        const std::vector<float>& logits) {
   const SamplingConfig& config = request.sampling_config;
-  const bool may_end = std::ssize(generated) + 1 >= config.min_tokens.value_or(1);
   Tokens text = request.input_token_ids;
   text.insert(text.end(), generated.begin(), generated.end());
 
   std::vector<TokenAdjustment> adjustments;
   for (TokenId token = 0; token < kVocabSize; ++token) {
     text.push_back(token);
-    const bool banned = (!may_end && std::ranges::count(request.end_ids, token) > 0) ||
+    const bool banned = !is_allowed(request, generated, token) ||
                         std::ranges::any_of(request.bad_words, [&](const Tokens& word) {
                           return has_suffix(text, word);
                         });
@@ -83,7 +98,7 @@ SoloRun run_solo(const Request& request, std::int32_t sequence_index,
     const SampledToken drawn = draw_next(request, sequence_index, run.generated, logits);
     if (drawn.status != SampleStatus::kOk) return {.fails = true};
     run.scored_tokens.push_back(score(logits, drawn.token, output.top_log_probs.value_or(0)));
-    if (std::ranges::count(request.end_ids, drawn.token) > 0) {
+    if (is_end(request, drawn.token)) {
       run.finish_reason = FinishReason::kEndId;
       break;
     }

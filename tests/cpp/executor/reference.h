@@ -9,6 +9,8 @@
 
 namespace trtstack::testing {
 
+inline constexpr TokenId kDefaultEndId = 2;  // for a guided request that names none
+
 struct SoloRun {
   bool fails = false;
   Tokens generated;  // without the end token

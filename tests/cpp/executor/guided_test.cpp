@@ -1,0 +1,75 @@
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "fake_grammar.h"
+#include "harness.h"
+
+namespace trtstack::testing {
+namespace {
+
+Request guided_by(std::string_view guide) {
+  Request request = request_for(prompt_of(5), 12);
+  request.sampling_config.min_tokens = 4;
+  request.guided_decoding_params = {GuideType::kRegex, std::string(guide)};
+  return request;
+}
+
+}  // namespace
+
+TEST_CASE("a request that waits for its grammar or its mask holds up no other") {
+  const Setup setup = at_each_depth();
+  for (const std::string_view guide : {kSlowToCompile, kSlowToMask}) {
+    Harness harness(setup);
+    fake_library().gate_is_open = false;
+    const auto ids = harness.enqueue_all({guided_by(guide), guided_by("a"), request_for({1}, 30)});
+    while (harness.executor().get_num_responses_ready() < 2) std::this_thread::yield();
+    CHECK(harness.executor().get_num_responses_ready(ids[0]) == 0);
+    fake_library().open_gate();
+    harness.finish();
+    harness.check_all_against_solo();
+  }
+}
+
+TEST_CASE("a request that waits for its grammar or its mask can be cancelled or time out") {
+  const Setup setup = at_each_depth();
+  for (const std::string_view guide : {kSlowToCompile, kSlowToMask}) {
+    Harness harness(setup);
+    fake_library().gate_is_open = false;
+    Request hurried = guided_by(guide);
+    hurried.allotted_time = std::chrono::milliseconds(5);
+    const auto ids = harness.enqueue_all({hurried, guided_by(guide)});
+    harness.executor().cancel_request(ids[1]);
+    harness.finish();
+    fake_library().open_gate();
+    CHECK(harness.outcome(ids[0]).result().finish_reason == FinishReason::kTimedOut);
+    CHECK(harness.outcome(ids[1]).result().finish_reason == FinishReason::kCancelled);
+  }
+}
+
+TEST_CASE("a bad or costly guide is refused, and fails alone") {
+  Harness harness(at_each_depth());
+  const auto ids =
+      harness.enqueue_all({guided_by(kBadGuide), guided_by(kCostlyGuide), guided_by("a")});
+  harness.finish();
+  CHECK(harness.outcome(ids[0]).error.value_or("").ends_with("bad syntax"));
+  CHECK(harness.outcome(ids[1]).error.value_or("").ends_with("out of fuel"));
+  CHECK(harness.outcome(ids[1]).error_kind == ErrorKind::kRefused);
+  harness.check_against_solo(ids[2]);
+}
+
+TEST_CASE("the grammars used last are compiled once") {
+  Harness harness({});
+  fake_library().num_compiled = 0;
+  harness.enqueue_all({guided_by("often"), guided_by("often"), guided_by("once")});
+  harness.finish();
+  for (std::int32_t i = 0; i < 64; ++i) {
+    harness.run(guided_by("often"));
+    harness.run(guided_by(std::to_string(i)));
+  }
+  CHECK(fake_library().num_compiled == 66);
+  harness.run(guided_by("once"));
+  CHECK(fake_library().num_compiled == 67);
+}
+
+}  // namespace trtstack::testing

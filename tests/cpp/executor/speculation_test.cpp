@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <functional>
+#include <stdexcept>
+
+#include "executor/speculation/speculator.h"
+#include "harness.h"
+
+namespace trtstack::testing {
+namespace {
+
+Setup with_draft_model(std::int32_t wrong_every) {
+  Setup setup = at_each_depth();
+  setup.config.speculative_config = {.max_draft_len = 5, .adaptive = false};
+  setup.draft = {.tokens_per_block = 8, .wrong_every = wrong_every};
+  return setup;
+}
+
+// Decodes `text` from its 100th token on, where a step of n tokens takes cost(n) seconds. Returns
+// how many times sooner it ends than with one token a step.
+double speedup_by_lookup(const Tokens& text, const std::function<double(std::int32_t)>& cost) {
+  constexpr std::int32_t kPrompt = 100;
+  const auto length = static_cast<std::int32_t>(text.size());
+  KvCache cache({{.num_blocks = length}}, 4, true);
+  Speculator speculator({}, nullptr, cache, {.max_num_tokens = 64}, 64);
+  RequestState request(1, request_for({text.begin(), text.begin() + kPrompt}, length - kPrompt),
+                       false);
+  Sequence& sequence = request.sequences.front();
+  sequence.prepare();
+  sequence.phase = Phase::kDecoding;
+  REQUIRE(cache.open(sequence.kv, {}, {}, kPrompt, length));
+
+  double seconds = 0;
+  while (sequence.length() < length) {
+    const std::int32_t known = sequence.length();
+    cache.append(sequence.kv, known - sequence.kv.length());
+    Step step{.slices = {{&sequence, known - 1, known}}, .stats = {.num_gen_requests = 1}};
+    speculator.add_drafts(step);
+    step.num_accepted = common_prefix_length(step.drafts, TokenSpan(text).subspan(known));
+    cache.roll_back(sequence.kv, known + step.num_accepted);
+    sequence.tokens.assign(text.begin(), text.begin() + known + step.num_accepted + 1);
+    const Seconds time(cost(1 + step.slices.front().num_drafts));
+    step.duration = std::chrono::duration_cast<Clock::duration>(time);
+    seconds += time.count();
+    speculator.observe(step, {});
+  }
+  return (length - kPrompt) * cost(1) / seconds;
+}
+
+}  // namespace
+
+TEST_CASE("a draft model that is the target's equal is always accepted, whatever the sampling") {
+  Harness harness(with_draft_model(0));
+  Request request = request_for(prompt_of(9), 61);
+  request.sampling_config = {.top_k = 0, .seed = 7, .frequency_penalty = 0.6F};
+  request.logit_bias = {{3, 4.0F}};
+  request.bad_words = {{3, 3, 3}};
+  harness.run(request);
+  CHECK(harness.batches().size() == 1 + 60 / 6);
+  CHECK(harness.stats().back().spec_decoding_stats.num_draft_tokens == 50);
+  CHECK(harness.stats().back().spec_decoding_stats.num_accepted_tokens == 50);
+  CHECK(harness.stats()[1].inflight_batching_stats.avg_num_decoded_tokens_per_iter == 6);
+}
+
+TEST_CASE("after a rejection the draft model goes on from the accepted tokens") {
+  const Setup setup = with_draft_model(4);
+  Harness harness(setup);
+  harness.run(request_for(prompt_of(8), 61));
+  // With two in flight, the step after the prompt is planned before there is a token to go on from.
+  CHECK(std::ssize(harness.batches()) == setup.steps_in_flight + 60 / 4);
+}
+
+TEST_CASE("a draft model catches up with a long prompt one chunk a step") {
+  Setup setup = with_draft_model(0);
+  setup.draft->max_tokens = 16;
+  Harness harness(setup);
+  harness.run(request_for(prompt_of(40), 20));
+  CHECK(harness.batches()[setup.steps_in_flight + 1].tokens.size() == 1);
+  CHECK(harness.batches()[setup.steps_in_flight + 2].tokens.size() == 6);
+}
+
+TEST_CASE("a draft model that fails costs no request") {
+  Setup setup = with_draft_model(0);
+  setup.draft->on_collect = [steps = 0]() mutable {
+    if (++steps == 8) throw std::runtime_error("a failure that the test asked for");
+  };
+  Harness harness(setup);
+  CHECK(harness.run(request_for(prompt_of(8), 40)).generated().size() == 40);
+  CHECK(harness.batches().back().tokens.size() == 1);
+  CHECK_FALSE(harness.executor().failure());
+}
+
+TEST_CASE("the length of drafts follows what they gain and what they cost") {
+  const auto nearly_free = [](std::int32_t tokens) { return 1 + 0.02 * tokens; };
+  const auto proportional = [](std::int32_t tokens) { return 1.0 * tokens; };
+  const auto free_up_to_4 = [](std::int32_t tokens) { return tokens <= 4 ? 1.0 : 4.0; };
+  const auto costly = [](std::int32_t tokens) { return 0.6 + 0.4 * tokens; };
+
+  const Tokens noise = prompt_of(1000);
+  Tokens copies = noise;
+  for (std::size_t i = 90; i < copies.size(); ++i) copies[i] = copies[i - 90];
+  CHECK(speedup_by_lookup(copies, nearly_free) > 7);
+  CHECK(speedup_by_lookup(copies, free_up_to_4) > 3.6);
+  CHECK(speedup_by_lookup(copies, proportional) > 0.99);
+  CHECK(speedup_by_lookup(noise, costly) > 0.97);
+}
+
+TEST_CASE("a speculative config that cannot be honoured is refused") {
+  Setup setup;
+  setup.config.speculative_config = {.max_draft_len = 33};
+  CHECK_THROWS_WITH(Harness{setup}, doctest::Contains("max_draft_len must be between 1 and 32"));
+  setup.config.speculative_config = {.draft_engine = "draft"};
+  CHECK_THROWS_WITH(Harness{setup}, doctest::Contains("pass a draft runner"));
+}
+
+}  // namespace trtstack::testing
