@@ -12,6 +12,8 @@ namespace {
 using experts::Choice;
 using experts::SlotTile;
 
+constexpr int kMaxRows = 1U << 24U;  // so that an int counts their choices
+
 void require(bool holds, const char* needed, std::int64_t given) {
   if (holds) return;
   throw std::invalid_argument(std::string("CUDA experts need ") + needed + ", not " +
@@ -61,7 +63,7 @@ void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream) {
   require_valid(shape);
   require_valid(arguments.gate_up, shape.hidden_size);
   require_valid(arguments.down, shape.intermediate_size);
-  require(arguments.rows >= 0 && arguments.rows <= 1 << 24, "0 to 2^24 rows", arguments.rows);
+  require(arguments.rows >= 0 && arguments.rows <= kMaxRows, "0 to 2^24 rows", arguments.rows);
   require(arguments.router_stride >= shape.num_experts, "a router logit for each expert",
           arguments.router_stride);
   if (arguments.rows == 0) return;

@@ -41,3 +41,4 @@ endfunction()
 
 add_subdirectory(kernels)
 add_subdirectory(self_test)
+add_subdirectory(ranks)

@@ -26,8 +26,13 @@ def workload_for(engine, on_gpu, crowded):
     return Workload(engine, prompt_lengths=(1, 30, 61), max_tokens=6)
 
 
-@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__.removeprefix("check_"))
-@pytest.mark.parametrize("name", FORMATS)
+def case(name, check):
+    label = check.__name__.removeprefix("check_")
+    slow = label.startswith("drafts") and name != "float16"
+    return pytest.param(name, check, id=f"{name}-{label}", marks=pytest.mark.slow if slow else ())
+
+
+@pytest.mark.parametrize(("name", "check"), [case(n, c) for n in FORMATS for c in CHECKS])
 def test_same_bits(name, check, card, request, tiny_checkpoint, engine_for):
     on_gpu = request.node.get_closest_marker("gpu") is not None
     shape = WIDE if on_gpu else NARROW
