@@ -5,14 +5,13 @@
 
 #include "backends/cpu/context.h"
 #include "backends/cpu/kv_layout.h"
-#include "backends/cpu/normalize.h"
 #include "runtime/arithmetic.h"
 
 namespace trtstack::cpu {
 
 inline constexpr int kSpan = 256;  // positions; a multiple of every block size
-inline constexpr int kTileQueries =
-    12;  // that share each reading of K and V, unless a group has more
+// The queries that share each reading of K and V, unless a group has more.
+inline constexpr int kTileQueries = 24;
 
 // What is fixed about one attention operation.
 struct AttentionLayer {
@@ -50,8 +49,8 @@ struct AttentionLayer {
     const float* x = head_of(token, head);
     if (op.qk_norm) {
       const Constant& scale = head < op.num_heads ? op.qk_norm->q_scale : op.qk_norm->k_scale;
-      normalize(NormKind::kRms, x, group.head_size, op.qk_norm->epsilon,
-                context.memory->address<float>(scale), output);
+      context.kernels.normalize(NormKind::kRms, x, group.head_size, op.qk_norm->epsilon,
+                                context.memory->address<float>(scale), output);
     } else {
       std::copy_n(x, group.head_size, output);
     }

@@ -9,15 +9,18 @@ namespace {
 // A band of input rows stays in the L2 cache while the weight streams past it.
 constexpr std::size_t kBandBytes = 192UL * 1024;
 constexpr int kMinBandRows = 48;
-constexpr int kMaxBandRows = 120;
+constexpr int kMaxBandRows = 132;
+// The kernels do best with whole tiles of this many rows, and with panels in pairs or fours.
+constexpr int kTileRows = 6;
 // Panels whose products are finished (scaled, biased and activated) together.
 constexpr int kPatchPanels = 4;
 constexpr int kPatchWidth = kPatchPanels * kPanelRows;
+constexpr int kAmplePatchesPerThread = 12;
 // The least work worth handing to a thread, in bytes of weight times input rows.
 constexpr std::size_t kMinTaskBytes = 16UL * 1024;
 // How far ahead of its reading a thread prefetches when few rows make it wait on memory.
-constexpr std::ptrdiff_t kStreamDistance = 1024;
-constexpr int kMaxStreamingRows = 6;
+constexpr std::ptrdiff_t kStreamDistance = 2048;
+constexpr int kMaxStreamingRows = 4;
 
 }  // namespace
 
@@ -41,7 +44,8 @@ Projection::Projection(const Weight& weight, const Epilogue& epilogue, std::size
     row_bytes = sizeof(ActivationBlock) * matrix_.num_blocks();
     context.quantized_input.reserve(context.host_memory, max_rows * matrix_.num_blocks());
   }
-  max_band_rows_ = std::clamp(static_cast<int>(kBandBytes / row_bytes), kMinBandRows, kMaxBandRows);
+  max_band_rows_ = std::clamp(round_up(static_cast<int>(kBandBytes / row_bytes), kTileRows),
+                              kMinBandRows, kMaxBandRows);
 }
 
 void Projection::prepare(const float* x, int row) const {
@@ -51,7 +55,8 @@ void Projection::prepare(const float* x, int row) const {
 }
 
 int Projection::band_rows(int num_rows) const {
-  return ceil_div(num_rows, ceil_div(num_rows, max_band_rows_));
+  if (num_rows <= max_band_rows_) return num_rows;
+  return round_up(ceil_div(num_rows, ceil_div(num_rows, max_band_rows_)), kTileRows);
 }
 
 int Projection::num_items(int num_rows) const {
@@ -59,7 +64,10 @@ int Projection::num_items(int num_rows) const {
 }
 
 int Projection::grain(int num_rows) const {
-  return static_cast<int>(kMinTaskBytes / (matrix_.panel_bytes * band_rows(num_rows))) + 1;
+  const auto least = static_cast<int>(kMinTaskBytes / (matrix_.panel_bytes * band_rows(num_rows)));
+  const bool plenty =
+      num_items(num_rows) >= kAmplePatchesPerThread * kPatchPanels * context_.pool.size();
+  return round_up(least + 1, plenty ? kPatchPanels : 2);
 }
 
 void Projection::compute(const ProjectedRows& rows, int first_item, int end_item) const {
@@ -124,19 +132,23 @@ void Projection::sum_groups(int row) const {
 void Projection::compute(const ProjectedRows& rows, const Patch& patch) const {
   alignas(64) std::array<float, std::size_t{kMaxBandRows} * kPatchWidth> products;
   const std::ptrdiff_t row = patch.first_row;
+  float* output = rows.output + row * output_width();
+  // Stores from inside the kernel wait for their cache lines while the next tile is computed.
+  const bool in_place = !epilogue_.gated && epilogue_.activation == Activation::kIdentity &&
+                        (patch.first_panel + patch.num_panels) * kPanelRows <= matrix_.rows;
+  const Products y = in_place ? Products{output + patch.first_panel * kPanelRows, output_width()}
+                              : Products{products.data(), kPatchWidth};
   if (matrix_.is_integer()) {
-    multiply_integers(patch, products.data());
-    if (matrix_.group_offsets != nullptr) add_group_offsets(patch, products.data());
+    multiply_integers(patch, y);
+    if (matrix_.group_offsets != nullptr) add_group_offsets(patch, y);
   } else {
-    multiply_floats(patch, copies_input_ ? copied_row(row) : rows.input + row * matrix_.columns,
-                    products.data());
+    multiply_floats(patch, copies_input_ ? copied_row(row) : rows.input + row * matrix_.columns, y);
   }
-  for (int r = 0; r < patch.num_rows; ++r) {
-    finish_row(patch, &products[r * kPatchWidth], rows.output + (row + r) * output_width());
-  }
+  adjust(patch, y);
+  if (!in_place) activate(patch, y, output);
 }
 
-void Projection::multiply_integers(const Patch& patch, float* y) const {
+void Projection::multiply_integers(const Patch& patch, Products y) const {
   context_.kernels.multiply_integers({
       .element = matrix_.element,
       .panels = matrix_.panel(patch.first_panel),
@@ -144,12 +156,12 @@ void Projection::multiply_integers(const Patch& patch, float* y) const {
       .num_blocks = matrix_.num_blocks(),
       .x = quantized_row(patch.first_row),
       .num_rows = patch.num_rows,
-      .y = y,
-      .y_stride = kPatchWidth,
+      .y = y.data,
+      .y_stride = y.stride,
   });
 }
 
-void Projection::add_group_offsets(const Patch& patch, float* y) const {
+void Projection::add_group_offsets(const Patch& patch, Products y) const {
   const std::ptrdiff_t panel_size = std::ptrdiff_t{kPanelRows} * matrix_.num_groups;
   context_.kernels.multiply_floats({
       .element = DataType::kFloat32,
@@ -161,18 +173,19 @@ void Projection::add_group_offsets(const Patch& patch, float* y) const {
       .x = group_sums(patch.first_row),
       .x_stride = matrix_.num_groups,
       .num_rows = patch.num_rows,
-      .y = y,
-      .y_stride = kPatchWidth,
+      .y = y.data,
+      .y_stride = y.stride,
       .accumulate = true,
       .prefetch_distance = std::ptrdiff_t{sizeof(float)} * panel_size * patch.num_panels,
   });
 }
 
-void Projection::multiply_floats(const Patch& patch, const float* x, float* y) const {
-  const auto next_panels = static_cast<std::ptrdiff_t>(matrix_.panel_bytes * patch.num_panels);
-  context_.kernels.multiply_floats({
+void Projection::multiply_floats(const Patch& patch, const float* x, Products y) const {
+  const auto panel_bytes = static_cast<std::ptrdiff_t>(matrix_.panel_bytes);
+  const auto* panels = static_cast<const std::byte*>(matrix_.panel(patch.first_panel));
+  FloatProduct product{
       .element = matrix_.element,
-      .panels = matrix_.panel(patch.first_panel),
+      .panels = panels,
       .panel_stride = std::ptrdiff_t{kPanelRows} * matrix_.columns,
       .column_stride = kPanelRows,
       .num_panels = patch.num_panels,
@@ -180,26 +193,61 @@ void Projection::multiply_floats(const Patch& patch, const float* x, float* y) c
       .x = x,
       .x_stride = matrix_.columns,
       .num_rows = patch.num_rows,
-      .y = y,
-      .y_stride = kPatchWidth,
+      .y = y.data,
+      .y_stride = y.stride,
       .accumulate = false,
-      .prefetch_distance = patch.num_rows <= kMaxStreamingRows ? kStreamDistance : next_panels,
-  });
+      .prefetch_distance = panel_bytes * patch.num_panels,
+  };
+  if (patch.num_rows > kMaxStreamingRows || panel_bytes <= kStreamDistance) {
+    return context_.kernels.multiply_floats(product);
+  }
+  // Each panel is prefetched a little ahead, until that reaches its end and turns to the next
+  // patch.
+  const auto last_columns = static_cast<int>(kStreamDistance * matrix_.columns / panel_bytes);
+  FloatProduct rest = product;
+  product.num_columns -= last_columns;
+  product.prefetch_distance = kStreamDistance;
+  context_.kernels.multiply_floats(product);
+  rest.panels = panels + panel_bytes - kStreamDistance;
+  rest.x += product.num_columns;
+  rest.num_columns = last_columns;
+  rest.accumulate = true;
+  rest.prefetch_distance += kStreamDistance - panel_bytes;
+  context_.kernels.multiply_floats(rest);
 }
 
-void Projection::finish_row(const Patch& patch, float* y, float* output) const {
+int Projection::width_of(const Patch& patch) const {
+  return std::min(patch.num_panels * kPanelRows, matrix_.rows - patch.first_panel * kPanelRows);
+}
+
+void Projection::adjust(const Patch& patch, Products products) const {
+  if (matrix_.row_scales == nullptr && epilogue_.bias == nullptr && !epilogue_.soft_cap) return;
   const int first = patch.first_panel * kPanelRows;
-  const int count = std::min(patch.num_panels * kPanelRows, matrix_.rows - first);
-  if (matrix_.row_scales != nullptr) {
-    for (int i = 0; i < count; ++i) y[i] *= matrix_.row_scales[first + i];
+  const int count = width_of(patch);
+  for (int r = 0; r < patch.num_rows; ++r) {
+    float* y = products.data + r * products.stride;
+    if (matrix_.row_scales != nullptr) {
+      for (int i = 0; i < count; ++i) y[i] *= matrix_.row_scales[first + i];
+    }
+    if (epilogue_.bias != nullptr) {
+      for (int i = 0; i < count; ++i) y[i] += epilogue_.bias[first + i];
+    }
+    if (epilogue_.soft_cap) context_.kernels.soft_cap(y, count, *epilogue_.soft_cap);
   }
-  if (epilogue_.bias != nullptr) {
-    for (int i = 0; i < count; ++i) y[i] += epilogue_.bias[first + i];
-  }
-  if (epilogue_.soft_cap) context_.kernels.soft_cap(y, count, *epilogue_.soft_cap);
+}
+
+void Projection::activate(const Patch& patch, Products y, float* output) const {
   const int per_output = epilogue_.gated ? 2 : 1;
-  context_.kernels.activate(epilogue_.activation, epilogue_.gated, y, count / per_output,
-                            output + first / per_output);
+  context_.kernels.activate({
+      .activation = epilogue_.activation,
+      .gated = epilogue_.gated,
+      .y = y.data,
+      .y_stride = y.stride,
+      .num_rows = patch.num_rows,
+      .count = width_of(patch) / per_output,
+      .output = output + patch.first_panel * kPanelRows / per_output,
+      .output_stride = output_width(),
+  });
 }
 
 }  // namespace trtstack::cpu

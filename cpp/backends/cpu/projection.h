@@ -54,6 +54,12 @@ class Projection {
     int num_panels;
   };
 
+  // Where a patch's products go.
+  struct Products {
+    float* data;
+    std::ptrdiff_t stride;
+  };
+
   int band_rows(int num_rows) const;
   float* copied_row(std::ptrdiff_t row) const;
   ActivationBlock* quantized_row(std::ptrdiff_t row) const;
@@ -64,10 +70,12 @@ class Projection {
   void sum_groups(int row) const;
 
   void compute(const ProjectedRows& rows, const Patch& patch) const;
-  void multiply_integers(const Patch& patch, float* y) const;
-  void add_group_offsets(const Patch& patch, float* y) const;
-  void multiply_floats(const Patch& patch, const float* x, float* y) const;
-  void finish_row(const Patch& patch, float* y, float* output) const;
+  void multiply_integers(const Patch& patch, Products y) const;
+  void add_group_offsets(const Patch& patch, Products y) const;
+  void multiply_floats(const Patch& patch, const float* x, Products y) const;
+  int width_of(const Patch& patch) const;
+  void adjust(const Patch& patch, Products products) const;
+  void activate(const Patch& patch, Products y, float* output) const;
 
   PackedMatrix matrix_;
   Epilogue epilogue_;

@@ -1,9 +1,8 @@
-// The operations that treat each row alone. They take too little time to need tuned kernels.
+// The operations that treat each row alone.
 #include <algorithm>
 #include <functional>
 #include <optional>
 
-#include "backends/cpu/normalize.h"
 #include "backends/cpu/operations.h"
 #include "backends/cpu/packed_matrix.h"
 
@@ -19,7 +18,8 @@ void normalize_row(const NormOp& op, int row, const Context& context) {
     std::transform(x, x + width, context.row_of(*op.residual, row), sum, std::plus());
     x = sum;
   }
-  normalize(op.kind, x, width, op.epsilon, context.memory->address<float>(op.scale), output);
+  context.kernels.normalize(op.kind, x, width, op.epsilon, context.memory->address<float>(op.scale),
+                            output);
   if (const auto* bias = context.memory->address<float>(op.bias)) {
     for (int i = 0; i < width; ++i) output[i] += bias[i];
   }

@@ -1,7 +1,6 @@
 #include "backends/cpu/thread_pool.h"
 
 #include <algorithm>
-#include <chrono>
 #include <stdexcept>
 #include <system_error>
 
@@ -11,54 +10,10 @@
 namespace trtstack::cpu {
 namespace {
 
-// Long enough to bridge the gaps inside a step and between steps.
-constexpr std::chrono::microseconds kSpinTime{200};
 // A thread claims this fraction of what is left of a share, so claims shrink toward the finish.
 constexpr int kClaimFraction = 4;
-constexpr int kSpinsPerClockReading = 32;
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
-template <class Condition>
-bool spin_until(const Condition& holds) {
-  if (holds()) return true;
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  do {
-    for (int i = 0; i < kSpinsPerClockReading; ++i) {
-      relax();
-      if (holds()) return true;
-    }
-  } while (std::chrono::steady_clock::now() < deadline);
-  return false;
-}
 
 }  // namespace
-
-template <class Condition>
-void ThreadPool::Signal::wait_until(const Condition& holds) {
-  while (!spin_until(holds)) {
-    std::unique_lock lock(mutex_);
-    // Set before the last look: a notifier then either sees the flag, or has been seen.
-    has_sleepers_ = true;
-    if (holds()) return;
-    wake_.wait(lock, [&] { return !has_sleepers_ || holds(); });
-  }
-}
-
-void ThreadPool::Signal::notify() {
-  if (!has_sleepers_) return;
-  {
-    const std::lock_guard lock(mutex_);
-    has_sleepers_ = false;
-  }
-  wake_.notify_all();
-}
 
 ThreadPool::ThreadPool(int num_threads) : num_threads_(num_threads), shares_(num_threads) {
   try {

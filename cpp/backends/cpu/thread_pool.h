@@ -2,11 +2,11 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "runtime/wait_signal.h"
 
 namespace trtstack::cpu {
 
@@ -59,20 +59,6 @@ class ThreadPool {
     std::atomic<Range> left;
   };
 
-  // Lets threads wait for a condition on sequentially consistent atomics: they spin briefly, then
-  // sleep. Signalling costs one load while nobody sleeps.
-  class Signal {
-   public:
-    template <class Condition>
-    void wait_until(const Condition& holds);
-    void notify();
-
-   private:
-    std::atomic<bool> has_sleepers_ = false;
-    std::mutex mutex_;
-    std::condition_variable wake_;
-  };
-
   void run(const Loop& loop);
   void take_ranges(int worker);
   void serve(int worker);
@@ -81,8 +67,8 @@ class ThreadPool {
   const int num_threads_;
   std::vector<Share> shares_;
   std::vector<std::thread> threads_;
-  Signal work_ready_;
-  Signal loop_done_;
+  WaitSignal work_ready_;
+  WaitSignal loop_done_;
   std::atomic<bool> stopping_ = false;
   alignas(kCacheLine) Loop loop_;  // read only while holding a range, which keeps it from ending
   alignas(kCacheLine) std::atomic<int> unfinished_ = 0;  // grains

@@ -29,8 +29,9 @@ Range TileAttention::spans() const {
 
 void TileAttention::run() {
   load_queries();
-  std::fill_n(merged_.totals, num_queries_, 0.0F);
-  for (int span = spans().begin; span < spans().end; ++span) {
+  prefetch_neighbours();
+  compute_span(spans().begin, merged_);
+  for (int span = spans().begin + 1; span < spans().end; ++span) {
     compute_span(span, part_);
     merge(part_);
   }
@@ -82,6 +83,21 @@ void TileAttention::load_queries() {
     float* row = queries_ + query * stride_;
     layer_.copy_rotated(first_token_ + query / group_size_, head_of(query), row);
     for (int i = 0; i < head_size_; ++i) row[i] *= scale;
+  }
+}
+
+// A tile's rows lie far apart, which the processor does not foresee: this asks for its outputs, and
+// for the queries of the tile that follows.
+void TileAttention::prefetch_neighbours() const {
+  const int first = head_of(0) * head_size_;
+  const int num_rows = layer_.context.step.num_rows(layer_.op.qkv);
+  for (int token = first_token_; token < first_token_ + num_tokens_; ++token) {
+    const float* output = layer_.context.row_of(layer_.op.output, token) + first;
+    const float* next = layer_.head_of(std::min(token + num_tokens_, num_rows - 1), head_of(0));
+    for (int i = 0; i < group_size_ * head_size_; i += kPanelRows) {
+      __builtin_prefetch(output + i);
+      __builtin_prefetch(next + i);
+    }
   }
 }
 

@@ -51,6 +51,7 @@ class TileAttention {
   const std::byte* values_at(int position) const;
 
   void load_queries();
+  void prefetch_neighbours() const;
   void compute_span(int span, const SoftmaxSums& sums);
   void score(Range positions);
   void load_scales(Range positions);

@@ -1,5 +1,6 @@
 trtstack_add_test(cpu_test LABEL host
   SOURCES
-    attention_test.cpp experts_test.cpp linear_test.cpp matrices.cpp number_formats_test.cpp
-    rig.cpp row_operations_test.cpp sampler_test.cpp system_test.cpp thread_pool_test.cpp
+    attention_test.cpp experts_test.cpp kernel_set_test.cpp linear_test.cpp matrices.cpp
+    number_formats_test.cpp rig.cpp row_operations_test.cpp sampler_test.cpp system_test.cpp
+    thread_pool_test.cpp
   LIBRARIES trtstack_cpu)

@@ -4,15 +4,13 @@
 // weights of four bits, a whole block's sum fits there, so it is widened and scaled only once. An
 // int8 weight is multiplied as its two nibbles. Block sums are exact, and each output adds them in
 // order, in whatever tile it falls.
-#include <immintrin.h>
-
-#include "backends/cpu/kernels/avx2.h"
-#include "backends/cpu/kernels/avx2_tiles.h"
+#include "backends/cpu/kernels/simd.h"
 
 namespace trtstack::cpu::avx2 {
 namespace {
 
-constexpr int kCacheLine = 64;
+// A tile is this many rows times a panel: 12 of the 16 registers then hold sums.
+constexpr int kMaxTileRows = 6;
 constexpr int kSteps = kBlockColumns / kLaneColumns;
 
 // The two vectors of nibbles that one broadcast of activations multiplies. For int4, they are the
@@ -22,7 +20,7 @@ struct Nibbles {
   __m256i vectors[2];
 };
 
-__m256i load(const void* address) {
+__m256i load_bytes(const void* address) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(address));
 }
 
@@ -37,11 +35,12 @@ __m256i nibble_at(__m256i bytes, int shift) {
 [[gnu::always_inline]] inline Nibbles nibbles_of(const WeightBlock<4>& block, int /*pass*/,
                                                  int step) {
   const auto& line = block.codes[step / 2];
-  return {nibble_at(load(line[0]), step % 2 * 4), nibble_at(load(line[8]), step % 2 * 4)};
+  return {nibble_at(load_bytes(line[0]), step % 2 * 4),
+          nibble_at(load_bytes(line[8]), step % 2 * 4)};
 }
 
 [[gnu::always_inline]] inline Nibbles nibbles_of(const WeightBlock<8>& block, int pass, int step) {
-  const __m256i bytes = load(block.codes[step][8 * pass]);
+  const __m256i bytes = load_bytes(block.codes[step][8 * pass]);
   return {nibble_at(bytes, 0), nibble_at(bytes, 4)};
 }
 
@@ -157,7 +156,7 @@ void multiply(const IntegerProduct& product) {
         {start + std::size_t{kBlockBytes} * kBlocksAhead, kBlockBytes, num_blocks - kBlocksAhead});
   }
   // Several tiles share the prefetching of the panels that follow.
-  const RowTiles tiles = split_rows(product.num_rows);
+  const RowTiles tiles = split_rows<kMaxTileRows>(product.num_rows);
   Prefetch ahead{.address = start + std::size_t{kBlockBytes} * num_blocks * product.num_panels,
                  .step = (kBlockBytes + tiles.count - 1) / tiles.count,
                  .turn = num_blocks};

@@ -4,41 +4,41 @@
 #include <stdexcept>
 #include <string>
 
-#ifdef TRTSTACK_HAS_AVX2
+#if defined(__x86_64__)
 #include <cpuid.h>
-
-#include "backends/cpu/kernels/avx2.h"
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace trtstack::cpu {
-namespace {
 
-#ifdef TRTSTACK_HAS_AVX2
-constexpr KernelSet kAvx2Kernels{
-    .name = "avx2",
-    .quantize = avx2::quantize,
-    .multiply_integers = avx2::multiply_integers,
-    .multiply_floats = avx2::multiply_floats,
-    .activate = avx2::activate,
-    .soft_cap = avx2::soft_cap,
-    .maximum = avx2::maximum,
-    .exponentiate = avx2::exponentiate,
-};
-
-bool supports_avx2() {
-  // Not every compiler's __builtin_cpu_supports knows F16C.
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+// vector_kernels.cpp defines one of these each time that it is compiled.
+namespace avx2 {
+extern const KernelSet kKernels;
 }
-#endif
-
-}  // namespace
+namespace avx512 {
+extern const KernelSet kKernels;
+}
+namespace neon {
+extern const KernelSet kKernels;
+}
 
 std::vector<const KernelSet*> supported_kernel_sets() {
   std::vector<const KernelSet*> sets;
-#ifdef TRTSTACK_HAS_AVX2
-  if (supports_avx2()) sets.push_back(&kAvx2Kernels);
+#if defined(__x86_64__)
+  // Not every compiler's __builtin_cpu_supports knows F16C.
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+  if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512vnni")) {
+      sets.push_back(&avx512::kKernels);
+    }
+    sets.push_back(&avx2::kKernels);
+  }
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) sets.push_back(&neon::kKernels);
 #endif
   sets.push_back(&kPortableKernels);
   return sets;

@@ -34,8 +34,9 @@ struct WeightBlock {
 struct ActivationBlock {
   std::int8_t values[kBlockColumns];  // in [-127, 127]
   float scale;                        // not finite if an input was not
-  // -8 * the sum of the values, modulo 2^16. It cancels the offset of a nibble.
-  std::uint32_t nibble_correction;
+  // -8 * the sum of the values, which cancels the offset of a nibble. It fits in 16 bits, and a set
+  // may leave the upper ones zero.
+  std::int32_t nibble_correction;
 };
 
 // y[r, 16p + i] = sum over the blocks b of x[r, b] . row i of panels[p, b]
@@ -69,14 +70,28 @@ struct FloatProduct {
   std::ptrdiff_t prefetch_distance;
 };
 
+// Rows of `count` outputs each, as LinearOp describes. A row of y is readable up to a whole panel.
+struct Activations {
+  Activation activation;
+  bool gated;
+  const float* y;
+  std::ptrdiff_t y_stride;
+  int num_rows;
+  int count;
+  float* output;
+  std::ptrdiff_t output_stride;
+};
+
 struct KernelSet {
   const char* name;
   // Rounds whole blocks of x.
   void (*quantize)(const float* x, int num_blocks, ActivationBlock* blocks);
   void (*multiply_integers)(const IntegerProduct& product);
   void (*multiply_floats)(const FloatProduct& product);
-  // Writes `count` outputs as LinearOp describes. y is readable up to a whole panel.
-  void (*activate)(Activation activation, bool gated, const float* y, int count, float* output);
+  void (*activate)(const Activations& work);
+  // output = norm(x) * scale. output may be x.
+  void (*normalize)(NormKind kind, const float* x, int count, float epsilon, const float* scale,
+                    float* output);
   // x = cap * tanh(x / cap)
   void (*soft_cap)(float* x, int count, float cap);
   // NaN if any value is.

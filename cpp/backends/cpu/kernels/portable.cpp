@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 #include "backends/cpu/kernels/kernel_set.h"
 #include "backends/cpu/number_formats.h"
@@ -27,7 +28,7 @@ void quantize(const float* x, int num_blocks, ActivationBlock* blocks) {
       sum += blocks[b].values[c];
     }
     blocks[b].scale = largest / 127;
-    blocks[b].nibble_correction = static_cast<std::uint16_t>(-8 * sum);
+    blocks[b].nibble_correction = -8 * sum;
   }
 }
 
@@ -107,10 +108,25 @@ float apply(Activation activation, float x) {
   return x;
 }
 
-void activate(Activation activation, bool gated, const float* y, int count, float* output) {
-  for (int i = 0; i < count; ++i) {
-    output[i] = gated ? apply(activation, y[2 * i]) * y[2 * i + 1] : apply(activation, y[i]);
+void activate(const Activations& work) {
+  for (int r = 0; r < work.num_rows; ++r) {
+    const float* y = work.y + r * work.y_stride;
+    float* output = work.output + r * work.output_stride;
+    for (int i = 0; i < work.count; ++i) {
+      output[i] = work.gated ? apply(work.activation, y[2 * i]) * y[2 * i + 1]
+                             : apply(work.activation, y[i]);
+    }
   }
+}
+
+void normalize(NormKind kind, const float* x, int count, float epsilon, const float* scale,
+               float* output) {
+  const double mean = kind == NormKind::kLayer ? std::accumulate(x, x + count, 0.0) / count : 0;
+  double squares = 0;
+  for (int i = 0; i < count; ++i) squares += (x[i] - mean) * (x[i] - mean);
+  const double inverse = 1 / std::sqrt(squares / count + epsilon);
+  for (int i = 0; i < count; ++i)
+    output[i] = static_cast<float>((x[i] - mean) * inverse * scale[i]);
 }
 
 void soft_cap(float* x, int count, float cap) {
@@ -140,6 +156,7 @@ const KernelSet kPortableKernels{
     .multiply_integers = multiply_integers,
     .multiply_floats = multiply_floats,
     .activate = activate,
+    .normalize = normalize,
     .soft_cap = soft_cap,
     .maximum = maximum,
     .exponentiate = exponentiate,

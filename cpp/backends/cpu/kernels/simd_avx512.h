@@ -1,0 +1,86 @@
+// simd.h for AVX-512 with BW and VNNI.
+#pragma once
+
+// GCC 12 takes the "undefined" operands inside its own intrinsics for mistakes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include <cstdint>
+
+namespace trtstack::cpu::avx512 {
+
+inline constexpr const char* kName = "avx512";
+inline constexpr int kLanes = 16;
+inline constexpr int kRegisters = 32;
+inline constexpr std::int32_t kCorrectionMask = -1;
+
+using Floats = float __attribute__((vector_size(64)));
+using Ints = std::int32_t __attribute__((vector_size(64)));
+
+inline __m512i raw(Ints x) { return __builtin_bit_cast(__m512i, x); }
+
+inline Floats splat(float value) { return _mm512_set1_ps(value); }
+inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+inline Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+
+template <int Distance>
+Floats swap_lanes(Floats x) {
+  if constexpr (Distance >= 4) {
+    return _mm512_shuffle_f32x4(x, x, Distance == 8 ? 0b01001110 : 0b10110001);
+  }
+  return _mm512_shuffle_ps(x, x, Distance == 2 ? 0b01001110 : 0b10110001);
+}
+
+inline constexpr Ints kEvenLanes{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+inline Floats evens(Floats a, Floats b) { return _mm512_permutex2var_ps(a, raw(kEvenLanes), b); }
+inline Floats odds(Floats a, Floats b) { return _mm512_permutex2var_ps(a, raw(kEvenLanes + 1), b); }
+
+inline Floats load_first(const float* x, int count) {
+  return _mm512_mask_loadu_ps(splat(-__builtin_inff()), (1 << count) - 1, x);
+}
+
+inline void store_first(float* output, Floats values, int count) {
+  _mm512_mask_storeu_ps(output, (1 << count) - 1, values);
+}
+
+inline __m128i load_16_bytes(const void* address) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(address));
+}
+
+inline __m256i load_32_bytes(const void* address) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(address));
+}
+
+inline Floats widen_float16(const void* address) { return _mm512_cvtph_ps(load_32_bytes(address)); }
+
+inline Floats widen_bfloat16(const void* address) {
+  return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(load_32_bytes(address)), 16));
+}
+
+inline Floats widen_float8(const void* address) {
+  const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load_16_bytes(address)), 7);
+  return _mm512_cvtph_ps(_mm256_andnot_si256(_mm256_set1_epi16(0x4000), shifted));
+}
+
+inline Floats widen_int8(const void* address) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(load_16_bytes(address)));
+}
+
+inline Ints round_to_ints(Floats x) { return __builtin_bit_cast(Ints, _mm512_cvtps_epi32(x)); }
+
+inline void store_int8(std::int8_t* output, Ints values) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(output), _mm512_cvtepi32_epi8(raw(values)));
+}
+
+// For dot_product.cpp. Each lane gains the dot product of its four bytes of each operand.
+inline constexpr bool kSignedCodes = false;
+inline Ints add_dots(Ints sums, Ints codes, Ints x) {
+  return __builtin_bit_cast(Ints, _mm512_dpbusd_epi32(raw(sums), raw(codes), raw(x)));
+}
+
+}  // namespace trtstack::cpu::avx512

@@ -1,0 +1,216 @@
+// Element-wise kernels and reductions. A tail is a partial vector, so every element takes the same
+// path.
+#include "backends/cpu/kernels/simd.h"
+
+namespace trtstack::cpu::TRTSTACK_SIMD {
+namespace {
+
+constexpr float kInfinity = __builtin_inff();
+constexpr std::int32_t kMagnitudeBits = 0x7FFFFFFF;
+
+Floats load_up_to(const float* x, int count) {
+  return count >= kLanes ? load(x) : load_first(x, count);
+}
+
+void store_up_to(float* output, Floats values, int count) {
+  count >= kLanes ? store(output, values) : store_first(output, values, count);
+}
+
+Floats magnitude(Floats x) { return from_bits(bits_of(x) & kMagnitudeBits); }
+Floats add(Floats a, Floats b) { return a + b; }
+
+// Compares magnitudes as integers, among which NaN is the largest.
+Floats larger_magnitude(Floats a, Floats b) {
+  const Ints first = bits_of(a);
+  const Ints second = bits_of(b);
+  return from_bits(first > second ? first : second);
+}
+
+// Folds all lanes into each lane.
+template <Floats (*Combine)(Floats, Floats), int Distance = kLanes / 2>
+Floats fold(Floats x) {
+  x = Combine(x, swap_lanes<Distance>(x));
+  if constexpr (Distance > 1) return fold<Combine, Distance / 2>(x);
+  return x;
+}
+
+// For x up to 88, within 3 units in the last place. Zero below -87, and NaN for NaN.
+Floats exp(Floats x) {
+  // x = n ln 2 + r. Adding this constant rounds n and leaves its biased exponent in the low bits.
+  const Floats rounder = splat(0x1.8p23F + 127);
+  const Floats biased = fma(x, splat(1.44269504F), rounder);
+  const Floats n = biased - rounder;
+  Floats r = fma(n, splat(-0.693359375F), x);
+  r = fma(n, splat(2.12194440e-4F), r);
+  Floats series = fma(splat(1.0F / 720), r, splat(1.0F / 120));
+  series = fma(series, r, splat(1.0F / 24));
+  series = fma(series, r, splat(1.0F / 6));
+  series = fma(series, r, splat(0.5F));
+  series = fma(series, r, splat(1));
+  series = fma(series, r, splat(1));
+  const Floats power = from_bits(bits_of(biased) << 23);
+  return x < -87.0F ? Floats{} : series * power;
+}
+
+Floats times_sigmoid(Floats x, Floats argument) {
+  return x / (1.0F + exp(-larger(splat(-88), argument)));
+}
+
+// Uses formula 7.1.26 of Abramowitz and Stegun for erfc, whose error is under 1.5e-7.
+Floats gelu(Floats x) {
+  const Floats z = magnitude(x) * 0.70710678F;
+  const Floats t = 1.0F / fma(z, splat(0.3275911F), splat(1));
+  Floats series = fma(splat(1.061405429F), t, splat(-1.453152027F));
+  series = fma(series, t, splat(1.421413741F));
+  series = fma(series, t, splat(-0.284496736F));
+  series = fma(series, t, splat(0.254829592F));
+  const Floats tail = 0.5F * t * series * exp(-z * z);
+  return x * (x < 0.0F ? tail : 1.0F - tail);
+}
+
+[[gnu::always_inline]] inline Floats apply(Activation activation, Floats x) {
+  switch (activation) {
+    case Activation::kSilu:
+      return times_sigmoid(x, x);
+    case Activation::kGeluTanh:  // (1 + tanh(u)) / 2 is sigmoid(2u)
+      return times_sigmoid(x, x * fma(x * x, splat(1.59576912F * 0.044715F), splat(1.59576912F)));
+    case Activation::kGelu:
+      return gelu(x);
+    case Activation::kRelu:
+      return x < 0.0F ? Floats{} : x;
+    case Activation::kIdentity:
+      break;
+  }
+  return x;
+}
+
+void activate(const Activations& work) {
+  const auto [activation, gated, y, y_stride, num_rows, count, output, output_stride] = work;
+  for (int r = 0; r < num_rows; ++r) {
+    const float* row = y + r * y_stride;
+    for (int i = 0; i < count; i += kLanes) {
+      Floats values;
+      if (gated) {
+        const Floats first = load(row + 2 * i);
+        const Floats second = 2 * (count - i) > kLanes ? load(row + 2 * i + kLanes) : first;
+        values = apply(activation, evens(first, second)) * odds(first, second);
+      } else {
+        values = apply(activation, load(row + i));
+      }
+      store_up_to(output + r * output_stride + i, values, count - i);
+    }
+  }
+}
+
+void quantize_block(const float* x, ActivationBlock& block) {
+  Floats largest = magnitude(load(x));
+  for (int c = kLanes; c < kBlockColumns; c += kLanes) {
+    largest = larger_magnitude(largest, magnitude(load(x + c)));
+  }
+  largest = fold<larger_magnitude>(largest);
+  Floats inverse = 127.0F / largest;
+  inverse = inverse < kInfinity ? inverse : Floats{};
+
+  Floats sum{};
+  for (int c = 0; c < kBlockColumns; c += kLanes) {
+    const Ints rounded = round_to_ints(load(x + c) * inverse);
+    store_int8(block.values + c, rounded);
+    sum += to_floats(rounded);
+  }
+  block.scale = largest[0] / 127;
+  // Where an input was not finite, the sum may be anything.
+  block.nibble_correction = round_to_ints(fold<add>(sum) * -8.0F)[0] & kCorrectionMask;
+}
+
+void quantize(const float* x, int num_blocks, ActivationBlock* blocks) {
+  for (int b = 0; b < num_blocks; ++b) quantize_block(x + b * kBlockColumns, blocks[b]);
+}
+
+// term() takes a vector or a single float.
+template <class Term>
+float mean_of(const float* x, int count, const Term& term) {
+  Floats sums[2] = {};
+  int i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    sums[0] += term(load(x + i));
+    sums[1] += term(load(x + i + kLanes));
+  }
+  float sum = fold<add>(sums[0] + sums[1])[0];
+  for (; i < count; ++i) sum += term(x[i]);
+  return sum / static_cast<float>(count);
+}
+
+void normalize(NormKind kind, const float* x, int count, float epsilon, const float* scale,
+               float* output) {
+  const float mean =
+      kind == NormKind::kLayer ? mean_of(x, count, [](auto value) { return value; }) : 0;
+  const float variance =
+      mean_of(x, count, [mean](auto value) { return (value - mean) * (value - mean); });
+  const float inverse = 1 / __builtin_sqrtf(variance + epsilon);
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats normalized = (load_up_to(x + i, count - i) - mean) * inverse;
+    store_up_to(output + i, normalized * load_up_to(scale + i, count - i), count - i);
+  }
+}
+
+void soft_cap(float* x, int count, float cap) {
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats values = load_up_to(x + i, count - i);
+    const Floats e = exp(magnitude(values) * (-2 / cap));
+    const Floats capped = cap * (1.0F - e) / (1.0F + e);
+    store_up_to(x + i, values < 0.0F ? -capped : capped, count - i);
+  }
+}
+
+float maximum(const float* x, int count) {
+  Floats largest = splat(-kInfinity);
+  Floats farthest{};  // NaN once any value is
+  const auto take = [&](Floats values) {
+    largest = larger(largest, values);
+    farthest = larger_magnitude(farthest, magnitude(values));
+  };
+  int i = 0;
+  for (; i + kLanes <= count; i += kLanes) take(load(x + i));
+  if (i < count) take(load_first(x + i, count - i));
+  if (__builtin_isnan(fold<larger_magnitude>(farthest)[0])) return __builtin_nanf("");
+  return fold<larger>(largest)[0];
+}
+
+float exponentiate(const float* x, int count, float shift, float* output) {
+  // Summing in runs keeps the rounding error small over a whole vocabulary.
+  constexpr int kRun = 64 * kLanes;
+  Floats total{};
+  int i = 0;
+  while (i + kLanes <= count) {
+    Floats sum{};
+    for (const int end = count - i < kRun ? count : i + kRun; i + kLanes <= end; i += kLanes) {
+      const Floats values = exp(load(x + i) - shift);
+      store(output + i, values);
+      sum += values;
+    }
+    total += sum;
+  }
+  if (i < count) {
+    const Floats values = exp(load_first(x + i, count - i) - shift);
+    store_first(output + i, values, count - i);
+    total += values;
+  }
+  return fold<add>(total)[0];
+}
+
+}  // namespace
+
+extern const KernelSet kKernels;
+constinit const KernelSet kKernels{
+    .name = kName,
+    .quantize = quantize,
+    .multiply_integers = multiply_integers,
+    .multiply_floats = multiply_floats,
+    .activate = activate,
+    .normalize = normalize,
+    .soft_cap = soft_cap,
+    .maximum = maximum,
+    .exponentiate = exponentiate,
+};
+
+}  // namespace trtstack::cpu::TRTSTACK_SIMD

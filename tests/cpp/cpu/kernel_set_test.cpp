@@ -1,0 +1,153 @@
+// Each set against the portable one, in every shape of tile. It needs nothing but the kernels, so
+// that it is quick to cross-compile.
+#include "backends/cpu/kernels/kernel_set.h"
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <span>
+#include <string>
+
+#include "backends/cpu/number_formats.h"
+
+namespace trtstack::cpu {
+namespace {
+
+constexpr int kRows = 13;
+constexpr int kPanels = 7;
+constexpr int kWidth = kPanels * kPanelRows;
+constexpr int kBlocks = 3;
+
+using Floats = std::vector<float>;
+
+Floats uniform(int count, float bound) {
+  std::mt19937 random(count);
+  Floats values(count);
+  for (float& value : values) value = std::uniform_real_distribution(-bound, bound)(random);
+  return values;
+}
+
+bool close(const Floats& actual, const Floats& expected) {
+  float largest = 0;
+  for (const float value : expected) largest = std::max(largest, std::abs(value));
+  return std::ranges::equal(actual, expected,
+                            [&](float a, float b) { return std::abs(a - b) <= 2e-6 * largest; });
+}
+
+// multiply(set, rows, panels) returns [rows, kWidth]. Fewer rows or panels give the same bits.
+template <class Multiply>
+void check_product(const Multiply& multiply) {
+  for (const KernelSet* set : supported_kernel_sets()) {
+    INFO(std::string(set->name));
+    const Floats whole = multiply(*set, kRows, kPanels);
+    CHECK(close(whole, multiply(kPortableKernels, kRows, kPanels)));
+    for (int rows = 1; rows <= 7; ++rows) {
+      CHECK(
+          std::ranges::equal(multiply(*set, rows, kPanels), std::span(whole).first(rows * kWidth)));
+      const Floats narrow = multiply(*set, rows, 1);
+      CHECK(std::equal(&narrow[0], &narrow[kPanelRows], whole.begin()));
+    }
+  }
+}
+
+template <int Bits>
+void check_integers(DataType element) {
+  std::mt19937 random(Bits);
+  std::vector<WeightBlock<Bits>> panels(kPanels * kBlocks);
+  for (WeightBlock<Bits>& block : panels) {
+    for (std::byte& byte : std::as_writable_bytes(std::span(&block, 1))) {
+      byte = static_cast<std::byte>(random());
+    }
+    for (std::uint16_t& scale : block.scales) scale = Float16(1.0F / (scale % 9 - 4.5F)).bits;
+  }
+  const Floats x = uniform(kRows * kBlocks * kBlockColumns, 3);
+  check_product([&](const KernelSet& set, int rows, int num_panels) {
+    std::vector<ActivationBlock> blocks(rows * kBlocks);
+    set.quantize(x.data(), rows * kBlocks, blocks.data());
+    Floats y(rows * kWidth);
+    set.multiply_integers(
+        {element, panels.data(), num_panels, kBlocks, blocks.data(), rows, y.data(), kWidth});
+    return y;
+  });
+}
+
+template <class Element>
+void check_floats(DataType element) {
+  constexpr int kColumns = 5;
+  std::vector<Element> panels;
+  for (const float value : uniform(kWidth * kColumns, 100)) panels.push_back(Element(value));
+  const Floats x = uniform(kRows * kColumns, 1);
+  for (const bool accumulate : {false, true}) {
+    check_product([&](const KernelSet& set, int rows, int num_panels) {
+      Floats y(rows * kWidth, 7);
+      set.multiply_floats({element, panels.data(), kPanelRows * kColumns, kPanelRows, num_panels,
+                           kColumns, x.data(), kColumns, rows, y.data(), kWidth, accumulate});
+      return y;
+    });
+  }
+}
+
+TEST_CASE("every set's products match the portable ones") {
+  MESSAGE("fastest set: ", std::string(supported_kernel_sets().front()->name));
+  check_integers<4>(DataType::kInt4);
+  check_integers<8>(DataType::kInt8);
+  check_floats<float>(DataType::kFloat32);
+  check_floats<Float16>(DataType::kFloat16);
+  check_floats<BFloat16>(DataType::kBFloat16);
+  check_floats<Float8>(DataType::kFloat8E4M3);
+  check_floats<std::int8_t>(DataType::kInt8);
+}
+
+// apply(set, values, count) changes at most the first `count` values.
+template <class Apply>
+void check_vectors(const Apply& apply) {
+  for (const KernelSet* set : supported_kernel_sets()) {
+    for (const int count : {1, 3, 8, 16, 27, 45}) {
+      INFO(std::string(set->name), " by ", count);
+      Floats actual = uniform(64, 9);
+      Floats expected = actual;
+      apply(*set, actual.data(), count);
+      apply(kPortableKernels, expected.data(), count);
+      CHECK(close(actual, expected));
+    }
+  }
+}
+
+TEST_CASE("every set's vector kernels match the portable ones, and write no further") {
+  const Floats y = uniform(96, 6);
+  for (const auto activation : {Activation::kIdentity, Activation::kSilu, Activation::kGeluTanh,
+                                Activation::kGelu, Activation::kRelu}) {
+    for (const bool gated : {false, true}) {
+      check_vectors([&](const KernelSet& set, float* output, int count) {
+        set.activate({activation, gated, y.data(), 0, 1, count, output, 0});
+      });
+    }
+  }
+  for (const NormKind kind : {NormKind::kRms, NormKind::kLayer}) {
+    check_vectors([&](const KernelSet& set, float* x, int count) {
+      set.normalize(kind, x, count, 0.25F, y.data(), x);
+    });
+  }
+  check_vectors([](const KernelSet& set, float* x, int count) { set.soft_cap(x, count, 4); });
+  check_vectors([](const KernelSet& set, float* x, int count) {
+    x[0] = set.exponentiate(x, count, set.maximum(x, count), x);
+  });
+}
+
+TEST_CASE("every set keeps a NaN") {
+  for (const KernelSet* set : supported_kernel_sets()) {
+    for (int place = 0; place < kBlockColumns; ++place) {
+      Floats x = uniform(kBlockColumns, 1);
+      x[place] = NAN;
+      ActivationBlock block{};
+      set->quantize(x.data(), 1, &block);
+      CHECK(std::isnan(block.scale));
+      CHECK(std::isnan(set->maximum(x.data(), place + 1)));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace trtstack::cpu
