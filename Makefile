@@ -21,7 +21,7 @@ CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
 
 .NOTPARALLEL:
 .PHONY: demo build lint format test test-full test-host test-sanitizers test-python test-cuda \
-        test-tensorrt test-triton test-cluster gpu-bundle gpu-check clean
+        test-tensorrt test-triton test-cluster soak fuzz gpu-bundle gpu-check clean
 
 demo: $(VENV)/bin/pip
 	$(IN_VENV) pip install --quiet .
@@ -100,6 +100,12 @@ $(TRITON)/bin/tritonserver: $(VENV)/.tools requirements-triton.txt scripts/trito
 
 test-cluster: build
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/cluster
+
+soak: build
+	$(IN_VENV) scripts/soak --seconds $(or $(DURATION),1200) --seed $(or $(SEED),0)
+
+fuzz: build
+	$(IN_VENV) scripts/fuzz $(or $(DURATION),120)
 
 gpu-bundle: $(VENV)/.tools
 	$(IN_VENV) scripts/gpu-bundle

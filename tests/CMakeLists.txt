@@ -19,5 +19,6 @@ function(trtstack_add_test name)
 endfunction()
 
 add_subdirectory(cpp)
+add_subdirectory(robustness)
 add_subdirectory(cuda)
 add_subdirectory(tensorrt_target)
