@@ -1,0 +1,62 @@
+import contextlib
+import functools
+import shutil
+
+import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from cluster.prompts import FIELDS, VOCABULARY, answer, cached
+from cluster.services import Redis
+from support.server import Server
+
+
+@pytest.fixture(scope="session")
+def engine(tiny_llama, engine_for, tmp_path_factory):
+    """Has a token for each word, since routers compare prompts as text."""
+    folder = shutil.copytree(tiny_llama, tmp_path_factory.mktemp("worded") / "model")
+    tokenizer = Tokenizer(models.WordLevel({word: id for id, word in enumerate(VOCABULARY)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return engine_for(folder, target="cpu")
+
+
+@pytest.fixture(scope="session")
+def ask(engine):
+    """ask(worker or router, prompt) -> cached tokens, once the answer has proved to be the same
+    bits as a single cold worker's."""
+    with Server(engine, "--no-kv-reuse") as cold:
+
+        @functools.cache
+        def expected(prompt):
+            reply = cold.complete(prompt, **FIELDS)
+            assert cached(reply) == 0
+            return answer(reply)
+
+        def check(server, prompt, **fields):
+            reply = server.complete(prompt, **FIELDS, **fields)
+            assert answer(reply) == expected(prompt)
+            return cached(reply)
+
+        yield check
+
+
+@pytest.fixture
+def store():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def workers(engine):
+    """workers(flags of one, flags of another, ...) -> servers, started side by side."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*flag_lists):
+            started = [
+                stack.enter_context(Server(engine, *flags, wait=False)) for flags in flag_lists
+            ]
+            for server in started:
+                server.wait_until_ready()
+            return started
+
+        yield start
