@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <ctime>
 #include <iostream>
+#include <limits>
 #include <numeric>
 #include <sstream>
 #include <stdexcept>
@@ -91,16 +93,21 @@ void measure(Runner& runner, const std::string& name) {
   const Batch batch = make_batch(parse_shape(name, runner.info()), runner.info());
   fill_blocks(runner, batch);
   std::vector<double> times;
+  // With one thread, processor time still means something on a busy machine.
+  std::clock_t least_ticks = std::numeric_limits<std::clock_t>::max();
   const auto end = Clock::now() + kTimePerShape;
   while (times.size() < kMinRepeats || Clock::now() < end) {
     const auto start = Clock::now();
+    const std::clock_t ticks = std::clock();
     run(runner, batch);
+    least_ticks = std::min(least_ticks, std::clock() - ticks);
     times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
   }
   std::ranges::sort(times);
   const double median = times[times.size() / 2];
-  std::printf("%-14s %10.2f %10.2f %10.1f\n", name.c_str(), times.front(), median,
-              1000 * static_cast<double>(batch.tokens.size()) / median);
+  std::printf("%-14s %10.2f %10.2f %10.1f %12.2f\n", name.c_str(), times.front(), median,
+              1000 * static_cast<double>(batch.tokens.size()) / median,
+              1000.0 * static_cast<double>(least_ticks) / CLOCKS_PER_SEC);
 }
 
 }  // namespace
@@ -114,8 +121,8 @@ int main(int argc, char** argv) try {
   int threads = 0;
   std::istringstream(argv[2]) >> threads;
   const auto runner = trtstack::open_runner(argv[1], {.num_threads = threads});
-  std::printf("%-14s %10s %10s %10s\n", trtstack::cpu::describe().kernels.c_str(), "best ms",
-              "median ms", "tokens/s");
+  std::printf("%-14s %10s %10s %10s %12s\n", trtstack::cpu::describe().kernels.c_str(), "best ms",
+              "median ms", "tokens/s", "best CPU ms");
   for (int i = 3; i < argc; ++i) trtstack::measure(*runner, argv[i]);
   return 0;
 } catch (const std::exception& error) {
