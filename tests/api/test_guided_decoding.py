@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import jsonschema
 import pytest
@@ -229,6 +230,21 @@ def test_what_is_missing_is_named(open_tiny, random_engine, tmp_path, monkeypatc
 
     monkeypatch.setattr("trtstack.executor.guided_decoding._find_library", lambda: None)
     assert "[serve] extra" in open_tiny().refusal(GuideType.JSON)
+
+
+def test_the_engine_may_be_deleted_before_the_first_guided_request(scripted_engine, copy_of):
+    engine = copy_of(scripted_engine)
+    model = Model(engine, scripted_model.PROMPT)
+    shutil.rmtree(engine)
+    with model.executor:
+        assert model.texts(GuideType.REGEX, "[a-z]{5}") == ["abcde"]
+
+
+def test_a_draft_engine_that_cannot_serve_is_named(scripted_engine, random_engine, tmp_path):
+    for draft_engine, reason in [(random_engine, "same tokenizer"), (tmp_path, "config.json")]:
+        config = trtllm.SpeculativeConfig(draft_engine=draft_engine)
+        with pytest.raises((ValueError, RuntimeError), match=f"draft_engine.*{reason}"):
+            open_executor(scripted_engine, speculative_config=config)
 
 
 def test_speculation_changes_no_bit_of_a_guided_output(smollm2, engine_for):

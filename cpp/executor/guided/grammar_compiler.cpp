@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <exception>
+#include <stdexcept>
 #include <system_error>
 #include <utility>
+
+#include "runtime/message.h"
 
 namespace trtstack {
 namespace {
@@ -15,10 +18,11 @@ constexpr std::size_t kMaxCompilerThreads = 4;
 
 GrammarCompiler::GrammarCompiler(GuidedDecodingConfig config, std::int32_t vocab_size, Inbox& inbox,
                                  RequestTable& requests)
-    : config_(std::move(config)),
-      vocab_size_(vocab_size),
+    : vocab_size_(vocab_size),
       inbox_(inbox),
       requests_(requests),
+      config_(std::move(config)),
+      tokenizer_file_(config_.tokenizer_file, std::ios::binary),
       workers_(kMaxCompilerThreads) {}
 
 void GrammarCompiler::add(RequestState& request) {
@@ -60,7 +64,12 @@ void GrammarCompiler::compile(Entries::iterator entry) {
 
 std::shared_ptr<const Llguidance> GrammarCompiler::library() {
   const std::lock_guard lock(library_mutex_);
-  if (library_ == nullptr) library_ = load_llguidance(config_, vocab_size_);
+  if (library_ != nullptr) return library_;
+  if (config_.tokenizer_str.empty()) {
+    if (!tokenizer_file_) throw std::runtime_error(message("cannot read ", config_.tokenizer_file));
+    config_.tokenizer_str = message(tokenizer_file_.rdbuf());
+  }
+  library_ = load_llguidance(config_.library, config_.tokenizer_str, vocab_size_);
   return library_;
 }
 

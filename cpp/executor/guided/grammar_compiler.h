@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <fstream>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -36,7 +37,6 @@ class GrammarCompiler {
   void finish(Entries::iterator entry, const std::shared_ptr<const Grammar>& grammar,
               const std::string& error);
 
-  const GuidedDecodingConfig config_;
   const std::int32_t vocab_size_;
   Inbox& inbox_;
   RequestTable& requests_;
@@ -44,7 +44,9 @@ class GrammarCompiler {
   Entries compiling_;  // workers read their params, and nothing else
   Entries cached_;     // latest used first
 
-  std::mutex library_mutex_;
+  std::mutex library_mutex_;  // guards the next three
+  GuidedDecodingConfig config_;
+  std::ifstream tokenizer_file_;  // open from the start, since the engine may be replaced on disk
   std::shared_ptr<const Llguidance> library_;
   Workers workers_;  // last, so that they stop first
 };

@@ -4,8 +4,6 @@
 
 #include <array>
 #include <cstddef>
-#include <fstream>
-#include <sstream>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -32,15 +30,6 @@ void* open_library(const std::filesystem::path& path) {
   return library;
 }
 
-std::string tokenizer_text(const GuidedDecodingConfig& config) {
-  if (!config.tokenizer_str.empty()) return config.tokenizer_str;
-  const std::ifstream file(config.tokenizer_file, std::ios::binary);
-  if (!file) throw std::runtime_error(message("cannot read ", config.tokenizer_file));
-  std::ostringstream text;
-  text << file.rdbuf();
-  return std::move(text).str();
-}
-
 }  // namespace
 
 class Llguidance {
@@ -64,9 +53,9 @@ class Llguidance {
 
  public:
   // llguidance wants one end token. It gets an id past the model's, which no mask reaches.
-  Llguidance(const GuidedDecodingConfig& config, std::int32_t model_vocab_size)
-      : library_(open_library(config.library)), vocab_size(model_vocab_size) {
-    const std::string json = tokenizer_text(config);
+  Llguidance(const std::filesystem::path& path, const std::string& json,
+             std::int32_t model_vocab_size)
+      : library_(open_library(path)), vocab_size(model_vocab_size) {
     const llg::TokenizerInit init{.vocab_size = static_cast<std::uint32_t>(vocab_size) + 1,
                                   .end_token = static_cast<std::uint32_t>(vocab_size),
                                   .tokenizer_json = json.c_str() + byte_order_mark_size(json),
@@ -97,9 +86,10 @@ class Llguidance {
   void* tokenizer = nullptr;
 };
 
-std::shared_ptr<const Llguidance> load_llguidance(const GuidedDecodingConfig& config,
+std::shared_ptr<const Llguidance> load_llguidance(const std::filesystem::path& library,
+                                                  const std::string& tokenizer_json,
                                                   std::int32_t vocab_size) {
-  return std::make_shared<const Llguidance>(config, vocab_size);
+  return std::make_shared<const Llguidance>(library, tokenizer_json, vocab_size);
 }
 
 Matcher::Matcher(std::shared_ptr<const Llguidance> library, const char* syntax,

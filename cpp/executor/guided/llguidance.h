@@ -3,13 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "trtstack/config.h"
+#include "trtstack/request.h"
 
 namespace trtstack {
 
@@ -20,7 +21,8 @@ inline std::size_t byte_order_mark_size(std::string_view text) {
 // The library together with one tokenizer. Any threads may share it.
 class Llguidance;
 
-std::shared_ptr<const Llguidance> load_llguidance(const GuidedDecodingConfig& config,
+std::shared_ptr<const Llguidance> load_llguidance(const std::filesystem::path& library,
+                                                  const std::string& tokenizer_json,
                                                   std::int32_t vocab_size);
 
 // A position in a grammar. It knows nothing of end ids. Several threads may copy one at once, and
