@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -21,7 +21,7 @@ MODULES = ("scikit_build_core", "pybind11", "onnx_ir", "ml_dtypes", "pytest", "t
 RANK_TESTS = "tests/cuda/test_gpu_ranks.py"
 GOAL_MARK = "goal\t"  # a benchmark's line: figure, measured, ceiling, goal, verdict
 
-Command = list[str | Path]
+Command = Sequence[str | Path]
 
 
 def sm_of_each_gpu() -> list[str]:

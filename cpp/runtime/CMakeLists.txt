@@ -2,9 +2,10 @@ add_library(trtstack_runtime STATIC
   barrier.cpp engine.cpp kv_sizing.cpp mapped_file.cpp plan.cpp plan_check.cpp plan_reader.cpp
   plan_runner.cpp pool_access.cpp rank.cpp rank_check.cpp rank_group.cpp rank_threads.cpp)
 target_link_libraries(trtstack_runtime PUBLIC trtstack_headers PRIVATE trtstack_json)
+set_target_properties(trtstack_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # KV blocks are shared only within a release.
 file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml version REGEX "^version = ")
 string(REPLACE "version = " "TRTSTACK_VERSION=" version "${version}")
-set_source_files_properties(pool_access.cpp PROPERTIES COMPILE_DEFINITIONS "${version}")
+target_compile_definitions(trtstack_runtime PRIVATE "${version}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/pyproject.toml)

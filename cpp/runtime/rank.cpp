@@ -18,7 +18,10 @@ void Rank::load(const Engine& engine, RankGroup& group) {
   try {
     kernels_ = device_->bind(plan_, limits_, memory_);
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(message("cannot load ", file.path.string(), ": ", error.what()));
+    if (plan_.tensorrt) throw;  // its refusals come with the command that rebuilds it
+    throw std::runtime_error(message("cannot load ", file.path.string(), ": ", error.what(),
+                                     ". If the file is at fault, make an engine with "
+                                     "`trtstack build MODEL -o DIR`."));
   }
   device_->warm_up(kernels_);  // so that what it takes is not counted as free
 }
