@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from trtstack_builder.errors import BuildError, listing
+from trtstack_builder.targets.engine_file import FORMAT_VERSION
 
 FORMAT_NAME = "trtstack-engine"
 CONFIG_NAME = "config.json"
@@ -87,15 +88,22 @@ def _install(staging: Path, destination: Path) -> None:
         shutil.copymode(destination, staging)
         if _exchange(staging, destination):
             return
-    # The folder itself has to stay. config.json goes last, because it is what makes an engine.
+    # The folder itself has to stay, so its files are replaced one by one. Meanwhile config.json
+    # describes no engine, and lists the files of both, for the build that follows a kill.
+    unfinished = staging / f"{_STAGING_PREFIX}{CONFIG_NAME}"
+    listed = {name: {} for name in sorted((owned | names) - {CONFIG_NAME})}
+    unfinished.write_text(
+        json.dumps({"format": FORMAT_NAME, "format_version": FORMAT_VERSION, "files": listed})
+    )
     with ExitStack() as stack:
         for name in owned:  # an open file is quick to replace: its blocks are freed on closing
             with suppress(OSError):
                 stack.enter_context((destination / name).open("rb"))
-        for name in [*sorted(names - {CONFIG_NAME}), CONFIG_NAME]:
-            (staging / name).replace(destination / name)
+        unfinished.replace(destination / CONFIG_NAME)
         for name in owned - names:
             (destination / name).unlink()
+        for name in [*sorted(names - {CONFIG_NAME}), CONFIG_NAME]:
+            (staging / name).replace(destination / name)
 
 
 def _must_stay_in_place(destination: Path) -> bool:

@@ -15,7 +15,13 @@ from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
 from trtstack.llm.generation import TextOptions, Update
 from trtstack.llm.outputs import RequestError, RequestOutput, as_request_error
-from trtstack.llm.requests import PreparedRequest, Prompt, RequestFactory, as_batch
+from trtstack.llm.requests import (
+    PreparedRequest,
+    Prompt,
+    RequestFactory,
+    as_batch,
+    check_prompt_text,
+)
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.text import Tokenizer
 from trtstack.text.tokenizer import Message
@@ -148,6 +154,7 @@ class LLM:
             chat_template=chat_template,
             variables=chat_template_kwargs,
         )
+        check_prompt_text(text, self.limits.max_seq_len)
         token_ids = tokenizer.encode(text, add_special_tokens=False)
         return {"prompt": text, "prompt_token_ids": token_ids}
 

@@ -19,6 +19,7 @@ Prompt: TypeAlias = str | Iterable[int] | Mapping[str, Any]
 _PROMPT_KEYS = {"prompt", "prompt_token_ids", "cache_salt"}
 # Integers up to this size map to distinct float32 values in the executor's range of [0, 1].
 _MAX_PRIORITY = 1 << 23
+MAX_CHARACTERS_PER_TOKEN = 64  # of context
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class PreparedRequest:
             return update.stop_string
         end_token, stop_token_ids = update.result.end_token, self.params.stop_token_ids
         return end_token if stop_token_ids is not None and end_token in stop_token_ids else None
+
+
+def check_prompt_text(text: str, max_seq_len: int) -> None:
+    """Refuses a text that is far too long, without the time and memory that tokenizing takes."""
+    if len(text) > (longest := MAX_CHARACTERS_PER_TOKEN * max_seq_len):
+        raise ValueError(
+            f"the prompt has {len(text)} characters, but the limit is {longest} "
+            f"for this model's context of {max_seq_len} tokens"
+        )
 
 
 def as_batch(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
@@ -104,6 +114,7 @@ class RequestFactory:
             return self._checked_ids("the prompt", given)
         if not isinstance(fields.get("prompt"), str):
             raise ValueError("a prompt dict needs text in 'prompt', or 'prompt_token_ids'")
+        check_prompt_text(fields["prompt"], self.limits.max_seq_len)
         return self.require_tokenizer("text prompts").encode(fields["prompt"])
 
     def _stop_token_ids(self, params: SamplingParams) -> list[int]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from trtstack.executor import KvTransfer
 from trtstack.llm import LLM, PreparedRequest, SamplingParams, StructuredOutputsParams
+from trtstack.llm.requests import check_prompt_text
 from trtstack.serve import settings
 from trtstack.serve.errors import ApiError
 from trtstack.serve.protocol import GenerationRequest, KvTransferParams
@@ -24,13 +25,10 @@ def require_tokenizer(llm: LLM) -> Tokenizer:
 
 
 def encode(llm: LLM, text: str, *, add_special_tokens: bool) -> list[int]:
-    longest = settings.MAX_CHARACTERS_PER_TOKEN * llm.limits.max_seq_len
-    if len(text) > longest:
-        raise ApiError(
-            f"the prompt has {len(text)} characters, but the limit is {longest} "
-            f"for this model's context of {llm.limits.max_seq_len} tokens",
-            code="context_length_exceeded",
-        )
+    try:
+        check_prompt_text(text, llm.limits.max_seq_len)
+    except ValueError as error:
+        raise ApiError(str(error), code="context_length_exceeded") from None
     return require_tokenizer(llm).encode(text, add_special_tokens=add_special_tokens)
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 MAX_NESTING = 64  # levels of a JSON body
 MAX_BODY_SECONDS = 60  # for a body to arrive
 MAX_SEQUENCES = 128  # n, times the number of prompts
-MAX_CHARACTERS_PER_TOKEN = 64  # of context; a longer prompt is refused before it is tokenized
 MAX_MESSAGES = 4096
 MAX_STOPS = 32
 MAX_BAD_WORDS = 256

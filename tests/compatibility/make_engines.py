@@ -1,0 +1,76 @@
+"""Made the engines in version-1/, which every later release must open. Never make them again.
+
+For a new format version, run `PYTHONPATH=tests python tests/compatibility/make_engines.py FOLDER`.
+The soak tests use these engines too.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import tokenizers
+from tokenizers import decoders, models, pre_tokenizers
+
+from support.checkpoints import edit_json, save_tiny_checkpoint
+from trtstack import LLM, SamplingParams
+from trtstack_builder import BuildOptions, build_engine
+
+END = "<|end|>"
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}: {{ m.content }}" + END + "{% endfor %}"
+    "{% if add_generation_prompt %}assistant: {% endif %}"
+)
+CONVERSATION = [{"role": "user", "content": "Which old engines must still open? Every one, ça va."}]
+SMALL = {
+    "vocab_size": 257,
+    "eos_token_id": 256,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 512,
+    "tie_word_embeddings": True,
+}
+EXPERTS = {"hidden_size": 64, "num_experts": 3, "num_experts_per_tok": 2}
+# Between them they have every operation, both integer layouts, and two KV groups.
+ENGINES = {
+    "experts-int4": ("qwen3_moe", EXPERTS | {"moe_intermediate_size": 32}, {"qformat": "int4"}),
+    "windows-int8-tp2": ("gemma2", {"hidden_size": 32}, {"qformat": "int8", "tp_size": 2}),
+}
+
+
+def save_byte_tokenizer(folder):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = tokenizers.Tokenizer(models.BPE({byte: i for i, byte in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([END])
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": END}))
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+
+
+def observe(engine):
+    """A conversation's tokens, and the log-probability of each after those before it."""
+    with LLM(engine, num_threads=1) as llm:
+        [output] = llm.chat(CONVERSATION, SamplingParams(max_tokens=1, prompt_logprobs=0))
+    tokens = output.prompt_token_ids
+    scored = zip(tokens[1:], output.prompt_logprobs[1:], strict=True)
+    return {"tokens": tokens, "logprobs": [round(row[token].logprob, 4) for token, row in scored]}
+
+
+def main(destination):
+    for name, (family, config, options) in ENGINES.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            checkpoint = Path(scratch, family)
+            save_tiny_checkpoint(checkpoint, family, dtype="float16", **SMALL, **config)
+            save_byte_tokenizer(checkpoint)
+            options = BuildOptions(tokens_per_block=16, **options)
+            engine = build_engine(checkpoint, destination / name, options).path
+        source = {"model": f"tiny-{family}", "revision": None, "random_weights": False}
+        edit_json(engine / "config.json", source=source)  # in place of a temporary path
+        (destination / f"{name}.json").write_text(json.dumps(observe(engine)) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())

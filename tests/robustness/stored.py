@@ -1,0 +1,24 @@
+"""The stored engines, which have a tokenizer of bytes and need no torch, and ways to alter one."""
+
+import json
+import struct
+from pathlib import Path
+
+from support.checkpoints import edit_json
+
+STORED = Path(__file__).parents[1] / "compatibility" / "version-1"
+ONE_RANK = STORED / "experts-int4"
+TWO_RANKS = STORED / "windows-int8-tp2"
+
+
+def edit_plan(engine, name, change):
+    """Has `change` alter a rank's plan, and keeps the header and config.json's size true."""
+    content = bytearray((engine / name).read_bytes())
+    [offset] = struct.unpack_from("<Q", content, 32)
+    change(plan := json.loads(content[offset:]))
+    content[offset:] = json.dumps(plan).encode()
+    struct.pack_into("<Q", content, 40, len(content) - offset)
+    (engine / name).write_bytes(content)
+    files = json.loads((engine / "config.json").read_text())["files"]
+    files[name]["size"] = len(content)
+    edit_json(engine / "config.json", files=files)
