@@ -8,6 +8,7 @@ JOBS ?= $(shell nproc)
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes, and pip compiles nothing
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
 PYTEST := $(IN_VENV) OMP_NUM_THREADS=1 pytest --numprocesses $(JOBS) --dist loadfile
 CTEST := $(IN_VENV) ctest --output-on-failure --no-tests=error --parallel $(JOBS)
@@ -53,6 +54,8 @@ lint: build
 	$(IN_VENV) ruff check .
 	$(IN_VENV) ruff format --check .
 	$(IN_VENV) mypy
+	$(IN_VENV) lint-imports --no-cache
+	$(IN_VENV) scripts/check-includes
 	@$(IN_VENV) clang-format --dry-run --Werror $(CXX_FILES)
 	$(IN_VENV) scripts/tidy $(BUILD) $(JOBS)
 

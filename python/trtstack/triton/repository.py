@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from trtstack.cli.runtime_options import RuntimeOptions
 from trtstack.engine import Engine
+from trtstack.runtime_options import RuntimeOptions
 from trtstack.triton.settings import Settings
 from trtstack.triton.tensors import HOST_MODEL, PUBLIC_MODELS, Signature, Tensor
 

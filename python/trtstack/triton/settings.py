@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trtstack.cli.runtime_options import RuntimeOptions
+from trtstack.runtime_options import RuntimeOptions
 
 _STORE_VARIABLE = "TRTSTACK_KV_STORE"
 _TEXTS = {"engine_dir", "scheduler_policy", "disk_cache", "kv_store", "draft_engine"}

@@ -1,0 +1,76 @@
+"""How a front end runs its engine. The messages name the flags that set the fields."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from trtstack.executor import (
+    CapacitySchedulerPolicy,
+    KvCacheConfig,
+    SchedulerConfig,
+    SpeculativeConfig,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeOptions:
+    """Plain values, so that `dataclasses.asdict` of one can travel as JSON. None: the default."""
+
+    max_batch_size: int | None = None
+    max_num_tokens: int | None = None
+    max_seq_len: int | None = None
+    threads: int | None = None
+    scheduler_policy: str | None = None
+    kv_cache_tokens: int | None = None
+    kv_cache_fraction: float | None = None
+    kv_reuse: bool = True
+    host_cache_size: int | None = None
+    disk_cache: str | None = None
+    disk_cache_size: int | None = None
+    kv_store: str | None = dataclasses.field(default=None, repr=False)  # it may hold a password
+    kv_store_ttl: int | None = None
+    speculate_ngram: bool = False
+    draft_engine: str | None = None
+    max_draft_len: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.disk_cache_size is not None and self.disk_cache is None:
+            raise ValueError("--disk-cache-size needs --disk-cache")
+        if self.kv_store_ttl is not None and self.kv_store is None:
+            raise ValueError("--kv-store-ttl needs --kv-store")
+        if self.speculate_ngram and self.draft_engine is not None:
+            raise ValueError("give --speculate-ngram or --draft-engine, not both")
+        if self.max_draft_len is not None and not self._speculates:
+            raise ValueError("--max-draft-len needs --speculate-ngram or --draft-engine")
+
+    def llm_keywords(self) -> dict[str, Any]:
+        """For `LLM`, or for `ExecutorConfig`."""
+        keywords: dict[str, Any] = {
+            "max_batch_size": self.max_batch_size,
+            "max_num_tokens": self.max_num_tokens,
+            "max_seq_len": self.max_seq_len,
+            "num_threads": self.threads,
+            "kv_cache_config": KvCacheConfig(
+                enable_block_reuse=self.kv_reuse,
+                max_tokens=self.kv_cache_tokens,
+                free_gpu_memory_fraction=self.kv_cache_fraction,
+                host_cache_size=self.host_cache_size,
+                disk_cache_path=self.disk_cache,
+                disk_cache_size=self.disk_cache_size,
+                store_url=self.kv_store,
+                store_ttl_s=self.kv_store_ttl,
+            ),
+        }
+        if self.scheduler_policy is not None:
+            policy = CapacitySchedulerPolicy[self.scheduler_policy.upper()]
+            keywords["scheduler_config"] = SchedulerConfig(policy)
+        if self._speculates:
+            config = SpeculativeConfig(draft_engine=self.draft_engine)
+            if self.max_draft_len is not None:
+                config.max_draft_len = self.max_draft_len
+            keywords["speculative_config"] = config
+        return keywords
+
+    @property
+    def _speculates(self) -> bool:
+        return self.speculate_ngram or self.draft_engine is not None
