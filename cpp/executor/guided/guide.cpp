@@ -52,11 +52,11 @@ void Guide::compute_mask(Matcher& matcher, TokenMask& mask) const {
 
 // An end id that is also text is forbidden as text: it would end the output there.
 void Guide::settle_end_ids(bool is_complete, TokenMask& mask) const {
-  for (const TokenId token : end_ids_) mask.words[token / 32] &= ~(1U << (token % 32));
+  for (const TokenId token : end_ids_) mask.forbid(token);
   mask.must_end =
       is_complete && std::ranges::all_of(mask.words, [](std::uint32_t word) { return word == 0; });
   if (!is_complete) return;
-  for (const TokenId token : end_ids_) mask.words[token / 32] |= 1U << (token % 32);
+  for (const TokenId token : end_ids_) mask.allow(token);
 }
 
 }  // namespace trtstack

@@ -122,7 +122,7 @@ void Matcher::compute_mask(std::vector<std::uint32_t>& words) {
   words.resize(bytes / sizeof(std::uint32_t));
   if (library_->compute_mask(handle_, words.data(), bytes) != 0) throw_error();
   words.resize(ceil_div(library_->vocab_size, 32));
-  if (const std::int32_t used = library_->vocab_size % 32; used > 0) {
+  if (const std::uint32_t used = library_->vocab_size % 32; used > 0) {
     words.back() &= (1U << used) - 1;
   }
 }
