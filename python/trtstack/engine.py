@@ -156,12 +156,17 @@ def _read_config(folder: Path) -> dict[str, Any]:
     try:
         config = _parse_object((folder / "config.json").read_bytes())
     except FileNotFoundError:
-        problem = "is not an engine: it has no config.json" if folder.exists() else "does not exist"
-        raise EngineError(f"{folder} {problem}") from None
+        if not folder.exists():
+            raise EngineError(f"{folder} does not exist") from None
+        raise EngineError(
+            f"{folder} is not an engine: it has no config.json; make one with `trtstack build`"
+        ) from None
     except NotADirectoryError:
         raise EngineError(f"{folder} is a file: give the engine's folder") from None
     except OSError as error:
-        raise EngineError(f"cannot read {folder / 'config.json'}: {error.strerror}") from None
+        raise EngineError(
+            f"cannot read {folder / 'config.json'}: {error.strerror}; mend that, or {_REBUILD}"
+        ) from None
     if config is None:
         raise EngineError(
             f"{folder / 'config.json'} is damaged: it is not a JSON object; {_REBUILD}"

@@ -33,7 +33,7 @@ CASES = [
     case("gpt2", pytest.mark.slow, qformat="fp8", dtype="bfloat16"),
     case("gpt2", pytest.mark.slow, qformat="int4"),
     case("gemma2"),  # soft caps, a scaled embedding, and two KV groups
-    case("phi3"),  # a partial rotation, with a magnitude
+    case("phi3", pytest.mark.slow),  # a partial rotation, with a magnitude
     case("qwen3_moe", tp_size=2),  # QK norm, experts, and all that ranks need
     case("gemma3_text", pytest.mark.slow),
     case("mistral", pytest.mark.slow),

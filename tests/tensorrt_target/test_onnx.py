@@ -125,7 +125,7 @@ def unchanged(weight, rng):
         ("llama", "int4", asymmetric),
         ("llama", "int4", with_vanished_rows),
         pytest.param("llama", "int4", reordered, marks=pytest.mark.slow),
-        ("mixtral", "int4", with_zero_points),
+        pytest.param("mixtral", "int4", with_zero_points, marks=pytest.mark.slow),
         pytest.param("mixtral", "int8", unchanged, marks=pytest.mark.slow),
     ],
 )

@@ -5,6 +5,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
+#include "backends/cuda/handles.h"
 #include "common/check.h"
 #include "runtime/arithmetic.h"
 
@@ -49,8 +50,11 @@ std::unique_ptr<trt::IPluginV3> deserialized_plugin(const Json& node,
 std::shared_ptr<std::byte> upload(std::span<const std::byte> bytes) {
   void* data = nullptr;
   cuda::check(cudaMalloc(&data, bytes.size()), "allocating the weights");
-  cuda::check(cudaMemcpy(data, bytes.data(), bytes.size(), cudaMemcpyHostToDevice), "uploading");
-  cuda::check(cudaDeviceSynchronize(), "uploading");
+  const cuda::Stream stream = cuda::make_stream();  // the emulator's default one is card 0's
+  cuda::check(
+      cudaMemcpyAsync(data, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream.get()),
+      "uploading");
+  cuda::check(cudaStreamSynchronize(stream.get()), "uploading");
   return {static_cast<std::byte*>(data), cudaFree};
 }
 

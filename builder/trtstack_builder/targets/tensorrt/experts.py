@@ -19,7 +19,7 @@ def lower(
 ) -> str:
     attributes, held = g.attributes_of(node), experts_of(node)
     inputs = [x, router]
-    fields: dict[str, int] = {}
+    fields: Json = {}
     for part, matrices in zip(("gate_up", "down"), zip(*held, strict=True), strict=True):
         stack = [weights[str(matrix.name)] for matrix in matrices]
         inputs += [
