@@ -199,9 +199,9 @@ float Sampler::lowest_needed(std::span<Candidate> candidates, double weight) {
       reached += histogram[bucket];
     }
     weight -= before_last;
-    const auto others = std::ranges::remove_if(
-        candidates, [&](Candidate candidate) { return bucket_of(candidate) != last; });
-    candidates = candidates.first(candidates.size() - others.size());
+    const auto is_other = [&](Candidate candidate) { return bucket_of(candidate) != last; };
+    const auto others = std::remove_if(candidates.begin(), candidates.end(), is_other);
+    candidates = candidates.first(others - candidates.begin());
   }
   return -std::bit_cast<float>(candidates.front().depth);
 }
