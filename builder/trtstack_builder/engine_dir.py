@@ -91,7 +91,7 @@ def _install(staging: Path, destination: Path) -> None:
     # The folder itself has to stay, so its files are replaced one by one. Meanwhile config.json
     # describes no engine, and lists the files of both, for the build that follows a kill.
     unfinished = staging / f"{_STAGING_PREFIX}{CONFIG_NAME}"
-    listed = {name: {} for name in sorted((owned | names) - {CONFIG_NAME})}
+    listed: dict[str, object] = {name: {} for name in sorted((owned | names) - {CONFIG_NAME})}
     unfinished.write_text(
         json.dumps({"format": FORMAT_NAME, "format_version": FORMAT_VERSION, "files": listed})
     )

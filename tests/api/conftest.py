@@ -1,19 +1,7 @@
 import pytest
 
-from api import scripted_model
 from api.executor_helpers import open_executor
 from trtstack import LLM
-
-
-@pytest.fixture(scope="session")
-def scripted_checkpoint(tmp_path_factory, tiny_checkpoint):
-    random_llama = tiny_checkpoint("llama", **scripted_model.CONFIG)
-    return scripted_model.save_scripted_checkpoint(tmp_path_factory.mktemp("script"), random_llama)
-
-
-@pytest.fixture(scope="session")
-def scripted_engine(engine_for, scripted_checkpoint):
-    return engine_for(scripted_checkpoint)
 
 
 @pytest.fixture(scope="session")

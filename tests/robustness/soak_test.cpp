@@ -1,4 +1,5 @@
 // A short soak of the real executor and CPU back end, for the sanitizers to watch.
+#include <dlfcn.h>
 #include <doctest/doctest.h>
 #include <unistd.h>
 
@@ -30,14 +31,13 @@ struct Case {
   Answers solo;
 };
 
+// The package's library links to Python's symbols, though its C API calls none of them.
 std::optional<GuidedDecodingConfig> find_llguidance() {
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(LLGUIDANCE_FOLDER, absent)) {
-    if (entry.path().extension() != ".so") continue;
-    return GuidedDecodingConfig{.library = entry.path(),
+  if (fs::exists(LLGUIDANCE) && dlopen(LIBPYTHON, RTLD_NOW | RTLD_GLOBAL) != nullptr) {
+    return GuidedDecodingConfig{.library = LLGUIDANCE,
                                 .tokenizer_file = kOneRank / "tokenizer.json"};
   }
-  MESSAGE("no grammars: llguidance is not in " LLGUIDANCE_FOLDER);
+  MESSAGE("no grammars: they need " LLGUIDANCE " and " LIBPYTHON);
   return std::nullopt;
 }
 

@@ -1,6 +1,5 @@
 import pytest
 
-from api import scripted_model
 from support.checkpoints import SMOLLM2
 from support.server import Server
 
@@ -20,23 +19,6 @@ def smol_server(smol_engine):
 def smol(smol_server):
     with smol_server.client() as client:
         yield client
-
-
-@pytest.fixture(scope="session")
-def engine_with_script(engine_for, tiny_checkpoint, tmp_path_factory):
-    """Takes the optional arguments of `save_scripted_checkpoint`."""
-
-    def build(**options):
-        random_llama = tiny_checkpoint("llama", **scripted_model.CONFIG)
-        folder = tmp_path_factory.mktemp("script")
-        return engine_for(scripted_model.save_scripted_checkpoint(folder, random_llama, **options))
-
-    return build
-
-
-@pytest.fixture(scope="session")
-def scripted_engine(engine_with_script):
-    return engine_with_script()
 
 
 @pytest.fixture(scope="session")
