@@ -58,7 +58,7 @@ def test_build_takes_tensorrt_llm_spellings(trtstack, tiny_llama, tmp_path):
         ("--quantize_lm_head", "--quantize-lm-head is not supported"),
         ("--pp_size 2", "--pp-size 2 is not supported"),
         ("--model_dir other", "give the model once"),
-        ("--gemm_plugin auto", "--gemm_plugin"),
+        ("--gemm_plugin fp8", "--gemm-plugin fp8 is not supported"),
     ],
 )
 def test_build_refuses_on_one_line(flags, named, trtstack, tiny_llama, tmp_path):

@@ -34,7 +34,15 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="trtstack", message="%(prog)s %(version)s")
 def cli() -> None:
-    """Compile a language model into an engine, and run it."""
+    """Compile a language model into an engine, and run it.
+
+    \b
+    To start:
+      trtstack build HuggingFaceTB/SmolLM2-135M-Instruct -o engine --qformat int8
+      trtstack run engine "Why is the sky blue?"
+
+    `trtstack COMMAND --help` lists a command's options.
+    """
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
@@ -50,7 +58,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
             click.echo(err=True)  # ends the line that holds ^C
         status = 128 + signal.SIGINT
     except click.ClickException as error:
-        report_error(error.format_message())
+        report_error(error.format_message() + _where_to_look(error))
         status = error.exit_code
     except (ValueError, OSError, RuntimeError, MemoryError) as error:  # the last two: from C++
         report_error(str(error) or type(error).__name__)
@@ -60,6 +68,15 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
 
 def report_error(message: str) -> None:
     click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+
+
+def _where_to_look(error: click.ClickException) -> str:
+    """Our own messages say what to do. These of click's do not."""
+    is_bare = isinstance(error, click.NoSuchOption | click.MissingParameter | click.BadOptionUsage)
+    context = getattr(error, "ctx", None)
+    if context is None or not (is_bare or context.parent is None):
+        return ""
+    return f" See `{context.command_path} --help`."
 
 
 def _invoke(args: list[str]) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from trtstack.cli.tables import aligned, evaluation_rows
+from trtstack.cli.tensorrt_llm_flags import BUILD_FLAGS, tensorrt_llm_flags
 from trtstack.engine import Engine
 from trtstack.gpu import resolve_target
 
@@ -46,7 +47,7 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 )
 @_limit("--max-seq-len", "Prompt plus output.  [default: the model's limit]")
 @_limit("--max-batch-size", "Requests in one step.  [default: cpu 64, GPU 2048]")
-@_limit("--max-num-tokens", "Tokens in one step.  [default: cpu 512, GPU 8192]")
+@_limit("--max-num-tokens", "Tokens in one step.  [default: cpu 256, GPU 8192]")
 @_limit("--tokens-per-block", "Tokens in a block of the KV cache.  [default: 32]")
 @_limit("--awq-block-size", "Weights in an int4 group: 32, 64 or 128.  [default: the target's]")
 @_option("--calibrate", is_flag=True, help="Fit the rounding to sample text; needs [quantize].")
@@ -58,7 +59,9 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 )
 @_limit("--calib-size", "Windows of text to calibrate on.  [default: 32]")
 @_limit("--calib-max-seq-length", "Tokens in each window.  [default: 256]")
-@_option("--calib-batch-size", "--batch_size", type=int, metavar="N", help="[default: 8]")
+@_option(
+    "--calib-batch-size", "--batch_size", type=int, metavar="N", help="Run at once.  [default: 8]"
+)
 @click.option("--eval", "evaluate", is_flag=True, help="Measure the engine, and store the result.")
 @_option("--eval-text", metavar="FILE", help="Measure on this.  [default: samples from the model]")
 @_option("--reference", metavar="MODEL", help="Measure against this.  [default: MODEL]")
@@ -66,15 +69,12 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_option("--random-weights", is_flag=True, help="Build from config.json alone, for timing.")
 @_option("--gpu-arch", metavar="sm_NN", help="Have TensorRT-RTX build for this card, with no GPU.")
 @_option("--keep-onnx", is_flag=True, help="Keep the graph that TensorRT compiled.")
-@_option("--pp-size", type=int, default=1, hidden=True)
-@_option("--quantize-lm-head", is_flag=True, hidden=True)
+@tensorrt_llm_flags(BUILD_FLAGS)
 def command(
     model: str | None,
     model_dir: str | None,
     output_dir: str,
     target: str,
-    pp_size: int,
-    quantize_lm_head: bool,
     **options: Any,
 ) -> None:
     """Compile a model into an engine directory.
@@ -91,12 +91,6 @@ def command(
         raise click.UsageError("give the model once: as MODEL, or with --model-dir")
     if not output_dir:
         raise click.UsageError("--output-dir is empty")
-    if pp_size != 1:
-        raise click.UsageError(f"--pp-size {pp_size} is not supported (supported: 1)")
-    if quantize_lm_head:
-        raise click.UsageError(
-            "--quantize-lm-head is not supported: --qformat decides the head's format"
-        )
     quality = QualityOptions(
         **{field.name: options.pop(field.name) for field in dataclasses.fields(QualityOptions)}
     )

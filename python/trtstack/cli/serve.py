@@ -13,6 +13,7 @@ from trtstack.cli.runtime_options import (
     option,
     runtime_options,
 )
+from trtstack.cli.tensorrt_llm_flags import SERVE_FLAGS, tensorrt_llm_flags
 from trtstack.extras import require_extra
 from trtstack.llm import LLM
 from trtstack.serve.settings import Settings
@@ -60,6 +61,7 @@ _KEY_VARIABLE = "TRTSTACK_API_KEY"
 @option(
     "--tool-call-parser",
     "How the model writes tool calls.  [default: auto, from the template]",
+    "--tool_parser",
     type=click.Choice(["auto", *CONVENTIONS]),
 )
 @option(
@@ -70,6 +72,7 @@ _KEY_VARIABLE = "TRTSTACK_API_KEY"
 @option("--access-log", "Print each request's path and status.", is_flag=True)
 @model_options
 @runtime_options
+@tensorrt_llm_flags(SERVE_FLAGS)
 def command(
     engine_or_model: str,
     host: str,
