@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "trtstack/config.h"
+#include "trtstack/profiler.h"
 #include "trtstack/request.h"
 
 namespace trtstack::bindings {
@@ -164,6 +165,7 @@ inline ExecutorConfig to_executor_config(const py::dict& fields) {
   read(fields, "num_threads", config.num_threads);
   read(fields, "iter_stats_max_iterations", config.iter_stats_max_iterations);
   read(fields, "request_stats_max_iterations", config.request_stats_max_iterations);
+  read(fields, "profiler", config.profiler);
   return config;
 }
 

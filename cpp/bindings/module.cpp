@@ -16,6 +16,7 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "bindings/from_python.h"
+#include "bindings/profiler.h"
 #include "bindings/python_store.h"
 #include "bindings/to_python.h"
 #include "trtstack/executor.h"
@@ -158,6 +159,7 @@ void bind_module(py::module_& module) {
   py::register_exception<QueueFullError>(module, "QueueFullError", PyExc_RuntimeError);
   register_python_stores();
   bind_enums(module);
+  bind_profiler(module);
   bind_executor(module);
   module.def(
       "validate_sampling_config",

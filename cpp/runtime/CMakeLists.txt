@@ -1,6 +1,7 @@
 add_library(trtstack_runtime STATIC
   barrier.cpp engine.cpp kv_sizing.cpp mapped_file.cpp plan.cpp plan_check.cpp plan_reader.cpp
-  plan_runner.cpp pool_access.cpp rank.cpp rank_check.cpp rank_group.cpp rank_threads.cpp)
+  plan_runner.cpp pool_access.cpp profiler.cpp rank.cpp rank_check.cpp rank_group.cpp
+  rank_threads.cpp)
 target_link_libraries(trtstack_runtime PUBLIC trtstack_headers PRIVATE trtstack_json)
 set_target_properties(trtstack_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

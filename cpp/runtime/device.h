@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "runtime/collective.h"
 #include "runtime/plan.h"
 #include "runtime/runner.h"
+#include "trtstack/profiler.h"
 
 namespace trtstack {
 
@@ -101,6 +103,12 @@ class Device {
   virtual void read_block(std::int32_t group, BlockId block, std::span<std::byte> destination) = 0;
   virtual void write_block(std::int32_t group, BlockId block,
                            std::span<const std::byte> source) = 0;
+
+  // For a profile, this is called after the first warm_up. It measures the processor, and has every
+  // later step timed.
+  virtual Ceilings begin_profiling() { throw std::invalid_argument("this device has no profile"); }
+  // Of the step collected last.
+  virtual StepTimes step_times() const { return {}; }
 };
 
 }  // namespace trtstack

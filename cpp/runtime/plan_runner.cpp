@@ -35,6 +35,16 @@ StepLimits settle_limits(const BuildLimits& built, const ExecutorConfig& config)
       .tokens_per_block = built.tokens_per_block};
 }
 
+StepProfile shape_of(const Batch& batch) {
+  StepProfile step{.num_outputs = static_cast<std::int32_t>(batch.output_rows.size()),
+                   .num_samples = static_cast<std::int32_t>(batch.samples.size())};
+  step.slices.reserve(batch.slices.size());
+  for (const SequenceSlice& slice : batch.slices) {
+    step.slices.emplace_back(slice.start_position, slice.num_tokens);
+  }
+  return step;
+}
+
 }  // namespace
 
 // The public constructor delegates here, so that the destructor runs if its body throws.
@@ -44,7 +54,8 @@ PlanRunner::PlanRunner(Engine engine, const ExecutorConfig& config)
       group_(static_cast<int>(engine_.plans.size())),
       threads_(group_),
       ranks_(engine_.plans.size()),
-      block_access_(engine_, ranks_, info_) {}
+      block_access_(engine_, ranks_, info_),
+      profiler_(config.profiler) {}
 
 PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devices,
                        const ExecutorConfig& config)
@@ -54,6 +65,7 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
         std::make_unique<Rank>(engine_.plans[rank], limits_, std::move(devices.at(rank)));
   }
   threads_.run([this](int rank) { ranks_[rank]->load(engine_, group_); });
+  if (profiler_) begin_profiling();
   const Plan& plan = engine_.plans.front();
   const std::vector<std::int32_t> pool_sizes = choose_pool_sizes(config.kv_cache_config);
   info_ = {.vocab_size = plan.vocab_size,
@@ -84,16 +96,38 @@ MemoryUsage PlanRunner::memory_usage() const {
 }
 
 void PlanRunner::submit(const Batch& batch) {
-  threads_.run([&](int rank) { ranks_[rank]->submit(batch); });
+  run_in_step([&](int rank) { ranks_[rank]->submit(batch); });
+  if (profiler_) profiled_steps_.push_back(shape_of(batch));
 }
 
 StepResult PlanRunner::collect() {
   StepResult result;
-  threads_.run([&](int rank) {
+  run_in_step([&](int rank) {
     const StepResult own = ranks_[rank]->device().collect();
     if (rank == 0) result = own;
   });
+  if (profiler_) {
+    StepProfile& step = profiled_steps_.front();
+    for (const auto& rank : ranks_) step.times.push_back(rank->device().step_times());
+    profiler_->record(std::move(step));
+    profiled_steps_.pop_front();
+  }
   return result;
+}
+
+void PlanRunner::begin_profiling() {
+  std::vector<Ceilings> ceilings(ranks_.size());
+  threads_.run([&](int rank) { ceilings[rank] = ranks_[rank]->device().begin_profiling(); });
+  profiler_->set_ceilings(std::move(ceilings));
+}
+
+void PlanRunner::run_in_step(const RankThreads::Job& job) {
+  try {
+    threads_.run(job);
+  } catch (...) {
+    profiled_steps_.clear();  // a failure ends every step in flight
+    throw;
+  }
 }
 
 // A block id means the same on every rank, so the rank with the least room decides.

@@ -1,6 +1,7 @@
 // The runner of every target. To it, a TensorRT engine is a plan of one kernel.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -31,6 +32,8 @@ class PlanRunner final : public Runner {
  private:
   PlanRunner(Engine engine, const ExecutorConfig& config);
 
+  void begin_profiling();
+  void run_in_step(const RankThreads::Job& job);
   std::vector<std::int32_t> choose_pool_sizes(const KvCacheConfig& config);
   std::int32_t choose_max_seq_len(const ExecutorConfig& config) const;
 
@@ -42,6 +45,8 @@ class PlanRunner final : public Runner {
   std::vector<std::unique_ptr<Rank>> ranks_;
   RunnerInfo info_;
   PoolAccess block_access_;
+  std::shared_ptr<Profiler> profiler_;
+  std::deque<StepProfile> profiled_steps_;  // those in flight
 };
 
 }  // namespace trtstack

@@ -6,7 +6,6 @@ import random
 import pytest
 from transformers import AutoTokenizer
 
-from api import scripted_model
 from support.server import Server
 from trtstack.bench.workload import draw_tokens, spell
 
@@ -14,15 +13,8 @@ SMALL = ("--input-len", 8, "--output-len", 4, "--requests", 4)
 
 
 @pytest.fixture(scope="module")
-def engine(tmp_path_factory, tiny_checkpoint, engine_for):
-    llama = tiny_checkpoint("llama", **scripted_model.CONFIG)
-    folder = tmp_path_factory.mktemp("script")
-    return engine_for(scripted_model.save_scripted_checkpoint(folder, llama))
-
-
-@pytest.fixture(scope="module")
-def server(engine):
-    with Server(engine, "--api-key", "secret") as server:
+def server(scripted_engine):
+    with Server(scripted_engine, "--api-key", "secret") as server:
         yield server
 
 
@@ -58,29 +50,31 @@ def test_lengths_and_a_shared_prefix_in_token_ids(bench, engine_for, tiny_llama)
         (*SMALL, "--turns", 3, "--concurrency", 2),
     ],
 )
-def test_a_server_faces_the_same_load_as_an_engine(bench, engine, server, workload):
-    direct = bench(engine, *workload, "--threads", 1)["results"][0]
+def test_a_server_faces_the_same_load_as_an_engine(bench, scripted_engine, server, workload):
+    direct = bench(scripted_engine, *workload, "--threads", 1)["results"][0]
     served = bench(server.url, *workload, "--api-key", "secret", "--server-pid", server.process.pid)
     for count in ("requests", "input_tokens", "output_tokens"):
         assert served["results"][0][count] == direct[count] > 0
     assert served["peak_memory"]["resident"] > 1e6 and "secret" not in json.dumps(served)
 
 
-def test_a_traces_bad_request_is_counted(trtstack, engine, tmp_path):
+def test_a_traces_bad_request_is_counted(trtstack, scripted_engine, tmp_path):
     records = [
         {"prompt": "the cat", "max_tokens": 3},
         {"messages": [{"role": "user", "content": "hi"}], "max_tokens": 2},
         {"input_ids": [9999], "output_tokens": 1},
     ]
     (trace := tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, records)))
-    status, output, _ = trtstack("bench", engine, "--trace", trace, "-o", tmp_path / "result.json")
+    status, output, _ = trtstack(
+        "bench", scripted_engine, "--trace", trace, "-o", tmp_path / "result.json"
+    )
     [point] = json.loads((tmp_path / "result.json").read_text())["results"]
     assert status == 1 and "1 failed" in output and "9999" in output and point["output_tokens"] == 5
 
 
-def test_a_sweep_draws_its_curve(trtstack, engine, tmp_path):
+def test_a_sweep_draws_its_curve(trtstack, scripted_engine, tmp_path):
     flags = ("--sweep", "--slo-ttft", 1e9, "--plot", tmp_path / "curve.svg")
-    status, output, _ = trtstack("bench", engine, *SMALL, *flags)
+    status, output, _ = trtstack("bench", scripted_engine, *SMALL, *flags)
     assert status == 0 and output.count("at a time") == 4  # 1, 2 and 4, then the highest again
     assert "4 concurrent requests meet the SLO" in (tmp_path / "curve.svg").read_text()
 
@@ -99,7 +93,7 @@ def test_a_sweep_draws_its_curve(trtstack, engine, tmp_path):
         (("URL",), "401"),
     ],
 )
-def test_refusals(trtstack, engine, server, arguments, cause):
-    subject = {"ENGINE": engine, "URL": server.url}[arguments[0]]
+def test_refusals(trtstack, scripted_engine, server, arguments, cause):
+    subject = {"ENGINE": scripted_engine, "URL": server.url}[arguments[0]]
     status, _, error = trtstack("bench", subject, *arguments[1:])
     assert status != 0 and cause in error.splitlines()[-1]

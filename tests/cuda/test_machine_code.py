@@ -32,6 +32,9 @@ HOT_KERNELS = {
     "few_rows_kernel": (HOPPER, WGMMA),
     "cutlass.*device_kernel": (HOPPER, WGMMA),
     "summarize_segments": (ALL_CARDS, {r"LDG\.E\.NA\.128"}),
+    "read_probe": (ALL_CARDS, {r"LDG\.E\.NA\.128"}),
+    r"\dmma_probe_kernel": (ALL_CARDS - HOPPER, {"HMMA"}),
+    "wgmma_probe_kernel": (HOPPER, {"[HQ]GMMA"}),
 }
 
 

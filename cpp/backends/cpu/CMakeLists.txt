@@ -1,5 +1,6 @@
 add_library(trtstack_cpu STATIC
   attention.cpp
+  ceilings.cpp
   cpu_device.cpp
   experts.cpp
   host_memory.cpp

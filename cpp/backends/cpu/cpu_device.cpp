@@ -6,10 +6,12 @@
 #include <stdexcept>
 #include <variant>
 
+#include "backends/cpu/ceilings.h"
 #include "backends/cpu/operations.h"
 #include "backends/cpu/shared_memory_collective.h"
 #include "backends/cpu/step_sampler.h"
 #include "backends/cpu/system_limits.h"
+#include "runtime/host_clock.h"
 #include "runtime/message.h"
 
 namespace trtstack::cpu {
@@ -104,14 +106,22 @@ class CpuDevice final : public Device {
   }
 
   void submit(const Batch& batch, std::span<const Kernel> kernels) override {
+    times_.clear();
+    mark_time();
     begin_step(batch);
     copy_blocks(batch.block_copies);
-    for (const Kernel& kernel : kernels) kernel();
+    for (const Kernel& kernel : kernels) {
+      mark_time();
+      kernel();
+    }
+    mark_time();
     if (collective_) {
       const auto rows = static_cast<int>(batch.output_rows.size());
       collective_->gather_logits(context_.memory->logits, rows, nullptr);
     }
+    mark_time();
     sampler_->sample();
+    mark_time();
   }
 
   StepResult collect() override { return sampler_->results(); }
@@ -127,7 +137,17 @@ class CpuDevice final : public Device {
     std::ranges::copy(source, address_of(group, block));
   }
 
+  Ceilings begin_profiling() override {
+    is_profiling_ = true;
+    return probe_ceilings(context_, membership_);
+  }
+  StepTimes step_times() const override { return times_; }
+
  private:
+  void mark_time() {
+    if (is_profiling_) times_.push_back(steady_nanoseconds());
+  }
+
   std::byte* address_of(std::int32_t group, BlockId block) const {
     return context_.memory->kv_pools[group].data + block * block_bytes_[group];
   }
@@ -166,6 +186,8 @@ class CpuDevice final : public Device {
   std::optional<Membership> membership_;
   std::unique_ptr<Collective> collective_;
   std::unique_ptr<StepSampler> sampler_;
+  bool is_profiling_ = false;
+  StepTimes times_;
 };
 
 }  // namespace

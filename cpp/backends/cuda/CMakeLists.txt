@@ -9,7 +9,7 @@ endif()
 # What the tensorrt back end uses too.
 trtstack_add_cuda_library(trtstack_gpu_device SOURCES
   block_copier.cpp card.cpp decode_graphs.cpp gpu_collective.cpp gpu_device.cpp memory.cpp
-  staging_buffer.cpp step_inputs.cpp step_outputs.cpp)
+  staging_buffer.cpp step_inputs.cpp step_outputs.cpp step_timer.cpp)
 
 foreach(flavour IN ITEMS "" _emulated)
   if(TARGET trtstack_gpu_device${flavour})
@@ -20,4 +20,5 @@ foreach(flavour IN ITEMS "" _emulated)
   endif()
 endforeach()
 
-trtstack_add_gpu_backend(trtstack_cuda SOURCES cuda_device.cpp experts.cpp kernel_binder.cpp linear.cpp)
+trtstack_add_gpu_backend(trtstack_cuda
+  SOURCES ceilings.cpp cuda_device.cpp experts.cpp kernel_binder.cpp linear.cpp)

@@ -1,6 +1,7 @@
 // The cuda target's Device: it binds each operation of the plan to our kernels.
 #include <optional>
 
+#include "backends/cuda/ceilings.h"
 #include "backends/cuda/gpu_device.h"
 #include "backends/cuda/kernel_binder.h"
 #include "backends/loadable.h"
@@ -27,6 +28,11 @@ class CudaDevice final : public GpuDevice {
     binder_.emplace(plan, limits, memory, step(), allocator());
     set_up_steps(plan, limits, memory, binder_->attention());
     return binder_->bind_all();
+  }
+
+  Ceilings begin_profiling() override {
+    time_steps();
+    return probe_ceilings(allocator(), step().stream);
   }
 
  private:

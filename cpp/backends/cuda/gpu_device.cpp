@@ -56,8 +56,21 @@ std::string GpuDevice::kv_identity() const {
 
 void GpuDevice::run(std::span<const Kernel> kernels) {
   const ActingRank acting(collective_.get());
-  for (const Kernel& kernel : kernels) kernel();
+  for (const Kernel& kernel : kernels) {
+    mark_time();
+    kernel();
+  }
+  mark_time();
   if (collective_) collective_->gather_logits(memory_->logits, step_.num_outputs, step_.stream);
+}
+
+void GpuDevice::time_steps() {
+  graphs_ = {};
+  timer_.emplace(step_.stream);
+}
+
+void GpuDevice::mark_time() {
+  if (timer_) timer_->mark();
 }
 
 // Allocating or freeing can wait for every GPU, and keep other threads from launching meanwhile. A
@@ -72,6 +85,7 @@ void GpuDevice::check_ranks() const {
 }
 
 void GpuDevice::warm_up(std::span<const Kernel> kernels) {
+  if (timer_) return;
   const ProfilerRange range("capture graphs");
   Batch empty;
   empty.block_tables.resize(attention_.size());
@@ -112,6 +126,8 @@ void GpuDevice::submit(const Batch& batch, std::span<const Kernel> kernels) {
     make_room(batch, kernels);
     const std::optional<int> bucket = graphs_.bucket_for(batch);
     inputs_->stage(batch, bucket, next_slot(), step_);
+    if (timer_) timer_->begin_step(next_slot());
+    mark_time();
     inputs_->upload(step_.stream);
     copy_blocks();
     forward_tokens(batch);
@@ -120,7 +136,9 @@ void GpuDevice::submit(const Batch& batch, std::span<const Kernel> kernels) {
     } else {
       run(kernels);
     }
+    mark_time();
     outputs_->enqueue(batch, step_, next_slot());
+    mark_time();
   });
   ++submitted_;
 }
@@ -131,6 +149,7 @@ StepResult GpuDevice::collect() {
   draining_on_error([&] {
     result = outputs_->wait(slot_of(collected_));
     check_ranks();  // an aborted collective lets the step run on with garbage
+    if (timer_) times_ = timer_->read(slot_of(collected_));
   });
   ++collected_;
   return result;

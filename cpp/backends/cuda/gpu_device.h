@@ -9,6 +9,7 @@
 #include "backends/cuda/decode_graphs.h"
 #include "backends/cuda/step_inputs.h"
 #include "backends/cuda/step_outputs.h"
+#include "backends/cuda/step_timer.h"
 
 namespace trtstack::cuda {
 
@@ -28,6 +29,7 @@ class GpuDevice : public Device {
   void warm_up(std::span<const Kernel> kernels) final;
   void submit(const Batch& batch, std::span<const Kernel> kernels) final;
   StepResult collect() final;
+  StepTimes step_times() const final { return times_; }
 
   std::string kv_identity() const final;
   void read_block(std::int32_t group, BlockId block, std::span<std::byte> destination) final {
@@ -49,6 +51,8 @@ class GpuDevice : public Device {
                     std::span<PagedAttention> attention);
   // Waits for the steps in flight. A destructor calls it before what they use is freed.
   void drain();
+  // Later steps are timed, and use no graphs: events lie between their kernels.
+  void time_steps();
 
   Allocator& allocator() { return allocator_; }
   const Step& step() const { return step_; }
@@ -58,6 +62,7 @@ class GpuDevice : public Device {
   int next_slot() const { return slot_of(submitted_); }
   void make_room(const Batch& batch, std::span<const Kernel> kernels);
   void run(std::span<const Kernel> kernels);
+  void mark_time();
   void meet_ranks() const;
   void check_ranks() const;
   void copy_blocks() const;
@@ -80,6 +85,8 @@ class GpuDevice : public Device {
   std::optional<StepOutputs> outputs_;
   std::optional<BlockCopier> block_copier_;
   DecodeGraphs graphs_;
+  std::optional<StepTimer> timer_;
+  StepTimes times_;
   int max_decode_rows_ = 0;
   std::uint64_t submitted_ = 0;
   std::uint64_t collected_ = 0;

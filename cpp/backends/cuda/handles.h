@@ -38,9 +38,9 @@ inline Stream make_stream() {
   return Stream(stream);
 }
 
-inline Event make_event() {
+inline Event make_event(unsigned flags = cudaEventDisableTiming) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  check(cudaEventCreateWithFlags(&event, flags), "creating an event");
   return Event(event);
 }
 

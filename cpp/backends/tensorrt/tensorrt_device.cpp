@@ -60,6 +60,12 @@ class TensorRtDevice final : public cuda::GpuDevice {
     return {[this, &bindings = *bindings_] { enqueue(bindings.of(step())); }};
   }
 
+  Ceilings begin_profiling() override {
+    throw std::invalid_argument(
+        "a tensorrt engine is one operation to trtstack, so it has no profile: run it under Nsight "
+        "Systems (`nsys profile`), or profile an engine built with `--target cuda`");
+  }
+
  private:
   static constexpr int kUncaptured = 0;
 

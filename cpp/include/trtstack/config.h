@@ -5,12 +5,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "trtstack/request.h"
 
 namespace trtstack {
+
+class Profiler;
 
 enum class CapacitySchedulerPolicy : std::uint8_t {
   kGuaranteedNoEvict,  // starts only what can run to its end
@@ -70,6 +73,7 @@ struct ExecutorConfig {
   std::optional<std::int32_t> num_threads;     // cpu target; unset: every core that we may use
   std::int32_t iter_stats_max_iterations = 1000;
   std::int32_t request_stats_max_iterations = 0;
+  std::shared_ptr<Profiler> profiler;  // null: no operation is timed
 };
 
 // The limits that a running executor enforces.

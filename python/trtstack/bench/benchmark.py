@@ -36,7 +36,10 @@ class Benchmark:
     seed: int
 
     async def measure(
-        self, client: Client, progress: Callable[[str, int, int], None]
+        self,
+        client: Client,
+        progress: Callable[[str, int, int], None],
+        warmed_up: Callable[[], object] = lambda: None,
     ) -> list[Summary]:
         run_numbers, never_answered = itertools.count(), True
 
@@ -62,6 +65,7 @@ class Benchmark:
 
         if self.warmup:
             await run_once("Warming up", self.warmup, Load(concurrency=self.warmup))
+        warmed_up()
         if self.sweep:
             return await sweep(measure_at, self.load, self.requests)
         return [await measure_at(self.load)]

@@ -16,12 +16,14 @@ from trtstack.bench import report
 from trtstack.bench.benchmark import Benchmark, describe_machine
 from trtstack.bench.client import Client
 from trtstack.bench.engine_client import EngineClient
+from trtstack.bench.profile.report import profile_tables, take_profile
 from trtstack.bench.summary import Summary
 from trtstack.bench.sweep import capacity_of
 from trtstack.cli.bench_options import bench_options, read_benchmark
 from trtstack.cli.runtime_options import RuntimeOptions, model_options, option, runtime_options
 from trtstack.cli.tables import aligned
-from trtstack.engine import is_engine
+from trtstack.engine import Engine, is_engine
+from trtstack.executor import Profiler
 from trtstack.extras import require_extra
 from trtstack.llm import LLM
 from trtstack.progress import show_progress
@@ -29,6 +31,7 @@ from trtstack.progress import show_progress
 _OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
 _FOR_A_SERVER = ("model", "api_key", "server_pid")
+_URL_SCHEMES = ("http://", "https://")
 
 
 @click.command()
@@ -43,6 +46,12 @@ _FOR_A_SERVER = ("model", "api_key", "server_pid")
 @option("--api-key", "For a URL.  [default: $TRTSTACK_API_KEY]", metavar="KEY")
 @option("--server-pid", "For a URL: the process whose peak memory to report.", type=int)
 @option("--plot", "Draw a sweep's curve in this .svg, .png or .pdf file.", type=_OUTPUT_FILE)
+@option(
+    "--profile",
+    "Time each operation of an engine, and write a trace for Perfetto here.",
+    type=_OUTPUT_FILE,
+    metavar="TRACE.json",
+)
 @option("--output", "Also write the JSON here.", "-o", "--report_json", type=_OUTPUT_FILE)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @model_options
@@ -50,14 +59,16 @@ _FOR_A_SERVER = ("model", "api_key", "server_pid")
 def command(
     subject: str, plot: Path | None, output: Path | None, as_json: bool, **given: Any
 ) -> None:
-    """Measure an engine, a model, or any OpenAI-compatible server under the same load.
+    """Measure an engine, a model or any OpenAI-compatible server.
 
-    It exits with 1 if a request failed, except in a sweep.
+    Each faces the same load. It exits with 1 if a request failed, except in a sweep.
     """
     if is_engine(subject) and not Path(subject, "tokenizer.json").is_file():
         given["token_ids"] = True
     benchmark = read_benchmark(given)
     _check_outputs(benchmark, plot, output)
+    if given["profile"] is not None:
+        _check_profile(subject, given, output)
     machine = describe_machine()
     points, measured = asyncio.run(_measure(subject, benchmark, given))
 
@@ -66,7 +77,7 @@ def command(
     if benchmark.sweep:
         result["capacity"] = (best := capacity_of(points)) and dataclasses.asdict(best.load)
     text = json.dumps(result, indent=2, default=str)
-    click.echo(text if as_json else _as_text(points, benchmark.sweep, measured["peak_memory"]))
+    click.echo(text if as_json else _as_text(points, benchmark.sweep, measured))
     if output is not None:
         output.write_text(text + "\n")
     if plot is not None:
@@ -79,30 +90,52 @@ def command(
 
 def _check_outputs(benchmark: Benchmark, plot: Path | None, output: Path | None) -> None:
     for path in filter(None, (plot, output)):
-        if not path.parent.is_dir():
-            raise click.UsageError(f"the folder of {path} does not exist")
+        _require_folder(path)
     if plot is not None:
         if not benchmark.sweep or plot.suffix.lower() not in _PLOT_SUFFIXES:
             raise click.UsageError("--plot needs --sweep, and a name in .svg, .png or .pdf")
         require_extra("bench", "--plot", "matplotlib")
 
 
+def _check_profile(subject: str, given: dict[str, Any], output: Path | None) -> None:
+    if subject.startswith(_URL_SCHEMES) or given["sweep"]:
+        raise click.UsageError("--profile needs an engine under one load: no URL, and no --sweep")
+    path = given["profile"]
+    _require_folder(path)
+    if path.resolve() in (other.resolve() for other in (output, given["trace"]) if other):
+        raise click.UsageError(f"--profile would overwrite {path}, which another option names")
+
+
+def _require_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise click.UsageError(f"the folder of {path} does not exist")
+
+
 async def _measure(
     subject: str, benchmark: Benchmark, given: dict[str, Any]
 ) -> tuple[list[Summary], dict[str, Any]]:
-    async with _open(subject, given) as client:
+    profiler = Profiler() if given["profile"] is not None else None
+    async with _open(subject, given, profiler) as client:
         with show_progress() as progress:
-            points = await benchmark.measure(client, progress)
-        return points, {"subject": client.describe(), "peak_memory": client.peak_memory()}
+            points = await benchmark.measure(client, progress, lambda: profiler and profiler.take())
+        measured: dict[str, Any] = {"subject": client.describe()}
+        if profiler is None:
+            return points, measured | {"peak_memory": client.peak_memory()}
+        engine = Engine.open(measured["subject"]["engine"])
+    # No peak memory: it would count the buffer that measured the bandwidth.
+    profile = take_profile(profiler, engine, given["profile"])
+    return points, measured | {"peak_memory": {}, "profile": profile}
 
 
 @contextlib.asynccontextmanager
-async def _open(subject: str, given: dict[str, Any]) -> AsyncIterator[Client]:
+async def _open(
+    subject: str, given: dict[str, Any], profiler: Profiler | None
+) -> AsyncIterator[Client]:
     runtime, model_keywords = given["runtime"], given["model_keywords"]
-    if not subject.startswith(("http://", "https://")):
+    if not subject.startswith(_URL_SCHEMES):
         if any(given[name] is not None for name in _FOR_A_SERVER):
             raise click.UsageError("--model, --api-key and --server-pid are for a URL")
-        with LLM(subject, **model_keywords, **runtime.llm_keywords()) as llm:
+        with LLM(subject, **model_keywords, **runtime.llm_keywords(), profiler=profiler) as llm:
             yield EngineClient(llm, given["ignore_eos"])
         return
 
@@ -131,7 +164,8 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _as_text(points: list[Summary], is_sweep: bool, peak_memory: dict[str, int]) -> str:
+def _as_text(points: list[Summary], is_sweep: bool, measured: dict[str, Any]) -> str:
+    peak_memory = measured["peak_memory"]
     best = capacity_of(points) if is_sweep else points[0]
     memory = [(f"Peak {kind}", f"{size / 1e6:,.0f} MB") for kind, size in peak_memory.items()]
     tables = [report.curve_rows(points)] if is_sweep else []
@@ -139,4 +173,6 @@ def _as_text(points: list[Summary], is_sweep: bool, peak_memory: dict[str, int])
         tables.append([("No load met the SLO.", ""), *memory])
     else:
         tables += [[*report.totals_rows(best), *memory], report.latency_rows(best)]
+    if "profile" in measured:
+        tables += profile_tables(measured["profile"])
     return "\n\n".join("\n".join(aligned(table)) for table in tables)

@@ -8,6 +8,7 @@ from trtstack._executor import (
     ErrorKind,
     FinishReason,
     KvTransfer,
+    Profiler,
     QueueFullError,
     RequestStage,
 )
@@ -61,6 +62,7 @@ __all__ = [
     "KvTransfer",
     "ModelType",
     "OutputConfig",
+    "Profiler",
     "QueueFullError",
     "Request",
     "RequestPerfMetrics",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from trtstack._executor import CapacitySchedulerPolicy, ContextChunkingPolicy
+from trtstack._executor import CapacitySchedulerPolicy, ContextChunkingPolicy, Profiler
 from trtstack.executor.guided_decoding import GuidedDecodingConfig
 from trtstack.executor.options import Options, optional_part, unsupported
 
@@ -93,6 +93,7 @@ class ExecutorConfig(Options):
     max_seq_len: int | None = None
     num_threads: int | None = None  # cpu target; None: every core that this process may use
     speculative_config: SpeculativeConfig | None = optional_part(SpeculativeConfig)
+    profiler: Profiler | None = None  # times every operation, as for `trtstack bench --profile`
 
     def _check(self, name: str, value: object) -> None:
         if name == "batching_type" and not isinstance(value, BatchingType):

@@ -1,4 +1,6 @@
 // Streams, events and graphs.
+#include <chrono>
+#include <memory>
 #include <optional>
 #include <set>
 #include <utility>
@@ -12,6 +14,10 @@ using namespace trtstack::emulator;
 
 // CUDA's handles point at these.
 struct CUevent_st {
+  using Time = std::optional<std::chrono::steady_clock::time_point>;
+
+  bool is_timed = false;
+  std::shared_ptr<Time> time;  // of the latest record: the host's, once the stream has got there
   std::optional<Point> point;
   int device = current_device();
 };
@@ -92,8 +98,9 @@ cudaError_t cudaDeviceSynchronize() {
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  return api_call([&] { *event = create(CUevent_st{}); });
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return api_call(
+      [&] { *event = create(CUevent_st{.is_timed = (flags & cudaEventDisableTiming) == 0}); });
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
@@ -106,6 +113,22 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return api_call([&] {
     require_same_device(live(event).device, stream);
     event->point = end_of(stream);
+    if (!event->is_timed) return;
+    event->time = std::make_shared<CUevent_st::Time>();
+    submit(stream, [time = event->time] { *time = std::chrono::steady_clock::now(); });
+    event->point = end_of(stream);
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return api_call([&] {
+    const auto time_of = [](cudaEvent_t event) {
+      if (!live(event).time) throw Error(cudaErrorInvalidResourceHandle, "the event has no time");
+      const CUevent_st::Time time = *event->time;
+      if (!time) throw Error(cudaErrorNotReady, "device not ready");
+      return *time;
+    };
+    *milliseconds = std::chrono::duration<float, std::milli>(time_of(end) - time_of(start)).count();
   });
 }
 

@@ -1,9 +1,9 @@
-target_sources(trtstack_cpu PRIVATE kernel_set.cpp portable.cpp)
+target_sources(trtstack_cpu PRIVATE kernel_set.cpp portable.cpp probes.cpp)
 
 # Only these objects may use instructions past the baseline; kernel_set.cpp checks for them first.
 function(trtstack_add_kernel_set name integer_source)
   set(objects trtstack_cpu_${name})
-  add_library(${objects} OBJECT float_product.cpp vector_kernels.cpp ${integer_source})
+  add_library(${objects} OBJECT float_product.cpp probes.cpp vector_kernels.cpp ${integer_source})
   target_link_libraries(${objects} PRIVATE trtstack_headers)
   target_compile_definitions(${objects} PRIVATE TRTSTACK_SIMD=${name} TRTSTACK_SIMD_${name})
   target_compile_options(${objects} PRIVATE ${ARGN})

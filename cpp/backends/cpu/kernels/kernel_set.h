@@ -82,6 +82,19 @@ struct Activations {
   std::ptrdiff_t output_stride;
 };
 
+// What measures the processor's ceilings.
+struct Probes {
+  struct Arithmetic {
+    void (*run)(int rounds);  // touches no memory
+    int operations_per_round;
+  };
+
+  // Reads whole cache lines. A distance of 0 leaves prefetching to the processor.
+  void (*read)(const std::byte* data, std::size_t bytes, std::size_t prefetch_distance);
+  Arithmetic floats;
+  Arithmetic integers;
+};
+
 struct KernelSet {
   const char* name;
   // Rounds whole blocks of x.
@@ -98,6 +111,7 @@ struct KernelSet {
   float (*maximum)(const float* x, int count);
   // output = exp(x - shift), where x <= shift. Returns the sum. output may be x.
   float (*exponentiate)(const float* x, int count, float shift, float* output);
+  const Probes* probes;
 };
 
 extern const KernelSet kPortableKernels;

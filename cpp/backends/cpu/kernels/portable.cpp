@@ -150,6 +150,10 @@ float exponentiate(const float* x, int count, float shift, float* output) {
 
 }  // namespace
 
+namespace portable {
+extern const Probes kProbes;
+}
+
 const KernelSet kPortableKernels{
     .name = "portable",
     .quantize = quantize,
@@ -160,6 +164,7 @@ const KernelSet kPortableKernels{
     .soft_cap = soft_cap,
     .maximum = maximum,
     .exponentiate = exponentiate,
+    .probes = &portable::kProbes,
 };
 
 }  // namespace trtstack::cpu

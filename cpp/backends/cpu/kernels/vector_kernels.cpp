@@ -200,6 +200,7 @@ float exponentiate(const float* x, int count, float shift, float* output) {
 
 }  // namespace
 
+extern const Probes kProbes;
 extern const KernelSet kKernels;
 constinit const KernelSet kKernels{
     .name = kName,
@@ -211,6 +212,7 @@ constinit const KernelSet kKernels{
     .soft_cap = soft_cap,
     .maximum = maximum,
     .exponentiate = exponentiate,
+    .probes = &kProbes,
 };
 
 }  // namespace trtstack::cpu::TRTSTACK_SIMD

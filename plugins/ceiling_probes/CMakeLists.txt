@@ -1,0 +1,2 @@
+trtstack_add_plugin(ceiling_probes SOURCES probes.cu STAND_IN_SOURCES probes_sm80.cu probes_sm90.cu)
+trtstack_add_sources_by_card(trtstack_ceiling_probes HOPPER probes_sm90.cu OTHERS probes_sm80.cu)

@@ -1,0 +1,1 @@
+"""`trtstack bench --profile`: the time of each operation, beside its roofline."""

@@ -1,0 +1,121 @@
+"""The least that each part of a step must read, write and compute, from one rank's plan."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trtstack.bench.profile.steps import Counts, Steps
+
+Json = dict[str, Any]
+Amounts = NDArray[Any]  # for each step
+
+_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float8_e4m3": 1, "int8": 1}
+_INT8_KV_SCALE_BYTES = 2
+_WEIGHT_PARTS = ("data", "scales", "zero_points", "permutation", "pre_quant_scale")
+_VALUE_FIELDS = ("input", "residual", "qkv", "router_logits", "output", "sum")
+_KINDS = {"norm": "norms", "all_reduce": "all-reduce", "select_rows": "select rows"}
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    kind: str
+    bytes: Amounts
+    operations: Amounts  # of matrix products; a multiply-add is two
+    is_eight_bit: bool = False
+
+
+def work_of(plan: Json, steps: Steps) -> list[Work]:
+    """One for each part of a step, in the order of `Steps.times`."""
+    counter, nothing = _Counter(plan, steps), np.zeros(len(steps))
+    ranks, row_bytes = plan.get("world_size", 1), 4 * plan["vocab_size"]
+    # CPU ranks share the rows to sample and one copy of the logits. Each GPU has its own.
+    share = 1 / ranks if plan["target"] == "cpu" else 1
+    gathered = steps.outputs * row_bytes * (1 / ranks + share) if ranks > 1 else nothing
+    return [
+        Work("step inputs", "step inputs", nothing, nothing),
+        *map(counter.work_of, plan["operations"]),
+        Work("gather logits", "gather logits" if ranks > 1 else "sampling", gathered, nothing),
+        Work("sampling", "sampling", steps.samples * row_bytes * share, nothing),
+    ]
+
+
+class _Counter:
+    def __init__(self, plan: Json, steps: Steps) -> None:
+        self._plan = plan
+        self._steps = steps
+        self._positions_seen = functools.cache(steps.positions_seen)
+        self._scores = functools.cache(steps.scores)
+        operations = plan["operations"]
+        self._qkv = {op.get("qkv") for op in operations}
+        self._router_logits = {op.get("router_logits") for op in operations}
+        self._attended = {op["output"] for op in operations if op["op"] == "attention"}
+        for op in operations:  # the last layer drops the rows that need no logits before its o
+            if op["op"] == "select_rows" and op["input"] in self._attended:
+                self._attended.add(op["output"])
+
+    def work_of(self, op: Json) -> Work:
+        name, rows = op["name"], self._rows(op["output"])
+        moved = rows * sum(self._row_bytes(op[field]) for field in _VALUE_FIELDS if op.get(field))
+        match op["op"]:
+            case "linear":
+                size, products, is_eight_bit = self._matrices(op["weight"])
+                moved = moved + (rows > 0) * size
+                return Work(name, self._kind_of_linear(op), moved, rows * products, is_eight_bit)
+            case "attention":
+                cache_bytes, operations = self._attention(op)
+                return Work(name, "attention", moved + cache_bytes, operations)
+            case "experts":
+                # Routing is not recorded: these are the means for an even one.
+                names = (matrix for expert in op["experts"] for matrix in expert.values())
+                size, products, is_eight_bit = self._matrices(*names)
+                chance = op["top_k"] / op["num_experts"]
+                moved = moved + size * (1 - (1 - chance) ** rows)
+                return Work(name, "experts", moved, rows * chance * products, is_eight_bit)
+            case "embedding":
+                for table in filter(None, (op["table"], op.get("position_table"))):
+                    size = self._matrices(table)[0]
+                    moved = moved + rows * size / self._plan["weights"][table]["rows"]
+        return Work(name, _KINDS.get(op["op"]) or op["op"], moved, 0 * rows)
+
+    def _kind_of_linear(self, op: Json) -> str:
+        """By its place in the graph, since each family has its own names."""
+        if op is self._plan["operations"][-1]:
+            return "head"
+        if op["output"] in self._qkv:
+            return "qkv"
+        if op["output"] in self._router_logits:
+            return "router"
+        if op["input"] in self._attended:
+            return "o"
+        return "down" if op.get("activation", "identity") == "identity" else "gate/up"
+
+    def _attention(self, op: Json) -> tuple[Counts, Counts]:
+        group = self._plan["kv_groups"][op["kv_group"]]
+        window, head_size = group.get("window"), group["head_size"]
+        head_bytes = head_size * _BYTES[group["dtype"]]
+        head_bytes += _INT8_KV_SCALE_BYTES if group["dtype"] == "int8" else 0
+        return (
+            self._positions_seen(window) * 2 * group["num_kv_heads"] * head_bytes,
+            self._scores(window) * 4 * op["num_heads"] * head_size,
+        )
+
+    def _matrices(self, *names: str) -> tuple[int, int, bool]:
+        """Their bytes, their operations on one row, and whether both factors have 8 bits."""
+        weights = [self._plan["weights"][name] for name in names]
+        return (
+            sum(w[part]["size"] for w in weights for part in _WEIGHT_PARTS if w.get(part)),
+            sum(2 * w["rows"] * w["columns"] for w in weights),
+            any(w.get("activations", "unquantized") != "unquantized" for w in weights),
+        )
+
+    def _rows(self, value: str) -> Counts:
+        is_tokens = self._plan["values"][value]["rows"] == "tokens"
+        return self._steps.tokens if is_tokens else self._steps.outputs
+
+    def _row_bytes(self, name: str) -> int:
+        value = self._plan["values"][name]
+        return int(value["width"]) * _BYTES[value["dtype"]]
