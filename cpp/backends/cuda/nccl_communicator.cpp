@@ -93,7 +93,8 @@ class NcclCommunicator final : public Communicator {
     } catch (const std::exception& error) {
       group_.fail(rank_, error.what());
     }
-    const std::unique_lock lock(calling_, std::chrono::system_clock::now() + kLongestCall);
+    // Waits for a call under way. Later ones throw in live(), and must not wait for the abort.
+    if (calling_.try_lock_until(std::chrono::system_clock::now() + kLongestCall)) calling_.unlock();
     // An abort releases the kernels at once, but returns only when no graph holds them.
     const ncclResult_t status = (group_.failure() ? nccl_.abort : nccl_.destroy)(communicator_);
     if (status == ncclSuccess || group_.failure()) return;
