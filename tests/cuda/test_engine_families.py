@@ -61,7 +61,7 @@ def error_of(tiny_checkpoint, engine_for):
     ],
 )
 def test_float16(family, card, error_of):
-    assert error_of(family, card) < FLOAT16_BOUND
+    assert error_of(family, card, dtype="float16") < FLOAT16_BOUND
 
 
 @pytest.mark.parametrize("qformat", ["int4", pytest.param("int8", marks=SLOW)])
@@ -85,7 +85,10 @@ MODELS = {
     "qwen3_moe": NARROW
     | {"num_hidden_layers": 2, "mlp_only_layers": [], "moe_intermediate_size": 32},
 }
-FORMATS = {"float16": {}, "fp8": {"qformat": "fp8", "kv_cache_dtype": "fp8", "dtype": "bfloat16"}}
+FORMATS = {
+    "float16": {"dtype": "float16"},
+    "fp8": {"qformat": "fp8", "kv_cache_dtype": "fp8", "dtype": "bfloat16"},
+}
 
 
 @pytest.fixture(scope="module")

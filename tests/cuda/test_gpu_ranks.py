@@ -42,7 +42,7 @@ def workload_for(engine):
 def test_logits_match_transformers(family, qformat, ranks, tiny_checkpoint, engine_for):
     checkpoint = tiny_checkpoint(family)
     outputs = trtllm.OutputConfig(return_context_logits=True, return_generation_logits=True)
-    engine = engine_for(checkpoint, **LIMITS, qformat=qformat, tp_size=ranks)
+    engine = engine_for(checkpoint, **LIMITS, qformat=qformat, dtype="float16", tp_size=ranks)
     with open_executor(engine) as executor:
         result = complete(executor, PROMPT, 4, output_config=outputs)
     ids, decoded = result.output_token_ids[0], result.generation_logits[0]
