@@ -6,6 +6,7 @@ trtstack_add_test(executor_test LABEL host
     admission_test.cpp
     fake_model.cpp
     fake_runner.cpp
+    fake_store.cpp
     generation_test.cpp
     guided_test.cpp
     harness.cpp
@@ -15,6 +16,7 @@ trtstack_add_test(executor_test LABEL host
     reuse_test.cpp
     scheduling_test.cpp
     speculation_test.cpp
+    tiered_test.cpp
   LIBRARIES trtstack_executor fake_llguidance)
 target_compile_definitions(executor_test PRIVATE FAKE_LLGUIDANCE="$<TARGET_FILE:fake_llguidance>")
 # Each file would otherwise parse doctest and the standard library again, in each of three builds.

@@ -79,28 +79,79 @@ void FakeRunner::submit(const Batch& batch) try {
   check_slices(batch);
   for (std::size_t g = 0; g < slots_.size(); ++g) check_block_owners(batch, g);
   check_sampling(batch);
-  in_flight_.push_back(batch);
+  {
+    const std::lock_guard lock(mutex_);
+    in_flight_.push_back(batch);
+  }
   hooks_.on_submit(batch);
 } catch (...) {
-  in_flight_.clear();
+  drop_steps();
   throw;
 }
 
 StepResult FakeRunner::collect() try {
   enforce(!in_flight_.empty(), "only a submitted step is collected");
   hooks_.on_collect();
-  Batch batch = std::move(in_flight_.front());
-  in_flight_.pop_front();
+  Batch batch = in_flight_.front();
   for (const auto& [token, sample] : batch.forwarded_tokens) {
     enforce(is_index(token, batch.tokens) && is_index(sample, previous_samples_), "forwarding");
     batch.tokens[token] = previous_samples_[sample].token;
   }
   draw(batch, forward(batch));
   previous_samples_ = output_.samples;
+  const std::lock_guard lock(mutex_);
+  in_flight_.pop_front();
   return {output_.samples, output_.alternatives, output_.logits};
 } catch (...) {
-  in_flight_.clear();
+  drop_steps();
   throw;
+}
+
+void FakeRunner::drop_steps() {
+  const std::lock_guard lock(mutex_);
+  in_flight_.clear();
+}
+
+std::size_t FakeRunner::shard_bytes(std::int32_t /*rank*/, std::int32_t /*group*/) const {
+  return info_.tokens_per_block * sizeof(std::uint64_t);
+}
+
+void FakeRunner::read(const BlockShard& shard, std::span<std::byte> destination) {
+  std::ranges::copy(bytes_of(shard), destination.begin());
+  const std::lock_guard lock(mutex_);
+  enforce(!is_written_in_flight(shard.group, shard.block), "no block is saved while it is written");
+}
+
+void FakeRunner::write(const BlockShard& shard, std::span<const std::byte> source) {
+  std::ranges::copy(source, bytes_of(shard).begin());
+  const std::lock_guard lock(mutex_);
+  enforce(!is_named_in_flight(shard.group, shard.block), "no block in flight is loaded over");
+}
+
+std::span<std::byte> FakeRunner::bytes_of(const BlockShard& shard) {
+  const std::size_t size = info_.tokens_per_block;
+  return std::as_writable_bytes(std::span(slots_[shard.group]).subspan(shard.block * size, size));
+}
+
+bool FakeRunner::is_named_in_flight(std::size_t group, BlockId id) const {
+  const auto is_source = [&](const BlockCopy& copy) {
+    return std::cmp_equal(copy.group, group) && copy.source == id;
+  };
+  return std::ranges::any_of(in_flight_, [&](const Batch& batch) {
+    return std::ranges::count(batch.block_tables[group], id) > 0 ||
+           std::ranges::any_of(batch.block_copies, is_source);
+  });
+}
+
+bool FakeRunner::is_written_in_flight(std::size_t group, BlockId id) const {
+  const std::int32_t block_size = info_.tokens_per_block;
+  for (const Batch& batch : in_flight_) {
+    for (const SequenceSlice& slice : batch.slices) {
+      const auto table = table_of(batch, slice, group, block_size);
+      if (std::ranges::count(table.subspan(slice.start_position / block_size), id) > 0) return true;
+    }
+  }
+  return false;
 }
 
 void FakeRunner::check_slices(const Batch& batch) const {
@@ -127,14 +178,6 @@ void FakeRunner::check_block_owners(const Batch& batch, std::size_t group) const
   const auto is_block = [&](BlockId id) {
     return id >= 0 && id < info_.kv_pools[group].num_blocks;
   };
-  const auto is_named_in_flight = [&](BlockId id) {
-    if (in_flight_.empty()) return false;
-    const Batch& earlier = in_flight_.back();
-    return std::ranges::count(earlier.block_tables[group], id) > 0 ||
-           std::ranges::any_of(earlier.block_copies, [&](const BlockCopy& copy) {
-             return std::cmp_equal(copy.group, group) && copy.source == id;
-           });
-  };
 
   for (const BlockId id : batch.block_tables[group]) {
     enforce(is_block(id) || (id == kReleasedBlock && info_.kv_pools[group].window), "block ids");
@@ -145,14 +188,15 @@ void FakeRunner::check_block_owners(const Batch& batch, std::size_t group) const
       enforce(std::ranges::count(batch.block_tables[group], table[i]) == 1 && is_block(table[i]),
               "a block that is written has one owner");
       const bool is_new = i * block_size >= slice.start_position;
-      enforce(!is_new || !is_named_in_flight(table[i]), "no block in flight changes its owner");
+      enforce(!is_new || !is_named_in_flight(group, table[i]),
+              "no block in flight changes its owner");
     }
   }
   for (const BlockCopy& copy : batch.block_copies) {
     enforce(is_index(copy.group, slots_), "a copy's group");
     if (std::cmp_not_equal(copy.group, group)) continue;
     enforce(is_block(copy.source) && is_block(copy.destination), "a copy's blocks");
-    enforce(!is_named_in_flight(copy.destination), "no block in flight is copied over");
+    enforce(!is_named_in_flight(group, copy.destination), "no block in flight is copied over");
     for (const BlockCopy& other : batch.block_copies) {
       enforce(other.group != copy.group || other.source != copy.destination, "chained copies");
     }

@@ -4,6 +4,7 @@
 #include <array>
 #include <random>
 
+#include "fake_store.h"
 #include "harness.h"
 #include "reference.h"
 
@@ -36,7 +37,17 @@ void add_random_speculation(Dice& dice, Setup& setup) {
                  .wrong_every = dice.between(0, 7)};
 }
 
-Setup random_setup(Dice& dice) {
+// A host tier of the least size keeps forgetting blocks.
+void add_random_tiers(Dice& dice, FakeStoreState& store, KvCacheConfig& config) {
+  if (dice.one_in(2)) {
+    store.faulty_every = dice.between(0, 3) * 6;
+    config.store_url = serve_fake_store(store);
+    if (dice.one_in(2)) return;
+  }
+  config.host_cache_size = dice.one_in(2) ? 8192 : 1 << 20;
+}
+
+Setup random_setup(Dice& dice, FakeStoreState& store) {
   Setup setup{.steps_in_flight = dice.between(1, 2),
               .tokens_per_block = 1 << dice.between(0, 3),
               .pools = {},
@@ -56,6 +67,9 @@ Setup random_setup(Dice& dice) {
   config.kv_cache_config.enable_partial_reuse = !dice.one_in(4);
   config.enable_chunked_context = !dice.one_in(5);
   if (dice.one_in(2)) add_random_speculation(dice, setup);
+  if (config.kv_cache_config.enable_block_reuse && dice.one_in(2)) {
+    add_random_tiers(dice, store, config.kv_cache_config);
+  }
   return setup;
 }
 
@@ -105,11 +119,13 @@ Request random_request(Dice& dice, const std::vector<Tokens>& conversations, std
     request.guided_decoding_params = {GuideType::kRegex, std::to_string(dice.between(0, 5))};
   }
   if (dice.one_in(8)) request.cache_salt = "tenant";
+  if (dice.one_in(4)) request.kv_transfer = static_cast<KvTransfer>(dice.between(1, 2));
   if (dice.one_in(12)) request.allotted_time = std::chrono::milliseconds(dice.between(0, 2));
   return request;
 }
 
-// Arrivals and cancellations are tied to steps, so that a seed replays (deadlines aside).
+// Arrivals and cancellations are tied to steps, so that a seed replays (deadlines and other
+// threads' timing aside).
 void run_random_wave(Dice& dice, const Setup& setup, Harness& harness,
                      std::vector<Tokens>& conversations) {
   const ExecutorLimits limits = harness.executor().limits();
@@ -144,11 +160,14 @@ void run_random_wave(Dice& dice, const Setup& setup, Harness& harness,
 void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds) {
   std::int64_t preemptions = 0;
   std::int64_t reused_blocks = 0;
+  std::int64_t fetched_blocks = 0;
+  std::int64_t damaged_blocks = 0;
   std::array<SpecDecodingStats, 2> drafts;  // looked up, and from a model
   for (std::uint64_t seed = first_seed; seed < first_seed + num_seeds; ++seed) {
     CAPTURE(seed);
     Dice dice(seed);
-    const Setup setup = random_setup(dice);
+    FakeStoreState store;
+    const Setup setup = random_setup(dice, store);
     Harness harness(setup);
     std::vector<Tokens> conversations = {prompt_of(30, 0), prompt_of(12, 1)};
     for (int wave = 0; wave < 3; ++wave) run_random_wave(dice, setup, harness, conversations);
@@ -160,6 +179,10 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds) {
     }
     preemptions += harness.preemptions();
     reused_blocks += harness.stats().back().kv_cache_stats.reused_blocks;
+    for (const KvTierStats& tier : harness.stats().back().kv_tier_stats) {
+      fetched_blocks += tier.hit_blocks;
+      damaged_blocks += tier.damaged_blocks;
+    }
     const SpecDecodingStats& drafted = harness.stats().back().spec_decoding_stats;
     drafts[setup.draft ? 1 : 0].num_draft_tokens += drafted.num_draft_tokens;
     drafts[setup.draft ? 1 : 0].num_accepted_tokens += drafted.num_accepted_tokens;
@@ -169,6 +192,8 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds) {
   }
   CHECK(preemptions > 0);
   CHECK(reused_blocks > 0);
+  CHECK(fetched_blocks > 0);
+  CHECK(damaged_blocks > 0);
   for (const auto& [drafted, accepted] : drafts) {
     CHECK(accepted > 0);
     CHECK(accepted < drafted);
