@@ -8,7 +8,6 @@ add_library(trtstack_executor STATIC
   guided/guide.cpp
   guided/llguidance.cpp
   guided/mask_workers.cpp
-  guided/workers.cpp
   inbox.cpp
   open_engine.cpp
   request_table.cpp
@@ -25,8 +24,6 @@ add_library(trtstack_executor STATIC
   step_loop.cpp
   step_results.cpp)
 target_link_libraries(trtstack_executor PUBLIC trtstack_kv_cache PRIVATE ${CMAKE_DL_LIBS})
-# Saves parsing the same headers again. Not in the main build, where clang-tidy needs each file.
-if(TRTSTACK_SANITIZE)
-  set_target_properties(trtstack_executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-endif()
+# Small files, each of which would otherwise parse the standard library again.
+set_target_properties(trtstack_executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(open_engine.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -3,6 +3,7 @@ add_library(trtstack_kv_cache STATIC
   kv_cache.cpp
   prefix_cache.cpp
   radix_tree.cpp
+  reservations.cpp
   restore.cpp
   tiers/block_key.cpp
   tiers/block_store.cpp

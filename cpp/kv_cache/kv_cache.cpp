@@ -1,7 +1,6 @@
 #include "kv_cache/kv_cache.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 namespace trtstack {
@@ -12,61 +11,6 @@ KvCache::KvCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_b
       enable_partial_reuse_(enable_partial_reuse),
       prefixes_(pools, tokens_per_block),
       charged_(pools.size(), 0) {}
-
-// Capacity
-
-std::int32_t KvCache::blocks_for(std::int32_t num_tokens) const {
-  return num_tokens == 0 ? 0 : (num_tokens - 1) / tokens_per_block_ + 1;
-}
-
-// A window needs a block more than it fills, since it seldom starts on a boundary.
-std::int32_t KvCache::blocks_to_reserve(std::size_t group, std::int32_t length) const {
-  const auto& window = prefixes_.group(group).window;
-  return window ? std::min(blocks_for(length), blocks_for(*window) + 1) : blocks_for(length);
-}
-
-std::int32_t KvCache::max_sequence_length() const {
-  constexpr std::int32_t kUnbounded = std::numeric_limits<std::int32_t>::max() / 2;
-  std::int32_t length = kUnbounded;
-  for (std::size_t g = 0; g < prefixes_.num_groups(); ++g) {
-    const std::int32_t size = prefixes_.group(g).pool.size();
-    if (blocks_to_reserve(g, length) > size) length = size * tokens_per_block_;
-  }
-  return length;
-}
-
-// In a full group a sequence is charged what it has reserved and not yet taken, so a shared block
-// counts once. In a windowed group it will trade shared blocks for its own, so it is charged all.
-void KvCache::update_charge(std::size_t group, Table& table) {
-  const std::int32_t charge =
-      prefixes_.group(group).window
-          ? std::max(table.reserved, table.num_held()) + (table.copy_source != kNoBlock ? 1 : 0)
-          : std::max(0, table.reserved - table.num_held());
-  charged_[group] += charge - std::exchange(table.charge, charge);
-}
-
-std::int32_t KvCache::unreserved_blocks(std::size_t group) const {
-  const auto& [pool, window] = prefixes_.group(group);
-  return (window ? pool.size() : pool.num_available()) - charged_[group];
-}
-
-bool KvCache::fits(const PrefixMatch& match, std::int32_t reserved_length) const {
-  const auto num_shared = static_cast<std::int32_t>(match.path.size());
-  const std::int32_t num_copies = match.partial.node != nullptr ? 1 : 0;
-  for (std::size_t g = 0; g < prefixes_.num_groups(); ++g) {
-    const auto& [pool, window] = prefixes_.group(g);
-    std::int32_t revived = 0;  // evictable now, held from here on
-    for (auto i = prefixes_.first_visible_block(g, match.num_tokens); i < num_shared; ++i) {
-      if (!pool.is_held(match.path[i]->blocks[g])) ++revived;
-    }
-    if (num_copies > 0 && !pool.is_held(match.partial.node->blocks[g])) ++revived;
-
-    const std::int32_t reserved = blocks_to_reserve(g, reserved_length);
-    const std::int32_t cost = window ? reserved + num_copies : reserved - num_shared + revived;
-    if (cost > unreserved_blocks(g) || revived + num_copies > pool.num_available()) return false;
-  }
-  return true;
-}
 
 // Opening
 

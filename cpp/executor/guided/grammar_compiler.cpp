@@ -23,7 +23,7 @@ GrammarCompiler::GrammarCompiler(GuidedDecodingConfig config, std::int32_t vocab
       requests_(requests),
       config_(std::move(config)),
       tokenizer_file_(config_.tokenizer_file, std::ios::binary),
-      workers_(kMaxCompilerThreads) {}
+      workers_(kMaxCompilerThreads, kLlguidanceStackBytes) {}
 
 void GrammarCompiler::add(RequestState& request) {
   const GuidedDecodingParams& params = *request.spec.guided_decoding_params;
@@ -37,6 +37,8 @@ void GrammarCompiler::add(RequestState& request) {
   } else if (const auto same = std::ranges::find_if(compiling_, is_same);
              same != compiling_.end()) {
     same->waiting.push_back(request.id);
+  } else if (compiling_.size() == kMaxCompilerThreads) {
+    backlog_.push_back(request.id);
   } else {
     const auto entry = compiling_.insert(compiling_.end(), {params, {request.id}});
     try {
@@ -59,7 +61,10 @@ void GrammarCompiler::compile(Entries::iterator entry) {
   } catch (const std::exception& cause) {
     error += cause.what();
   }
-  inbox_.post(Task([this, entry, grammar, error] { finish(entry, grammar, error); }));
+  inbox_.post(Task([this, entry, grammar, error] {
+    finish(entry, grammar, error);
+    serve_backlog();
+  }));
 }
 
 std::shared_ptr<const Llguidance> GrammarCompiler::library() {
@@ -92,6 +97,12 @@ void GrammarCompiler::finish(Entries::iterator entry, const std::shared_ptr<cons
   entry->grammar = grammar;
   cached_.splice(cached_.begin(), compiling_, entry);
   if (cached_.size() > kMaxCachedGrammars) cached_.pop_back();
+}
+
+void GrammarCompiler::serve_backlog() {
+  for (; !backlog_.empty() && compiling_.size() < kMaxCompilerThreads; backlog_.pop_front()) {
+    if (RequestState* request = requests_.find(backlog_.front())) add(*request);
+  }
 }
 
 }  // namespace trtstack

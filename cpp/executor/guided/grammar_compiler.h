@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <fstream>
 #include <list>
 #include <memory>
@@ -10,9 +11,9 @@
 #include <vector>
 
 #include "executor/guided/grammar.h"
-#include "executor/guided/workers.h"
 #include "executor/inbox.h"
 #include "executor/request_table.h"
+#include "runtime/work_queue.h"
 
 namespace trtstack {
 
@@ -36,19 +37,21 @@ class GrammarCompiler {
   std::shared_ptr<const Llguidance> library();
   void finish(Entries::iterator entry, const std::shared_ptr<const Grammar>& grammar,
               const std::string& error);
+  void serve_backlog();
 
   const std::int32_t vocab_size_;
   Inbox& inbox_;
   RequestTable& requests_;
 
-  Entries compiling_;  // workers read their params, and nothing else
+  Entries compiling_;  // one for each busy worker, which reads its params and nothing else
   Entries cached_;     // latest used first
+  std::deque<RequestId> backlog_;  // waiting for a worker; one that ends meanwhile costs nothing
 
   std::mutex library_mutex_;  // guards the next three
   GuidedDecodingConfig config_;
   std::ifstream tokenizer_file_;  // open from the start, since the engine may be replaced on disk
   std::shared_ptr<const Llguidance> library_;
-  Workers workers_;  // last, so that they stop first
+  WorkQueue workers_;  // last, so that they stop first
 };
 
 }  // namespace trtstack

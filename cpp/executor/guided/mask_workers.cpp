@@ -19,7 +19,7 @@ constexpr Clock::duration kLeastPatience = std::chrono::milliseconds(1);
 MaskWorkers::MaskWorkers(Inbox& inbox, RequestTable& requests)
     : inbox_(inbox),
       requests_(requests),
-      workers_(std::clamp(std::thread::hardware_concurrency(), 4U, 16U)) {}
+      workers_(std::clamp(std::thread::hardware_concurrency(), 4U, 16U), kLlguidanceStackBytes) {}
 
 void MaskWorkers::Round::add(std::int32_t jobs) {
   const std::lock_guard lock(mutex);

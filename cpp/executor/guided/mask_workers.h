@@ -6,10 +6,10 @@
 #include <memory>
 #include <mutex>
 
-#include "executor/guided/workers.h"
 #include "executor/inbox.h"
 #include "executor/request_table.h"
 #include "executor/step.h"
+#include "runtime/work_queue.h"
 
 namespace trtstack {
 
@@ -35,7 +35,7 @@ class MaskWorkers {
 
   Inbox& inbox_;
   RequestTable& requests_;
-  Workers workers_;  // last, so that they stop first
+  WorkQueue workers_;  // last, so that they stop first
 };
 
 }  // namespace trtstack

@@ -22,6 +22,8 @@ class ConnectedTiers final : public KvTiers, private BlockObserver {
         staging_{.max_bytes = stack_.staging_bytes},
         outgoing_(cache.num_groups()),
         context_{cache, access, engine_link(access.identity()), std::move(wake)} {
+    context_.lookups.start();
+    context_.loads.start();
     // An entry is small, and of use only while its block is in a pool or staged.
     const std::size_t max_queued = 2 * cache.stats().max_num_blocks + 4096;
     for (const auto& tier : stack_.tiers) {

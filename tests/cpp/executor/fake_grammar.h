@@ -29,7 +29,7 @@ class FakeGrammar {
 // These guides misbehave.
 inline constexpr std::string_view kBadGuide = "does not parse";
 inline constexpr std::string_view kCostlyGuide = "fails after a token";
-inline constexpr std::string_view kSlowToCompile = "compiles once the gate opens";
+inline constexpr std::string_view kSlowToCompile = "compiles once the gate opens";  // as a prefix
 inline constexpr std::string_view kSlowToMask = "goes on once the gate opens";
 
 struct FakeLibraryState {

@@ -34,7 +34,7 @@ void llg_free_tokenizer(void*) {}
 void llg_constraint_init_set_defaults(llg::MatcherInit*, const void*) {}
 
 void* llg_new_matcher(const llg::MatcherInit*, const char*, const char* guide) {
-  if (guide == kSlowToCompile) fake_library().gate_is_open.wait(false);
+  if (std::string_view(guide).starts_with(kSlowToCompile)) fake_library().gate_is_open.wait(false);
   ++fake_library().num_compiled;
   return new FakeMatcher{guide, FakeGrammar(guide), false,
                          guide == kBadGuide ? "bad syntax" : nullptr};

@@ -47,6 +47,22 @@ TEST_CASE("a request that waits for its grammar or its mask can be cancelled or 
   }
 }
 
+TEST_CASE("no grammar is compiled for a request that has ended while it waited for a thread") {
+  Harness harness({});
+  fake_library().gate_is_open = false;
+  fake_library().num_compiled = 0;
+  for (std::int32_t i = 0; i < 100; ++i) {
+    harness.enqueue(guided_by(std::string(kSlowToCompile) + std::to_string(i)));
+  }
+  harness.executor().cancel_all_requests();
+  harness.finish();
+  harness.enqueue_all({guided_by("a"), guided_by("b"), guided_by("a")});
+  fake_library().open_gate();
+  harness.finish();
+  harness.check_all_against_solo();
+  CHECK(fake_library().num_compiled <= 4 + 2);
+}
+
 TEST_CASE("a bad or costly guide is refused, and fails alone") {
   Harness harness(at_each_depth());
   const auto ids =
