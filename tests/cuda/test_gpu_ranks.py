@@ -83,7 +83,7 @@ def test_every_rank_grows_its_staging_buffer_together(ranks, tiny_checkpoint, en
 @pytest.mark.parametrize("kernel", [1, 5, 40])
 def test_a_card_that_faults_ends_the_requests(kernel, emulate, narrow_on):
     """The other cards are left waiting in a collective: in the prefill, or in a decode graph."""
-    emulate(devices=3, fault_at=kernel)
+    emulate(devices=3, memory_mb=256, fault_at=kernel)
     with open_executor(narrow_on(3)) as executor:
         for _ in range(2):  # the second request comes after the failure
             [response] = executor.await_responses(

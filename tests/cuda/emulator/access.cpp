@@ -82,7 +82,7 @@ void check_alignment(const Range& range) {
 
 void check_access(const void* pointer, std::size_t bytes, Access access) {
   const Range range(pointer, bytes);
-  if (running_thread == nullptr || running_block.stacks.contains(range)) return;
+  if (!is_in_kernel() || running_block.stacks.contains(range)) return;
   if (Range(running_block.shared.pointer(), kMaxSharedBytes).overlaps(range)) {
     check_shared(range, access);
   } else if (access != Access::kRead || !Range(__ehdr_start, _end - __ehdr_start).contains(range)) {

@@ -105,7 +105,7 @@ cudaError_t cudaSetDevice(int device) {
         require_device(device);
         current_device() = device;
       },
-      /*needs_device=*/settings().devices == 0 || device == current_device());
+      /*needs_device=*/false);
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {

@@ -15,6 +15,17 @@ std::mutex runtime_mutex;
 thread_local cudaError_t unread_status = cudaSuccess;
 thread_local cudaError_t described_status = cudaSuccess;
 thread_local std::string description;
+thread_local int threads_device = 0;
+
+// Holds the runtime's lock, and makes the thread's device the current one meanwhile.
+class Turn {
+ public:
+  Turn() { current_device() = threads_device; }
+  ~Turn() { threads_device = current_device(); }
+
+ private:
+  std::scoped_lock<std::mutex> lock_{runtime_mutex};
+};
 
 cudaError_t report(cudaError_t status, const char* text) {
   if (status != cudaErrorNotReady) unread_status = status;
@@ -35,7 +46,7 @@ void require_working_device() {
 }  // namespace
 
 cudaError_t api_call(const std::function<void()>& body, bool needs_device) {
-  const std::scoped_lock lock(runtime_mutex);
+  const Turn turn;
   try {
     if (needs_device) require_working_device();
     body();
@@ -48,13 +59,15 @@ cudaError_t api_call(const std::function<void()>& body, bool needs_device) {
 }
 
 void let_others_call() {
+  const int device = current_device();
   runtime_mutex.unlock();
   std::this_thread::sleep_for(std::chrono::microseconds(100));
   runtime_mutex.lock();
+  current_device() = device;
 }
 
 void clear_fault() {
-  const std::scoped_lock lock(runtime_mutex);
+  const Turn turn;
   device_fault().reset();
   unread_status = cudaSuccess;
 }

@@ -23,7 +23,8 @@ dim3 block_shape asm("trtstack_block_shape");
 dim3 grid_shape asm("trtstack_grid_shape");
 
 RunningBlock running_block;
-constinit thread_local Thread* running_thread = nullptr;
+Thread* running_thread = nullptr;
+std::atomic<void*> running_host = nullptr;
 
 namespace {
 
@@ -293,11 +294,18 @@ void Scheduler::thread_main() {
 
 }  // namespace
 
-Unchecked::Unchecked() : thread_(std::exchange(running_thread, nullptr)) {}
+Unchecked::Unchecked()
+    : thread_(is_running_host() ? std::exchange(running_thread, nullptr) : nullptr) {}
 
-Unchecked::~Unchecked() { running_thread = thread_; }
+Unchecked::~Unchecked() {
+  if (is_running_host()) running_thread = thread_;
+}
 
 void run_kernel(const Kernel& kernel, std::uint32_t chain) {
+  const struct Hosting {
+    Hosting() { running_host = __builtin_thread_pointer(); }
+    ~Hosting() { running_host = nullptr; }
+  } hosting;
   running_block.chain = chain;
   scheduler.run(kernel);
 }

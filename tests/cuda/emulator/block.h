@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -68,8 +69,16 @@ struct RunningBlock {
 
 extern RunningBlock running_block;
 
-// Null except on the host thread that is running a kernel. Every load and store reads it.
-extern constinit thread_local Thread* running_thread [[gnu::tls_model("initial-exec")]];
+// Every load and store reads these. They are not thread_local, whose fast form limits how many
+// copies of a library one process can load.
+extern Thread* running_thread;
+extern std::atomic<void*> running_host;  // the host thread that is in run_kernel
+
+// Other host threads may run a kernel file's instrumented copy of a library template.
+inline bool is_running_host() {
+  return running_host.load(std::memory_order_relaxed) == __builtin_thread_pointer();
+}
+inline bool is_in_kernel() { return is_running_host() && running_thread != nullptr; }
 
 // Parks the running thread until another calls wake_sleepers(), which also counts as a barrier
 // between the accesses before it and those after.

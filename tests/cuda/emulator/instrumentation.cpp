@@ -25,7 +25,7 @@ void __tsan_write_range(void* at, std::size_t bytes) { check_access(at, bytes, A
 
 void __ubsan_handle_type_mismatch_v1(void* /*type*/, void* at) {
   using namespace trtstack::emulator;
-  if (running_thread == nullptr) return;
+  if (!is_in_kernel()) return;
   fail(Error(cudaErrorMisalignedAddress, "misaligned: ", at, " does not suit its type"));
 }
 

@@ -18,7 +18,6 @@ namespace trtstack::emulator {
 namespace {
 
 constexpr std::size_t kPageBytes = 64 << 10;  // the largest in use
-constexpr std::size_t kArenaBytes = std::size_t{1} << 43U;
 constexpr std::size_t kPatternBytes = 16 << 20;
 constexpr std::size_t kPromisedAlignment = 256;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
@@ -32,13 +31,20 @@ void require_success(bool success, const char* call) {
   if (!success) throw Error(cudaErrorMemoryAllocation, call, ": ", std::strerror(errno));
 }
 
+// A process has 2^47 bytes of addresses for all its copies of the emulator.
+std::size_t arena_bytes(Space space) {
+  constexpr std::size_t kSmall = std::size_t{1} << 38U;
+  static const std::size_t device = std::clamp(512 * settings().memory_bytes, kSmall, 32 * kSmall);
+  return space == Space::kDevice ? device : kSmall;
+}
+
 // The addresses of one Space that have been handed out so far.
 Range& arena(Space space) {
-  const auto reserve = [] {
-    const Range all(reserve_pages(kArenaBytes, PROT_NONE), 0);
+  const auto reserve = [](Space of) {
+    const Range all(reserve_pages(arena_bytes(of), PROT_NONE), 0);
     return Range(reinterpret_cast<void*>(round_up_to_page(all.begin)), 0);
   };
-  static std::array<Range, 2> arenas = {reserve(), reserve()};
+  static std::array<Range, 2> arenas = {reserve(Space::kDevice), reserve(Space::kPinned)};
   return arenas[static_cast<std::size_t>(space)];
 }
 
@@ -104,7 +110,7 @@ void* allocate(Space space, std::size_t bytes) {
   if (bytes == 0) return nullptr;
   Range& used = arena(space);
   const std::size_t limit = space == Space::kDevice ? free_device_bytes() : settings().memory_bytes;
-  if (bytes > limit || used.size() + bytes + 4 * kPageBytes > kArenaBytes) {
+  if (bytes > limit || used.size() + bytes + 4 * kPageBytes > arena_bytes(space)) {
     throw Error(cudaErrorMemoryAllocation, "out of memory");
   }
   if (space == Space::kDevice && used.size() == 0) install_fault_handler();

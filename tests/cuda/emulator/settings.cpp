@@ -51,7 +51,7 @@ ScopedSettings::ScopedSettings(const Settings& replacement)
 ScopedSettings::~ScopedSettings() { current() = previous_; }
 
 int& current_device() {
-  thread_local int device = 0;
+  static int device = 0;
   return device;
 }
 

@@ -37,7 +37,7 @@ struct Card {
 
 Card card();
 
-// The calling thread's device, or, while a stream's work runs, that stream's.
+// Inside api_call: the calling thread's device or, while a stream's work runs, that stream's.
 int& current_device();
 
 }  // namespace trtstack::emulator
