@@ -11,12 +11,8 @@ from typing import Any
 
 from trtstack import __version__
 from trtstack.engine import Engine, EngineError, is_engine
-
-
-def cache_folder() -> Path:
-    if folder := os.environ.get("TRTSTACK_CACHE"):
-        return Path(folder).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "trtstack"
+from trtstack_machine.cache import cache_folder
+from trtstack_machine.gpu import resolve_target
 
 
 def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | int | None) -> Path:
@@ -39,7 +35,9 @@ def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | i
             )
         return path
     if not path.exists() and not _could_be_hub_name(model):
-        raise ValueError(f"{model} does not exist")
+        raise ValueError(
+            f"{model} does not exist: give an engine, a checkpoint folder or a hub name"
+        )
     return _cached_engine(path.resolve() if path.exists() else str(model), options)
 
 
@@ -57,8 +55,6 @@ def _could_be_hub_name(model: str | os.PathLike[str]) -> bool:
 
 def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
     """Each source and set of options has one folder, rebuilt when the stamp beside it is stale."""
-    from trtstack.gpu import resolve_target
-
     target = resolve_target(options.get("target", "auto"))
     options = {"qformat": "full_prec", "dtype": "auto", **options, "target": target.name}
     if options.get("tp_size") == 1:  # the default, under either spelling, has one folder

@@ -78,5 +78,7 @@ def test_mistakes_are_explained(random_engine, tmp_path):
         LLM(random_engine, qformat="int4")
     with pytest.raises(ValueError, match="nowhere does not exist"):
         LLM(tmp_path / "nowhere")
-    with pytest.raises(TypeError, match="tensor_parallel_size"):
+    with pytest.raises(ValueError, match="built with --tp-size 1, so it cannot run on 2"):
         LLM(random_engine, tensor_parallel_size=2)
+    with pytest.raises(TypeError, match="pipeline_parallel_size"):
+        LLM(random_engine, pipeline_parallel_size=2)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from trtstack.tensorrt_install import BACKEND_LIBRARY, CONTRACTS_LIBRARY
 from trtstack_builder import BuildOptions, build_engine
+from trtstack_machine.tensorrt_install import BACKEND_LIBRARY, CONTRACTS_LIBRARY
 
 BUILD = Path(os.environ.get("TRTSTACK_BUILD_DIR", Path(__file__).parents[2] / "build" / "dev"))
 TINY = {"max_batch_size": 8, "max_num_tokens": 128, "keep_onnx": True}

@@ -1,16 +1,18 @@
 """What `build`, `inspect` and `doctor` say and do about the tensorrt target."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
 from support.plans import read_plan
-from trtstack import gpu, tensorrt_install
 from trtstack.engine import Engine
 from trtstack.quality import QualityOptions
 from trtstack_builder import BuildOptions, build_engine
 from trtstack_builder.options import flags_of
 from trtstack_builder.outline import Tuning
+from trtstack_machine import gpu, tensorrt_install
 
 TARGET = ("--target", "tensorrt")
 
@@ -38,6 +40,17 @@ def test_build_and_inspect(trtstack, tiny_llama, tmp_path):
     assert Engine.open(engine).target == "tensorrt"
     build_engine(tiny_llama, engine, BuildOptions())
     assert not list(engine.glob("*onnx*")) and read_plan(engine)["target"] == "cpu"
+
+
+@pytest.mark.usefixtures("trtstack")
+def test_the_builder_needs_none_of_the_runtime(tiny_llama, tmp_path):
+    program = (
+        "import sys; from trtstack_builder import *\n"
+        "build_engine(*sys.argv[1:], BuildOptions(target='tensorrt', gpu_arch='sm_89'))\n"
+        "assert 'trtstack' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program, tiny_llama, tmp_path / "engine"], check=True)
+    assert Engine.open(tmp_path / "engine").target == "tensorrt"
 
 
 @pytest.mark.usefixtures("trtstack")

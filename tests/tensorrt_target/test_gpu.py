@@ -4,8 +4,8 @@ import pytest
 
 from accuracy.comparison import random_ids
 from tensorrt_target.reference import CASES, bound_for, error_of_engine
-from trtstack import tensorrt_install
-from trtstack.gpu import find_library, probe_gpus
+from trtstack_machine import tensorrt_install
+from trtstack_machine.gpu import find_library, probe_gpus
 
 pytestmark = pytest.mark.gpu
 

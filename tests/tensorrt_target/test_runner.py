@@ -22,7 +22,7 @@ from tensorrt_target.reference import (
     sm_of,
 )
 from tensorrt_target.stand_in.serialize import ACTIVATION, VERSION, for_stand_in
-from trtstack.gpu import probe_gpus
+from trtstack_machine.gpu import probe_gpus
 
 NARROW = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2, "head_dim": 64}
 
@@ -213,3 +213,9 @@ def test_an_engine_that_does_not_suit_the_runner_fails_to_open(change, cause, em
     emulate()
     with pytest.raises(RuntimeError, match=f"TensorRT failed while .*{cause}"):
         open_executor(stand_in(change_network=change))
+
+
+def test_a_profile_is_left_to_nsight(emulate, stand_in):
+    emulate()
+    with pytest.raises(ValueError, match="Nsight"):
+        open_executor(stand_in(), profiler=trtllm.Profiler())

@@ -160,7 +160,10 @@ class _Build:
                 self.outline, self.options, windows, batch_size, self.folder, self.progress
             )
         except ImportError as error:
-            raise BuildError(f"{checks.INSTALL_EXTRA} ({error})") from None
+            raise BuildError(
+                f"calibration cannot load its libraries ({error}): run "
+                "`pip install '.[quantize]'` in trtstack's source folder"
+            ) from None
 
     def _build(
         self, folder: Path, formats: Formats, progress: Progress | None, **tuning: Any

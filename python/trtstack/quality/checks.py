@@ -1,18 +1,15 @@
 """Refuses what calibration or evaluation cannot do, before either has taken any time."""
 
-import importlib.util
 from pathlib import Path
 
-from trtstack import gpu
+from trtstack.extras import require_extra
 from trtstack.quality.evaluation import LENGTH, NO_TOKENIZER, WINDOWS
 from trtstack.quality.options import QualityOptions
 from trtstack_builder import BuildError, BuildOptions
 from trtstack_builder.engine_dir import check_free_space
 from trtstack_builder.outline import Outline
+from trtstack_machine import gpu
 
-INSTALL_EXTRA = (
-    "calibration needs ModelOpt: run `pip install '.[quantize]'` in trtstack's source folder"
-)
 _FLOAT_BYTES = 4
 
 
@@ -46,8 +43,11 @@ def check_model(outline: Outline, quality: QualityOptions, calibrates: bool) -> 
         )
     if (quality.calib_text or quality.eval_text) and not outline.has_tokenizer:
         raise BuildError(NO_TOKENIZER)
-    if calibrates and not all(map(importlib.util.find_spec, ("modelopt", "transformers"))):
-        raise BuildError(INSTALL_EXTRA)
+    if calibrates:
+        try:
+            require_extra("quantize", "calibration", "modelopt", "torch", "transformers")
+        except ValueError as error:
+            raise BuildError(str(error)) from None
 
 
 def check_disk(

@@ -10,14 +10,14 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from trtstack import tensorrt_install
-from trtstack.engine_cache import cache_folder
-from trtstack.gpu import find_library
-from trtstack.tensorrt_install import RTX
 from trtstack_builder.errors import BuildError, Notify, Progress
 from trtstack_builder.targets.engine_file import Json
 from trtstack_builder.targets.tensorrt.interface import Interface
 from trtstack_builder.targets.tensorrt.target import TensorRtTarget
+from trtstack_machine import tensorrt_install
+from trtstack_machine.cache import cache_folder
+from trtstack_machine.gpu import find_library
+from trtstack_machine.tensorrt_install import RTX
 
 _WORKER = "trtstack_builder.targets.tensorrt.worker"
 _STAGE = "Compiling with TensorRT"

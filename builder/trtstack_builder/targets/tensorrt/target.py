@@ -3,8 +3,6 @@
 import dataclasses
 import re
 
-from trtstack import gpu, tensorrt_install
-from trtstack.tensorrt_install import RTX
 from trtstack_builder.errors import BuildError
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
@@ -12,6 +10,8 @@ from trtstack_builder.quantize.formats import Role, WeightFormat
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
 from trtstack_builder.targets.cuda import CudaTarget
 from trtstack_builder.targets.tensorrt import packing
+from trtstack_machine import gpu, tensorrt_install
+from trtstack_machine.tensorrt_install import RTX
 
 _RTX_ARCHITECTURES = (80, 86, 89, 120, 121)  # it also has sm_75, which our kernels lack
 

@@ -1,0 +1,4 @@
+"""What this machine has: GPUs, back ends, TensorRT, a cache folder.
+
+The builder and the runtime both ask, so it imports neither.
+"""
