@@ -42,15 +42,6 @@ def lower(
     }
 
 
-def kv_group_of(dims: Dimensions, precision: Precision) -> Json:
-    return {
-        "num_layers": dims.num_layers,
-        "num_kv_heads": dims.num_kv_heads,
-        "head_size": dims.head_size,
-        "dtype": precision.kv_cache,
-    }
-
-
 def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvSlots]:
     """Layers of one window and shape share a group. Full attention comes first."""
     members: dict[tuple[int, int, int], list[ir.Node]] = {}

@@ -1,0 +1,160 @@
+"""The first half of a build: reads the small files, makes every check, and fuses the graph."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from trtstack_builder import engine_dir, passes
+from trtstack_builder.checkpoint.config import Config, read_json
+from trtstack_builder.checkpoint.source import Source, locate
+from trtstack_builder.checkpoint.tensors import Naming, RandomTensors, StoredTensors, Tensors
+from trtstack_builder.checkpoint.tokenizer import TextAssets, read_text_assets
+from trtstack_builder.errors import BuildError, Notify
+from trtstack_builder.importers import find_scheme
+from trtstack_builder.importers.tensors import QuantizedTensors
+from trtstack_builder.models import find_family
+from trtstack_builder.models.network import Dimensions, Network
+from trtstack_builder.options import BuildOptions
+from trtstack_builder.outline import Outline, matrices_of
+from trtstack_builder.passes.formats import assign_formats
+from trtstack_builder.passes.kv_scales import set_kv_scales
+from trtstack_builder.passes.shard_sizes import Share, deal_shares, granularity_of
+from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.targets.cpu import CpuTarget
+from trtstack_builder.targets.cuda import CudaTarget
+from trtstack_builder.targets.engine_file import Json
+from trtstack_builder.targets.rank_files import (
+    rank_file_names,
+)
+from trtstack_builder.targets.target import Precision, Target
+from trtstack_builder.targets.tensorrt.engine import onnx_file_names
+from trtstack_builder.targets.tensorrt.target import TensorRtTarget
+
+_TARGETS: dict[str, Callable[[BuildOptions, Dimensions], Target]] = {
+    "cpu": CpuTarget,
+    "cuda": CudaTarget,
+    "tensorrt": TensorRtTarget,
+}
+_TOKENS_PER_BLOCK = 32
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checkpoint as far as its small files describe it."""
+
+    source: Source
+    architecture: str
+    dims: Dimensions
+    graph: ir.Graph
+    tensors: Tensors
+    text: TextAssets
+
+
+@dataclass(frozen=True)
+class Job:
+    """A build that has passed its checks. Its graph is fused, and each matrix has a format."""
+
+    model: Model
+    options: BuildOptions
+    target: Target
+    precision: Precision
+    limits: Json
+    shares: list[Share]
+    destination: Path
+    outline: Outline
+
+
+def prepare(
+    name: str | Path,
+    output_dir: str | Path,
+    options: BuildOptions,
+    qformats: Mapping[str, str],
+    notify: Notify,
+) -> Job:
+    # Whatever can be refused is refused before the weights are downloaded.
+    destination = Path(output_dir).expanduser().resolve()
+    engine_dir.check_destination(destination)
+    model = _define(locate(name, options.revision), options, notify)
+    imported = model.tensors if isinstance(model.tensors, QuantizedTensors) else None
+    if imported and options.awq_block_size:
+        raise BuildError("--awq-block-size cannot change a checkpoint that is already quantized")
+    if not imported:
+        _check_group_size(options, model.dims)
+    options = imported.scheme.resolve(options) if imported else options
+    target = _TARGETS[options.target](options, model.dims)
+    limits = _limits(options, target, model.dims)
+    granularity = granularity_of(target, model.dims, options, is_prequantized=bool(imported))
+    shares = deal_shares(model.dims, granularity, options.tp_size)
+    names = [*rank_file_names(options.tp_size), *model.text.files, *onnx_file_names(options)]
+    engine_dir.check_destination(destination, names)
+    precision = target.precision(model.tensors.open())
+
+    passes.fuse(model.graph)
+    if imported and options.kv_cache_dtype == "fp8":
+        set_kv_scales(model.graph, imported.kv_scales)
+    choosers = {
+        qformat: _TARGETS[options.target](options.with_qformat(qformat), model.dims)
+        for qformat in set(qformats.values())
+    }
+
+    def choose_format(matrix: str, role: Role, columns: int) -> WeightFormat:
+        chooser = choosers[qformats[matrix]] if matrix in qformats else target
+        return chooser.choose_format(precision.dtype, role, columns)
+
+    assign_formats(model.graph, choose_format, notify)
+    matrices = matrices_of(model.graph)
+    outline = Outline(model.source, model.dims, matrices, model.text.files, imported is not None)
+    return Job(model, options, target, precision, limits, shares, destination, outline)
+
+
+def _define(source: Source, options: BuildOptions, notify: Notify) -> Model:
+    config = Config(read_json(source.config_path))
+    family = find_family(config, notify)
+    dims = family.read_dimensions(config, options.max_seq_len)
+    tensors = _tensors(source, config, family.naming, options)
+    network = Network(dims, tensors, notify)
+    graph = network.finish(family.define(network, config))
+    text = read_text_assets(source.folder, config, dims.vocab_size, notify)
+    return Model(source, family.architecture, dims, graph, tensors, text)
+
+
+def _tensors(source: Source, config: Config, naming: Naming, options: BuildOptions) -> Tensors:
+    scheme = find_scheme(config, source.folder)
+    if scheme is None:
+        return RandomTensors(config) if options.random_weights else StoredTensors(source, naming)
+    if options.random_weights:
+        raise BuildError(
+            "--random-weights cannot stand in for a quantized checkpoint: give the unquantized "
+            "model's config, and --qformat"
+        )
+    return QuantizedTensors(source, naming, scheme)
+
+
+def _check_group_size(options: BuildOptions, dims: Dimensions) -> None:
+    """Plain int4 falls back to int8 for a matrix that its groups do not divide, unless told."""
+    size = options.awq_block_size or (32 if options.qformat == "int4_awq" else 1)
+    widths = dims.column_counts
+    if misfits := [str(width) for width in widths if width % size]:
+        fitting = math.gcd(size, *widths)
+        remedy = f"--awq-block-size {fitting}" if fitting >= 32 else "--qformat int8"
+        raise BuildError(
+            f"groups of {size} do not divide the model's matrices of {' and '.join(misfits)} "
+            f"columns: use {remedy}"
+        )
+
+
+def _limits(options: BuildOptions, target: Target, dims: Dimensions) -> Json:
+    max_seq_len = options.max_seq_len or dims.max_positions
+    if max_seq_len > dims.max_positions:
+        raise BuildError(
+            f"--max-seq-len {max_seq_len} exceeds the model's {dims.max_positions} positions"
+        )
+    return {
+        "max_seq_len": max_seq_len,
+        "max_batch_size": options.max_batch_size or target.max_batch_size,
+        "max_num_tokens": options.max_num_tokens or target.max_num_tokens,
+        "tokens_per_block": options.tokens_per_block or _TOKENS_PER_BLOCK,
+    }
