@@ -64,6 +64,12 @@ def test_types_follow_the_checkpoint_unless_asked(
     assert plan["kv_groups"][0]["dtype"] == kv_cache
 
 
+@pytest.mark.parametrize(("asked", "dtype"), [("auto", "bfloat16"), ("float16", "float16")])
+def test_a_float32_gemma_keeps_its_range_on_a_gpu(asked, dtype, tiny_checkpoint, engine_for):
+    engine = Engine.open(engine_for(tiny_checkpoint("gemma2"), target="cuda", dtype=asked))
+    assert engine.config["pretrained_config"]["dtype"] == dtype
+
+
 def test_cpu_falls_back_where_no_group_divides_and_says_so(config_only, build):
     result = build(config_only(intermediate_size=100), qformat="int4", random_weights=True)
     weights = read_plan(result.path)["weights"]

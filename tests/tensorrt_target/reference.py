@@ -32,10 +32,10 @@ CASES = [
     case("gpt2"),
     case("gpt2", pytest.mark.slow, qformat="fp8", dtype="bfloat16"),
     case("gpt2", pytest.mark.slow, qformat="int4"),
-    case("gemma2"),  # soft caps, a scaled embedding, and two KV groups
+    case("gemma2", dtype="float16"),  # soft caps, a scaled embedding, and two KV groups
     case("phi3", pytest.mark.slow),  # a partial rotation, with a magnitude
     case("qwen3_moe", tp_size=2),  # QK norm, experts, and all that ranks need
-    case("gemma3_text", pytest.mark.slow),
+    case("gemma3_text", pytest.mark.slow, dtype="float16"),
     case("mistral", pytest.mark.slow),
     case("mixtral", pytest.mark.slow),
     case("gpt2", pytest.mark.slow, tp_size=2),

@@ -34,6 +34,11 @@ FAMILIES = (
 def find_family(config: Config, notify: Notify) -> Family:
     if "pretrained_config" in config.fields:
         raise BuildError("the model is a built engine: give the checkpoint that it was built from")
+    if "mapping" in config.fields and "architecture" in config.fields:
+        raise BuildError(
+            "the model is a checkpoint that TensorRT-LLM converted: give the Hugging Face "
+            "checkpoint that it was made from"
+        )
     family = next((family for family in FAMILIES if _describes(config, family)), None)
     if family is None:
         raise _unsupported(config)

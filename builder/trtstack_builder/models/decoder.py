@@ -46,6 +46,7 @@ class Decoder:
     embedding_scale: float | None = None
     norm_offset: float = 0.0  # added to every norm's stored scale
     post_norms: bool = False  # attention and the MLP have a norm after them as well as before
+    overflows_float16: bool = False
     activation_field: str = "hidden_act"
     mixture: Mixture | None = None
     notice: str | None = None  # for whoever builds it
@@ -92,6 +93,7 @@ def _dimensions(decoder: Decoder, max_seq_len: int | None) -> Dimensions:
         top_k=mixture.top_k if mixture else 0,
         rotated_size=decoder.rope.rotated_size(head_size),
         caps_scores=decoder.score_cap is not None,
+        overflows_float16=decoder.overflows_float16,
     )
 
 

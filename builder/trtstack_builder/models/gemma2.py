@@ -35,6 +35,7 @@ def gemma_decoder(config: Config, rope: Rope, period: int) -> Decoder:
         embedding_scale=config.size("hidden_size") ** 0.5,
         norm_offset=1.0,
         post_norms=True,
+        overflows_float16=True,
         activation_field="hidden_activation",
     )
 

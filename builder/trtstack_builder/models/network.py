@@ -39,6 +39,7 @@ class Dimensions:
     top_k: int = 0  # experts for each token
     rotated_size: int = 0  # of each head
     caps_scores: bool = False
+    overflows_float16: bool = False  # whether its activations are known to
 
     @property
     def column_counts(self) -> list[int]:

@@ -44,10 +44,11 @@ class CudaTarget:
                 "use --target cpu"
             )
         self._options = options
+        self._narrowed_float32 = "bfloat16" if dims.overflows_float16 else "float16"
 
     def precision(self, checkpoint_dtype: str) -> Precision:
         name = checkpoint_dtype if self._options.dtype == "auto" else self._options.dtype
-        dtype = cast(ElementType, "float16" if name == "float32" else name)
+        dtype = cast(ElementType, self._narrowed_float32 if name == "float32" else name)
         kv_cache = NARROW_KV_CACHES.get(self._options.kv_cache_dtype, dtype)
         return Precision(dtype, values=dtype, kv_cache=kv_cache)
 
