@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from api import scripted_model
 from support.checkpoints import save_tiny_checkpoint
 from trtstack.cli import main
 from trtstack_builder import BuildOptions, build_engine
@@ -12,7 +13,7 @@ from trtstack_builder import BuildOptions, build_engine
 
 @pytest.fixture(scope="session")
 def tiny_checkpoint(tmp_path_factory):
-    """tiny_checkpoint("llama" or "gpt2", dtype=..., max_shard_size=..., **config) -> folder."""
+    """tiny_checkpoint(family, dtype=..., max_shard_size=..., **config) -> folder."""
     saved = {}
 
     def get(family, **settings):
@@ -47,6 +48,33 @@ def engine_for(tmp_path_factory):
 
     yield get
     shutil.rmtree(root)  # pytest would keep gigabytes from each of its last three runs
+
+
+@pytest.fixture(scope="session")
+def checkpoint_with_script(tmp_path_factory, tiny_checkpoint):
+    """Takes the optional arguments of `save_scripted_checkpoint`."""
+
+    def save(**options):
+        random_llama = tiny_checkpoint("llama", **scripted_model.CONFIG)
+        folder = tmp_path_factory.mktemp("script")
+        return scripted_model.save_scripted_checkpoint(folder, random_llama, **options)
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def engine_with_script(engine_for, checkpoint_with_script):
+    return lambda **options: engine_for(checkpoint_with_script(**options))
+
+
+@pytest.fixture(scope="session")
+def scripted_checkpoint(checkpoint_with_script):
+    return checkpoint_with_script()
+
+
+@pytest.fixture(scope="session")
+def scripted_engine(engine_for, scripted_checkpoint):
+    return engine_for(scripted_checkpoint)
 
 
 @pytest.fixture

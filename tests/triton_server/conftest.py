@@ -5,16 +5,8 @@ import io
 
 import pytest
 
-from api import scripted_model
 from triton_server.tritonserver import running
 from trtstack.cli import main
-
-
-@pytest.fixture(scope="session")
-def engine(tmp_path_factory, tiny_checkpoint, engine_for):
-    llama = tiny_checkpoint("llama", **scripted_model.CONFIG)
-    folder = tmp_path_factory.mktemp("script")
-    return engine_for(scripted_model.save_scripted_checkpoint(folder, llama))
 
 
 @pytest.fixture(scope="session")
@@ -33,7 +25,7 @@ def serve(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def triton(serve, engine):
-    with serve(engine, "--kv-cache-tokens", 1 << 19) as server:
+def triton(serve, scripted_engine):
+    with serve(scripted_engine, "--kv-cache-tokens", 1 << 19) as server:
         yield server
     assert server.process.returncode == 0, server.log.read_text()

@@ -59,8 +59,10 @@ def test_the_stop_tensor_ends_the_request_with_its_id(triton, model, fields):
 
 
 @pytest.fixture(scope="module")
-def unary(serve, engine, tmp_path_factory):
-    awkward = shutil.copytree(engine, tmp_path_factory.mktemp("named") / 'a "b" \\n\n${é} }')
+def unary(serve, scripted_engine, tmp_path_factory):
+    awkward = shutil.copytree(
+        scripted_engine, tmp_path_factory.mktemp("named") / 'a "b" \\n\n${é} }'
+    )
     flags = ["--no-decoupled", "--no-copy-engine", "--exclude-input-in-output"]
     control = ["--model-control-mode=explicit", "--load-model=*"]
     with serve(awkward, *flags, "--kv-cache-tokens", 1 << 19, server_flags=control) as server:

@@ -75,8 +75,8 @@ def test_token_ids_end_only_where_asked(triton):
     assert SCRIPT[2] not in answer(bad_words_list=[[SCRIPT[2]], [1]])
 
 
-def test_old_and_new_spellings_sample_as_the_python_api_does(triton, engine):
-    with LLM(engine, num_threads=1) as llm:
+def test_old_and_new_spellings_sample_as_the_python_api_does(triton, scripted_engine):
+    with LLM(scripted_engine, num_threads=1) as llm:
         params = SamplingParams(max_tokens=12, temperature=4, top_k=50, seed=7, ignore_eos=True)
         expected = llm.generate(PROMPT_IDS, params)[0].outputs[0].token_ids
     assert expected != SCRIPT[:12]
@@ -85,6 +85,11 @@ def test_old_and_new_spellings_sample_as_the_python_api_does(triton, engine):
     for names in ({"seed": 7, "min_tokens": 1}, {"random_seed": 7, "min_length": 1}):
         [result] = triton.infer("tensorrt_llm", **request, **neutral, **names)
         assert result.as_numpy("output_ids").tolist() == [[PROMPT_IDS + expected]]
+
+
+def test_zero_top_k_and_top_p_are_greedy(triton):
+    [result] = triton.infer("tensorrt_llm", **RAW, temperature=9, runtime_top_k=0, runtime_top_p=0)
+    assert result.as_numpy("output_ids").tolist() == [[PROMPT_IDS + SCRIPT[:5]]]
 
 
 def test_optional_outputs(triton):
@@ -101,6 +106,8 @@ def test_optional_outputs(triton):
     assert result.as_numpy("num_input_tokens").tolist() == [[len(PROMPT_IDS)]]
     assert result.as_numpy("num_output_tokens").tolist() == [[4]]
     assert 0 < result.as_numpy("arrival_time_ns") <= result.as_numpy("first_token_time_ns")
+    for name in ("acceptance_rate", "total_accepted_draft_tokens", "total_draft_tokens"):
+        assert result.as_numpy(name).tolist() == [[0]]
 
 
 def test_every_name_shares_one_kv_cache(triton):
@@ -115,6 +122,7 @@ def test_a_plain_batch_of_several_sequences_gets_one_response(triton):
         "input_lengths": [3, 1],
         "request_output_len": [2, 2],
         "num_return_sequences": [2, 2],
+        "return_context_logits": [True, True],
     }
     with triton.stream() as stream:
         stream.send_rows("tensorrt_llm", rows)
@@ -126,10 +134,25 @@ def test_a_plain_batch_of_several_sequences_gets_one_response(triton):
         [[*SCRIPT[5:8], -1, -1]] * 2,
     ]
     assert result.as_numpy("sequence_length").tolist() == [[5, 5], [3, 3]]
+    assert result.as_numpy("context_logits").shape == (2, 3, 320)
     places = [
         (p.as_numpy("batch_index").item(), p.as_numpy("sequence_index").item()) for p in pieces
     ]
     assert sorted(places) == sorted([(0, 0), (0, 1), (1, 0), (1, 1)] * 2)
+
+
+@pytest.mark.slow
+def test_a_response_for_each_sequence_where_asked(serve, scripted_engine):
+    rows = {"text_input": [PROMPT, "the mat"], "max_tokens": [3, 2], "num_return_sequences": [2, 2]}
+    with serve(scripted_engine, "--response-per-sequence") as triton, triton.stream() as stream:
+        stream.send_rows("ensemble", rows)
+        results = stream.responses()
+    texts = {
+        (r.as_numpy("batch_index").item(), r.as_numpy("sequence_index").item()): text_of([r])
+        for r in results
+    }
+    first, second = PROMPT + "abc", "the matab"
+    assert texts == {(0, 0): first, (0, 1): first, (1, 0): second, (1, 1): second}
 
 
 def test_guided_decoding(triton):

@@ -31,6 +31,12 @@ _ADDRESSES = [f"--{service}-address=127.0.0.1" for service in ("http", "grpc", "
     "[default: decoupled]",
 )
 @option(
+    "--response-per-sequence",
+    "Answer a plain request of several rows or sequences with a response for each, as "
+    "TensorRT-LLM does. Only a gRPC stream can then send one.",
+    is_flag=True,
+)
+@option(
     "--exclude-input-in-output",
     "Leave the prompt out of plain responses, unless a request says otherwise.",
     is_flag=True,
@@ -46,6 +52,7 @@ def command(
     engine: Path,
     output_dir: Path,
     decoupled: bool,
+    response_per_sequence: bool,
     exclude_input_in_output: bool,
     copy_engine: bool,
     runtime: RuntimeOptions,
@@ -59,6 +66,7 @@ def command(
         output_dir,
         runtime,
         decoupled=decoupled,
+        response_per_sequence=response_per_sequence,
         exclude_input=exclude_input_in_output,
         copy_engine=copy_engine,
     )

@@ -3,7 +3,7 @@
 import itertools
 import json
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import triton_python_backend_utils as triton
@@ -20,15 +20,17 @@ _FINAL = triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL
 class _Call:
     sender: Any
     outputs: list[Tensor]
+    response_per_sequence: bool
     stream: bool = False
     pad_id: int = -1
-    sequences: list[Message] = field(default_factory=list)  # of a plain request, until it ends
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
-        self._signature = PUBLIC_MODELS[config["parameters"]["interface"]["string_value"]]
+        parameters = {name: entry["string_value"] for name, entry in config["parameters"].items()}
+        self._signature = PUBLIC_MODELS[parameters["interface"]]
+        self._response_per_sequence = parameters.get("response_per_sequence") == "true"
         self._inputs = {tensor.name: tensor for tensor in self._signature.inputs}
         self._decoupled = triton.using_decoupled_model_transaction_policy(config)
         self._address = address_of(args["model_repository"])
@@ -46,7 +48,7 @@ class TritonPythonModel:
         for request in requests:
             wanted = request.requested_output_names()
             outputs = [tensor for tensor in self._signature.outputs if tensor.name in wanted]
-            call = _Call(request.get_response_sender(), outputs)
+            call = _Call(request.get_response_sender(), outputs, self._response_per_sequence)
             try:
                 self._relay(request, call)
             except ValueError as error:
@@ -122,12 +124,17 @@ def _answer(call: _Call, message: Message) -> None:
     if "error" in message:
         _fail(call, message["error"], message["code"])
         return
-    call.sequences += message["sequences"]
-    if call.stream or message["final"]:
-        sequences, call.sequences = call.sequences, []
-        arrays = to_arrays(sequences, call.outputs, call.pad_id) if sequences else {}
-        response = triton.InferenceResponse([triton.Tensor(*entry) for entry in arrays.items()])
-        call.sender.send(response, flags=_FINAL if message["final"] else 0)
+    sequences = message["sequences"]  # a plain request's all come in its one message
+    if call.response_per_sequence:
+        while len(sequences) > 1:
+            _respond(call, [sequences.pop(0)], 0)
+    _respond(call, sequences, _FINAL if message["final"] else 0)
+
+
+def _respond(call: _Call, sequences: list[Message], flags: int) -> None:
+    arrays = to_arrays(sequences, call.outputs, call.pad_id) if sequences else {}
+    tensors = [triton.Tensor(*entry) for entry in arrays.items()]
+    call.sender.send(triton.InferenceResponse(tensors), flags=flags)
 
 
 def _fail(call: _Call, reason: str, code: str) -> None:

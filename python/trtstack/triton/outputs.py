@@ -10,9 +10,13 @@ from trtstack.llm import Update
 from trtstack.triton.link import Message
 from trtstack.triton.requests import Row
 
+# The executor counts drafts by step, not by request, so these are known only where it makes none.
+_NO_DRAFTS = {"acceptance_rate": 0.0, "total_accepted_draft_tokens": 0, "total_draft_tokens": 0}
+
 
 class SequenceOutput:
-    def __init__(self, row: Row, batch_index: int) -> None:
+    def __init__(self, row: Row, batch_index: int, *, speculates: bool) -> None:
+        self._drafts = {} if speculates else _NO_DRAFTS
         self._row = row
         self._batch_index = batch_index
         self._updates: list[Update] = []  # since the last take()
@@ -45,7 +49,7 @@ class SequenceOutput:
             values["output_log_probs"] = last.log_probs[0][: self._length]
             values["cum_log_probs"] = sum(values["output_log_probs"])
         if last.request_perf_metrics is not None:
-            values |= _perf_metrics(last.request_perf_metrics)
+            values |= _perf_metrics(last.request_perf_metrics) | self._drafts
         return values | _logits(updates, len(tokens))
 
 

@@ -21,10 +21,13 @@ def write_repository(
     runtime: RuntimeOptions,
     *,
     decoupled: bool = True,
+    response_per_sequence: bool = False,
     exclude_input: bool = False,
     copy_engine: bool = True,
 ) -> None:
     """Replaces the models that an earlier call wrote, and leaves any others in the repository."""
+    if response_per_sequence and not decoupled:
+        raise ValueError("--response-per-sequence cannot go with --no-decoupled")
     names = [HOST_MODEL, *PUBLIC_MODELS]
     source = engine.path.resolve()
     for name in names:
@@ -32,18 +35,18 @@ def write_repository(
         if not copy_engine and source.is_relative_to((repository / name).resolve()):
             raise ValueError(f"{engine.path} lies in the model that this would replace: copy it")
     settings = Settings("engine" if copy_engine else str(source), exclude_input, runtime)
+    host_config = _config(_UNUSED, 0, False, settings.parameters())
+    splitting = {"response_per_sequence": "true"} if response_per_sequence else {}
     rows = runtime.max_batch_size or engine.config["build_config"]["max_batch_size"]
 
     repository.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=repository, prefix=".trtstack-") as hidden:
         staging = Path(hidden)
-        _write_model(
-            staging / HOST_MODEL, "host", _config(_UNUSED, 0, False, settings.parameters())
-        )
+        _write_model(staging / HOST_MODEL, "host", host_config)
         if copy_engine:
             _copy_engine(engine, staging / HOST_MODEL / "1" / "engine")
         for name, signature in PUBLIC_MODELS.items():
-            config = _config(signature, rows, decoupled, {"interface": name})
+            config = _config(signature, rows, decoupled, {"interface": name, **splitting})
             _write_model(staging / name, "front", config)
         for name in names:
             if (repository / name).exists():

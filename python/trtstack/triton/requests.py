@@ -8,7 +8,6 @@ from trtstack.llm import LLM, TextOptions
 from trtstack.triton.link import Message
 
 _SAMPLING_FIELDS = (
-    "top_k",
     "min_p",
     "temperature",
     "seed",
@@ -43,7 +42,9 @@ def read_row(fields: Message, llm: LLM, exclude_input: bool) -> Row:
         [],
         fields["max_tokens"],
         sampling_config=SamplingConfig(
-            top_p=fields.get("top_p") or None,  # clients send 0 for none
+            # Clients send 0 for none, and expect greedy decoding where both are.
+            top_k=fields.get("top_k") or None,
+            top_p=fields.get("top_p") or None,
             **{name: fields[name] for name in _SAMPLING_FIELDS if name in fields},
         ),
         output_config=OutputConfig(

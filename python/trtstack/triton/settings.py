@@ -24,6 +24,11 @@ class Settings:
         values |= values.pop("runtime")
         if values["kv_store"] == os.environ.get(_STORE_VARIABLE):  # a secret stays there
             values["kv_store"] = None
+        elif "@" in (values["kv_store"] or ""):
+            raise ValueError(
+                "--kv-store holds credentials, and Triton shows config.pbtxt to every client: "
+                f"put the URL in {_STORE_VARIABLE} instead, both here and for Triton"
+            )
         return {
             name: value if name in _TEXTS else json.dumps(value)
             for name, value in values.items()

@@ -52,6 +52,8 @@ _SHARED_OUTPUTS = (
     Tensor("kv_cache_alloc_total_blocks", "INT32"),
     *_scalars("INT64", "arrival_time_ns", "first_scheduled_time_ns"),
     *_scalars("INT64", "first_token_time_ns", "last_token_time_ns"),
+    Tensor("acceptance_rate", "FP32"),
+    *_scalars("INT32", "total_accepted_draft_tokens", "total_draft_tokens"),
 )
 
 _TEXT = Signature(
