@@ -37,7 +37,7 @@ class ChatReply(Reply):
         if self._tools is not None:
             constraint = self._tools.constrain(constraint, self._tokenizer)
 
-        text = chat_format.render(request.messages, request)
+        text = chat_format.render(request.messages, request, has_grammar=constraint is not None)
         self._opened = chat_format.reasons and reasoning.is_opened_by(text)
         self._reasons = chat_format.reasons and constraint is None
         if self._opened and constraint is not None:  # a grammar binds from the first token on

@@ -33,7 +33,10 @@ class ChatFormat:
     def shows_tools(self) -> bool:
         return "tools" in self._source
 
-    def render(self, messages: Sequence[Message], options: TemplateOptions) -> str:
+    def render(
+        self, messages: Sequence[Message], options: TemplateOptions, *, has_grammar: bool = False
+    ) -> str:
+        """A grammar binds from the answer's first token, so the prompt must invite no reasoning."""
         tokenizer = require_tokenizer(self._llm)
         if not self._source:
             raise ApiError(
@@ -41,6 +44,11 @@ class ChatFormat:
                 "use /v1/completions, or start the server with --chat-template"
             )
         plain = [self._plain(message) for message in messages]
+        if self.convention is not None and self.convention.one_call_a_turn:
+            plain = _one_call_a_turn(plain)
+        variables = self._variables(options)
+        if has_grammar and "enable_thinking" in self._source:
+            _turn_thinking_off(variables)
         tools = [tool.model_dump(exclude_none=True) for tool in options.tools or ()]
         text = tokenizer.render_chat(
             plain,
@@ -49,7 +57,7 @@ class ChatFormat:
             ),
             tools=tools or None,
             chat_template=self._template,
-            variables=self._variables(options),
+            variables=variables,
         )
         return _cut_after(text, plain[-1]["content"]) if options.continue_final_message else text
 
@@ -82,6 +90,34 @@ class ChatFormat:
             "tool_call_id": message.tool_call_id,
             "reasoning_content": message.reasoning_content or message.reasoning,
         }
+
+
+def _turn_thinking_off(variables: dict[str, Any]) -> None:
+    if variables.setdefault("enable_thinking", False):
+        raise ApiError(
+            "enable_thinking cannot go with a response format, or with a forced or strict tool",
+            param="chat_template_kwargs",
+        )
+
+
+def _one_call_a_turn(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Retells a turn of several calls as a turn for each, followed by its own result."""
+    told: list[dict[str, Any]] = []
+    untold: dict[object, dict[str, Any]] = {}  # turns that await their results, by call id
+    for message in messages:
+        if message["role"] != "tool":
+            told += untold.values()
+            untold = {}
+        elif (turn := untold.pop(message["tool_call_id"], None)) is not None:
+            told.append(turn)
+        calls = message["tool_calls"] or ()
+        if len(calls) < 2:
+            told.append(message)
+        elif len({call.get("id") for call in calls}) < len(calls):  # no result can be matched
+            told += [message | {"tool_calls": [call]} for call in calls]
+        else:
+            untold = {call.get("id"): message | {"tool_calls": [call]} for call in calls}
+    return [*told, *untold.values()]
 
 
 def _plain_call(call: ToolCall) -> dict[str, Any]:

@@ -20,6 +20,7 @@ class Convention:
     closing: str = ""
     bare: bool = False  # an answer that begins with a call needs no marker
     inner_markers: tuple[str, ...] = ()
+    one_call_a_turn: bool = False  # its templates refuse more, though its models write them
 
     @property
     def markers(self) -> list[str]:
@@ -29,7 +30,11 @@ class Convention:
 CONVENTIONS = {
     "hermes": Convention(marker="<tool_call>", before="\n", after="\n", closing="</tool_call>"),
     "llama3_json": Convention(
-        marker="<|python_tag|>", arguments_key="parameters", separator="; ", bare=True
+        marker="<|python_tag|>",
+        arguments_key="parameters",
+        separator="; ",
+        bare=True,
+        one_call_a_turn=True,
     ),
     "mistral": Convention(
         marker="[TOOL_CALLS]",
