@@ -14,10 +14,8 @@ import numpy as np
 import openvino
 import openvino_genai
 
-WARM_UP_TOKENS = 16
 
-
-@functools.lru_cache(maxsize=1)
+@functools.cache
 def open_pipeline(gguf: str, threads: int, settings: str) -> Any:
     properties = json.loads(settings) | {"INFERENCE_NUM_THREADS": threads}
     scheduler = openvino_genai.SchedulerConfig()
@@ -40,12 +38,15 @@ def seconds(pipeline: Any, prompts: np.ndarray, output_tokens: int) -> float:
 
 def main(gguf: str, threads: str, vocab_size: str) -> None:
     random = np.random.default_rng(0)
+    warmed: set[str] = set()
     for line in sys.stdin:
         job = json.loads(line)
         requests, input_tokens, output_tokens = job["workload"]
         pipeline = open_pipeline(gguf, int(threads), json.dumps(job["settings"]))
-        seconds(pipeline, random.integers(int(vocab_size), size=(1, WARM_UP_TOKENS)), 2)
         prompts = random.integers(int(vocab_size), size=(requests, input_tokens))
+        if line not in warmed:  # it compiles kernels for each new shape
+            seconds(pipeline, prompts, 2)
+            warmed.add(line)
         print(f"seconds: {seconds(pipeline, prompts, output_tokens)}", flush=True)
 
 
