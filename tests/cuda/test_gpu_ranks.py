@@ -97,7 +97,7 @@ def test_a_card_that_faults_ends_the_requests(kernel, emulate, narrow_on):
     ("machine", "cause"),
     [
         ({"devices": 2}, "needs 3 GPUs, one for each rank, and 2 are visible"),
-        ({"devices": 3, "memory_mb": 33}, r"rank \d: the GPU has .* free of 33\.0 MiB"),
+        ({"devices": 3, "memory_mb": 33}, r"rank \d: .*the GPU has .* free of 33\.0 MiB"),
     ],
 )
 def test_a_machine_that_is_too_small_is_explained(machine, cause, emulate, narrow_on):
