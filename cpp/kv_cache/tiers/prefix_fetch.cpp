@@ -40,12 +40,12 @@ FetchStatus PrefixFetch::advance(const FetchRequest& request) {
   }
   if (awaited_ && context_.loading.contains(*awaited_)) return FetchStatus::kWaiting;
 
-  // While a sequence waits for room, the pool may lose blocks that no lookup has covered.
   const PrefixMatch match =
       context_.cache.find_whole_blocks(std::string(request.scope), request.tokens);
-  if (!searched_from_ || std::ssize(match.path) < *searched_from_) {
-    return start_lookup(request, match);
-  }
+  if (!searched_from_) return start_lookup(request, match);
+  // While a sequence waits for room, the pool may lose blocks that no lookup has covered. Others
+  // overtake it during a lookup, so a second one covers them all.
+  if (std::ssize(match.path) < *searched_from_) return start_lookup(request, {});
   const FetchStatus status = lookup_ != nullptr ? start_load(request, match) : FetchStatus::kDone;
   if (status == FetchStatus::kDone || load_ != nullptr) end_lookup();
   return status;

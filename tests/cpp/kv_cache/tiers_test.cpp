@@ -115,6 +115,26 @@ TEST_CASE("sequences with one prefix load it once, and another waits for room") 
   CHECK(worker.stats().hit_blocks == 18 * kRanks);
 }
 
+TEST_CASE(
+    "a sequence whose prefix is evicted while it waits for room gives up its turn only once") {
+  Storage store;
+  Worker({&store}).run(prompt(14));
+  Worker worker({&store});
+  worker.run(prompt(8));
+  SequenceKv hog;
+  REQUIRE(worker.cache.open(hog, {}, {}, 1, 16 * kTokensPerBlock));
+
+  std::unique_ptr<Fetch> fetch;
+  std::int32_t num_lookups = 0;
+  while (worker.cache.append(hog, kTokensPerBlock) > 0) {
+    if (worker.poll(fetch, prompt(14)) == FetchStatus::kWaiting) ++num_lookups;
+    wait_until([&] { return worker.poll(fetch, prompt(14)) == FetchStatus::kNoRoom; });
+  }
+  CHECK(num_lookups == 2);
+  worker.cache.discard(hog);
+  CHECK(worker.run(prompt(14), std::move(fetch)) == 14);
+}
+
 TEST_CASE("a dead or silent store is left alone until it answers again") {
   Storage store;
   Worker({&store}).run(prompt(3));
