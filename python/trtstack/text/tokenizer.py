@@ -16,7 +16,7 @@ _HIDDEN_BYTES = dict(enumerate(sorted(set(range(0x100)) - set(_VISIBLE_BYTES)), 
 
 
 class Tokenizer:
-    """Reads a folder's tokenizer files, and gives the ids that transformers would. Thread-safe."""
+    """Reads a folder's tokenizer files, and runs tokenizer.json as it stands. Thread-safe."""
 
     def __init__(self, folder: Path) -> None:
         self._tokenizer = _read_tokenizer(folder / "tokenizer.json")
