@@ -157,7 +157,9 @@ def _read_config(folder: Path) -> dict[str, Any]:
         config = _parse_object((folder / "config.json").read_bytes())
     except FileNotFoundError:
         if not folder.exists():
-            raise EngineError(f"{folder} does not exist") from None
+            raise EngineError(
+                f"{folder} does not exist: make an engine with `trtstack build MODEL -o DIR`"
+            ) from None
         raise EngineError(
             f"{folder} is not an engine: it has no config.json; make one with `trtstack build`"
         ) from None
