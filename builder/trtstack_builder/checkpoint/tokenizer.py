@@ -32,6 +32,8 @@ def read_text_assets(folder: Path, config: Config, vocab_size: int, notify: Noti
     ids += _eos_ids(generation_config, "generation_config.json")
     if "tokenizer.json" in texts:
         ids += _tokenizer_eos_ids(texts["tokenizer.json"], settings)
+        if config.get("model_type") == "llama":
+            texts["tokenizer.json"] = _with_llama_spaces(texts["tokenizer.json"], settings)
     else:
         notify("the checkpoint has no tokenizer.json, so the engine serves token ids only")
 
@@ -63,6 +65,20 @@ def _tokenizer_settings(folder: Path) -> dict[str, Any]:
             {"name": name, "template": _read_text(path)} for name, path in paths.items()
         ]
     return settings
+
+
+def _with_llama_spaces(definition: str, settings: dict[str, Any]) -> str:
+    """For a LlamaTokenizer, transformers takes the rule for leading spaces from the settings."""
+    if settings.get("tokenizer_class") not in ("LlamaTokenizer", "LlamaTokenizerFast"):
+        return definition
+    fields = json.loads(definition)
+    if not fields["model"].get("byte_fallback"):  # a byte-level vocabulary under the wrong class
+        return definition
+    scheme = "always" if settings.get("legacy") else "first"
+    if settings.get("add_prefix_space") is False:
+        scheme = "never"
+    spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
+    return json.dumps(fields | {"normalizer": None, "pre_tokenizer": spaces}, ensure_ascii=False)
 
 
 def _eos_ids(fields: dict[str, Any], file_name: str) -> list[int]:
