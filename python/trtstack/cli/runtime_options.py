@@ -32,11 +32,20 @@ class Size(click.ParamType):  # type: ignore[type-arg, unused-ignore]
         return int(size)
 
 
+class _Option(click.Option):
+    def get_help_extra(self, ctx: click.Context) -> Any:
+        """Leaves out the range of a count, whose upper end only guards against overflow."""
+        extra = super().get_help_extra(ctx)
+        if isinstance(self.type, click.IntRange):
+            extra.pop("range", None)
+        return extra
+
+
 def option(flag: str, help_text: str, *aliases: str, **settings: Any) -> Callable[[Any], Any]:
     """An option that also takes TensorRT-LLM's spelling, with underscores."""
     name = flag.removeprefix("--").replace("-", "_")
     spellings = dict.fromkeys([flag, f"--{name}", *aliases])
-    return click.option(*spellings, name, help=help_text, **settings)
+    return click.option(*spellings, name, cls=_Option, help=help_text, **settings)
 
 
 def _count(flag: str, help_text: str, *aliases: str) -> Callable[[Any], Any]:
