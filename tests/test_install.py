@@ -1,5 +1,7 @@
-"""The base install, as a user gets it: in a new environment, outside the checkout."""
+"""Installs as a user makes them: in a new environment, outside the checkout, with no nvcc."""
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,23 +12,63 @@ from support.checkpoints import SMOLLM2
 
 ROOT = Path(__file__).parents[1]
 
-
-def run(*command, cwd):
-    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(1200)
+def is_for_cuda(folder):
+    return shutil.which("nvcc", path=folder) and not shutil.which("c++", path=folder)
+
+
+class Environment:
+    def __init__(self, folder):
+        self.folder = folder
+        subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
+        folders = [folder / "env/bin", *os.get_exec_path()]
+        self.path = os.pathsep.join(str(f) for f in folders if not is_for_cuda(f))
+
+    def run(self, *command, status=0, **variables):
+        """What the command printed, on both streams."""
+        env = os.environ | {"PATH": self.path} | variables
+        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """`build` makes it from the sdist, so a file that the sdist lacks fails here."""
+    tools = Environment(tmp_path_factory.mktemp("wheel"))
+    tools.run("pip", "install", "build")
+    tools.run("python", "-m", "build", ROOT, "--outdir", ".")
+    return next(tools.folder.glob("trtstack-*.whl"))
+
+
 @pytest.mark.parametrize(("source", "numpy"), [("git", "numpy"), ("wheel", "numpy<2")])
-def test_a_clean_install_builds_and_answers(source, numpy, tmp_path):
-    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    pip, trtstack = tmp_path / "env/bin/pip", tmp_path / "env/bin/trtstack"
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run(pip, "wheel", "--no-deps", ROOT, cwd=tmp_path)
-        (package,) = tmp_path.glob("trtstack-*.whl")
-    run(pip, "install", package, numpy, cwd=tmp_path)
+def test_a_clean_install_builds_and_answers(source, numpy, request, tmp_path):
+    user = Environment(tmp_path)
+    package = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue("wheel")
+    user.run("pip", "install", package, numpy)
+    assert int(user.run("du", "-sb", "env").split()[0]) < 350e6
 
-    run(trtstack, "build", SMOLLM2, "-o", "engine", "--qformat", "int8", cwd=tmp_path)
-    assert "Paris" in run(trtstack, "run", "engine", "What is the capital of France?", cwd=tmp_path)
-    assert int(run("du", "-sb", "env", cwd=tmp_path).split()[0]) < 350e6
+    user.run("trtstack", "build", SMOLLM2, "-o", "engine", "--qformat", "int8")
+    no_hub = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no-downloads")}
+    question = "What is the capital of France?"
+    assert "Paris" in user.run("trtstack", "run", "engine", question, **no_hub)
+
+    for extra, command in [
+        ("serve", "serve engine --port 0"),
+        ("bench", "bench engine --sweep --slo-ttft 100 --plot curve.svg"),
+        ("quantize", f"build {SMOLLM2} -o other --qformat int4_awq"),
+    ]:
+        assert f"pip install '.[{extra}]'" in user.run("trtstack", *command.split(), status=1)
+
+
+@pytest.mark.parametrize("extra", ["bench", "serve"])
+def test_an_extra_is_enough_for_its_feature(extra, wheel, tmp_path):
+    modules = {
+        "bench": "trtstack.bench.server_client, trtstack.bench.plot",
+        "serve": "trtstack.serve.server, llguidance",
+    }
+    user = Environment(tmp_path)
+    user.run("pip", "install", f"{wheel}[{extra}]")
+    user.run("python", "-c", f"import {modules[extra]}")

@@ -1,0 +1,81 @@
+"""What the pages name exists: links, flags, make targets and files."""
+
+import re
+
+import click
+import pytest
+
+from docs import pages
+from docs.pages import PAGES, ROOT
+from trtstack.cli import cli
+
+COMMANDS = {name: cli.get_command(None, name) for name in cli.list_commands(None)}
+FLAGS_OF_OTHER_PROGRAMS = {
+    "--batch-inputs",
+    "--dynamicPlugins",
+    "--maxmemory",
+    "--maxmemory-policy",
+    "--save",
+}
+FILES_THAT_THE_READER_WRITES = {"builder/trtstack_builder/models/seed_oss.py"}
+
+each_page = pytest.mark.parametrize("page", PAGES)
+
+
+def flags_of(*commands):
+    options = [p for command in commands for p in command.params if isinstance(p, click.Option)]
+    return {"--help"} | {flag for o in options for flag in (*o.opts, *o.secondary_opts)}
+
+
+def flags_in(text):
+    """Leaves out families of flags, such as `--calib-`."""
+    return {flag for flag in re.findall(r"(?<!\S)--[\w-]+", text) if not flag.endswith("-")}
+
+
+@each_page
+def test_links_resolve(page):
+    for link in pages.links(page):
+        if "://" not in link:
+            file, _, anchor = link.partition("#")
+            target = ((ROOT / page).parent / file).resolve() if file else ROOT / page
+            assert target.exists(), link
+            assert not anchor or anchor in pages.anchors(target), link
+
+
+def test_the_readme_links_to_every_page():
+    linked = {link.partition("#")[0] for link in pages.links("README.md")}
+    assert {page for page in PAGES if page.startswith("docs/")} - linked == set()
+
+
+@each_page
+def test_flags_exist(page):
+    lines = [" ".join(example.words) for example in pages.commands(page, "trtstack")]
+    for text in lines + pages.code_spans(page):
+        if named := re.match(r"trtstack ([a-z]+)", text):
+            assert named[1] in COMMANDS, text
+            assert flags_in(text) <= flags_of(COMMANDS[named[1]]), text
+        elif (first := text.partition(" ")[0]) in COMMANDS:
+            assert flags_in(text) <= flags_of(COMMANDS[first]), text
+        elif text.startswith("--"):
+            assert flags_in(text) <= flags_of(*COMMANDS.values()) | FLAGS_OF_OTHER_PROGRAMS, text
+
+
+@each_page
+def test_make_targets_exist(page):
+    targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    for text in [example.text for example in pages.commands(page, "make")] + pages.code_spans(page):
+        if named := re.match(r"make((?: [a-z-]+\b)+)", text):
+            assert set(named[1].split()) <= targets, text
+
+
+@each_page
+def test_files_exist(page):
+    lines = [example.text for example in pages.examples(page) if not example.is_python]
+    in_tree = r"(?:benchmarks|builder|cmake|cpp|examples|plugins|python|scripts|tests)/[\w./-]+"
+    named = {
+        word
+        for text in lines + pages.code_spans(page)
+        for word in text.split()
+        if re.fullmatch(in_tree, word)
+    }
+    assert {path for path in named if not (ROOT / path).exists()} <= FILES_THAT_THE_READER_WRITES
