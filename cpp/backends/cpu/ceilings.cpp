@@ -13,7 +13,7 @@ namespace {
 constexpr int kArithmeticTrials = 24;
 constexpr int kReadTrials = 5;
 constexpr int kPiecesPerThread = 32;
-constexpr int kRoundsPerPiece = 1 << 16;
+constexpr int kRoundsPerPiece = 1U << 16U;
 constexpr std::size_t kPieceBytes = std::size_t{1} << 20U;
 constexpr std::size_t kLeastBytes = std::size_t{256} << 20U;
 constexpr std::size_t kMostBytes = std::size_t{1} << 30U;

@@ -13,7 +13,7 @@ namespace {
 // A probe's work doubles until it lasts this long, so that its launch hardly counts.
 constexpr double kLongEnoughSeconds = 4e-3;
 constexpr int kTrials = 3;
-constexpr int kMostRounds = 1 << 24;
+constexpr int kMostRounds = 1U << 24U;
 constexpr std::size_t kLeastBytes = std::size_t{1} << 16U;
 constexpr std::size_t kMostBytes = std::size_t{2} << 30U;
 constexpr int kFirstSmWithFp8 = 89;
