@@ -119,7 +119,7 @@ void quantize_block(const float* x, ActivationBlock& block) {
   }
   block.scale = largest[0] / 127;
   // Where an input was not finite, the sum may be anything.
-  block.nibble_correction = round_to_ints(fold<add>(sum) * -8.0F)[0] & kCorrectionMask;
+  block.nibble_correction = (round_to_ints(fold<add>(sum) * -8.0F) & kCorrectionMask)[0];
 }
 
 void quantize(const float* x, int num_blocks, ActivationBlock* blocks) {
