@@ -26,7 +26,7 @@ template <int Bits>
 [[gnu::always_inline]] inline Ints codes_of(const WeightBlock<Bits>& block, int step, int vector) {
   const Ints bytes = load<Ints>(block.codes[step * Bits / 8][vector * kLanes]);
   if constexpr (Bits == 4) return (bytes >> (step % 2 * 4)) & 0x0F0F0F0F;
-  return kSignedCodes ? bytes ^ ~0x7F7F7F7F : bytes;
+  return kSignedCodes ? bytes ^ static_cast<std::int32_t>(0x80808080U) : bytes;
 }
 
 // What cancels the offset that codes_of() leaves in.

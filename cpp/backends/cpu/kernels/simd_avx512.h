@@ -40,12 +40,14 @@ inline constexpr Ints kEvenLanes{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 
 inline Floats evens(Floats a, Floats b) { return _mm512_permutex2var_ps(a, raw(kEvenLanes), b); }
 inline Floats odds(Floats a, Floats b) { return _mm512_permutex2var_ps(a, raw(kEvenLanes + 1), b); }
 
+inline __mmask16 first_lanes(int count) { return (1U << static_cast<unsigned>(count)) - 1; }
+
 inline Floats load_first(const float* x, int count) {
-  return _mm512_mask_loadu_ps(splat(-__builtin_inff()), (1 << count) - 1, x);
+  return _mm512_mask_loadu_ps(splat(-__builtin_inff()), first_lanes(count), x);
 }
 
 inline void store_first(float* output, Floats values, int count) {
-  _mm512_mask_storeu_ps(output, (1 << count) - 1, values);
+  _mm512_mask_storeu_ps(output, first_lanes(count), values);
 }
 
 inline __m128i load_16_bytes(const void* address) {
