@@ -136,7 +136,6 @@ def reader_with_files(reader, small_model, engine_for, tmp_path):
         "ENGINE": "engine",
         "path/to/llama-gptq": ROOT / "tests/importers/fixtures/auto_round_gptq",
     }
-    reader.variables["model"] = small_model
     return reader
 
 

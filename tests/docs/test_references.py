@@ -32,14 +32,16 @@ def flags_in(text):
     return {flag for flag in re.findall(r"(?<!\S)--[\w-]+", text) if not flag.endswith("-")}
 
 
+def resolves(link, page):
+    file, _, anchor = link.partition("#")
+    target = ((ROOT / page).parent / file).resolve() if file else ROOT / page
+    return target.exists() and (not anchor or anchor in pages.anchors(target))
+
+
 @each_page
 def test_links_resolve(page):
-    for link in pages.links(page):
-        if "://" not in link:
-            file, _, anchor = link.partition("#")
-            target = ((ROOT / page).parent / file).resolve() if file else ROOT / page
-            assert target.exists(), link
-            assert not anchor or anchor in pages.anchors(target), link
+    local = [link for link in pages.links(page) if "://" not in link]
+    assert [link for link in local if not resolves(link, page)] == []
 
 
 def test_the_readme_links_to_every_page():
