@@ -62,7 +62,10 @@ inline py::dict to_python(const RequestPerfMetrics& metrics) {
                           "num_new_allocated_blocks"_a = metrics.num_new_allocated_blocks,
                           "num_reused_blocks"_a = metrics.num_reused_blocks,
                           "num_missed_blocks"_a = metrics.num_missed_blocks);
-  return py::dict("timing_metrics"_a = timing, "kv_cache_metrics"_a = kv_cache);
+  const py::dict drafts("total_draft_tokens"_a = metrics.total_draft_tokens,
+                        "total_accepted_draft_tokens"_a = metrics.total_accepted_draft_tokens);
+  return py::dict("timing_metrics"_a = timing, "kv_cache_metrics"_a = kv_cache,
+                  "speculative_decoding"_a = drafts);
 }
 
 // What OutputConfig asked for; usually empty. Takes the logits out of `result`.

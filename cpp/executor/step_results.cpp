@@ -133,6 +133,7 @@ void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::
   RequestState& request = *sequence.request;
   SampleStatus status = read_prompt_rows(slice, reader);
   if (slice.draws) --sequence.draws_in_flight;
+  request.metrics.total_draft_tokens += slice.num_drafts;
 
   for (std::int32_t length = slice.end - slice.num_drafts;; ++length, ++slice.num_accepted) {
     SliceReader::Sample draw;
@@ -157,6 +158,7 @@ void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::
       cache.roll_back(sequence.kv, length);
       return;
     }
+    ++request.metrics.total_accepted_draft_tokens;
   }
 }
 

@@ -236,3 +236,15 @@ def test_what_cannot_be_opened_is_explained(scripted_engine, tmp_path):
         trtllm.Executor(scripted_engine, trtllm.ModelType.ENCODER_ONLY)
     with pytest.raises(ValueError, match="max_batch_size"):
         open_executor(scripted_engine, max_batch_size=0)
+
+
+def test_a_requests_metrics_count_its_drafts(random_engine):
+    drafts = trtllm.SpeculativeConfig(draft_engine=random_engine, max_draft_len=3, adaptive=False)
+    config = trtllm.ExecutorConfig(num_threads=1, speculative_config=drafts)
+    outputs = trtllm.OutputConfig(return_perf_metrics=True)
+    with trtllm.Executor(random_engine, executor_config=config) as executor:
+        executor.enqueue_request(trtllm.Request([1, 2, 3], 9, output_config=outputs))
+        [response] = executor.await_responses()
+    # The prompt's step gives one token, and each of two more gives three drafts and one more.
+    counts = response.result.request_perf_metrics.speculative_decoding
+    assert (counts.total_draft_tokens, counts.acceptance_rate) == (6, 1)

@@ -43,15 +43,15 @@ void MaskWorkers::advance(const Step& step) {
 void MaskWorkers::start(Sequence& sequence, std::shared_ptr<Round> round) {
   sequence.guide->hand_over(TokenSpan(sequence.tokens).last(sequence.num_generated()));
   if (round != nullptr) round->add(1);
-  workers_.post([this, guide = sequence.guide, id = sequence.request->id,
+  workers_.post([this, guide = sequence.guide, id = sequence.request->id, index = sequence.index,
                  round = std::move(round)] {
     try {
       guide->advance();
       inbox_.wake();
     } catch (const std::exception& error) {
-      inbox_.post(Task([this, id, cause = std::string(error.what())] {
+      inbox_.post(Task([this, id, index, cause = std::string(error.what())] {
         RequestState* request = requests_.find(id);
-        if (request == nullptr) return;
+        if (request == nullptr || request->sequences[index].phase == Phase::kEnded) return;
         requests_.fail(*request,
                        {ErrorKind::kRefused,
                         "the guide of guided_decoding_params cannot be followed further: " + cause},

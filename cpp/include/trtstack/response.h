@@ -42,6 +42,9 @@ struct RequestPerfMetrics {
   std::optional<TimePoint> first_scheduled_time;
   std::optional<TimePoint> first_token_time;
   std::optional<TimePoint> last_token_time;
+  // Of all the request's sequences, so far.
+  std::int32_t total_draft_tokens = 0;
+  std::int32_t total_accepted_draft_tokens = 0;
   // Of the sequence that the result belongs to, summed over the KV groups.
   std::int64_t num_total_allocated_blocks = 0;
   std::int64_t num_new_allocated_blocks = 0;

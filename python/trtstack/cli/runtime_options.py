@@ -78,7 +78,7 @@ _RUNTIME_OPTIONS = [
         "The share of free memory that the KV pool may take.",
         "--kv_cache_free_gpu_memory_fraction",
         "--free_gpu_memory_fraction",
-        type=click.FloatRange(0, 1, min_open=True),
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
         metavar="X",
     ),
     click.option(

@@ -30,6 +30,7 @@ from trtstack.executor.response import (
     Response,
     Result,
     ScoredToken,
+    SpeculativeDecodingMetrics,
     TimingMetrics,
 )
 from trtstack.executor.stats import (
@@ -76,6 +77,7 @@ __all__ = [
     "ScoredToken",
     "SpecDecodingStats",
     "SpeculativeConfig",
+    "SpeculativeDecodingMetrics",
     "TimingMetrics",
 ]
 

@@ -13,6 +13,7 @@ from trtstack import _executor
 from trtstack.engine import Engine, EngineError
 from trtstack.executor.options import Options, unsupported
 
+_LONGEST_GRAMMAR = 1 << 18
 _INSTALL = "install trtstack with its [serve] extra, or `pip install llguidance`"
 
 
@@ -97,6 +98,10 @@ def _eos_token_ids(engine_dir: Path) -> list[int]:
 
 @functools.lru_cache(maxsize=16)
 def _as_lark(grammar: str) -> str:
+    if len(grammar) > _LONGEST_GRAMMAR:  # converting takes most of a second for each megabyte
+        raise ValueError(
+            f"the grammar has {len(grammar)} characters; the limit is {_LONGEST_GRAMMAR}"
+        )
     try:
         from llguidance.gbnf_to_lark import any_to_lark
     except ImportError:

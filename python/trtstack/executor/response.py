@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -46,9 +46,22 @@ class KvCacheMetrics:
 
 
 @dataclass(slots=True)
+class SpeculativeDecodingMetrics:
+    total_draft_tokens: int = 0
+    total_accepted_draft_tokens: int = 0
+
+    @property
+    def acceptance_rate(self) -> float:
+        return self.total_accepted_draft_tokens / max(1, self.total_draft_tokens)
+
+
+@dataclass(slots=True)
 class RequestPerfMetrics:
     timing_metrics: TimingMetrics
     kv_cache_metrics: KvCacheMetrics
+    speculative_decoding: SpeculativeDecodingMetrics = field(
+        default_factory=SpeculativeDecodingMetrics
+    )
 
 
 @dataclass(slots=True)
@@ -127,11 +140,17 @@ def _add_optional_outputs(result: Result, outputs: dict[str, Any]) -> None:
 
 
 def _perf_metrics(
-    timing_metrics: dict[str, float | None], kv_cache_metrics: dict[str, int]
+    timing_metrics: dict[str, float | None],
+    kv_cache_metrics: dict[str, int],
+    speculative_decoding: dict[str, int],
 ) -> RequestPerfMetrics:
     times = {
         name: timedelta(seconds=seconds)
         for name, seconds in timing_metrics.items()
         if seconds is not None
     }
-    return RequestPerfMetrics(TimingMetrics(**times), KvCacheMetrics(**kv_cache_metrics))
+    return RequestPerfMetrics(
+        TimingMetrics(**times),
+        KvCacheMetrics(**kv_cache_metrics),
+        SpeculativeDecodingMetrics(**speculative_decoding),
+    )

@@ -33,10 +33,9 @@ class _Call:
 class Calls:
     """Each link has a thread in `serve`; results arrive on the LLM's own."""
 
-    def __init__(self, llm: LLM, exclude_input: bool, *, speculates: bool) -> None:
+    def __init__(self, llm: LLM, exclude_input: bool) -> None:
         self._llm = llm
         self._exclude_input = exclude_input
-        self._speculates = speculates
         self._lock = threading.Lock()
         self._running: dict[tuple[Link, int], _Call] = {}
 
@@ -85,7 +84,7 @@ class Calls:
             return
         row, key = call.rows[index], (index, event.result.sequence_index)
         if (output := call.outputs.get(key)) is None:
-            output = call.outputs[key] = SequenceOutput(row, index, speculates=self._speculates)
+            output = call.outputs[key] = SequenceOutput(row, index)
         output.add(event)
         call.num_finished += event.finished
         streams = row.fields.get("stream", False)

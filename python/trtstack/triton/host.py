@@ -34,11 +34,8 @@ class TritonPythonModel:
                 f"{args['model_name']} is loaded already. It has one instance: unload it first"
             ) from None
         engine = Path(args["model_repository"], args["model_version"], settings.engine_dir)
-        keywords = settings.runtime.llm_keywords()
-        self._llm = LLM(engine, **keywords)
-        self._calls = Calls(
-            self._llm, settings.exclude_input_in_output, speculates="speculative_config" in keywords
-        )
+        self._llm = LLM(engine, **settings.runtime.llm_keywords())
+        self._calls = Calls(self._llm, settings.exclude_input_in_output)
         self._metrics = Metrics(_METRICS_MODEL, args["model_version"])
         self._links: dict[Link, threading.Thread] = {}
         self._unloading = threading.Event()

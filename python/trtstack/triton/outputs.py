@@ -10,13 +10,9 @@ from trtstack.llm import Update
 from trtstack.triton.link import Message
 from trtstack.triton.requests import Row
 
-# The executor counts drafts by step, not by request, so these are known only where it makes none.
-_NO_DRAFTS = {"acceptance_rate": 0.0, "total_accepted_draft_tokens": 0, "total_draft_tokens": 0}
-
 
 class SequenceOutput:
-    def __init__(self, row: Row, batch_index: int, *, speculates: bool) -> None:
-        self._drafts = {} if speculates else _NO_DRAFTS
+    def __init__(self, row: Row, batch_index: int) -> None:
         self._row = row
         self._batch_index = batch_index
         self._updates: list[Update] = []  # since the last take()
@@ -49,7 +45,7 @@ class SequenceOutput:
             values["output_log_probs"] = last.log_probs[0][: self._length]
             values["cum_log_probs"] = sum(values["output_log_probs"])
         if last.request_perf_metrics is not None:
-            values |= _perf_metrics(last.request_perf_metrics) | self._drafts
+            values |= _perf_metrics(last.request_perf_metrics)
         return values | _logits(updates, len(tokens))
 
 
@@ -63,9 +59,13 @@ def _logits(updates: list[Update], num_tokens: int) -> dict[str, Any]:
     return values
 
 
-def _perf_metrics(metrics: RequestPerfMetrics) -> dict[str, int]:
+def _perf_metrics(metrics: RequestPerfMetrics) -> dict[str, float]:
     blocks, times = metrics.kv_cache_metrics, metrics.timing_metrics
+    drafts = metrics.speculative_decoding
     return {
+        "acceptance_rate": drafts.acceptance_rate,
+        "total_accepted_draft_tokens": drafts.total_accepted_draft_tokens,
+        "total_draft_tokens": drafts.total_draft_tokens,
         "kv_cache_reused_blocks": blocks.num_reused_blocks,
         "kv_cache_alloc_new_blocks": blocks.num_new_allocated_blocks,
         "kv_cache_alloc_total_blocks": blocks.num_total_allocated_blocks,
