@@ -84,7 +84,8 @@ class ConnectedTiers final : public KvTiers, private BlockObserver {
   void on_allocated(std::size_t group, BlockId id) override {
     const auto entry = outgoing_[group].extract(id);
     if (entry.empty()) return;
-    if (const auto block = entry.mapped().lock()) block->leave_pool();
+    if (const auto block = entry.mapped().lock()) return block->leave_pool();
+    staging_.follow_expired_blocks();
   }
 
   // What a prefill worker finds in its pool must be in the store too.

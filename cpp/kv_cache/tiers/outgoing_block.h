@@ -18,6 +18,10 @@ namespace trtstack {
 struct Staging {
   std::size_t max_bytes = 0;
   std::atomic<std::size_t> used_bytes = 0;
+
+  // Orders the caller after every read of the pool by a block that has since expired, which a
+  // failed weak_ptr::lock() does not. A block updates used_bytes after each such read.
+  void follow_expired_blocks() { used_bytes.fetch_add(0); }
 };
 
 class OutgoingBlock {
