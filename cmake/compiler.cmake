@@ -14,6 +14,16 @@ if(TRTSTACK_SANITIZE)
   add_link_options(-fsanitize=${TRTSTACK_SANITIZE})
 endif()
 
+# Compiles each target's C++ files as one: parsing the standard library is most of a small file's
+# time. Targets that this build does not have are passed over.
+function(trtstack_compile_together)
+  foreach(target IN LISTS ARGN)
+    if(TARGET ${target})
+      set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    endif()
+  endforeach()
+endfunction()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

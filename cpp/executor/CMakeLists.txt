@@ -24,6 +24,5 @@ add_library(trtstack_executor STATIC
   step_loop.cpp
   step_results.cpp)
 target_link_libraries(trtstack_executor PUBLIC trtstack_kv_cache PRIVATE ${CMAKE_DL_LIBS})
-# Small files, each of which would otherwise parse the standard library again.
-set_target_properties(trtstack_executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+trtstack_compile_together(trtstack_executor)
 set_source_files_properties(open_engine.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -23,5 +23,4 @@ add_library(trtstack_kv_cache STATIC
   tiers/tier.cpp
   tiers/tier_writer.cpp)
 target_link_libraries(trtstack_kv_cache PUBLIC trtstack_headers)
-# Small files, each of which would otherwise parse the standard library again.
-set_target_properties(trtstack_kv_cache PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+trtstack_compile_together(trtstack_kv_cache)

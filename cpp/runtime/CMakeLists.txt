@@ -3,7 +3,7 @@ add_library(trtstack_runtime STATIC
   plan_runner.cpp pool_access.cpp profiler.cpp rank.cpp rank_check.cpp rank_group.cpp
   rank_threads.cpp)
 target_link_libraries(trtstack_runtime PUBLIC trtstack_headers PRIVATE trtstack_json)
-set_target_properties(trtstack_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+trtstack_compile_together(trtstack_runtime)
 
 # KV blocks are shared only within a release.
 file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml version REGEX "^version = ")

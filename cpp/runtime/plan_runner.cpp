@@ -82,6 +82,7 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
   threads_.run([&](int rank) { ranks_[rank]->place_kv_pools(pool_sizes); });
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): run() passes on only what its job throws
 PlanRunner::~PlanRunner() {
   threads_.run([this](int rank) { ranks_[rank].reset(); });
 }

@@ -15,5 +15,6 @@ add_library(trtstack_cpu STATIC
   thread_pool.cpp
   tile_attention.cpp)
 target_link_libraries(trtstack_cpu PUBLIC trtstack_runtime)
+trtstack_compile_together(trtstack_cpu)
 
 add_subdirectory(kernels)

@@ -16,9 +16,12 @@ foreach(flavour IN ITEMS "" _emulated)
     target_include_directories(trtstack_communicator${flavour} SYSTEM PUBLIC ${TRTSTACK_NCCL_FOLDER})
     target_link_libraries(trtstack_communicator${flavour} PUBLIC trtstack_runtime ${CMAKE_DL_LIBS})
     target_link_libraries(trtstack_gpu_device${flavour}
-      PUBLIC trtstack_collective${flavour} trtstack_communicator${flavour})
+      PUBLIC trtstack_collective${flavour} trtstack_communicator${flavour}
+      PRIVATE trtstack_batch_ops${flavour} trtstack_sampling${flavour})
   endif()
 endforeach()
 
 trtstack_add_gpu_backend(trtstack_cuda
   SOURCES ceilings.cpp cuda_device.cpp experts.cpp kernel_binder.cpp linear.cpp)
+trtstack_compile_together(
+  trtstack_gpu_device trtstack_gpu_device_emulated trtstack_cuda trtstack_cuda_emulated)

@@ -6,6 +6,7 @@
 #include "backends/cuda/step_timer.h"
 #include "ceiling_probes/probes.h"
 #include "common/device_properties.h"
+#include "dense_gemm/dense_gemm.h"
 
 namespace trtstack::cuda {
 namespace {
@@ -16,7 +17,6 @@ constexpr int kTrials = 3;
 constexpr int kMostRounds = 1U << 24U;
 constexpr std::size_t kLeastBytes = std::size_t{1} << 16U;
 constexpr std::size_t kMostBytes = std::size_t{2} << 30U;
-constexpr int kFirstSmWithFp8 = 89;
 
 template <class Enqueue>
 double fastest_seconds(cudaStream_t stream, const Enqueue& enqueue) {

@@ -8,13 +8,13 @@
 namespace trtstack::testing {
 namespace {
 
-constexpr int kWidth = 40;
+constexpr int kInputWidth = 40;
 constexpr int kHidden = 35;
 constexpr int kExperts = 6;
 constexpr int kRouterWidth = 8;
 constexpr int kTopK = 3;
 
-struct Shape {
+struct ExpertsShape {
   DataType element;
   bool normalize = true;
   int first_expert = 0;
@@ -22,7 +22,7 @@ struct Shape {
 };
 
 struct Mixture {
-  explicit Mixture(const Shape& shape, int threads = 1)
+  explicit Mixture(const ExpertsShape& shape, int threads = 1)
       : rig(threads),
         op{.first_expert = shape.first_expert,
            .num_experts = kExperts,
@@ -30,18 +30,19 @@ struct Mixture {
            .normalize = shape.normalize,
            .activation = Activation::kGeluTanh,
            .router_logits = rig.value(kRouterWidth),
-           .input = rig.value(kWidth),
-           .output = rig.value(kWidth)} {
+           .input = rig.value(kInputWidth),
+           .output = rig.value(kInputWidth)} {
     const Value hidden = rig.value(kHidden);
     for (int e = 0; e < shape.num_held; ++e) {
-      Expert expert{add_matrix(rig, shape.element, 2 * kHidden, kWidth, Codes::kRandom, e).weight,
-                    add_matrix(rig, shape.element, kWidth, kHidden, Codes::kRandom, e).weight};
+      Expert expert{
+          add_matrix(rig, shape.element, 2 * kHidden, kInputWidth, Codes::kRandom, e).weight,
+          add_matrix(rig, shape.element, kInputWidth, kHidden, Codes::kRandom, e).weight};
       if (e == 1) {
-        expert.gate_up.pre_quant_scale = rig.constant(random_floats(kWidth, 1));
+        expert.gate_up.pre_quant_scale = rig.constant(random_floats(kInputWidth, 1));
         expert.down.pre_quant_scale = rig.constant(random_floats(kHidden, 2));
       }
       op.experts.push_back(expert);
-      alone.push_back(rig.value(kWidth));
+      alone.push_back(rig.value(kInputWidth));
       const LinearOp up{.weight = expert.gate_up,
                         .activation = op.activation,
                         .gated = true,
@@ -55,7 +56,7 @@ struct Mixture {
   }
 
   std::vector<float> run(std::span<const float> x, std::span<const float> logits) {
-    const auto num_rows = static_cast<int>(x.size() / kWidth);
+    const auto num_rows = static_cast<int>(x.size() / kInputWidth);
     rig.write(op.input, x);
     rig.write(op.router_logits, logits);
     rig.run(batch_of(num_rows));
@@ -65,7 +66,7 @@ struct Mixture {
   // For the last run.
   std::vector<double> expected(std::span<const float> logits) const {
     const auto num_rows = static_cast<int>(logits.size() / kRouterWidth);
-    std::vector<double> output(num_rows * kWidth);
+    std::vector<double> output(num_rows * kInputWidth);
     for (int row = 0; row < num_rows; ++row, logits = logits.subspan(kRouterWidth)) {
       std::vector<int> ids(kExperts);
       std::iota(ids.begin(), ids.end(), 0);
@@ -76,7 +77,7 @@ struct Mixture {
         const int held = id - op.first_expert;
         if (held < 0 || held >= std::ssize(alone)) continue;
         const std::vector<float> y = rig.read(alone[held], row + 1);
-        for (int i = row * kWidth; i < (row + 1) * kWidth; ++i) {
+        for (int i = row * kInputWidth; i < (row + 1) * kInputWidth; ++i) {
           output[i] += std::exp(logits[id]) / total * y[i];
         }
       }
@@ -101,12 +102,13 @@ std::vector<float> router_logits(int num_rows) {
 TEST_CASE("experts give the weighted sum of the chosen ones that this rank holds") {
   const KernelChoice kernels = each_kernel_set();
   for (const DataType element : kElements) {
-    for (const Shape& shape : {Shape{element}, Shape{element, false}, Shape{element, true, 2, 2}}) {
+    for (const ExpertsShape& shape :
+         {ExpertsShape{element}, ExpertsShape{element, false}, ExpertsShape{element, true, 2, 2}}) {
       Mixture mixture(shape);
       for (const int num_rows : {1, 29}) {
         INFO(std::string(name_of(element)), " ", shape.normalize, " ", shape.num_held);
         const std::vector<float> logits = router_logits(num_rows);
-        const std::vector<float> y = mixture.run(random_floats(num_rows * kWidth, 4), logits);
+        const std::vector<float> y = mixture.run(random_floats(num_rows * kInputWidth, 4), logits);
         CHECK(worst_error(y, mixture.expected(logits)) < 1e-6);
       }
     }
@@ -115,28 +117,28 @@ TEST_CASE("experts give the weighted sum of the chosen ones that this rank holds
 
 TEST_CASE("a row's experts give the same bits in any batch, on any threads") {
   constexpr int kRows = 300;  // so that an expert has several bands
-  const std::vector<float> x = random_floats(kRows * kWidth, 5);
+  const std::vector<float> x = random_floats(kRows * kInputWidth, 5);
   const std::vector<float> logits = router_logits(kRows);
   for (const DataType element : {DataType::kBFloat16, DataType::kInt4}) {
     const std::vector<float> whole = Mixture({element}).run(x, logits);
     Mixture threaded({element}, 3);
     for (const int count : {1, 2, 7, 50, kRows}) {
-      const std::vector<float> y = threaded.run(std::span(x).last(count * kWidth),
+      const std::vector<float> y = threaded.run(std::span(x).last(count * kInputWidth),
                                                 std::span(logits).last(count * kRouterWidth));
-      CHECK(same_bits(y, std::span(whole).last(count * kWidth)));
+      CHECK(same_bits(y, std::span(whole).last(count * kInputWidth)));
     }
   }
 }
 
 TEST_CASE("a router logit that is NaN spoils its own row and no other") {
   Mixture mixture({DataType::kFloat32});
-  const std::vector<float> x = random_floats(2 * kWidth, 6);
+  const std::vector<float> x = random_floats(2 * kInputWidth, 6);
   std::vector<float> logits = router_logits(2);
   const std::vector<float> clean = mixture.run(x, logits);
   logits[kExperts - 1] = NAN;
   const std::vector<float> y = mixture.run(x, logits);
   CHECK(std::isnan(y.front()));
-  CHECK(same_bits(std::span(y).last(kWidth), std::span(clean).last(kWidth)));
+  CHECK(same_bits(std::span(y).last(kInputWidth), std::span(clean).last(kInputWidth)));
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ std::vector<double> round_to_blocks(std::span<const float> row) {
   return rounded;
 }
 
-struct Shape {
+struct LinearShape {
   DataType element;
   int rows;
   int columns;
@@ -46,8 +46,8 @@ struct Shape {
   std::optional<float> soft_cap;
 };
 
-struct Layer {
-  explicit Layer(const Shape& shape, int threads = 1)
+struct LinearLayer {
+  explicit LinearLayer(const LinearShape& shape, int threads = 1)
       : rig(threads),
         matrix(add_matrix(rig, shape.element, shape.rows, shape.columns, shape.codes)),
         bias(shape.biased ? random_floats(shape.rows, 3) : std::vector<float>(shape.rows)),
@@ -102,7 +102,7 @@ TEST_CASE("a linear layer matches float64 in every format and odd shape") {
   const KernelChoice kernels = each_kernel_set();
   for (const DataType element : kElements) {
     for (const auto& size : {std::pair{1, 1}, {17, 33}, {117, 96}, {50, 7}, {19, 1120}}) {
-      Layer layer({element, size.first, size.second, Activation::kIdentity, false, true});
+      LinearLayer layer({element, size.first, size.second, Activation::kIdentity, false, true});
       for (const int num_rows : {1, 2, 5, 23}) {
         INFO(std::string(name_of(element)), " ", size.first, "x", size.second, " by ", num_rows);
         CHECK(layer.error(random_floats(num_rows * size.second, num_rows)) < 4e-6);
@@ -116,7 +116,7 @@ TEST_CASE("activations match float64, gated or not, near zero and far from it") 
   for (const auto activation : {Activation::kIdentity, Activation::kSilu, Activation::kGeluTanh,
                                 Activation::kGelu, Activation::kRelu}) {
     for (const bool gated : {false, true}) {
-      Layer layer({DataType::kFloat32, 150, 5, activation, gated, true});
+      LinearLayer layer({DataType::kFloat32, 150, 5, activation, gated, true});
       for (const float deviation : {1.0F, 10.0F, 1e4F}) {
         INFO(static_cast<int>(activation), " ", gated, " ", deviation);
         CHECK(layer.error(random_floats(9 * 5, 1, deviation)) < 1e-6);
@@ -127,7 +127,7 @@ TEST_CASE("activations match float64, gated or not, near zero and far from it") 
 
 TEST_CASE("a soft cap matches float64, near zero and far past the cap") {
   const KernelChoice kernels = each_kernel_set();
-  Layer layer({.element = DataType::kFloat32, .rows = 83, .columns = 1, .soft_cap = 30.0F});
+  LinearLayer layer({.element = DataType::kFloat32, .rows = 83, .columns = 1, .soft_cap = 30.0F});
   for (const float deviation : {10.0F, 100.0F, 1e6F}) {
     CHECK(layer.error(random_floats(9, 1, deviation)) < 2e-6);
   }
@@ -138,7 +138,7 @@ TEST_CASE("the largest integer products do not overflow") {
   const KernelChoice kernels = each_kernel_set();
   for (const DataType element : {DataType::kInt4, DataType::kInt8}) {
     for (const Codes codes : {Codes::kLowest, Codes::kHighest}) {
-      Layer layer({.element = element, .rows = 16, .columns = 32, .codes = codes});
+      LinearLayer layer({.element = element, .rows = 16, .columns = 32, .codes = codes});
       // Each row takes its signs from four bits, so every mix within a lane occurs.
       std::vector<float> x(16 * 32);
       for (int i = 0; i < 16 * 32; ++i) x[i] = (i / 32 >> i % 4 & 1) != 0 ? 1 : -1;
@@ -151,14 +151,14 @@ TEST_CASE("the largest integer products do not overflow") {
 TEST_CASE("a row's bits depend on neither its batch nor the threads") {
   const KernelChoice kernels = each_kernel_set();
   for (const DataType element : kElements) {
-    const Shape shape{element, 166, 72, Activation::kSilu, true, true};
+    const LinearShape shape{element, 166, 72, Activation::kSilu, true, true};
     const std::vector<float> x = random_floats(251 * 72, 5);
-    Layer layer(shape);
+    LinearLayer layer(shape);
     std::vector<float> alone;
     for (int r = 0; r < 251; ++r) {
       std::ranges::copy(layer.run(std::span(x).subspan(r * 72, 72)), std::back_inserter(alone));
     }
-    Layer threaded(shape, 3);
+    LinearLayer threaded(shape, 3);
     for (const int count : {1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 13, 16, 25, 49, 121, 251}) {
       INFO(std::string(name_of(element)), " by ", count);
       const auto input = std::span(x).last(count * 72);
@@ -171,7 +171,7 @@ TEST_CASE("a row's bits depend on neither its batch nor the threads") {
 TEST_CASE("an input that is not finite spoils its own row and no other") {
   const KernelChoice kernels = each_kernel_set();
   for (const DataType element : kElements) {
-    Layer layer({element, 20, 64});
+    LinearLayer layer({element, 20, 64});
     std::vector<float> x = random_floats(5 * 64, 2);
     x[0 * 64 + 9] = NAN;
     x[1 * 64 + 40] = -INFINITY;

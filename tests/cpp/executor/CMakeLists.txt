@@ -19,5 +19,4 @@ trtstack_add_test(executor_test LABEL host
     tiered_test.cpp
   LIBRARIES trtstack_executor fake_llguidance)
 target_compile_definitions(executor_test PRIVATE FAKE_LLGUIDANCE="$<TARGET_FILE:fake_llguidance>")
-# Each file would otherwise parse doctest and the standard library again, in each of three builds.
-set_target_properties(executor_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+trtstack_compile_together(executor_test)

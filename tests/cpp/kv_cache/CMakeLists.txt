@@ -3,4 +3,4 @@ trtstack_add_test(kv_cache_test LABEL host
   LIBRARIES trtstack_kv_cache)
 target_compile_definitions(kv_cache_test PRIVATE
   VERSION_1_FRAME="${CMAKE_CURRENT_SOURCE_DIR}/version-1.frame")
-set_target_properties(kv_cache_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+trtstack_compile_together(kv_cache_test)

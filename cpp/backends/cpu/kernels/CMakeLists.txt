@@ -1,4 +1,6 @@
 target_sources(trtstack_cpu PRIVATE kernel_set.cpp portable.cpp probes.cpp)
+set_source_files_properties(probes.cpp TARGET_DIRECTORY trtstack_cpu
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Only these objects may use instructions past the baseline; kernel_set.cpp checks for them first.
 function(trtstack_add_kernel_set name integer_source)
