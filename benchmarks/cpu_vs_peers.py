@@ -54,6 +54,13 @@ class LlamaCpp:
         return float(total[1])
 
 
+def openvino_precisions() -> list[tuple[str, str]]:
+    """Of its arithmetic and of its KV cache. It fails in bf16 where the processor lacks that."""
+    if re.search(r"\b(avx512_bf16|amx_bf16)\b", Path("/proc/cpuinfo").read_text()):
+        return [("bf16", "bf16"), ("bf16", "u8"), ("f32", "f16")]
+    return [("f32", "f32"), ("f32", "f16"), ("f32", "u8")]
+
+
 class OpenVino:
     name = "OpenVINO GenAI"
     settings: tuple[Settings, ...] = tuple(
@@ -62,7 +69,7 @@ class OpenVino:
             "KV_CACHE_PRECISION": cache,
             "max_num_batched_tokens": 1024,
         }
-        for precision, cache in [("bf16", "bf16"), ("bf16", "u8"), ("f32", "f16")]
+        for precision, cache in openvino_precisions()
     )
 
     def __init__(self, python: Path, gguf: Path, threads: int, vocab_size: int) -> None:
