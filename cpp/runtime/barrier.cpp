@@ -5,6 +5,12 @@
 #include <algorithm>
 
 namespace trtstack {
+namespace {
+
+// Covers the lead of a rank with fewer heads in a decode step. Waking it would delay every layer.
+constexpr std::chrono::microseconds kLatecomerSpinTime{2000};
+
+}  // namespace
 
 bool Barrier::meet(int member) {
   const int core = sched_getcpu();
@@ -21,7 +27,7 @@ bool Barrier::meet(int member) {
     return is_late(other) && other.core.load(std::memory_order_relaxed) == core;
   });
   complete_.wait_until([&] { return is_complete() || cancelled_; },
-                       is_in_the_way ? std::chrono::microseconds(0) : WaitSignal::kSpinTime);
+                       is_in_the_way ? std::chrono::microseconds(0) : kLatecomerSpinTime);
   return is_complete();
 }
 
