@@ -31,7 +31,7 @@ demo: $(VENV)/bin/pip
 
 test: lint test-host test-sanitizers test-python test-cuda test-tensorrt test-triton test-cluster
 
-test-full:
+test-full: $(VENV)/.mooncake
 	TRTSTACK_SLOW_TESTS=1 $(MAKE) test SELECTED_TESTS= CUDA_LABELS='cuda|gpu|slow' \
 	  CUDA_ARCHITECTURES=-UTRTSTACK_CUDA_ARCHITECTURES
 
@@ -41,6 +41,11 @@ $(VENV)/bin/pip:
 $(VENV)/.tools: $(VENV)/bin/pip requirements-dev.txt
 	scripts/install-system-packages
 	$(IN_VENV) pip install --quiet --no-compile -r requirements-dev.txt
+	touch $@
+
+$(VENV)/.mooncake: $(VENV)/.tools
+	scripts/install-system-packages iproute2 libcurl4 libibverbs1 libnuma1
+	$(IN_VENV) pip install --quiet --no-compile mooncake-transfer-engine-non-cuda==0.3.13.post1
 	touch $@
 
 # An editable install, and beside it the C++ tests, examples and benchmarks.
