@@ -42,7 +42,10 @@ def test_a_real_model_compiles_for_two_unequal_ranks(plugin_library, build_with)
     built = build_with(plugin_library, SMOLLM2, dtype="float16", qformat="int4", tp_size=2)
     plans = [Engine.open(built.path).read_plan(rank) for rank in (0, 1)]
     assert [plan["tensorrt"]["num_heads"] for plan in plans] == [6, 3]
-    assert all(1 < p["tensorrt"]["serialized"]["size"] / weight_bytes(p) < 1.5 for p in plans)
+    # TensorRT adds about 21 MB to a rank whatever its weights are; a second copy of the embedding
+    # would add 14 MB more.
+    for plan in plans:
+        assert 0 < plan["tensorrt"]["serialized"]["size"] - weight_bytes(plan) < 25e6
     shutil.rmtree(built.path)
 
 

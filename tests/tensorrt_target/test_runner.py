@@ -100,7 +100,7 @@ def test_windows_experts_and_ranks_change_no_bit(
 ):
     emulate(devices=tp_size)
     engine = stand_in(tiny_engine(family, tp_size=tp_size))
-    check(Workload(engine, prompt_lengths=(1, 30, 85), max_tokens=6))
+    check(Workload(engine, prompt_lengths=(1, 30, 93), max_tokens=6))
 
 
 def test_graphs_are_captured_again_when_the_inputs_move(
