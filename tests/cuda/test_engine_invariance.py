@@ -28,7 +28,7 @@ def workload_for(engine, on_gpu, crowded):
 
 def case(name, check):
     label = check.__name__.removeprefix("check_")
-    slow = label.startswith("drafts") and name != "float16"
+    slow = name != "float16" and label != "batched"
     return pytest.param(name, check, id=f"{name}-{label}", marks=pytest.mark.slow if slow else ())
 
 
