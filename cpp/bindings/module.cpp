@@ -18,6 +18,7 @@
 #include "bindings/from_python.h"
 #include "bindings/profiler.h"
 #include "bindings/python_store.h"
+#include "bindings/self_test.h"
 #include "bindings/to_python.h"
 #include "trtstack/executor.h"
 
@@ -161,6 +162,7 @@ void bind_module(py::module_& module) {
   bind_enums(module);
   bind_profiler(module);
   bind_executor(module);
+  bind_self_test(module);
   module.def(
       "validate_sampling_config",
       [](const py::dict& fields) { to_sampling_config(fields).validate(); }, "fields"_a);

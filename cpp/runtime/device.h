@@ -1,6 +1,7 @@
 // What a back end gives the plan runner.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -63,6 +64,12 @@ struct MemoryMap {
   }
 };
 
+struct Processor {
+  std::string name;  // with all that tells its kind from another's, such as a driver
+  int count = 1;     // that are visible
+  bool is_emulated = false;
+};
+
 // One bound operation. It runs on, or is enqueued for, the step that its device is submitting.
 using Kernel = std::function<void()>;
 
@@ -103,6 +110,16 @@ class Device {
   virtual void read_block(std::int32_t group, BlockId block, std::span<std::byte> destination) = 0;
   virtual void write_block(std::int32_t group, BlockId block,
                            std::span<const std::byte> source) = 0;
+
+  // These serve the self-test, between steps. The defaults suit a device whose memory is the
+  // host's.
+  virtual Processor processor() const { return {kv_identity()}; }
+  virtual void write_memory(std::byte* destination, std::span<const std::byte> source) {
+    std::ranges::copy(source, destination);
+  }
+  virtual void read_memory(const std::byte* source, std::span<std::byte> destination) {
+    std::copy_n(source, destination.size(), destination.begin());
+  }
 
   // For a profile, this is called after the first warm_up. It measures the processor, and has every
   // later step timed.

@@ -73,4 +73,19 @@ std::string kind_of_card(int card) {
                  attribute(cudaDevAttrMultiProcessorCount), " multiprocessors");
 }
 
+Processor describe_current_card() {
+  int card = 0;
+  int driver = 0;
+  int count = 0;
+  cudaDeviceProp properties{};
+  check(cudaGetDevice(&card), "finding the current device");
+  check(cudaDriverGetVersion(&driver), "reading the driver's version");
+  check(cudaGetDeviceCount(&count), "counting the GPUs");
+  check(cudaGetDeviceProperties(&properties, card), "reading the device's properties");
+  const std::string_view name = properties.name;
+  return {.name = message(name, " (CUDA ", version_name(driver), " driver)"),
+          .count = count,
+          .is_emulated = name.starts_with("Emulated")};
+}
+
 }  // namespace trtstack::cuda

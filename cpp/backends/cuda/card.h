@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/device.h"
+
 namespace trtstack::cuda {
 
 // The calling thread's current device. Throws std::runtime_error, saying what to change, when
@@ -17,5 +19,7 @@ std::vector<int> choose_cards(int first, int num_ranks);
 
 // What of a card the kernels' bits may depend on.
 std::string kind_of_card(int card);
+
+Processor describe_current_card();
 
 }  // namespace trtstack::cuda

@@ -1,6 +1,7 @@
 // The cuda target's Device: it binds each operation of the plan to our kernels.
 #include <optional>
 
+#include "backends/cuda/card.h"
 #include "backends/cuda/ceilings.h"
 #include "backends/cuda/gpu_device.h"
 #include "backends/cuda/kernel_binder.h"
@@ -16,10 +17,7 @@ class CudaDevice final : public GpuDevice {
 
   const std::byte* load_constants(std::span<const std::byte> constants) override {
     constants_ = allocate(constants.size(), "the weights (build with a smaller --qformat)");
-    check(cudaMemcpyAsync(constants_.get(), constants.data(), constants.size(),
-                          cudaMemcpyHostToDevice, step().stream),
-          "uploading the weights");
-    check(cudaStreamSynchronize(step().stream), "uploading the weights");
+    write_memory(constants_.get(), constants);
     return constants_.get();
   }
 
@@ -35,7 +33,21 @@ class CudaDevice final : public GpuDevice {
     return probe_ceilings(allocator(), step().stream);
   }
 
+  Processor processor() const override { return describe_current_card(); }
+  void write_memory(std::byte* destination, std::span<const std::byte> source) override {
+    copy(destination, source.data(), source.size(), cudaMemcpyHostToDevice);
+  }
+  void read_memory(const std::byte* source, std::span<std::byte> destination) override {
+    copy(destination.data(), source, destination.size(), cudaMemcpyDeviceToHost);
+  }
+
  private:
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes, cudaMemcpyKind kind) const {
+    if (bytes == 0) return;
+    check(cudaMemcpyAsync(to, from, bytes, kind, step().stream), "copying memory");
+    check(cudaStreamSynchronize(step().stream), "copying memory");
+  }
+
   DeviceBuffer constants_;
   std::optional<KernelBinder> binder_;
 };

@@ -21,7 +21,8 @@ namespace {
 constexpr std::string_view kWorkspace = "workspaces (lower max_num_tokens)";
 
 HalfType half_type_of(const Plan& plan) {
-  const DataType type = operands_of(plan.operations.front()).outputs.front().dtype;
+  const Operands first = operands_of(plan.operations.front());
+  const DataType type = (first.inputs.empty() ? first.outputs : first.inputs).front().dtype;
   return type == DataType::kBFloat16 ? HalfType::kBFloat16 : HalfType::kFloat16;
 }
 

@@ -17,11 +17,17 @@ Json = dict[str, Any]
 
 @click.command("doctor")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(as_json: bool) -> None:
+@click.option("--self-test", is_flag=True, help="Compare each GPU operation with the CPU's.")
+def command(as_json: bool, self_test: bool) -> None:
     """Show what this machine can run, and what is missing.
 
-    The exit status is 1 if `--target auto` would fail, or choose a target that cannot run.
+    The exit status is 1 if `--target auto` would fail, or choose a target that cannot run; with
+    --self-test, if an operation gives wrong numbers.
     """
+    if self_test:
+        from trtstack.cli.self_test import run_self_test  # it needs the C++ module to load
+
+        raise click.exceptions.Exit(0 if run_self_test(as_json) else 1)
     report = _examine()
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(aligned([*_rows(report)])))
     if report["auto_target"] is None or not report["targets"][report["auto_target"]]["can_run"]:

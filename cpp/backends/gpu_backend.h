@@ -1,0 +1,17 @@
+// The back ends that are shared libraries, loaded when an engine needs them.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "runtime/device.h"
+
+namespace trtstack {
+
+bool is_gpu_target(std::string_view target);
+std::filesystem::path gpu_backend_library(std::string_view target);
+// Throws std::runtime_error, saying what to do, without the library or a usable card.
+std::unique_ptr<Device> open_gpu_device(std::string_view target, const ExecutorConfig& config);
+
+}  // namespace trtstack

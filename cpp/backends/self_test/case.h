@@ -1,0 +1,42 @@
+// What the self-test runs: one operation of a plan, with its shapes and formats but not its data.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/plan.h"
+
+namespace trtstack::self_test {
+
+// Of the operations' constants, only their presence counts, and a Rope's size; of their values,
+// only the widths, and which are float32.
+struct Case {
+  DataType type = DataType::kFloat16;  // of the GPU's activations
+  // One; or two, where the first quantizes its output for the FP8 product that is the second.
+  std::vector<Operation> operations;
+  std::optional<KvGroup> kv_group;  // for attention
+  bool is_sampler = false;          // its operation only makes a plan of it
+  std::int32_t vocab_size = 64;     // on each rank
+  std::int32_t ranks = 1;
+
+  template <class Op>
+  const Op* only() const {
+    return operations.size() == 1 ? std::get_if<Op>(&operations.front().op) : nullptr;
+  }
+};
+
+// It says all that decides which kernels run, so cases of one name are alike.
+std::string case_name(const Case& test);
+
+Case sampler_case(DataType type, std::int32_t vocab_size);
+Case all_reduce_case(DataType type, std::int32_t width, std::int32_t ranks);
+bool has_fp8_activations(const Weight& weight);
+
+// Every operation in every format, and the all-reduce where `cards` is more than one.
+std::vector<Case> catalog(int cards);
+// The distinct operations of an engine's ranks, and its sampler.
+std::vector<Case> cases_of(std::span<const Plan> plans);
+
+}  // namespace trtstack::self_test

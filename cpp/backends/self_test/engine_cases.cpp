@@ -1,0 +1,103 @@
+// The cases that stand for an engine.
+#include <algorithm>
+#include <set>
+
+#include "backends/self_test/case.h"
+
+namespace trtstack::self_test {
+namespace {
+
+// Sizes that choose no kernel are cut to this, which every group size divides.
+constexpr std::int32_t kCutSize = 128;
+
+void cut_columns(Weight& weight, std::int32_t columns) {
+  if (weight.element != DataType::kInt4) weight.group_size = columns;
+  weight.columns = columns;
+}
+
+void cut_experts(ExpertsOp& op) {
+  op.input.width = op.output.width = 2 * kCutSize;
+  for (Expert& expert : op.experts) {
+    expert.gate_up.rows = expert.down.rows = 2 * kCutSize;
+    cut_columns(expert.gate_up, 2 * kCutSize);
+    cut_columns(expert.down, kCutSize);
+  }
+}
+
+Case case_of(const Operation& operation, const Plan& plan, DataType type) {
+  Case test{.type = type, .operations = {operation}};
+  auto& op = test.operations.front().op;
+  if (auto* experts = std::get_if<ExpertsOp>(&op)) cut_experts(*experts);
+  if (const auto* attention = std::get_if<AttentionOp>(&op)) {
+    test.kv_group = plan.kv_groups.at(attention->kv_group);
+  }
+  if (std::holds_alternative<AllReduceOp>(op)) test.ranks = plan.world_size;
+  return test;
+}
+
+// Before an FP8 cache, a QK norm's rounding changes so many codes that no tight bound would hold.
+// So it gets a case of its own, with a 16-bit cache.
+std::optional<Case> take_out_qk_norm(Case& test) {
+  auto* attention = std::get_if<AttentionOp>(&test.operations.front().op);
+  if (attention == nullptr || !attention->qk_norm || test.kv_group->dtype == test.type) {
+    return std::nullopt;
+  }
+  Case with_norm = test;
+  with_norm.kv_group->dtype = test.type;
+  attention->qk_norm.reset();
+  return with_norm;
+}
+
+// Where `first` writes FP8 for `second`, the case of the two together.
+std::optional<Case> case_of_pair(Operation first, const Operation& second, DataType type) {
+  const auto* reader = std::get_if<LinearOp>(&second.op);
+  if (reader == nullptr || !has_fp8_activations(reader->weight) ||
+      reader->input != operands_of(first).outputs.front()) {
+    return std::nullopt;
+  }
+  if (auto* product = std::get_if<LinearOp>(&first.op)) {
+    product->input.width = kCutSize;
+    cut_columns(product->weight, kCutSize);
+  } else if (!std::holds_alternative<NormOp>(first.op)) {
+    return std::nullopt;
+  }
+  return Case{.type = type, .operations = {first, second}};
+}
+
+// A TensorRT engine does not list its operations, and its plugins hold these same kernels.
+std::vector<Case> tensorrt_cases(const Plan& plan) {
+  std::vector<Case> cases = catalog(plan.world_size);
+  std::erase_if(cases, [&](const Case& test) {
+    const auto* product = std::get_if<LinearOp>(&test.operations.back().op);
+    const bool is_tensorrts_own = product != nullptr && (product->weight.element == test.type ||
+                                                         has_fp8_activations(product->weight));
+    return !test.is_sampler && (test.type != plan.tensorrt->dtype || is_tensorrts_own);
+  });
+  return cases;
+}
+
+}  // namespace
+
+std::vector<Case> cases_of(std::span<const Plan> plans) {
+  const Plan& first = plans.front();
+  if (first.tensorrt) return tensorrt_cases(first);
+  const DataType type = operands_of(first.operations.front()).outputs.front().dtype;
+  std::vector<Case> cases;
+  std::set<std::string> names;
+  const auto add = [&](std::optional<Case> test) {
+    if (test && names.insert(case_name(*test)).second) cases.push_back(std::move(*test));
+  };
+  for (const Plan& plan : plans) {
+    const std::vector<Operation>& operations = plan.operations;
+    for (std::size_t i = 0; i < operations.size(); ++i) {
+      Case test = case_of(operations[i], plan, type);
+      add(take_out_qk_norm(test));
+      add(std::move(test));
+      if (i > 0) add(case_of_pair(operations[i - 1], operations[i], type));
+    }
+  }
+  add(sampler_case(type, first.vocab_size));
+  return cases;
+}
+
+}  // namespace trtstack::self_test

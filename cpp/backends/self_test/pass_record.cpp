@@ -1,0 +1,43 @@
+#include "backends/self_test/pass_record.h"
+
+#include <fstream>
+#include <iostream>
+#include <string_view>
+
+#include "runtime/cache_folder.h"
+#include "runtime/mapped_file.h"
+#include "runtime/message.h"
+
+namespace trtstack::self_test {
+
+PassRecord::PassRecord(const Processor& card, const std::filesystem::path& library) {
+  const std::hash<std::string_view> hash;
+  const MappedFile code(library);
+  const auto bytes = code.bytes();
+  path_ = cache_folder() / "self-test" /
+          message(std::hex, hash(card.name), "-",
+                  hash({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+  std::ifstream file(path_);
+  for (std::string name; std::getline(file, name);) passed_.insert(name);
+}
+
+// A line is one write, so processes that start together do not garble the file.
+void PassRecord::add(const std::string& name) {
+  if (!passed_.insert(name).second || !is_writable_) return;
+  std::error_code shown_below;
+  std::filesystem::create_directories(path_.parent_path(), shown_below);
+  std::ofstream file(path_, std::ios::app);
+  is_writable_ = static_cast<bool>(file << name + "\n" << std::flush);
+  if (is_writable_) return;
+  std::cerr << "trtstack: cannot write to " << path_.parent_path().string()
+            << ", so every start repeats this check. TRTSTACK_CACHE chooses another folder.\n";
+}
+
+void PassRecord::clear() {
+  passed_.clear();
+  is_writable_ = false;
+  std::error_code absent;
+  std::filesystem::remove(path_, absent);
+}
+
+}  // namespace trtstack::self_test

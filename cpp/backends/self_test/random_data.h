@@ -1,0 +1,75 @@
+// Seeded numbers, and their bytes in each floating-point type.
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/number_formats.h"
+#include "runtime/sampling_spec.h"
+
+namespace trtstack::self_test {
+
+using Bytes = std::vector<std::byte>;
+
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : state_(mix_bits(seed)) {}
+
+  std::uint64_t bits() { return mix_bits(++state_); }
+  int below(int limit) { return static_cast<int>(bits() % limit); }
+
+  std::vector<float> uniform(std::size_t count, float low, float high) {
+    std::vector<float> values(count);
+    for (float& value : values) {
+      value = low + (high - low) * 0x1p-24F * static_cast<float>(bits() >> 40U);
+    }
+    return values;
+  }
+
+ private:
+  std::uint64_t state_;
+};
+
+template <class T>
+Bytes bytes_in(const std::vector<T>& values) {
+  const auto bytes = std::as_bytes(std::span(values));
+  return {bytes.begin(), bytes.end()};
+}
+
+inline Bytes encode(DataType type, std::span<const float> values) {
+  Bytes bytes(bytes_of(type, values.size()));
+  cpu::visit_float_type(type, [&]<class Element>(Element) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const Element element(values[i]);
+      std::memcpy(&bytes[i * sizeof(Element)], &element, sizeof(Element));
+    }
+  });
+  return bytes;
+}
+
+inline std::vector<float> decode(DataType type, std::span<const std::byte> bytes) {
+  std::vector<float> values(bytes.size() / bytes_of(type, 1));
+  cpu::visit_float_type(type, [&]<class Element>(Element element) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      std::memcpy(&element, &bytes[i * sizeof(Element)], sizeof(Element));
+      values[i] = static_cast<float>(element);
+    }
+  });
+  return values;
+}
+
+inline std::vector<float> rounded(DataType type, std::span<const float> values) {
+  return decode(type, encode(type, values));
+}
+
+// `pattern` over and over, to `size` bytes.
+inline Bytes repeated(const Bytes& pattern, std::size_t size) {
+  Bytes bytes(size);
+  for (std::size_t at = 0; at < size; at += pattern.size()) {
+    std::memcpy(&bytes[at], pattern.data(), std::min(pattern.size(), size - at));
+  }
+  return bytes;
+}
+
+}  // namespace trtstack::self_test

@@ -1,0 +1,26 @@
+// A case as a plan with random constants. Its GPU and CPU forms compute the same function.
+#pragma once
+
+#include "backends/self_test/case.h"
+#include "backends/self_test/random_data.h"
+
+namespace trtstack::self_test {
+
+enum class Side : std::uint8_t { kGpu, kCpu };
+
+// A last product's outputs repeat after this many, and the CPU computes only these. It is 37
+// fragments, so no tile's width divides it, and an output in another's place differs from it.
+inline constexpr std::int32_t kOutputPeriod = 592;
+// The most positions that an embedding has.
+inline constexpr std::int32_t kEmbeddedPositions = 64;
+
+struct RandomPlan {
+  Plan plan;
+  Bytes constants;
+  std::vector<Value> inputs;   // that no operation writes
+  std::vector<Value> outputs;  // that no operation reads
+};
+
+RandomPlan make_plan(const Case& test, Side side, int rank);
+
+}  // namespace trtstack::self_test

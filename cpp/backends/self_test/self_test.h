@@ -1,0 +1,27 @@
+// Compares each GPU operation with the CPU's, on the card at hand.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "backends/self_test/case.h"
+#include "runtime/device.h"
+
+namespace trtstack::self_test {
+
+using OpenGpu = std::function<std::unique_ptr<Device>()>;
+
+struct Outcome {
+  std::string name;
+  double error = 0;  // the largest, relative
+  double bound = 0;
+  std::optional<std::string> fault;  // what went wrong, and where
+  bool ran_to_end = true;            // if not, the card may be of no more use to this process
+};
+
+Outcome run_case(const Case& test, const OpenGpu& open_gpu);
+
+}  // namespace trtstack::self_test

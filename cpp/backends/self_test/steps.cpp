@@ -1,0 +1,165 @@
+#include "backends/self_test/steps.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "backends/self_test/random_plan.h"
+#include "runtime/arithmetic.h"
+
+namespace trtstack::self_test {
+namespace {
+
+// On either side of each height of tile.
+constexpr std::array kRowCounts{1, 7, 16, 29, 64, 100, 250, 515, 1100, 4100};
+constexpr std::array kEmulatedRowCounts{1, 20, 70};
+constexpr double kMostValues = 0x1p25;            // in an operand
+constexpr double kMostEmulatedProducts = 0x1p24;  // in a step
+
+Steps row_steps(const Case& test, bool is_emulated) {
+  double width = 0;
+  double products = 0;
+  for (const Operation& operation : test.operations) {
+    const Operands operands = operands_of(operation);
+    const double inputs = operands.inputs.back().width;
+    const double outputs = operands.outputs.front().width;
+    const bool multiplies = std::holds_alternative<LinearOp>(operation.op);
+    width = std::max({width, inputs, outputs});
+    products += multiplies ? inputs * outputs : 0;
+  }
+  const double most = std::min(kMostValues / width, is_emulated && products > 0
+                                                        ? kMostEmulatedProducts / products
+                                                        : std::numeric_limits<double>::infinity());
+  Steps steps{.has_independent_rows = true};
+  for (const int rows : is_emulated ? std::span<const int>(kEmulatedRowCounts) : kRowCounts) {
+    if (rows == 1 || rows <= most) steps.batches.push_back(plain_batch(rows));
+  }
+  return steps;
+}
+
+// Three sequences, whose blocks are interleaved. They go through prefill, a second chunk, a short
+// slice and decode; the longest has a context of several segments.
+Steps attention_steps(bool is_emulated) {
+  const int longest = is_emulated ? 257 : 1100;
+  const std::array<std::array<int, 3>, 4> lengths{
+      {{longest - 40, 35, 1}, {40, 1, 2}, {5, 3, 1}, {1, 1, 1}}};
+  const int sequence_blocks = ceil_div(longest + 6, kBlockTokens);
+  Steps steps{.num_blocks = 3 * sequence_blocks + 1};
+  const BlockId spare = steps.num_blocks - 1;
+  std::array<int, 3> done{};
+  for (const auto& step : lengths) {
+    Batch& batch = steps.batches.emplace_back();
+    std::vector<BlockId>& table = batch.block_tables.emplace_back();
+    for (int sequence = 0; sequence < 3; ++sequence) {
+      batch.slices.push_back({static_cast<int>(batch.tokens.size()), step[sequence], done[sequence],
+                              static_cast<int>(table.size())});
+      batch.tokens.resize(batch.tokens.size() + step[sequence]);
+      done[sequence] += step[sequence];
+      for (int block = 0; block * kBlockTokens < done[sequence]; ++block) {
+        table.push_back(3 * block + sequence);
+      }
+    }
+  }
+  // The last step reads a block from its copy.
+  Batch& last = steps.batches.back();
+  BlockId& copied = last.block_tables.front()[last.slices[1].first_block];
+  last.block_copies.push_back({0, copied, spare});
+  copied = spare;
+  return steps;
+}
+
+Batch sampled_batch(std::int32_t rows) {
+  Batch batch = plain_batch(rows);
+  for (std::int32_t row = 0; row < rows; ++row) {
+    batch.output_rows.push_back(row);
+    batch.samples.push_back({.output = row});
+  }
+  return batch;
+}
+
+// The second step embeds what the first one sampled.
+Steps embedding_steps(const Case& test) {
+  Steps steps{{sampled_batch(2), plain_batch(kEmbeddedPositions)}};
+  Random random(2);
+  for (Batch& batch : steps.batches) {
+    for (std::int32_t& token : batch.tokens) token = random.below(test.vocab_size);
+  }
+  steps.batches.back().forwarded_tokens = {{3, 1}, {5, 0}};
+  return steps;
+}
+
+Steps selection_steps() {
+  Batch batch = plain_batch(40);
+  batch.output_rows = {0, 6, 7, 39};
+  return {{batch}};
+}
+
+// Each setting alone, with several seeds.
+Steps sampler_steps(std::int32_t vocab_size, bool is_emulated) {
+  constexpr std::int32_t kRows = 4;
+  Batch batch = sampled_batch(kRows);
+  Random random(3);
+  for (std::int32_t token = 0; token < vocab_size; token += 1 + vocab_size / 300) {
+    const float bias = token % 5 == 0 ? -std::numeric_limits<float>::infinity() : 3;
+    batch.adjustments.push_back({token, bias, random.below(3), random.below(2) == 0});
+  }
+  batch.masks.resize(ceil_div(vocab_size, 32));
+  for (std::uint32_t& word : batch.masks) word = static_cast<std::uint32_t>(random.bits());
+  const std::array<SampleSpec, 8> settings{{
+      {.temperature = 1.3F},
+      {.temperature = 3, .top_k = 4},
+      {.temperature = 1, .top_p = 0.3F},
+      {.temperature = 2, .min_p = 0.6F},
+      {.temperature = 0.8F, .top_k = 50, .top_p = 0.9F, .num_alternatives = 20},
+      {.repetition_penalty = 1.2F,
+       .presence_penalty = 0.4F,
+       .frequency_penalty = 0.3F,
+       .num_adjustments = static_cast<std::int32_t>(batch.adjustments.size())},
+      {.temperature = 1, .first_mask_word = 0},
+      {.given_token = vocab_size - 1},
+  }};
+  const int seeds = is_emulated && vocab_size > 4096 ? 1 : 4 * kRows;
+  for (SampleSpec spec : settings) {
+    for (int seed = 0; seed < seeds; ++seed) {
+      spec.output = seed % kRows;
+      spec.seed = random.bits();
+      spec.position = seed;
+      spec.want_log_prob = true;
+      batch.samples.push_back(spec);
+    }
+  }
+  return {{batch}};
+}
+
+}  // namespace
+
+Steps steps_for(const Case& test, bool is_emulated) {
+  if (test.is_sampler) return sampler_steps(test.vocab_size, is_emulated);
+  if (test.only<AttentionOp>() != nullptr) return attention_steps(is_emulated);
+  if (test.only<EmbeddingOp>() != nullptr) return embedding_steps(test);
+  if (test.only<SelectRowsOp>() != nullptr) return selection_steps();
+  // Its samples come from the ranks' gathered logits.
+  if (test.ranks > 1) return {{sampled_batch(1), sampled_batch(is_emulated ? 20 : 300)}};
+  return row_steps(test, is_emulated);
+}
+
+Batch plain_batch(std::int32_t rows) { return {.tokens = Tokens(rows), .slices = {{0, rows}}}; }
+
+StepLimits limits_for(const std::vector<Batch>& batches) {
+  StepLimits limits{.tokens_per_block = kBlockTokens};
+  const auto raise = [](std::int32_t& limit, std::size_t count) {
+    limit = std::max(limit, static_cast<std::int32_t>(count));
+  };
+  for (const Batch& batch : batches) {
+    raise(limits.max_slices, batch.slices.size());
+    raise(limits.max_tokens, batch.tokens.size());
+    raise(limits.max_outputs,
+          std::max({batch.slices.size(), batch.output_rows.size(), batch.samples.size()}));
+    for (const SequenceSlice& slice : batch.slices) {
+      raise(limits.max_seq_len, slice.start_position + slice.num_tokens);
+    }
+  }
+  return limits;
+}
+
+}  // namespace trtstack::self_test
