@@ -21,13 +21,17 @@ CUDA_LABELS := cuda|gpu
 CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
 
 .NOTPARALLEL:
-.PHONY: demo build lint format test test-full test-host test-sanitizers test-python test-cuda \
-        test-tensorrt test-triton test-cluster soak fuzz gpu-bundle gpu-check clean
+.PHONY: demo demo-cuda build lint format test test-full test-host test-sanitizers test-python test-cuda \
+        test-tensorrt test-triton test-cluster soak fuzz gpu-bundle gpu-check \
+        hardware-status clean
 
 demo: $(VENV)/bin/pip
 	$(IN_VENV) pip install --quiet .
 	$(IN_VENV) trtstack build $(DEMO_MODEL) --qformat int8 -o build/demo-engine
 	$(IN_VENV) trtstack run build/demo-engine "Why is the sky blue?" --temperature 0 --max-tokens 200
+
+demo-cuda: $(VENV)/bin/pip
+	$(IN_VENV) scripts/demo-cuda $(DEMO_MODEL)
 
 test: lint test-host test-sanitizers test-python test-cuda test-tensorrt test-triton test-cluster
 
@@ -116,11 +120,16 @@ fuzz: build
 	$(IN_VENV) scripts/fuzz $(or $(DURATION),120)
 
 gpu-bundle: $(VENV)/.tools
-	$(IN_VENV) scripts/gpu-bundle
+	$(IN_VENV) PYTHONPATH=scripts:tests python -m gpu_check.bundle
 
 # Uses $(PYTHON) and its packages as they are, so that it works offline.
 gpu-check:
-	$(PYTHON) scripts/gpu_check.py $(STAGES)
+	PYTHONPATH="scripts:$$PYTHONPATH" $(PYTHON) -m gpu_check $(STAGES) \
+	  $(addprefix --report=,$(REPORT)) $(addprefix --seconds=,$(DURATION))
+
+hardware-status: build
+	$(IN_VENV) PYTHONPATH=scripts python -m gpu_check.status $(BUILD)/backends/libtrtstack_cuda.so \
+	  $(addprefix --add=,$(REPORT))
 
 clean:
 	rm -rf build

@@ -1,5 +1,7 @@
 """Short ways to drive `trtstack.executor`."""
 
+import os
+
 import trtstack.executor as trtllm
 from trtstack.engine import Engine
 
@@ -7,6 +9,9 @@ from trtstack.engine import Engine
 def open_executor(engine, **config):
     if Engine.open(engine).target == "cpu":
         config.setdefault("num_threads", 1)
+    elif "TRTSTACK_BACKEND_PATH" not in os.environ:  # a real card, which other tests use meanwhile
+        cache = config.setdefault("kv_cache_config", trtllm.KvCacheConfig())
+        cache.max_tokens = cache.max_tokens or 32_768
     return trtllm.Executor(engine, trtllm.ModelType.DECODER_ONLY, trtllm.ExecutorConfig(**config))
 
 

@@ -43,6 +43,7 @@ def emulate(emulated_backends, monkeypatch):
 
     def choose(**settings):
         monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(emulated_backends(settings)))
+        monkeypatch.setenv("TRTSTACK_SKIP_SELF_TEST", "1")  # test_self_test.py has that
         for name, value in settings.items():
             monkeypatch.setenv(f"TRTSTACK_EMULATOR_{name.upper()}", str(value))
 
@@ -63,7 +64,9 @@ def card(request):
     return probe.usable_gpu.sm
 
 
-@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=["emulated", pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.two_gpus])]
+)
 def ranks(request):
     """Runs the test on three emulated cards, and on two real ones. Gives their number."""
     if request.param == "emulated":

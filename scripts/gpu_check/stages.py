@@ -1,0 +1,95 @@
+"""What `make gpu-check` runs, the riskiest first. docs/development.md describes the stages."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from gpu_check import ROOT, UNPACKED, WORK
+from gpu_check.runner import Command, Skip, Stage
+
+BUILD = WORK / "cmake"
+PACKAGES = WORK / "packages"
+ON_REQUEST = ("racecheck",)  # it alone outlasts the deadline
+
+_TARGETS = "_executor;trtstack_cuda;trtstack_tensorrt_if_enabled;gpu_tests;gpu_benchmarks"
+_REAL_WEIGHTS = ["test_real_weights.py"]
+# These open engines with default settings, which take the whole card.
+_WHOLE_CARD = ["test_calibrated_engines.py", "test_calibration_on_gpu.py", "test_gpu_profile.py"]
+
+
+def _programs(folder: str) -> dict[str, Path]:
+    found = sorted((BUILD / folder).glob("*"))
+    return {path.name: path for path in found if path.is_file() and os.access(path, os.X_OK)}
+
+
+def _pytest(files: list[str], workers: int = 0, marks: str = "gpu and not two_gpus") -> Command:
+    paths = [ROOT / "tests" / "cuda" / file for file in files]
+    return [sys.executable, "-m", "pytest", "-q", "-m", marks, f"-n{workers}", *paths]
+
+
+def all_stages(machine: dict[str, Any], report_folder: Path) -> list[Stage]:
+    # Each process has a CUDA context, and small engines.
+    workers = max(1, min(len(os.sched_getaffinity(0)), (machine["memory_mib"] or 0) // 4096))
+    other_tests = sorted(
+        path.name
+        for path in (ROOT / "tests" / "cuda").glob("test_*.py")
+        if path.name not in _REAL_WEIGHTS + _WHOLE_CARD
+    )
+
+    def build() -> dict[str, Command]:
+        definitions = {
+            "TRTSTACK_CUDA": "ON",
+            "TRTSTACK_CUDA_ARCHITECTURES": f"{machine['sm']}{'a' * (machine['sm'] == 90)}-real",
+            "TRTSTACK_TESTS": "ON",
+            "CMAKE_INCLUDE_PATH": UNPACKED / "include",
+        }
+        return {
+            "pip": [
+                *(sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-deps"),
+                *("--no-index", "--upgrade", "--target", PACKAGES, ROOT, f"-Cbuild-dir={BUILD}"),
+                f"-Cbuild.targets={_TARGETS}",
+                *(f"-Ccmake.define.{name}={value}" for name, value in definitions.items()),
+            ]
+        }
+
+    def self_test() -> dict[str, Command]:
+        kernels = report_folder / "kernels.json"
+        return {"doctor": [sys.executable, "-m", "gpu_check.traced_self_test", kernels]}
+
+    def kernel_tests(*prefix: str) -> dict[str, Command]:
+        tests = _programs("tests/cuda/kernels") | _programs("tests/cuda/ranks")
+        return {name: [*prefix, path] for name, path in tests.items()}
+
+    def sanitized(tool: str) -> dict[str, Command]:
+        commands = kernel_tests("compute-sanitizer", "--tool", tool, "--error-exitcode", "1")
+        return {name: commands[name] for name in _programs("tests/cuda/kernels")}
+
+    def ranks() -> dict[str, Command]:
+        if machine["cards"] < 2:
+            raise Skip("there is one GPU")
+        return {"pytest": _pytest([""], marks="two_gpus")}
+
+    def tensorrt() -> dict[str, Command]:
+        if not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))):
+            raise Skip("TensorRT is not installed")
+        return {"pytest": _pytest(["../tensorrt_target"])}
+
+    def benchmarks() -> dict[str, Command]:
+        return {name: [path] for name, path in _programs("benchmarks/cuda").items()}
+
+    return [
+        Stage("build", build, is_essential=True),
+        Stage("self-test", self_test),
+        Stage("real-weights", lambda: {"pytest": _pytest(_REAL_WEIGHTS, workers)}),
+        Stage("ranks", ranks),
+        Stage("tensorrt", tensorrt),
+        Stage("engines", lambda: {"pytest": _pytest(other_tests, workers)}),
+        Stage("calibration", lambda: {"pytest": _pytest(_WHOLE_CARD)}),
+        Stage("kernels", kernel_tests, at_once=workers),
+        Stage("sanitizer", lambda: sanitized("memcheck"), at_once=workers),
+        Stage("benchmarks", benchmarks),
+        Stage("model", lambda: {"8b": [sys.executable, ROOT / "benchmarks/cuda/whole_model.py"]}),
+        Stage("racecheck", lambda: sanitized("racecheck"), at_once=workers),
+    ]
