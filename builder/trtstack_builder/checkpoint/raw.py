@@ -1,7 +1,10 @@
-"""Whole tensors of any type, FP8 included, which safetensors' own NumPy reader lacks."""
+"""Where each tensor lies in a safetensors file, and reading it from there.
+
+safetensors' own NumPy reader lacks FP8, and keeps the file mapped, so that all that it has read
+stays resident.
+"""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +12,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from trtstack_builder.errors import BuildError
 
 _NUMPY_TYPES: dict[str, Any] = {
     "F32": np.float32,
@@ -30,15 +36,28 @@ class RawTensor:
     dtype: str  # safetensors' name for it
     shape: tuple[int, ...]
 
-    def read(self) -> NDArray[Any]:
-        dtype = np.dtype(_NUMPY_TYPES[self.dtype])
-        size = math.prod(self.shape) * dtype.itemsize
-        data = np.fromfile(self.path, np.uint8, size, offset=self.offset)
-        return np.ndarray(self.shape, dtype, data)
+    def read(self, index: Any = ..., dtype: Any = None) -> NDArray[Any]:
+        """A copy of the whole, or of a part. The file is mapped only until that is made."""
+        mapped = np.memmap(self.path, _NUMPY_TYPES[self.dtype], "r", self.offset, self.shape)
+        return np.array(mapped[index], dtype, order="C")
+
+    def rows(self, first: int, shape: tuple[int, int]) -> "RawTensor":
+        """The matrix that starts at row `first`, counting through all leading axes."""
+        row_bytes = self.shape[-1] * np.dtype(_NUMPY_TYPES[self.dtype]).itemsize
+        return RawTensor(self.path, self.offset + first * row_bytes, self.dtype, shape)
+
+    @property
+    def is_readable(self) -> bool:
+        return self.dtype in _NUMPY_TYPES and 0 not in self.shape
 
 
 def raw_tensors(path: Path) -> dict[str, RawTensor]:
-    """The file must have passed safe_open, which checks its header."""
+    try:
+        safe_open(path, framework="numpy")  # checks the header
+    except SafetensorError as error:
+        raise BuildError(
+            f"{path} is damaged, truncated or a Git LFS pointer ({error}): download it again"
+        ) from None
     with path.open("rb") as file:
         length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
         header = json.loads(file.read(length))

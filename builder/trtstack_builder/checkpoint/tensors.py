@@ -6,14 +6,12 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-import ml_dtypes  # noqa: F401  # teaches NumPy, and so safetensors, bfloat16
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.checkpoint.raw import RawTensor, raw_tensors
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.stacked import unstacked
 from trtstack_builder.errors import BuildError, listing
@@ -42,11 +40,19 @@ class Naming:
     optional_prefix: str
     buffers: str  # matches saved tensors that the model does not need, such as causal masks
     renames: tuple[tuple[str, str], ...] = ()  # patterns in stored names, and their replacements
+    respellings: tuple[tuple[str, str], ...] = ()  # the reverse: how a config may name a layer
 
     def renamed(self, name: str) -> str:
-        for pattern, replacement in self.renames:
-            name = re.sub(pattern, replacement, name)
-        return name
+        return _substituted(name, self.renames)
+
+    def spellings(self, layer: str) -> set[str]:
+        return {layer, _substituted(layer, self.respellings)}
+
+
+def _substituted(name: str, rules: Sequence[tuple[str, str]]) -> str:
+    for pattern, replacement in rules:
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 class StoredTensors:
@@ -55,7 +61,7 @@ class StoredTensors:
         self._naming = naming
         self._shapes: dict[str, list[int]] = {}  # as declared, in stored order
         self._twins: dict[str, str] = {}
-        self._slices: dict[str, Any] = {}  # safetensors' lazy slices, by declared name
+        self._stored: dict[str, RawTensor] = {}  # by declared name
 
     def declare(
         self, name: str, dims: Sequence[int], *, transposed: bool = False, twin: str | None = None
@@ -65,9 +71,11 @@ class StoredTensors:
             self._twins[name] = twin
 
         def read_rows(start: int, stop: int) -> Floats:
-            stored = self._slices[name]
-            rows = stored[:, start:stop].T if transposed else stored[start:stop]
-            floats = np.ascontiguousarray(rows, dtype=np.float32)
+            stored = self._stored[name]
+            if transposed:
+                floats = np.ascontiguousarray(stored.read(np.s_[:, start:stop], np.float32).T)
+            else:
+                floats = stored.read(np.s_[start:stop], np.float32)
             if not np.isfinite(floats).all():
                 raise BuildError(f"the checkpoint's {name} holds NaN or infinite values")
             return floats
@@ -76,39 +84,33 @@ class StoredTensors:
 
     def open(self) -> str:
         for path in self._source.weight_files():
-            self._add_file(path)
+            self._add(raw_tensors(path))
         for name, twin in self._twins.items():
             self._merge_twin(name, twin)
         self._check_against_declarations()
         sizes: Counter[str] = Counter()
         for name, shape in self._shapes.items():
-            sizes[_DTYPES[self._slices[name].get_dtype()]] += math.prod(shape)
+            sizes[_DTYPES[self._stored[name].dtype]] += math.prod(shape)
         return sizes.most_common(1)[0][0]
 
-    def _add_file(self, path: Path) -> None:
-        try:
-            file: Any = safe_open(path, framework="numpy")
-        except SafetensorError as error:
-            raise BuildError(
-                f"{path} is damaged, truncated or a Git LFS pointer ({error}): download it again"
-            ) from None
-        for stored_name in file.offset_keys():
+    def _add(self, file: dict[str, RawTensor]) -> None:
+        for stored_name, stored in file.items():
             if re.search(self._naming.buffers, stored_name):
                 continue
-            parts = unstacked(self._naming.renamed(stored_name), file.get_slice(stored_name))
+            parts = unstacked(self._naming.renamed(stored_name), stored)
             for bare, part in parts.items():
                 prefixed = self._naming.optional_prefix + bare
                 name = prefixed if prefixed in self._shapes else bare
-                if name in self._slices:
+                if name in self._stored:
                     raise BuildError(f"the checkpoint stores {name} twice")
-                self._slices[name] = part
+                self._stored[name] = part
 
     def _merge_twin(self, name: str, twin: str) -> None:
         """A tied tensor may be stored under either name, or under both."""
-        second = self._slices.pop(twin, None)
+        second = self._stored.pop(twin, None)
         if second is None:
             return
-        first = self._slices.setdefault(name, second)
+        first = self._stored.setdefault(name, second)
         if first is not second and not _are_equal(first, second):
             raise BuildError(
                 f"config.json ties {twin} to {name}, but the checkpoint stores different values "
@@ -117,19 +119,19 @@ class StoredTensors:
 
     def _check_against_declarations(self) -> None:
         found: dict[str, list[str]] = {
-            "missing weights": [name for name in self._shapes if name not in self._slices],
-            "unexpected tensors": [name for name in self._slices if name not in self._shapes],
+            "missing weights": [name for name in self._shapes if name not in self._stored],
+            "unexpected tensors": [name for name in self._stored if name not in self._shapes],
             "wrong shapes": [],
             "types other than float32, float16 and bfloat16": [],
         }
         *_, wrong_shapes, wrong_types = found.values()
         for name, shape in self._shapes.items():
-            if (stored := self._slices.get(name)) is None:
+            if (stored := self._stored.get(name)) is None:
                 continue
-            if stored.get_shape() != shape:
-                wrong_shapes.append(f"{name} is {stored.get_shape()}, not {shape}")
-            if stored.get_dtype() not in _DTYPES:
-                wrong_types.append(f"{name} is {stored.get_dtype()}")
+            if list(stored.shape) != shape:
+                wrong_shapes.append(f"{name} is {list(stored.shape)}, not {shape}")
+            if stored.dtype not in _DTYPES:
+                wrong_types.append(f"{name} is {stored.dtype}")
         problems = [f"{kind}: {listing(items)}" for kind, items in found.items() if items]
         if problems:
             raise BuildError(
@@ -137,18 +139,18 @@ class StoredTensors:
             )
 
 
-def _are_equal(first: Any, second: Any) -> bool:
-    if first.get_shape() != second.get_shape() or not first.get_shape():
+def _are_equal(first: RawTensor, second: RawTensor) -> bool:
+    if first.shape != second.shape or not first.shape or not first.is_readable:
         return False
-    if not {first.get_dtype(), second.get_dtype()} <= _DTYPES.keys():
+    if not {first.dtype, second.dtype} <= _DTYPES.keys():
         return False
-    rows = first.get_shape()[0]
+    rows = first.shape[0]
     spans = (
         slice(start, min(start + _ROWS_PER_COMPARISON, rows))
         for start in range(0, rows, _ROWS_PER_COMPARISON)
     )
     return all(
-        np.array_equal(first[span].astype(np.float32), second[span].astype(np.float32), True)
+        np.array_equal(first.read(span, np.float32), second.read(span, np.float32), True)
         for span in spans
     )
 

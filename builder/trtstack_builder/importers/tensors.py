@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from pathlib import Path
 
-from trtstack_builder.checkpoint.raw import RawTensor, raw_tensors
+from trtstack_builder.checkpoint.raw import RawTensor
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.tensors import Naming, StoredTensors
 from trtstack_builder.errors import BuildError
@@ -30,6 +29,12 @@ class QuantizedTensors(StoredTensors):
             self._matrices[name.removesuffix(".weight")] = parameter
         return parameter
 
+    def is_said_to_be_quantized(self, matrix: str) -> bool | None:
+        """From the config alone, which may leave it open."""
+        spellings = self._naming.spellings(matrix.removesuffix(".weight"))
+        answers = set(map(self.scheme.covers, spellings))
+        return False if False in answers else None if None in answers else True
+
     def kv_scales(self, attention: str) -> tuple[float, float] | None:
         """Those of an FP8 cache, where the checkpoint has them."""
         if self.scheme.kv_scales is None:
@@ -38,9 +43,9 @@ class QuantizedTensors(StoredTensors):
         layer = self._layer(attention, (0, 0), (key, value))
         return (layer.scale(key), layer.scale(value)) if layer.tensors else None
 
-    def _add_file(self, path: Path) -> None:
-        super()._add_file(path)
-        self._raw |= {self._naming.renamed(name): raw for name, raw in raw_tensors(path).items()}
+    def _add(self, file: dict[str, RawTensor]) -> None:
+        super()._add(file)
+        self._raw |= {self._naming.renamed(name): raw for name, raw in file.items()}
 
     def _check_against_declarations(self) -> None:
         quantized = [
@@ -54,7 +59,7 @@ class QuantizedTensors(StoredTensors):
         for name in quantized:
             self._take_layer(name)
         endings = tuple(f".{name}" for name in self.scheme.kv_scales or ())
-        self._set_aside([name for name in self._slices if name.endswith(endings)])
+        self._set_aside([name for name in self._stored if name.endswith(endings)])
         super()._check_against_declarations()
 
     def _take_layer(self, name: str) -> None:
@@ -76,4 +81,4 @@ class QuantizedTensors(StoredTensors):
     def _set_aside(self, names: Iterable[str]) -> None:
         """Keeps tensors from counting as unexpected."""
         for name in names:
-            del self._slices[name]
+            del self._stored[name]

@@ -15,6 +15,7 @@ _NAMING_BESIDE_VISION = dataclasses.replace(
         (r"^language_model\.lm_head\.", "lm_head."),
         (r"^(language_model\.model|model\.language_model)\.", "model."),
     ),
+    respellings=((r"^model\.", "model.language_model."),),
 )
 
 

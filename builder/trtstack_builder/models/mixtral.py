@@ -7,11 +7,11 @@ from trtstack_builder.models.decoder import MAX_EXPERTS, NAMING, Decoder, Mixtur
 from trtstack_builder.models.rope import shared_rope
 from trtstack_builder.models.windows import same_window
 
-_RENAMES = (
-    (r"\.block_sparse_moe\.", ".mlp."),
-    (r"\.w1\.", ".gate_proj."),
-    (r"\.w2\.", ".down_proj."),
-    (r"\.w3\.", ".up_proj."),
+_STORED_AS = {"mlp": "block_sparse_moe", "gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"}
+_NAMING = dataclasses.replace(
+    NAMING,
+    renames=tuple((rf"\.{theirs}\.", f".{ours}.") for ours, theirs in _STORED_AS.items()),
+    respellings=tuple((rf"\.{ours}\b", f".{theirs}") for ours, theirs in _STORED_AS.items()),
 )
 
 
@@ -31,6 +31,4 @@ def describe(config: Config) -> Decoder:
     return Decoder(config, windows, shared_rope(config), mixture=mixture)
 
 
-FAMILY = decoder_family(
-    "MixtralForCausalLM", "mixtral", describe, dataclasses.replace(NAMING, renames=_RENAMES)
-)
+FAMILY = decoder_family("MixtralForCausalLM", "mixtral", describe, _NAMING)
