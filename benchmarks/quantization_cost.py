@@ -16,7 +16,6 @@ from trtstack.engine import Engine
 from trtstack.quality.distance import measure
 from trtstack.quality.evaluation import LENGTH, WINDOWS, tokenizer_of
 from trtstack.quality.reference import open_reference
-from trtstack.quality.running import scored_logits
 from trtstack.quality.windows import Fingerprint, read_windows
 
 Row = tuple[str, int, float, float, float]  # name, bytes, mean KL, 99th percentile, agreement
@@ -25,9 +24,12 @@ EXISTING = click.Path(exists=True, path_type=Path)
 
 def our_rows(text: Path, engines: list[Engine], folder: Path) -> Iterator[Row]:
     source = engines[0].config["source"]
-    reference = open_reference(source["model"], source["revision"], folder / "e", lambda *_: None)
-    windows = read_windows(text, tokenizer_of(reference), WINDOWS, LENGTH, Fingerprint())
-    expected = list(scored_logits(reference, windows))  # once for all engines
+    positions = engines[0].config["pretrained_config"]["max_position_embeddings"]
+    reference = open_reference(
+        source["model"], source["revision"], positions, folder, lambda *_: None
+    )
+    windows = read_windows(text, tokenizer_of(engines[0]), WINDOWS, LENGTH, Fingerprint())
+    expected = list(reference.scored_logits(windows))  # once for all engines
     for engine in engines:
         tuned_on = Fingerprint.from_json(engine.config.get("tuned_on"))
         if engine.config["source"] != source or any(map(tuned_on.occurs_in, windows)):

@@ -58,7 +58,6 @@ def test_a_clean_install_builds_and_answers(source, numpy, request, tmp_path):
     for extra, command in [
         ("serve", "serve engine --port 0"),
         ("bench", "bench engine --sweep --slo-ttft 100 --plot curve.svg"),
-        ("quantize", f"build {SMOLLM2} -o other --qformat int4_awq"),
     ]:
         assert f"pip install '.[{extra}]'" in user.run("trtstack", *command.split(), status=1)
 

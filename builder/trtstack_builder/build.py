@@ -10,12 +10,12 @@ from pathlib import Path
 from trtstack_builder import engine_dir
 from trtstack_builder.engine_config import describe_engine, write_config
 from trtstack_builder.errors import BuildError, Notify, Progress
-from trtstack_builder.job import Job, prepare
+from trtstack_builder.job import Job, outline, prepare
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.outline import Outline, Tuning
 from trtstack_builder.passes.kv_scales import set_kv_scales
 from trtstack_builder.passes.shard import shard
-from trtstack_builder.quantize.calibration import apply_inputs
+from trtstack_builder.quantize.calibration import apply_to_weights
 from trtstack_builder.targets.rank_files import (
     Lowering,
     flat_plans,
@@ -42,39 +42,35 @@ def build_engine(
     """Compiles a hub model or a checkpoint folder. On any failure, `output_dir` stays as it was."""
     notices: list[str] = []
     tuning = tuning or Tuning()
-    with _as_build_errors(model, output_dir):
-        job = prepare(model, output_dir, options, tuning.qformats, notices.append)
-        _apply_calibration(job, tuning)
+    with as_build_errors(model, output_dir):
+        outlined = outline(model, output_dir, options)
+        if options.needs_calibration and not (tuning.calibration or outlined.is_prequantized):
+            raise BuildError(
+                f"{options.qformat} needs calibration: build it with trtstack.quality.build_engine"
+            )
+        engine_dir.check_free_space(Path(output_dir).expanduser().resolve(), outlined.stored_bytes)
+        job = prepare(outlined, output_dir, options, tuning.qformats, notices.append)
+        if tuning.calibration is not None:
+            apply_to_weights(job.model.graph, tuning.calibration, tuning.qformats)
+            set_kv_scales(job.model.graph, tuning.calibration.kv_scales.get)
         _write(job, tuning, progress or (lambda *_: None), notices.append)
     return BuildResult(job.destination, tuple(dict.fromkeys(notices)))
 
 
 def outline_build(model: str | Path, output_dir: str | Path, options: BuildOptions) -> Outline:
-    """Makes a build's checks, and fetches the weights, but writes nothing."""
-    with _as_build_errors(model, output_dir):
-        return prepare(model, output_dir, options, {}, lambda notice: None).outline
+    """Makes the checks that need no weights. It fetches none, and writes nothing."""
+    with as_build_errors(model, output_dir):
+        return outline(model, output_dir, options)
 
 
 @contextmanager
-def _as_build_errors(model: str | Path, output_dir: str | Path) -> Iterator[None]:
+def as_build_errors(model: str | Path, output_dir: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise BuildError(f"cannot build {output_dir}: {error}") from error
     except MemoryError as error:
         raise BuildError(f"not enough memory to build {model}: {error}") from error
-
-
-def _apply_calibration(job: Job, tuning: Tuning) -> None:
-    if (calibration := tuning.calibration) is not None:
-        # A matrix that is raised to a more precise format is simply rounded, which is far quicker.
-        kept = {name: x for name, x in calibration.inputs.items() if name not in tuning.qformats}
-        apply_inputs(job.model.graph, kept)
-        set_kv_scales(job.model.graph, calibration.kv_scales.get)
-    elif job.options.needs_calibration and not job.outline.is_prequantized:
-        raise BuildError(
-            f"{job.options.qformat} needs calibration: build it with trtstack.quality.build_engine"
-        )
 
 
 def _lowering(

@@ -14,6 +14,7 @@ from trtstack_builder.checkpoint.tensors import Naming, RandomTensors, StoredTen
 from trtstack_builder.checkpoint.tokenizer import TextAssets, read_text_assets
 from trtstack_builder.errors import BuildError, Notify
 from trtstack_builder.importers import find_scheme
+from trtstack_builder.importers.early_checks import check_scheme
 from trtstack_builder.importers.tensors import QuantizedTensors
 from trtstack_builder.models import find_family
 from trtstack_builder.models.network import Dimensions, Network
@@ -67,17 +68,38 @@ class Job:
     outline: Outline
 
 
+def outline(name: str | Path, output_dir: str | Path, options: BuildOptions) -> Outline:
+    """Makes every check that the small files allow, and neither fetches nor opens the weights.
+
+    Under `--dtype auto` it takes them to be of 16 bits, so its sizes may be too small.
+    """
+    engine_dir.check_destination(Path(output_dir).expanduser().resolve())
+    source = locate(name, options.revision)
+    return _job(source, output_dir, options, {}, lambda notice: None, opens=False).outline
+
+
 def prepare(
-    name: str | Path,
+    outlined: Outline,
     output_dir: str | Path,
     options: BuildOptions,
     qformats: Mapping[str, str],
     notify: Notify,
 ) -> Job:
-    # Whatever can be refused is refused before the weights are downloaded.
+    """Fetches the weights. The graph is made anew, as fusing must know which are quantized."""
+    return _job(outlined.source, output_dir, options, qformats, notify, opens=True)
+
+
+def _job(
+    source: Source,
+    output_dir: str | Path,
+    options: BuildOptions,
+    qformats: Mapping[str, str],
+    notify: Notify,
+    *,
+    opens: bool,
+) -> Job:
     destination = Path(output_dir).expanduser().resolve()
-    engine_dir.check_destination(destination)
-    model = _define(locate(name, options.revision), options, notify)
+    model = _define(source, options, notify)
     imported = model.tensors if isinstance(model.tensors, QuantizedTensors) else None
     if imported and options.awq_block_size:
         raise BuildError("--awq-block-size cannot change a checkpoint that is already quantized")
@@ -90,9 +112,11 @@ def prepare(
     shares = deal_shares(model.dims, granularity, options.tp_size)
     names = [*rank_file_names(options.tp_size), *model.text.files, *onnx_file_names(options)]
     engine_dir.check_destination(destination, names)
-    precision = target.precision(model.tensors.open())
+    precision = target.precision(model.tensors.open() if opens else "float16")
 
     passes.fuse(model.graph)
+    if imported and not opens:
+        check_scheme(model.graph, imported, target)
     if imported and options.kv_cache_dtype == "fp8":
         set_kv_scales(model.graph, imported.kv_scales)
     choosers = {
@@ -105,9 +129,11 @@ def prepare(
         return chooser.choose_format(precision.dtype, role, columns)
 
     assign_formats(model.graph, choose_format, notify)
-    matrices = matrices_of(model.graph)
-    outline = Outline(model.source, model.dims, matrices, model.text.files, imported is not None)
-    return Job(model, options, target, precision, limits, shares, destination, outline)
+    matrices = matrices_of(model.graph, imported.scheme.element if imported else None)
+    outlined = Outline(
+        source, model.architecture, model.dims, matrices, model.text.files, imported is not None
+    )
+    return Job(model, options, target, precision, limits, shares, destination, outlined)
 
 
 def _define(source: Source, options: BuildOptions, notify: Notify) -> Model:

@@ -1,4 +1,4 @@
-"""What is known of a build before its slow parts, and what measurements may change about it."""
+"""What a build's config and options tell of it, and what measurements may change about it."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,22 +11,19 @@ import onnx_ir as ir
 from trtstack_builder import graph as g
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.models.network import Dimensions
-from trtstack_builder.passes.experts import EXPERTS, experts_of
 from trtstack_builder.passes.formats import format_of, role_of
-from trtstack_builder.passes.linear import layers_of
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.quantize.weight import ElementType
 
 
 @dataclass(frozen=True)
 class Matrix:
     name: str
-    layers: tuple[str, ...]  # the checkpoint's layers that were fused into it
     role: Role
     rows: int
     columns: int
     format: WeightFormat
-    router: str | None = None  # for an expert's gate_up: the matrix that reads the same input
 
     @property
     def unit(self) -> str:
@@ -46,6 +43,7 @@ class Matrix:
 @dataclass(frozen=True)
 class Outline:
     source: Source
+    architecture: str
     dims: Dimensions
     matrices: tuple[Matrix, ...]
     text_files: Mapping[str, bytes]  # the tokenizer's, as the engine will hold them
@@ -54,11 +52,6 @@ class Outline:
     @property
     def has_tokenizer(self) -> bool:
         return "tokenizer.json" in self.text_files
-
-    @property
-    def calibrated_matrices(self) -> list[Matrix]:
-        """Those whose inputs are measured. A router's stand for its experts'."""
-        return [matrix for matrix in self.matrices if matrix.role in ("linear", "router")]
 
     @property
     def stored_bytes(self) -> int:
@@ -76,16 +69,16 @@ class Tuning:
     flags: tuple[str, ...] = ()  # of `trtstack build`: those that asked for this tuning
 
 
-def matrices_of(graph: ir.Graph) -> tuple[Matrix, ...]:
-    """Those of a fused graph whose formats are assigned."""
-    routers = {
-        gate_up: g.operand(router, 1).name
-        for node in g.nodes_of(graph, EXPERTS)
-        if (router := g.operand(node, 1).producer()) is not None
-        for gate_up, _ in experts_of(node)
-    }
+def matrices_of(graph: ir.Graph, imported: ElementType | None) -> tuple[Matrix, ...]:
+    """Those of a fused graph whose formats are assigned. A quantized checkpoint has its own."""
+
+    def stored_as(matrix: ir.Value) -> WeightFormat:
+        if imported and role_of(matrix) in ("linear", "expert"):
+            return WeightFormat(imported)
+        return format_of(matrix)
+
     return tuple(
-        Matrix(name, layers_of(v), role_of(v), p.rows, p.columns, format_of(v), routers.get(v))
+        Matrix(name, role_of(v), p.rows, p.columns, stored_as(v))
         for name, v in graph.initializers.items()
         if len((p := g.parameter_of(v)).dims) == 2
     )

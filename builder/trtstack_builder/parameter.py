@@ -1,6 +1,6 @@
 """The graph's initializers, which are read a few rows at a time and only when they are packed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class Parameter(ir.LazyTensor):
         )
         self.dims = tuple(dims)
         self.read_rows = read_rows
+        self.sources: tuple[str, ...] = (name,)  # the checkpoint's tensors whose rows it holds
         # Set, before any pass, on a matrix that is already quantized. It replaces `read_rows`.
         self.prequantized: Callable[[], QuantizedWeight] | None = None
 
@@ -34,6 +35,10 @@ class Parameter(ir.LazyTensor):
     @property
     def columns(self) -> int:
         return self.dims[-1]
+
+    def chunks(self, rows: int) -> Iterator[Floats]:
+        for start in range(0, self.rows, rows):
+            yield self.read_rows(start, min(start + rows, self.rows))
 
 
 def from_array(name: str, array: Floats) -> Parameter:
@@ -52,6 +57,7 @@ def row_range(name: str, whole: Parameter, first: int, count: int) -> Parameter:
         return whole.read_rows(first + start, first + stop)
 
     part = Parameter(name, (count, *whole.dims[1:]), read_rows)
+    part.sources = whole.sources
     if (read := whole.prequantized) is not None:
         part.prequantized = lambda: read().with_rows(slice(first, first + count))
     return part
@@ -76,6 +82,7 @@ def concatenated(name: str, parts: Sequence[Parameter]) -> Parameter:
         return np.concatenate(pieces)
 
     merged = Parameter(name, (sum(part.rows for part in parts), *parts[0].dims[1:]), read_rows)
+    merged.sources = _sources_of(parts)
     merged.prequantized = _merged_prequantized(parts, np.concatenate)
     return merged
 
@@ -90,8 +97,19 @@ def interleaved(name: str, parts: Sequence[Parameter]) -> Parameter:
         return woven[start - first * count : stop - first * count]
 
     merged = Parameter(name, (rows * count, *rest), read_rows)
+    merged.sources = _sources_of(parts)
     merged.prequantized = _merged_prequantized(parts, _interleave)
     return merged
+
+
+def partly_quantized(names: Sequence[str]) -> BuildError:
+    return BuildError(
+        f"{listing(names)} run as one product, so either all or none of them must be quantized"
+    )
+
+
+def _sources_of(parts: Sequence[Parameter]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(source for part in parts for source in part.sources))
 
 
 def _interleave(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -105,8 +123,5 @@ def _merged_prequantized(
     if not readers:
         return None
     if len(readers) < len(parts):
-        raise BuildError(
-            f"{listing([str(part.name) for part in parts])} run as one product, so either all or "
-            "none of them must be quantized"
-        )
+        raise partly_quantized([str(part.name) for part in parts])
     return lambda: merge_weights({name: read() for name, read in readers.items()}, join)

@@ -12,11 +12,9 @@ from trtstack_builder import BuildOptions
     [("int4_awq", "int4", "auto"), ("int8_sq", "int8", "auto"), ("fp8", "fp8", "fp8")],
 )
 def test_a_calibrated_engine_is_about_as_close_as_a_plain_one(
-    qformat, plain, kv_cache_dtype, card, request, tiny_llama, engine_for, tmp_path
+    qformat, plain, kv_cache_dtype, card, tiny_llama, engine_for, tmp_path
 ):
     """Random weights give calibration little to find, but a misread scale would show at once."""
-    if request.node.get_closest_marker("gpu"):
-        pytest.importorskip("modelopt", reason="this GPU machine lacks the quantize extra")
     settings = LIMITS | {"kv_cache_dtype": kv_cache_dtype}
     quality = QualityOptions(calib_size=8, calib_max_seq_length=64)
     built = build_engine(tiny_llama, tmp_path, BuildOptions(qformat=qformat, **settings), quality)

@@ -1,5 +1,6 @@
 """The producers' quantized Llamas, rearranged into families that compute the same function."""
 
+import json
 import re
 
 import numpy as np
@@ -71,8 +72,12 @@ def test_experts(name, copy_of, engine_for):
     [("gptqmodel_act_order", "act-order"), ("modelopt_int4_awq", "pre_quant_scale")],
 )
 def test_the_gpu_kernels_take_no_input_transform_in_experts(name, named, copy_of, engine_for):
-    with pytest.raises(BuildError, match=f"{named} is not supported in experts"):
-        engine_for(as_mixtral(copy_of(FIXTURES / name)), target="cuda")
+    """Even where the config denies it, so that only the tensors tell."""
+    config = as_mixtral(copy_of(FIXTURES / name)) / "config.json"
+    scheme = json.loads(config.read_text())["quantization_config"]
+    edit_json(config, quantization_config=scheme | {"desc_act": False, "pre_quant_scale": False})
+    with pytest.raises(BuildError, match=f"cannot pack .* {named} is not supported in experts"):
+        engine_for(config.parent, target="cuda")
 
 
 def test_a_layers_experts_must_be_quantized_alike(copy_of, engine_for):

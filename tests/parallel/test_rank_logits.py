@@ -1,15 +1,13 @@
 """Several ranks give the logits of one, whatever the format and however the heads fall."""
 
-import numpy as np
 import pytest
 
 from accuracy.comparison import engine_logits, load_reference, random_ids, reference_logits
 from importers.reference import FIXTURES, NAMES, expected, ids_of, relative_error
+from support.calibration import calibrated
 from support.checkpoints import SMOLLM2
 from trtstack_builder import BuildOptions, build_engine
-from trtstack_builder.build import outline_build
 from trtstack_builder.outline import Tuning
-from trtstack_builder.quantize.calibration import Calibration, Inputs
 
 IDS = random_ids(50)
 SUMMATION_BOUND = 1e-5
@@ -79,17 +77,10 @@ def test_a_quantized_checkpoints_logits_are_its_producers(name, engine_for):
 
 @pytest.mark.parametrize("qformat", ["int4_awq", "int8_sq"])
 def test_calibrated_logits_are_one_ranks(qformat, tiny_llama, engine_for, tmp_path):
-    rng, inputs = np.random.default_rng(0), {}
-    outline = outline_build(tiny_llama, tmp_path / "unused", BuildOptions(qformat=qformat))
-    for matrix in outline.calibrated_matrices:
-        x = rng.standard_normal((64, matrix.columns), np.float32)
-        np.save(file := tmp_path / f"{matrix.name}.npy", x.T @ x)
-        scales = rng.uniform(0.5, 2, matrix.columns).astype(np.float32)
-        inputs[matrix.name] = Inputs(file, channel_scales=scales)
+    tuning = Tuning(calibrated(tiny_llama, tmp_path, BuildOptions(qformat=qformat), [IDS]))
 
     def logits_on(tp_size):
         options = BuildOptions(qformat=qformat, tp_size=tp_size)
-        tuning = Tuning(Calibration(inputs, {}))
         built = build_engine(tiny_llama, tmp_path / str(tp_size), options, tuning=tuning)
         return engine_logits(built.path, IDS)
 

@@ -1,29 +1,25 @@
-import dataclasses
 import json
+import re
 import shutil
-import sys
 
 import numpy as np
 import pytest
 import torch
 
 from accuracy.comparison import engine_logits, load_reference, random_ids, row_errors
+from support.calibration import calibrated
+from support.checkpoints import edit_json
 from trtstack.engine import Engine
 from trtstack.quality import QualityOptions, build_engine, evaluate
 from trtstack_builder import BuildError, BuildOptions
 from trtstack_builder import build as builder
 from trtstack_builder.outline import Tuning
+from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.compensation import Compensation
 from trtstack_builder.quantize.formats import WeightFormat
-from trtstack_builder.quantize.modelopt import calibrate
 from trtstack_builder.quantize.rounding import round_rows
 
 WINDOWS = [random_ids(64), random_ids(65)[:64]]
-
-
-def calibrated(model, folder, options):
-    outline = builder.outline_build(model, folder / "engine", options)
-    return calibrate(outline, options, WINDOWS, 1, folder, lambda *_: None)
 
 
 def test_compensation_is_gptq_as_published():
@@ -56,8 +52,9 @@ def test_channel_scales_leave_the_unrounded_model_as_it_was(
     family, qformat, model, tiny_gpt2, engine_for, tmp_path
 ):
     source = model if family == "llama" else tiny_gpt2
-    found = calibrated(source, tmp_path, BuildOptions(qformat=qformat))
-    assert max(np.ptp(inputs.channel_scales) for inputs in found.inputs.values()) > 0.1
+    found = calibrated(source, tmp_path, BuildOptions(qformat=qformat), WINDOWS)
+    assert max(map(np.ptp, found.channel_scales.values())) > 0.1
+    found = Calibration(found.channel_scales)
     scaled = builder.build_engine(source, tmp_path / "engine", BuildOptions(), None, Tuning(found))
     actual, expected = (engine_logits(e, WINDOWS[0]) for e in (scaled.path, engine_for(source)))
     assert 0 < row_errors(actual, expected).max() < 1e-4
@@ -78,7 +75,7 @@ def test_calibration_brings_an_engine_closer(qformat, plain, share, model, engin
 
 def test_fp8_scales_are_twice_the_peaks_that_transformers_sees(model, tmp_path):
     options = BuildOptions(target="cuda", qformat="fp8", kv_cache_dtype="fp8")
-    tuning = Tuning(calibrated(model, tmp_path, options))
+    tuning = Tuning(calibrated(model, tmp_path, options, WINDOWS))
     plan = Engine.open(
         builder.build_engine(model, tmp_path / "engine", options, None, tuning).path
     ).read_plan()
@@ -114,10 +111,17 @@ def test_tensorrt_llm_flags_work_and_eval_avoids_their_text(model, text_file, tr
     flags += "--batch_size 2 --awq_block_size 64 --pp_size 1 --calib_dataset"
     status, out, err = trtstack("build", model, "--output_dir", engine, *flags.split(), text)
     assert (status, out) == (0, f"{engine}\n")
-    assert "Calibrating: 50%" in err and "gave only 256 of 576 tokens" in err
+    assert re.search(r"Calibrating on .*: 60%", err) and "gave only 256 of 576 tokens" in err
     assert f"on {text.name}" in trtstack("inspect", engine)[1]
     assert "tuned on the text" in trtstack("eval", engine, "--text", text)[2]
     assert json.loads(trtstack("eval", engine, "--text", text_file(1), "--json")[1])["windows"] == 6
+
+
+@pytest.fixture
+def weightless(model, tmp_path_factory):
+    """Whatever reads a weight before it refuses fails here in another way."""
+    folder, weights = tmp_path_factory.mktemp("weightless"), shutil.ignore_patterns("*.safetensors")
+    return shutil.copytree(model, folder / "model", ignore=weights)
 
 
 @pytest.mark.parametrize(
@@ -133,27 +137,58 @@ def test_tensorrt_llm_flags_work_and_eval_avoids_their_text(model, text_file, tr
         ({}, {"max_kl": float("nan")}, "--max-kl must be a positive"),
         ({}, {"calib_text": "cnn_dailymail"}, "no data set is downloaded"),
         ({}, {"eval_text": "absent.txt"}, "does not exist"),
+        ({"max_seq_len": 4}, {"evaluate": True}, "--max-seq-len of at least 8"),
+        ({}, {"reference": "absent/folder/here"}, "does not exist"),
     ],
 )
-def test_refusals_come_before_any_work(options, quality, message, model, tmp_path):
+def test_refusals_come_before_any_work(options, quality, message, weightless, tmp_path):
     stages = []
     with pytest.raises(ValueError, match=message):
         options = BuildOptions(**{"qformat": "int4_awq"} | options)
-        build_engine(model, tmp_path / "e", options, QualityOptions(**quality), stages.append)
+        build_engine(weightless, tmp_path / "e", options, QualityOptions(**quality), stages.append)
     assert stages == list(tmp_path.iterdir()) == []
 
 
-def test_the_builder_alone_refuses_a_calibrated_format(model, tmp_path):
+def test_more_refusals_that_need_no_weights(weightless, tiny_gpt2, text_file, tmp_path):
+    def refuses(message, **quality):
+        with pytest.raises(ValueError, match=message):
+            options = BuildOptions(qformat="int4")
+            build_engine(weightless, tmp_path / "e", options, QualityOptions(**quality))
+
+    refuses("the reference is another model", reference=tiny_gpt2)
+    refuses("too short for --max-kl", max_kl=1, eval_text=text_file(0, 200), calibrate=True)
+    (weightless / "tokenizer.json").unlink()
+    refuses("has no tokenizer.json", calib_text=text_file(0))
+    edit_json(
+        weightless / "config.json", quantization_config={"quant_method": "gptq", "group_size": 32}
+    )
+    refuses("is already quantized", calibrate=True)
+    refuses("is itself quantized", evaluate=True)
+
+
+def test_the_builder_alone_refuses_a_calibrated_format(weightless, tmp_path):
     with pytest.raises(BuildError, match="int4_awq needs calibration"):
-        builder.build_engine(model, tmp_path / "engine", BuildOptions(qformat="int4_awq"))
+        builder.build_engine(weightless, tmp_path / "engine", BuildOptions(qformat="int4_awq"))
 
 
-def test_a_missing_extra_and_a_full_disk_are_named(model, tmp_path, monkeypatch):
-    options, usage = BuildOptions(qformat="int4_awq"), shutil.disk_usage(tmp_path)
+def test_a_full_disk_is_named(model, weightless, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=10**6))
-    with pytest.raises(BuildError, match=r"about 2 MB of disk are needed .* 1 MB free"):
-        build_engine(model, tmp_path / "engine", options)
-    build_engine(model, tmp_path / "engine", dataclasses.replace(options, qformat="int4"))
-    monkeypatch.setitem(sys.modules, "modelopt", None)
-    with pytest.raises(BuildError, match=r"pip install '\.\[quantize\]'"):
-        build_engine(model, tmp_path / "engine", options)
+    with pytest.raises(BuildError, match=r"about 5 MB of disk are needed .* 1 MB free"):
+        build_engine(weightless, tmp_path / "engine", BuildOptions(qformat="int4_awq"))
+    build_engine(model, tmp_path / "engine", BuildOptions(qformat="int4"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1))
+    with pytest.raises(BuildError, match="of disk are needed"):
+        build_engine(weightless, tmp_path / "engine", BuildOptions(qformat="int4"))
+
+
+@pytest.mark.parametrize("raised", ["mlp.gate_up_proj", "mlp.down_proj"])
+def test_raising_half_of_an_mlp_keeps_the_scales_that_the_other_half_holds(
+    raised, model, engine_for, tmp_path
+):
+    options = BuildOptions(qformat="int8_sq")
+    formats = {f"model.layers.{layer}.{raised}.weight": "full_prec" for layer in (0, 1)}
+    tuning = Tuning(calibrated(model, tmp_path, options, WINDOWS), formats)
+    engine = builder.build_engine(model, tmp_path / "engine", options, None, tuning).path
+    actual, expected = (engine_logits(e, WINDOWS[0]) for e in (engine, engine_for(model)))
+    assert np.median(row_errors(actual, expected)) < 0.05

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from accuracy.comparison import engine_logits, load_reference, reference_logits
+from trtstack.engine import Engine
 from trtstack.quality import evaluate
 from trtstack.text import Tokenizer
 
@@ -46,22 +47,16 @@ def test_a_build_stores_what_eval_finds_and_inspect_shows_it(model, trtstack, tm
     assert list(tmp_path.iterdir()) == [engine]
 
 
-def test_eval_needs_neither_torch_nor_a_tokenizer(tiny_gpt2, engine_for):
+def test_calibration_and_eval_need_neither_torch_nor_a_tokenizer(tiny_gpt2, tmp_path):
     program = (
         "import sys; sys.modules['torch'] = sys.modules['transformers'] = None;"
         "from trtstack.cli import main; main()"
     )
-    command = [
-        sys.executable,
-        "-c",
-        program,
-        "eval",
-        engine_for(tiny_gpt2),
-        "--length=32",
-        "--json",
-    ]
-    found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert (found["mean_kl"], found["top1_agreement"]) == (0, 1)
+    flags = "--target cpu --qformat int8_sq --calib-size 1 --max-seq-len 32 --eval"
+    command = [sys.executable, "-c", program, "build", tiny_gpt2, "-o", tmp_path, *flags.split()]
+    said = subprocess.run(command, capture_output=True, check=True, text=True).stderr
+    assert "Calibrating on the CPU" in said and "Running the reference on the CPU" in said
+    assert 0 < Engine.open(tmp_path).config["evaluation"]["mean_kl"] < 0.01
 
 
 def test_eval_refuses_what_it_cannot_compare(

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from accuracy.comparison import engine_logits, random_ids, row_errors
+from support.calibration import calibrated
 from support.checkpoints import TINY_CONFIGS
 from support.plans import operations_of, read_plan
 from trtstack.quality import QualityOptions, build_engine, evaluate
 from trtstack_builder import BuildOptions
 from trtstack_builder import build as builder
 from trtstack_builder.outline import Tuning
-from trtstack_builder.quantize.modelopt import calibrate
+from trtstack_builder.quantize.calibration import Calibration
 
 IDS = random_ids(64)
 QUICK = {("qwen3_moe", "int4_awq"), ("phi3", "int8_sq"), ("gemma3", "fp8"), ("gemma2", "int8_sq")}
@@ -28,14 +29,13 @@ QUICK = {("qwen3_moe", "int4_awq"), ("phi3", "int8_sq"), ("gemma3", "fp8"), ("ge
 )
 def test_calibration(family, qformat, tiny_checkpoint, engine_for, tmp_path):
     source, options = tiny_checkpoint(family), BuildOptions(qformat=qformat, kv_cache_dtype="fp8")
-    outline = builder.outline_build(source, tmp_path / "engine", options)
-    found = calibrate(outline, options, [IDS, IDS[::-1]], 2, tmp_path, lambda *_: None)
+    found = calibrated(source, tmp_path, options, [IDS, IDS[::-1]])
     engine = builder.build_engine(source, tmp_path / "engine", options, None, Tuning(found)).path
     attentions = operations_of(read_plan(engine), "attention")
     assert all(0 < op["k_scale"] < 0.1 and 0 < op["v_scale"] < 0.1 for op in attentions)
 
     # The channel scales leave the unrounded model as it was, and the rounded one is near it.
-    unrounded = Tuning(dataclasses.replace(found, kv_scales={}))
+    unrounded = Tuning(Calibration(found.channel_scales))
     scaled = builder.build_engine(source, tmp_path / "scaled", BuildOptions(), None, unrounded).path
     expected = engine_logits(engine_for(source), IDS)
     assert row_errors(engine_logits(scaled, IDS), expected).max() < 1e-4
@@ -44,16 +44,15 @@ def test_calibration(family, qformat, tiny_checkpoint, engine_for, tmp_path):
 
 def test_calibration_reaches_the_experts(tiny_checkpoint, tmp_path):
     source, options = tiny_checkpoint("mixtral"), BuildOptions(qformat="int4")
-    outline = builder.outline_build(source, tmp_path / "engine", options)
-    found = calibrate(outline, options, [IDS], 1, tmp_path, lambda *_: None)
-    dense = {name: inputs for name, inputs in found.inputs.items() if ".experts." not in name}
+    found = calibrated(source, tmp_path, options, [IDS])
+    dense = {name: matrix for name, matrix in found.rounded.items() if ".experts." not in name}
     exact = builder.build_engine(source, tmp_path / "exact", BuildOptions()).path
 
     def error(calibration):
         engine = builder.build_engine(source, tmp_path / "e", options, None, Tuning(calibration))
         return np.median(row_errors(engine_logits(engine.path, IDS), engine_logits(exact, IDS)))
 
-    assert error(found) < 0.95 * error(dataclasses.replace(found, inputs=dense))
+    assert error(found) < 0.95 * error(dataclasses.replace(found, rounded=dense))
 
 
 def test_a_budget_raises_a_layers_experts_together(tiny_checkpoint, engine_for, tmp_path):

@@ -3,7 +3,7 @@
 from functools import partial
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.importers import int4
+from trtstack_builder.importers import coverage, int4
 from trtstack_builder.importers.scheme import Scheme, read_group_size
 from trtstack_builder.importers.stored_layer import StoredLayer
 from trtstack_builder.quantize.weight import QuantizedWeight
@@ -15,8 +15,9 @@ def read_scheme(config: Config) -> Scheme:
     config.refuse_unless(bits=4)
     if str(config.get("version", "gemm")).lower() != "gemm":
         raise config.error("version", "is not supported (supported: gemm)")
-    read = partial(_read, group_size=read_group_size(config))
-    return Scheme("awq", "int4_awq", ("qweight", "qzeros", "scales"), read)
+    group_size, covers = read_group_size(config), coverage.of_gptq_or_awq(config)
+    read, tensors = partial(_read, group_size=group_size), ("qweight", "qzeros", "scales")
+    return Scheme("awq", "int4_awq", tensors, read, covers, group_size=group_size)
 
 
 def _read(layer: StoredLayer, group_size: int | None) -> QuantizedWeight:

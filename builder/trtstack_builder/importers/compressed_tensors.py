@@ -3,7 +3,7 @@
 from functools import partial
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.importers import int4
+from trtstack_builder.importers import coverage, int4
 from trtstack_builder.importers.scheme import Scheme, read_group_size
 from trtstack_builder.importers.stored_layer import StoredLayer
 from trtstack_builder.quantize.weight import ActivationFormat, ElementType, QuantizedWeight
@@ -35,19 +35,23 @@ def read_scheme(config: Config) -> Scheme:
     group.refuse_unless(output_activations=None)
     weights = group.section("weights")
     kv_scales = ("k_scale", "v_scale") if has_fp8_cache(config) else None
+    covers = coverage.of_compressed_tensors(config)
     if packed:
         group.refuse_unless(input_activations=None)
         weights.refuse_unless(num_bits=4, type="int")
         grouped = weights.choice("strategy", ("group", "channel"), "group") == "group"
-        read = partial(_read_int4, group_size=read_group_size(weights) if grouped else None)
-        return Scheme(_METHOD, "int4", _INT4_TENSORS, read, kv_scales)
+        size = read_group_size(weights) if grouped else None
+        read = partial(_read_int4, group_size=size)
+        is_permuted = size and weights.get("actorder") in (True, "group", "dynamic")
+        transform = "act-order" if is_permuted else None
+        return Scheme(_METHOD, "int4", _INT4_TENSORS, read, covers, kv_scales, size, transform)
     weights.refuse_unless(num_bits=8, symmetric=True)
     weights.choice("strategy", ("channel", "tensor"), "tensor")
     kind = weights.choice("type", ("int", "float"), "int")
     element: ElementType = "int8" if kind == "int" else "float8_e4m3"
     read = partial(_read_8bit, element=element, activations=_activations(group, kind))
     tensors = ("weight_scale", "weight", "input_scale")
-    return Scheme(_METHOD, "int8" if kind == "int" else "fp8", tensors, read, kv_scales)
+    return Scheme(_METHOD, "int8" if kind == "int" else "fp8", tensors, read, covers, kv_scales)
 
 
 def has_fp8_cache(config: Config) -> bool:

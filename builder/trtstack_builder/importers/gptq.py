@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.importers import int4
+from trtstack_builder.importers import coverage, int4
 from trtstack_builder.importers.scheme import Scheme, read_group_size
 from trtstack_builder.importers.stored_layer import StoredLayer
 from trtstack_builder.quantize.weight import QuantizedWeight
@@ -18,8 +18,19 @@ def read_scheme(config: Config) -> Scheme:
     config.refuse_unless(bits=4, pack_dtype="int32", is_marlin_format=False)
     field = "format" if config.get("checkpoint_format") is None else "checkpoint_format"
     zero_offset = _ZERO_OFFSETS[config.choice(field, _ZERO_OFFSETS, "gptq")]
-    read = partial(_read, group_size=read_group_size(config), zero_offset=zero_offset)
-    return Scheme("gptq", "int4", ("qweight", "qzeros", "scales", "g_idx"), read)
+    group_size = read_group_size(config)
+    # One group a row, or groups that were fixed beforehand, leave the columns where they were.
+    has_static_groups = config.get("static_groups") or config.section("meta").get("static_groups")
+    is_permuted = group_size and config.get("desc_act") and not has_static_groups
+    return Scheme(
+        "gptq",
+        "int4",
+        ("qweight", "qzeros", "scales", "g_idx"),
+        partial(_read, group_size=group_size, zero_offset=zero_offset),
+        coverage.of_gptq_or_awq(config),
+        group_size=group_size,
+        input_transform="act-order" if is_permuted else None,
+    )
 
 
 def _read(layer: StoredLayer, group_size: int | None, zero_offset: int) -> QuantizedWeight:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.importers import int4
+from trtstack_builder.importers import coverage, int4
 from trtstack_builder.importers.compressed_tensors import has_fp8_cache
 from trtstack_builder.importers.scheme import Scheme, read_group_size
 from trtstack_builder.importers.stored_layer import StoredLayer
@@ -23,13 +23,25 @@ def read_scheme(config: Config) -> Scheme:
     config.refuse_unless(has_zero_point=False)
     tensors = ["weight_scale", "weight", "pre_quant_scale"]
     read: _Reader
+    group_size = read_group_size(config) if qformat == "int4_awq" else None
     if qformat == "int4_awq":
-        read = partial(_read_int4, group_size=read_group_size(config))
+        read = partial(_read_int4, group_size=group_size)
     else:
         read = _read_fp8 if qformat == "fp8" else _read_int8
         tensors.append("input_scale")
     kv_scales = ("k_proj.k_scale", "v_proj.v_scale") if _has_fp8_cache(config) else None
-    return Scheme("modelopt", qformat, tuple(tensors), partial(_read_smoothed, read), kv_scales)
+    # An MLP's last matrix has no norm before it to take its scales, so it always keeps them.
+    is_smoothed = qformat != "fp8" and config.get("pre_quant_scale") is not False
+    return Scheme(
+        "modelopt",
+        qformat,
+        tuple(tensors),
+        partial(_read_smoothed, read),
+        coverage.of_modelopt(config),
+        kv_scales,
+        group_size,
+        "pre_quant_scale" if is_smoothed else None,
+    )
 
 
 def _has_fp8_cache(config: Config) -> bool:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.errors import BuildError
+from trtstack_builder.importers.coverage import Coverage
 from trtstack_builder.importers.stored_layer import StoredLayer
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.quantize.weight import QuantizedWeight
+from trtstack_builder.quantize.weight import ElementType, QuantizedWeight
 
 _GROUP_MULTIPLE = 32
+_ELEMENTS: dict[str, ElementType] = {"int4": "int4", "int8": "int8", "fp8": "float8_e4m3"}
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,15 @@ class Scheme:
     # A quantized layer's tensors, named within the layer. One that has the first is quantized.
     tensors: tuple[str, ...]
     read: Callable[[StoredLayer], QuantizedWeight]
+    covers: Coverage
     # Where it is calibrated for an FP8 cache: K's scale and V's, named within the attention.
     kv_scales: tuple[str, str] | None = None
+    group_size: int | None = None
+    input_transform: str | None = None  # what is done to a layer's inputs first, such as act-order
+
+    @property
+    def element(self) -> ElementType:
+        return _ELEMENTS[self.qformat.partition("_")[0]]
 
     def resolve(self, options: BuildOptions) -> BuildOptions:
         """Refuses options that contradict the checkpoint, and fills in those that it decides."""

@@ -17,6 +17,13 @@ _E4M3_NAN = 0x7F
 Shape = tuple[int, ...]
 
 
+def count_groups(layer: str, columns: int, group_size: int | None) -> int:
+    size = min(group_size or columns, columns)
+    if columns % size:
+        raise BuildError(f"groups of {size} do not divide the {columns} inputs of {layer}")
+    return columns // size
+
+
 @dataclass(frozen=True)
 class StoredLayer:
     name: str
@@ -28,12 +35,7 @@ class StoredLayer:
         return tensor in self.tensors
 
     def groups(self, group_size: int | None) -> int:
-        size = min(group_size or self.columns, self.columns)
-        if self.columns % size:
-            raise BuildError(
-                f"groups of {size} do not divide the {self.columns} inputs of {self.name}"
-            )
-        return self.columns // size
+        return count_groups(self.name, self.columns, group_size)
 
     def array(self, tensor: str, dtypes: Sequence[str], *shapes: Shape) -> NDArray[Any]:
         """`dtypes` are safetensors' names. The tensor may have any of the shapes."""

@@ -26,14 +26,17 @@ def assign_formats(
             if role_of(value) == "router":  # a rounded input would change which experts run
                 value.const_value = parameter = dequantized(parameter)
             if parameter.prequantized is not None and role_of(value) not in ("linear", "expert"):
-                raise BuildError(
-                    f"{value.name} is already quantized, which is not supported for an embedding "
-                    "or a head"
-                )
+                raise quantized_vocabulary(str(value.name))
             if chosen.caveat is not None and parameter.prequantized is None:
                 fallbacks[chosen.caveat] += 1
     for caveat, count in fallbacks.items():
         notify(f"{caveat} ({count} of the model's matrices)")
+
+
+def quantized_vocabulary(name: str) -> BuildError:
+    return BuildError(
+        f"{name} is already quantized, which is not supported for an embedding or a head"
+    )
 
 
 def format_of(weight: ir.Value) -> WeightFormat:

@@ -9,7 +9,6 @@ from trtstack_builder import graph as g
 from trtstack_builder.parameter import Parameter, from_array, interleaved, row_range
 
 LINEAR = "trtstack.Linear"
-_LAYERS = "layers"
 
 
 def unstack(graph: ir.Graph) -> None:
@@ -87,15 +86,9 @@ def merged_inputs(
     """The inputs of one Linear that does the work of several that read the same activation."""
     weights = [g.parameter_of(g.operand(linear, 1)) for linear in linears]
     weight, bias = g.add_parameter(graph, merge(f"{name}.weight", weights)), None
-    weight.meta[_LAYERS] = tuple(str(linear.name) for linear in linears)
     if any(linear.inputs[2] is not None for linear in linears):
         bias = g.add_parameter(graph, merge(f"{name}.bias", [_bias_of(n) for n in linears]))
     return [linears[0].inputs[0], weight, bias]
-
-
-def layers_of(weight: ir.Value) -> tuple[str, ...]:
-    """The checkpoint's layers whose rows a matrix holds."""
-    return tuple(weight.meta.get(_LAYERS, [str(weight.name).removesuffix(".weight")]))
 
 
 def _bias_of(linear: ir.Node) -> Parameter:

@@ -1,6 +1,8 @@
-"""What calibration learns about a model, and how that changes its fused graph."""
+"""What calibration leaves of a model, and how that changes its fused graph."""
 
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -8,74 +10,99 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.parameter import Floats, Parameter
+from trtstack_builder.quantize.formats import NUMPY_TYPES
+from trtstack_builder.quantize.weight import QuantizedWeight
 
 # E4M3 ends at 448. Being a floating type, it loses nothing by leaving room for larger values than
 # calibration saw.
 _FP8_PEAK = 448 / 2
-_KEY = "inputs"
+_KEY = "rounded"
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """What one matrix was given during calibration."""
+class Rounded:
+    """A matrix that calibration has quantized. It waits in a file, as large as in the engine."""
 
-    moments_file: Path  # the sum of x x^T, as a .npy file: too large to keep for every matrix
-    fp8_scale: float | None = None
-    channel_scales: Floats | None = None  # [columns]: x is better multiplied by these
+    file: Path
+    description: QuantizedWeight  # with no values or scales
+    scale_dtype: str
 
-    def read_moments(self) -> Floats:
-        moments: Floats = np.load(self.moments_file)
-        if self.channel_scales is not None:
-            moments *= self.channel_scales
-            moments *= self.channel_scales[:, None]
-        return moments
+    @classmethod
+    def save(cls, file: Path, weight: QuantizedWeight, scale_dtype: str) -> "Rounded":
+        assert weight.scales is not None
+        codes = np.ascontiguousarray(weight.values).view(np.uint8)
+        if weight.element == "int4":
+            codes = (codes[:, 0::2] & 0xF) | (codes[:, 1::2] << 4)
+        scales = np.ascontiguousarray(weight.scales, NUMPY_TYPES[scale_dtype]).view(np.uint8)
+        with file.open("wb") as stream:
+            np.save(stream, codes)
+            np.save(stream, scales)
+        return cls(file, dataclasses.replace(weight, values=np.empty(0), scales=None), scale_dtype)
+
+    def read(self) -> QuantizedWeight:
+        with self.file.open("rb") as stream:
+            codes, scales = np.load(stream).view(np.int8), np.load(stream)
+        if self.description.element == "int4":
+            values = np.stack([codes << 4 >> 4, codes >> 4], axis=2).reshape(len(codes), -1)
+        else:
+            values = codes.view(NUMPY_TYPES[self.description.element])
+        scales = scales.view(NUMPY_TYPES[self.scale_dtype]).astype(np.float32)
+        return dataclasses.replace(self.description, values=values, scales=scales)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    inputs: dict[str, Inputs]  # by the fused matrix's name
-    kv_scales: dict[str, tuple[float, float]]  # by the attention's name
+    """By the name of a fused matrix, or of an attention."""
+
+    # [columns]: the matrix's inputs are multiplied by these, and its columns divided.
+    channel_scales: dict[str, Floats] = field(default_factory=dict)
+    rounded: dict[str, Rounded] = field(default_factory=dict)  # with the channel scales in them
+    kv_scales: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 def fp8_scale(peak: float) -> float:
     return peak / _FP8_PEAK or 1.0
 
 
-def apply_inputs(graph: ir.Graph, by_matrix: dict[str, Inputs]) -> None:
-    """Marks each matrix with its inputs, and moves their channel scales into the weights."""
+def apply_to_weights(graph: ir.Graph, calibration: Calibration, raised: Collection[str]) -> None:
+    """The `raised` matrices get another format than the calibrated one, and are simply rounded."""
+    kept = {name: rounded for name, rounded in calibration.rounded.items() if name not in raised}
     for node in g.nodes_of(graph, "trtstack.Linear"):
-        weight = g.operand(node, 1)
-        if (inputs := by_matrix.get(str(weight.name))) is None:
-            continue
-        scales = inputs.channel_scales
-        if scales is not None and _scale_at_source(g.operand(node, 0), scales):
-            _multiply(weight, columns=np.reciprocal(scales))
-        else:
-            inputs = Inputs(inputs.moments_file, inputs.fp8_scale)
-        weight.meta[_KEY] = inputs
-    for node in g.nodes_of(graph, "trtstack.Experts"):
-        for matrix in filter(g.is_parameter, node.inputs):
-            matrix.meta[_KEY] = by_matrix.get(str(matrix.name))
+        name = str(g.operand(node, 1).name)
+        # A product that was rounded with these scales in its rows needs them undone here.
+        is_needed = name not in raised or any(v.name in kept for v in _sources_of_input(node))
+        if is_needed and name in calibration.channel_scales:
+            fold_channel_scales(node, calibration.channel_scales[name])
+    for name, rounded in kept.items():
+        graph.initializers[name].meta[_KEY] = rounded
 
 
-def inputs_of(weight: ir.Value) -> Inputs | None:
-    inputs: Inputs | None = weight.meta.get(_KEY)
-    return inputs
+def rounded_of(weight: ir.Value) -> Rounded | None:
+    rounded: Rounded | None = weight.meta.get(_KEY)
+    return rounded
 
 
-def _scale_at_source(x: ir.Value, scales: Floats) -> bool:
-    """Has the operation that makes `x` scale it, where that costs nothing at run time."""
+def takes_channel_scales(linear: ir.Node) -> bool:
+    """Whether the operation that makes its input can scale that, at no cost at run time."""
+    return bool(_sources_of_input(linear))
+
+
+def fold_channel_scales(linear: ir.Node, scales: Floats) -> None:
+    of_gate_and_up = np.stack([np.ones_like(scales), scales], axis=1).ravel()  # they alternate
+    for value in _sources_of_input(linear):
+        is_of_norm = g.parameter_of(value).rows == len(scales)
+        _multiply(value, rows=scales if is_of_norm else of_gate_and_up)
+    _multiply(g.operand(linear, 1), columns=np.reciprocal(scales))
+
+
+def _sources_of_input(linear: ir.Node) -> list[ir.Value]:
+    """The parameters of the norm or the gated product that feeds this Linear alone."""
+    x = g.operand(linear, 0)
     if (norm := g.private_producer(x, "trtstack.Norm")) is not None and x is norm.outputs[0]:
-        parameters, factors = norm.inputs[2:], scales
-    elif (mlp := g.private_producer(x, "trtstack.Linear")) and g.attributes_of(mlp)["gated"]:
-        parameters = mlp.inputs[1:]  # whose rows alternate gate and up
-        factors = np.stack([np.ones_like(scales), scales], axis=1).ravel()
-    else:
-        return False
-    for value in parameters:
-        if value is not None:
-            _multiply(value, rows=factors)
-    return True
+        return list(filter(g.is_parameter, norm.inputs[2:]))
+    if (mlp := g.private_producer(x, "trtstack.Linear")) and g.attributes_of(mlp)["gated"]:
+        return list(filter(g.is_parameter, mlp.inputs[1:]))
+    return []
 
 
 def _multiply(value: ir.Value, rows: Floats | None = None, columns: Floats | None = None) -> None:

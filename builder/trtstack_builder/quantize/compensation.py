@@ -29,7 +29,9 @@ class Compensation:
         damped[np.diag_indices_from(damped)] += _DAMPING * (energy[backwards] + 0.1 * typical)
         # moments = U U^T with U upper triangular, so errors E cost |E U|^2, column by column.
         upper = np.linalg.cholesky(damped)[::-1, ::-1]
-        self._feedback = np.ascontiguousarray((upper / np.diag(upper)).T, np.float32)
+        del damped
+        self._feedback = np.empty(upper.shape, np.float32)
+        np.divide(upper.T, np.diag(upper)[:, None], out=self._feedback)
         # What an error in each column costs once later columns have made up for it.
         costs = np.square(np.diag(upper))[np.argsort(self._order)]
         self.column_costs: Floats = (costs / costs.mean()).astype(np.float32)

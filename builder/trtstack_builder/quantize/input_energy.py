@@ -48,7 +48,6 @@ def _through(
 ) -> NDArray[np.float64] | None:
     if (matrix := g.parameter_of(weight)).prequantized is not None:
         return None
-    starts = range(0, matrix.rows, _CHUNK_ROWS)
-    chunks = (matrix.read_rows(start, min(start + _CHUNK_ROWS, matrix.rows)) for start in starts)
+    chunks = matrix.chunks(_CHUNK_ROWS)
     outputs = np.concatenate([np.square(chunk, dtype=np.float64) @ inputs for chunk in chunks])
     return outputs[0::2] * outputs[1::2] if gated else outputs

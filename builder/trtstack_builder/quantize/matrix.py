@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
-from concurrent.futures import Executor
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 
 from trtstack_builder.errors import BuildError
 from trtstack_builder.parameter import Floats, Parameter
-from trtstack_builder.quantize.calibration import Inputs
 from trtstack_builder.quantize.compensation import Compensation
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 from trtstack_builder.quantize.rounding import round_rows
@@ -18,6 +20,16 @@ from trtstack_builder.quantize.weight import QuantizedWeight
 _CHUNK_ELEMENTS = 1 << 17
 _COMPENSATED_ROWS = 4096  # compensation works a column at a time, so it wants long ones
 _LARGEST = {"float32": math.inf, "bfloat16": (2 - 2**-7) * 2.0**127, "float16": 65504.0}
+_MAX_THREADS = 8  # more would only queue for the interpreter lock
+
+
+@contextmanager
+def rounding_threads() -> Iterator[Executor]:
+    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+    try:
+        yield threads
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def quantize(
@@ -33,9 +45,14 @@ def quantize(
 
 
 def quantize_calibrated(
-    parameter: Parameter, fmt: WeightFormat, dtype: str, threads: Executor, inputs: Inputs
+    parameter: Parameter,
+    fmt: WeightFormat,
+    dtype: str,
+    threads: Executor,
+    compensation: Compensation,
+    input_scale: float,
 ) -> QuantizedWeight:
-    compensation = Compensation(inputs.read_moments())
+    """`input_scale` is for the formats that would otherwise find an FP8 scale at run time."""
     weight = _round_to_nearest(parameter, fmt, dtype, threads, compensation.column_costs)
     assert weight.scales is not None
     for start in range(0, parameter.rows, _COMPENSATED_ROWS):
@@ -44,7 +61,7 @@ def quantize_calibrated(
         weight.values[start:stop] = compensation.round(chunk, weight.scales[start:stop], fmt)
     if fmt.activations == "float8_rows":
         weight = dataclasses.replace(
-            weight, activations="float8_static", activation_scale=inputs.fp8_scale
+            weight, activations="float8_static", activation_scale=input_scale
         )
     return _padded(weight, fmt.row_multiple)
 

@@ -17,6 +17,7 @@ class CpuTarget:
     name = "cpu"
     max_batch_size = 64
     max_num_tokens = 256
+    transforms_expert_inputs = True
 
     def __init__(self, options: BuildOptions, dims: Dimensions) -> None:
         self._options = options

@@ -26,6 +26,7 @@ class CudaTarget:
     name = "cuda"
     max_batch_size = 2048
     max_num_tokens = 8192
+    transforms_expert_inputs = False
 
     def __init__(self, options: BuildOptions, dims: Dimensions) -> None:
         if options.dtype == "float32":

@@ -23,6 +23,7 @@ class Target(Protocol):
     name: str
     max_batch_size: int
     max_num_tokens: int
+    transforms_expert_inputs: bool  # whether experts may have act-order or a pre_quant_scale
 
     def precision(self, checkpoint_dtype: str) -> Precision: ...
 

@@ -1,9 +1,8 @@
 """Quantizes a graph's matrices one at a time, and packs each rank's part into its file."""
 
-import os
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +14,12 @@ from trtstack_builder.errors import BuildError, Notify
 from trtstack_builder.passes.experts import EXPERTS, experts_of
 from trtstack_builder.passes.formats import format_of, role_of
 from trtstack_builder.passes.shard import Rank
-from trtstack_builder.quantize.calibration import inputs_of
+from trtstack_builder.quantize.calibration import rounded_of
 from trtstack_builder.quantize.input_energy import estimate_column_costs
-from trtstack_builder.quantize.matrix import quantize, quantize_calibrated, quantize_sample
+from trtstack_builder.quantize.matrix import quantize, quantize_sample, rounding_threads
 from trtstack_builder.quantize.weight import ElementType, QuantizedWeight
 from trtstack_builder.targets.engine_file import Json, WeightFile
 from trtstack_builder.targets.target import Target
-
-_MAX_THREADS = 8  # more would only queue for the interpreter lock
 
 
 @dataclass(frozen=True)
@@ -54,8 +51,7 @@ class WeightWriter:
         self.progress(done, total)
         weights: list[dict[str, Json]] = [{} for _ in ranks]
         widened = set()
-        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
-        try:
+        with rounding_threads() as threads:
             pack = self._pack_samples if self.random else self._pack_each
             for matrix, parts in zip(matrices, pack(matrices, ranks, threads), strict=True):
                 name = str(matrix.name)
@@ -64,8 +60,6 @@ class WeightWriter:
                     widened |= {name} if part.is_widened else set()
                 done += g.parameter_of(matrix).size
                 self.progress(done, total)
-        finally:
-            threads.shutdown(cancel_futures=True)
         every_ranks = ChainMap(*weights)
         for node in g.nodes_of(graph, EXPERTS):
             for siblings in zip(*experts_of(node), strict=True):
@@ -88,8 +82,8 @@ class WeightWriter:
         parameter, fmt = g.parameter_of(matrix), format_of(matrix)
         if parameter.prequantized is not None:
             return parameter.prequantized()
-        if fmt.is_scaled and (inputs := inputs_of(matrix)) is not None:
-            return quantize_calibrated(parameter, fmt, self.dtype, threads, inputs)
+        if (rounded := rounded_of(matrix)) is not None:
+            return rounded.read()
         costs = estimate_column_costs(matrix) if fmt.element == "int4" else None
         return quantize(parameter, fmt, self.dtype, threads, costs)
 

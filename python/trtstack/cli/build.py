@@ -50,7 +50,7 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_limit("--max-num-tokens", "Tokens in one step.  [default: cpu 256, GPU 8192]")
 @_limit("--tokens-per-block", "Tokens in a block of the KV cache.  [default: 32]")
 @_limit("--awq-block-size", "Weights in an int4 group: 32, 64 or 128.  [default: the target's]")
-@_option("--calibrate", is_flag=True, help="Fit the rounding to sample text; needs [quantize].")
+@_option("--calibrate", is_flag=True, help="Fit the rounding to sample text.")
 @_option(
     "--calib-text",
     "--calib_dataset",

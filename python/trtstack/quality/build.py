@@ -2,7 +2,9 @@
 
 import dataclasses
 import itertools
+import math
 from collections import Counter
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,16 +15,25 @@ import trtstack_builder as builder
 from trtstack.engine import Engine
 from trtstack.quality import checks, evaluation
 from trtstack.quality.budget import Formats, Search, Step
+from trtstack.quality.calibrator import calibrate
 from trtstack.quality.distance import measure
 from trtstack.quality.options import QualityOptions
-from trtstack.quality.reference import check_same_model, open_reference, renamed
-from trtstack.quality.running import CALIBRATION_SEED, SEARCH_SEED, sample_windows, scored_logits
+from trtstack.quality.processor import choose_processor
+from trtstack.quality.reference import (
+    Reference,
+    check_same_model,
+    open_reference,
+    renamed,
+    shape_of,
+)
+from trtstack.quality.running import CALIBRATION_SEED, SEARCH_SEED, place_of, sample_windows
 from trtstack.quality.windows import SHORTEST_WINDOW, Fingerprint, Window, read_windows
 from trtstack.text.tokenizer import Tokenizer
 from trtstack_builder import BuildError, BuildOptions, BuildResult
-from trtstack_builder.build import outline_build
+from trtstack_builder.build import as_build_errors, outline_build
 from trtstack_builder.engine_dir import scratch
 from trtstack_builder.errors import Progress
+from trtstack_builder.job import prepare
 from trtstack_builder.options import flags_of
 from trtstack_builder.outline import Outline, Tuning
 from trtstack_builder.quantize.calibration import Calibration
@@ -48,11 +59,10 @@ def build_engine(
     calibrates = quality.asks_for_calibration or needs_calibration
     if not (calibrates or quality.asks_for_evaluation):
         return builder.build_engine(model, output_dir, options, progress)
-    checks.check_model(outline, quality, calibrates)
+    checks.check_model(outline, quality)
     destination = Path(output_dir).expanduser().resolve()
-    checks.check_disk(destination, outline, quality, calibrates)
     options = dataclasses.replace(options, revision=outline.source.commit)  # a branch may move
-    with scratch(destination) as locked:
+    with as_build_errors(model, output_dir), scratch(destination) as locked:
         (folder := locked / "work").mkdir()  # a build locks its output's parent, so go one deeper
         build = _Build(model, options, quality, outline, folder, progress or (lambda *_: None))
         return build.run(destination, calibrates)
@@ -75,15 +85,16 @@ class _Build:
     tuned_on: list[Window] = dataclasses.field(default_factory=list)
     held_out: list[Window] = dataclasses.field(default_factory=list)
     notices: list[str] = dataclasses.field(default_factory=list)
+    sampling: ExitStack = dataclasses.field(default_factory=ExitStack)  # holds the writer
 
     def run(self, destination: Path, calibrates: bool) -> BuildResult:
+        self._check(calibrates)
         # Every text is read before the slow parts, so that a bad one fails at once.
-        if self.quality.eval_text:
-            self._read(self.quality.eval_text, 1, self._eval_length)
-        calibration_text = self._calibration_text() if calibrates else []
-        search_text = self._search_text() if self.quality.max_kl else []
-        if self.quality.asks_for_evaluation:
-            self.held_out = self._held_out_text()
+        with self.sampling:
+            calibration_text = self._calibration_text() if calibrates else []
+            search_text = self._search_text() if self.quality.max_kl else []
+            if self.quality.asks_for_evaluation:
+                self.held_out = self._held_out_text()
         if calibrates:
             self._calibrate(calibration_text)
         if self.quality.max_kl:
@@ -92,12 +103,33 @@ class _Build:
             result = self._install(destination, {})
         return BuildResult(result.path, (*result.notices, *self.notices))
 
+    def _check(self, calibrates: bool) -> None:
+        """All that needs no weights."""
+        quality, evaluates = self.quality, self.quality.asks_for_evaluation
+        if evaluates:
+            length = self._eval_length
+            if quality.eval_text and quality.max_kl:
+                self._read_first_half(quality.eval_text)
+            elif quality.eval_text:
+                self._read(quality.eval_text, 1, length)
+        samples = (calibrates and not quality.calib_text) or (evaluates and not quality.eval_text)
+        if samples or evaluates:
+            check_same_model(shape_of(self.outline), self._reference)
+        tokens = math.prod(self._calibration_size) if calibrates else 0
+        writer = self._reference.writer_bytes if samples else 0
+        checks.check_disk(self.folder, self.outline, quality, tokens, writer)
+
     @cached_property
-    def _reference(self) -> Engine:
+    def _reference(self) -> Reference:
         other = self.quality.reference
         model, revision = (other, None) if other else (self.model, self.options.revision)
         positions = self.outline.dims.max_positions
-        return open_reference(model, revision, positions, self.folder / "reference", self.progress)
+        (folder := self.folder / "reference").mkdir()
+        return open_reference(model, revision, positions, folder, self.progress)
+
+    @cached_property
+    def _writer(self) -> Engine:
+        return self.sampling.enter_context(self._reference.writer())
 
     @property
     def _eval_length(self) -> int:
@@ -105,6 +137,13 @@ class _Build:
         if length < SHORTEST_WINDOW:
             raise BuildError(f"evaluation needs a --max-seq-len of at least {SHORTEST_WINDOW}")
         return length
+
+    @property
+    def _calibration_size(self) -> tuple[int, int]:
+        """Windows, and the tokens in each."""
+        usual_length = min(_CALIB_LENGTH, self.outline.dims.max_positions)
+        quality = self.quality
+        return quality.calib_size or _CALIB_SIZE, quality.calib_max_seq_length or usual_length
 
     def _read(self, path: str | Path, count: int, length: int) -> list[Window]:
         tokenizer = Tokenizer(self._tokenizer_folder)
@@ -117,11 +156,12 @@ class _Build:
         return self.folder
 
     def _calibration_text(self) -> list[Window]:
-        count, positions = self.quality.calib_size or _CALIB_SIZE, self.outline.dims.max_positions
-        length = self.quality.calib_max_seq_length or min(_CALIB_LENGTH, positions)
+        count, length = self._calibration_size
         if (path := self.quality.calib_text) is None:
-            report = partial(self.progress, "Sampling text to calibrate on")
-            windows = sample_windows(self._reference, CALIBRATION_SEED, count, length, report)
+            report = partial(
+                self.progress, f"Sampling text for calibration, on {place_of(self._writer)}"
+            )
+            windows = sample_windows(self._writer, CALIBRATION_SEED, count, length, report)
         else:
             windows = self._read(path, count, length)
         if (found := sum(map(len, windows))) < count * length:
@@ -132,38 +172,37 @@ class _Build:
     def _search_text(self) -> list[Window]:
         count, length = evaluation.WINDOWS, self._eval_length
         if (path := self.quality.eval_text) is None:
-            report = partial(self.progress, "Sampling text to search on")
-            return sample_windows(self._reference, SEARCH_SEED, count, length, report)
-        windows = self._read(path, 2 * count + 1, length)  # one is lost between the two halves
+            report = partial(
+                self.progress, f"Sampling text for the search, on {place_of(self._writer)}"
+            )
+            return sample_windows(self._writer, SEARCH_SEED, count, length, report)
+        windows = self._read_first_half(path)
+        self.tuned_on += windows
+        return windows
+
+    def _read_first_half(self, path: str | Path) -> list[Window]:
+        length = self._eval_length
+        windows = self._read(path, 2 * evaluation.WINDOWS + 1, length)  # one is lost between halves
         if len(windows) < 3:
             raise BuildError(
                 f"{path} is too short for --max-kl, which needs {3 * length} tokens: some to "
                 "search on, and others to confirm the result"
             )
-        windows = windows[: (len(windows) - 1) // 2]
-        self.tuned_on += windows
-        return windows
+        return windows[: (len(windows) - 1) // 2]
 
     def _held_out_text(self) -> list[Window]:
-        count, length, path = evaluation.WINDOWS, self._eval_length, self.quality.eval_text
-        windows = self._read(path, count, length) if path else None
-        reference = self._reference  # even for a file: it may be refused, and should be so early
-        return windows or evaluation.fresh_samples(reference, count, length, self.progress)
+        count, length = evaluation.WINDOWS, self._eval_length
+        if (path := self.quality.eval_text) is None:
+            return evaluation.fresh_samples(self._writer, count, length, self.progress)
+        return self._read(path, count, length)
 
     def _calibrate(self, windows: list[Window]) -> None:
-        self.progress("Loading the model for calibration", 0, 1)
+        (folder := self.folder / "calibration").mkdir()
+        job = prepare(self.outline, folder / "engine", self.options, {}, lambda notice: None)
         batch_size = self.quality.calib_batch_size or _CALIB_BATCH_SIZE
-        try:
-            from trtstack_builder.quantize.modelopt import calibrate  # imports torch
-
-            self.calibration = calibrate(
-                self.outline, self.options, windows, batch_size, self.folder, self.progress
-            )
-        except ImportError as error:
-            raise BuildError(
-                f"calibration cannot load its libraries ({error}): run "
-                "`pip install '.[quantize]'` in trtstack's source folder"
-            ) from None
+        self.calibration = calibrate(
+            job, windows, batch_size, choose_processor(), folder, self.progress
+        )
 
     def _build(
         self, folder: Path, formats: Formats, progress: Progress | None, **tuning: Any
@@ -191,7 +230,6 @@ class _Build:
             entries["calibration"] = {"text": Path(text).name if text else None}
         if self.held_out:
             engine, text = Engine.open(staged), self.quality.eval_text
-            check_same_model(engine, self._reference)
             found = evaluation.compare(engine, self._reference, self.held_out, text, self.progress)
             if self.quality.max_kl and found.mean_kl > self.quality.max_kl:
                 raise _OverBudgetError(found.mean_kl)
@@ -221,7 +259,7 @@ class _Build:
 
     def _search(self, destination: Path, windows: list[Window]) -> Search:
         files = [self.folder / f"logits-{index}.npy" for index in range(len(windows))]
-        for file, logits in zip(files, scored_logits(self._reference, windows), strict=True):
+        for file, logits in zip(files, self._reference.scored_logits(windows), strict=True):
             np.save(file, logits)
 
         def trial(count: int, progress: Progress, formats: Formats) -> float:

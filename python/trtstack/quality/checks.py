@@ -1,8 +1,7 @@
-"""Refuses what calibration or evaluation cannot do, before either has taken any time."""
+"""Refuses what calibration or evaluation cannot do, before any weight is fetched."""
 
 from pathlib import Path
 
-from trtstack.extras import require_extra
 from trtstack.quality.evaluation import LENGTH, NO_TOKENIZER, WINDOWS
 from trtstack.quality.options import QualityOptions
 from trtstack_builder import BuildError, BuildOptions
@@ -22,15 +21,25 @@ def check_options(options: BuildOptions, quality: QualityOptions) -> None:
         raise BuildError("there is nothing to calibrate: give a --qformat, or --kv-cache-dtype fp8")
     if quality.max_kl and options.qformat == "full_prec":
         raise BuildError("--max-kl needs a --qformat to start from, such as int4")
-    needs_gpu = quality.asks_for_evaluation and options.target != "cpu"
-    if needs_gpu and (probe := gpu.probe_gpus()).usable_gpu is None:
+    if quality.asks_for_evaluation and options.target != "cpu" and (lack := _lack_of(options)):
         raise BuildError(
-            f"--eval and --max-kl run the {options.target} engine, but {probe.why_no_gpu}: "
-            "build without them, and run `trtstack eval` where there is a GPU"
+            f"--eval and --max-kl run the {options.target} engine, but {lack}: "
+            "build without them, and run `trtstack eval` where the engine can run"
         )
 
 
-def check_model(outline: Outline, quality: QualityOptions, calibrates: bool) -> None:
+def _lack_of(options: BuildOptions) -> str | None:
+    """Why this machine cannot run a GPU engine."""
+    if (probe := gpu.probe_gpus()).usable_gpu is None:
+        return probe.why_no_gpu
+    if len(probe.gpus) < options.tp_size:
+        return f"it has {options.tp_size} ranks, and this machine {len(probe.gpus)} GPUs"
+    if options.target == "cuda" and gpu.find_cuda_backend() is None:
+        return "the CUDA back end is not installed"
+    return None
+
+
+def check_model(outline: Outline, quality: QualityOptions) -> None:
     if outline.is_prequantized and (quality.asks_for_calibration or quality.max_kl):
         raise BuildError(
             "the checkpoint is already quantized, so calibration and --max-kl cannot apply: "
@@ -43,23 +52,18 @@ def check_model(outline: Outline, quality: QualityOptions, calibrates: bool) -> 
         )
     if (quality.calib_text or quality.eval_text) and not outline.has_tokenizer:
         raise BuildError(NO_TOKENIZER)
-    if calibrates:
-        try:
-            require_extra("quantize", "calibration", "modelopt", "torch", "transformers")
-        except ValueError as error:
-            raise BuildError(str(error)) from None
 
 
 def check_disk(
-    destination: Path, outline: Outline, quality: QualityOptions, calibrates: bool
+    folder: Path, outline: Outline, quality: QualityOptions, calibration_tokens: int, writer: int
 ) -> None:
-    """The engine, and all that lies beside it until the build ends."""
-    as_floats = _FLOAT_BYTES * sum(matrix.rows * matrix.columns for matrix in outline.matrices)
-    needed = outline.stored_bytes
-    if quality.asks_for_evaluation or not quality.calib_text:
-        needed += as_floats  # the reference engine
-    if calibrates:
-        needed += _FLOAT_BYTES * sum(m.columns**2 for m in outline.calibrated_matrices)
+    """The engine, and all that lies beside it. The `writer`'s bytes are freed before the rest."""
+    dims, needed = outline.dims, outline.stored_bytes
+    evaluated_tokens = WINDOWS * LENGTH if quality.asks_for_evaluation else 0
+    needed += _FLOAT_BYTES * 2 * dims.hidden_size * (calibration_tokens + evaluated_tokens)
+    if calibration_tokens:
+        needed += outline.stored_bytes  # the rounded matrices
     if quality.max_kl:  # two engines of up to 16 bits, and the reference's logits
-        needed += as_floats + _FLOAT_BYTES * WINDOWS * LENGTH // 2 * outline.dims.vocab_size
-    check_free_space(destination, needed)
+        needed += 2 * 2 * sum(matrix.rows * matrix.columns for matrix in outline.matrices)
+        needed += _FLOAT_BYTES * evaluated_tokens // 2 * dims.vocab_size
+    check_free_space(folder, max(needed, writer))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from trtstack.engine import Engine
 from trtstack.quality.distance import Distance, measure
-from trtstack.quality.reference import check_same_model, open_reference
-from trtstack.quality.running import EVALUATION_SEED, sample_windows, scored_logits
+from trtstack.quality.reference import Reference, check_same_model, open_reference
+from trtstack.quality.running import EVALUATION_SEED, check_it_runs, place_of, sample_windows
 from trtstack.quality.windows import SHORTEST_WINDOW, Fingerprint, Window, read_windows
 from trtstack.text.tokenizer import Tokenizer
 from trtstack_builder.errors import Progress
@@ -50,29 +50,35 @@ def evaluate(
     with tempfile.TemporaryDirectory(prefix="trtstack-reference-") as folder:
         model, revision = _source_of(engine) if reference is None else (reference, None)
         positions = engine.config["pretrained_config"]["max_position_embeddings"]
-        standard = open_reference(model, revision, positions, Path(folder) / "engine", progress)
-        check_same_model(engine, standard)
-        scored = scored or fresh_samples(standard, windows, length, progress)
+        standard = open_reference(model, revision, positions, Path(folder), progress)
+        check_same_model(engine.config["pretrained_config"], standard)
+        if engine.target != "cpu":  # before the reference takes hours, or is even downloaded
+            check_it_runs(engine, length)
+        if scored is None:
+            with standard.writer() as writer:
+                scored = fresh_samples(writer, windows, length, progress)
         return compare(engine, standard, scored, text, progress)
 
 
-def fresh_samples(reference: Engine, count: int, length: int, progress: Progress) -> list[Window]:
-    report = partial(progress, "Sampling text to score")
-    return sample_windows(reference, EVALUATION_SEED, count, length, report)
+def fresh_samples(writer: Engine, count: int, length: int, progress: Progress) -> list[Window]:
+    report = partial(progress, f"Sampling text to score, on {place_of(writer)}")
+    return sample_windows(writer, EVALUATION_SEED, count, length, report)
 
 
 def compare(
     engine: Engine,
-    reference: Engine,
+    reference: Reference,
     windows: list[Window],
     text: str | Path | None,
     progress: Progress,
 ) -> Evaluation:
-    expected = scored_logits(reference, windows)
-    distance = measure(engine, windows, expected, partial(progress, "Scoring"))
+    expected = reference.scored_logits(windows)
+    distance = measure(
+        engine, windows, expected, partial(progress, f"Scoring on {place_of(engine)}")
+    )
     return Evaluation(
         **dataclasses.asdict(distance),
-        reference=reference.config["source"]["model"],
+        reference=reference.name,
         text=None if text is None else Path(text).name,
         windows=len(windows),
         length=len(windows[0]),

@@ -1,40 +1,156 @@
-"""The unquantized model, as a float32 cpu engine: it writes sample text, and sets the standard."""
+"""The unquantized model: it writes sample text, and sets the standard."""
 
-import dataclasses
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
 
 from trtstack.engine import Engine, is_engine
+from trtstack.quality import running
+from trtstack.quality.arithmetic import Arithmetic
+from trtstack.quality.layerwise import Activations, blocks_of
+from trtstack.quality.processor import choose_processor
+from trtstack.quality.running import Logits
+from trtstack.quality.windows import Window
 from trtstack_builder import BuildOptions, build_engine
 from trtstack_builder.build import outline_build
 from trtstack_builder.errors import Progress
+from trtstack_builder.job import prepare
+from trtstack_builder.outline import Outline
 
 _SHAPE = ("architecture", "vocab_size", "hidden_size", "num_hidden_layers")
+_WRITER_FORMATS = ("full_prec", "int8", "int4")
+_WRITER_BYTES = 18e9  # the first format within this is taken: each token reads all of the engine
+
+Shape = dict[str, Any]  # has the fields of _SHAPE
+
+
+class Reference(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def writer_bytes(self) -> int:
+        """Of temporary disk."""
+
+    def writer(self) -> AbstractContextManager[Engine]:
+        """An engine to sample text from."""
+
+    def scored_logits(self, windows: Sequence[Window]) -> Iterator[Logits]:
+        """As `running.scored_logits`. Read them to the end before asking for others."""
 
 
 def open_reference(
     model: str | Path, revision: str | None, positions: int, folder: Path, progress: Progress
-) -> Engine:
-    """`model` is an engine, or a checkpoint to build in `folder`.
+) -> Reference:
+    """`model` is an engine or a checkpoint, whose weights are not fetched until they are needed.
 
     `positions` is the ceiling of the engine under test, which picks LongRoPE's factors.
     """
     if is_engine(Path(model).expanduser()):
-        engine = Engine.open(Path(model).expanduser())
-        if any(engine.config["pretrained_config"]["quantization"].values()):
+        return _Built(Engine.open(Path(model).expanduser()))
+    return _Checkpoint(model, revision, positions, folder, progress)
+
+
+class _Built:
+    writer_bytes = 0
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.name: str = engine.config["source"]["model"]
+        self.shape: Shape = engine.config["pretrained_config"]
+        if any(self.shape["quantization"].values()):
+            raise _not_unquantized(engine.path)
+
+    def writer(self) -> AbstractContextManager[Engine]:
+        return nullcontext(self._engine)
+
+    def scored_logits(self, windows: Sequence[Window]) -> Iterator[Logits]:
+        return running.scored_logits(self._engine, windows)
+
+
+class _Checkpoint:
+    """Read where it lies, a layer at a time. `folder` takes whatever is temporary."""
+
+    def __init__(
+        self,
+        model: str | Path,
+        revision: str | None,
+        positions: int,
+        folder: Path,
+        progress: Progress,
+    ) -> None:
+        self._model, self._folder, self._progress = model, folder, progress
+        self._outline = self._outline_with(BuildOptions(revision=revision))
+        if self._outline.is_prequantized:
             raise _not_unquantized(model)
-        return engine
-    options = BuildOptions(dtype="float32", revision=revision)
-    if (outline := outline_build(model, folder, options)).is_prequantized:
-        raise _not_unquantized(model)
-    options = dataclasses.replace(options, max_seq_len=min(positions, outline.dims.max_positions))
-    built = build_engine(model, folder, options, renamed(progress, "Building the reference"))
-    return Engine.open(built.path)
+        self._options = BuildOptions(
+            revision=self._outline.source.commit,
+            max_seq_len=min(positions, self._outline.dims.max_positions),
+        )
+        self.name, self.shape = self._outline.source.model, shape_of(self._outline)
+
+    @cached_property
+    def _writer_options(self) -> tuple[BuildOptions, int]:
+        """And the size of that engine."""
+        for qformat in _WRITER_FORMATS:
+            options = self._options.with_qformat(qformat)
+            if (size := self._outline_with(options).stored_bytes) <= _WRITER_BYTES:
+                break
+        return options, size
+
+    @property
+    def writer_bytes(self) -> int:
+        return self._writer_options[1]
+
+    @contextmanager
+    def writer(self) -> Iterator[Engine]:
+        options, folder = self._writer_options[0], self._folder / "writer"
+        report = renamed(self._progress, f"Building a {options.qformat} engine to sample from")
+        try:
+            yield Engine.open(build_engine(self._model, folder, options, report).path)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def scored_logits(self, windows: Sequence[Window]) -> Iterator[Logits]:
+        """All but the head has run when this returns, so a GPU is free again for an engine."""
+        job = prepare(self._outline, self._folder / "writer", self._options, {}, lambda _: None)
+        graph = job.model.graph
+        *blocks, head = blocks_of(graph)
+        activations = Activations(graph, [window[:-1] for window in windows], 1, self._folder)
+        processor = choose_processor()
+        report = partial(self._progress, f"Running the reference on {processor.name}")
+        with processor.in_use():
+            for index, block in enumerate(blocks):
+                report(index, len(blocks))
+                activations.advance(block, Arithmetic(processor), processor)
+        return map(self._checked, activations.finish(head, slice(len(windows[0]) // 2, None)))
+
+    def _checked(self, batch: Logits) -> Logits:
+        if not np.isfinite(batch).all():
+            raise ValueError(f"the logits of {self.name} are not finite, even in float32")
+        return batch.reshape(batch.shape[1:])
+
+    def _outline_with(self, options: BuildOptions) -> Outline:
+        return outline_build(self._model, self._folder / "writer", options)
 
 
-def check_same_model(engine: Engine, reference: Engine) -> None:
+def shape_of(outline: Outline) -> Shape:
+    dims = outline.dims
+    values = outline.architecture, dims.vocab_size, dims.hidden_size, dims.num_layers
+    return dict(zip(_SHAPE, values, strict=True))
+
+
+def check_same_model(shape: Shape, reference: Reference) -> None:
     for name in _SHAPE:
-        ours, theirs = (each.config["pretrained_config"].get(name) for each in (engine, reference))
-        if ours != theirs:
+        if (ours := shape.get(name)) != (theirs := reference.shape.get(name)):
             raise ValueError(f"the reference is another model: its {name} is {theirs}, not {ours}")
 
 

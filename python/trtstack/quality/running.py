@@ -1,12 +1,14 @@
 """Runs an engine to sample text from it, or to get its logits for a text."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
 import trtstack.executor as trtllm
-from trtstack.engine import Engine
+from trtstack.engine import Engine, rank_file
+from trtstack.quality.mapped_pages import mappings_of, releasing
 from trtstack.quality.windows import Window, starting_tokens
 from trtstack.text.tokenizer import Tokenizer
 
@@ -16,6 +18,7 @@ Report = Callable[[int, int], None]  # the work done, and the work in all
 # Each purpose has its own seed, so no two share any text.
 CALIBRATION_SEED, SEARCH_SEED, EVALUATION_SEED = 1, 2, 3
 _SAMPLES_AT_ONCE = 32
+_LEAST_CACHE_BYTES = 64 << 20
 
 
 def sample_windows(
@@ -34,7 +37,7 @@ def sample_windows(
         )
         for index, first in enumerate(firsts)
     ]
-    with _open(engine, length, min(count, _SAMPLES_AT_ONCE)) as executor:
+    with _open(engine, length, min(count, _samples_at_once(engine, length))) as executor:
         ids = executor.enqueue_requests(requests)
         windows = {id_: [*start, first] for id_, first in zip(ids, firsts, strict=True)}
         while (done := sum(map(len, windows.values()))) < count * length:
@@ -61,9 +64,37 @@ def scored_tokens(window: Window) -> Window:
     return window[len(window) // 2 + 1 :]
 
 
-def _open(engine: Engine, length: int, sequences: int) -> trtllm.Executor:
+def place_of(engine: Engine) -> str:
+    return "the CPU" if engine.target == "cpu" else "the GPU"
+
+
+def check_it_runs(engine: Engine, length: int) -> None:
+    with _open(engine, length, 1):
+        pass
+
+
+def _samples_at_once(engine: Engine, length: int) -> int:
+    """Their KV cache may be as large as one layer in float32, so a deeper model runs fewer.
+
+    The samples are the same however many run at once.
+    """
+    model = engine.config["pretrained_config"]
+    layer_bytes = 4 * 12 * model["hidden_size"] ** 2  # a usual layer has about 12 square matrices
+    per_token = 2 * model["num_hidden_layers"] * model["num_key_value_heads"] * model["head_size"]
+    sample_bytes = per_token * length * (4 if model["dtype"] == "float32" else 2)
+    return int(np.clip(max(layer_bytes, _LEAST_CACHE_BYTES) // sample_bytes, 1, _SAMPLES_AT_ONCE))
+
+
+@contextmanager
+def _open(engine: Engine, length: int, sequences: int) -> Iterator[trtllm.Executor]:
     """With no more KV cache than the job needs, so that two engines fit side by side."""
     block = engine.config["build_config"]["tokens_per_block"]
     cache = trtllm.KvCacheConfig(enable_block_reuse=False, max_tokens=sequences * (length + block))
     config = trtllm.ExecutorConfig(kv_cache_config=cache)
-    return trtllm.Executor(engine.path, trtllm.ModelType.DECODER_ONLY, config)
+    files = [engine.path / rank_file(rank) for rank in range(engine.world_size)]
+    of_others = mappings_of(files)  # which may be closed at any time
+    with (
+        trtllm.Executor(engine.path, trtllm.ModelType.DECODER_ONLY, config) as executor,
+        releasing(mappings_of(files) - of_others),
+    ):
+        yield executor

@@ -1,0 +1,178 @@
+"""The fused operations in float32, as cpp/runtime/plan.h defines them, with nothing rounded.
+
+An activation is [windows, length, width], and each window starts at position 0.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtstack.quality.processor import Array, Processor
+from trtstack_builder import graph as g
+from trtstack_builder.passes.experts import experts_of
+
+# Sees a Linear's or the Experts' "input", or an Attention's "keys" and "values".
+Observer = Callable[[ir.Node, str, Array], None]
+
+_CHUNK_ELEMENTS = 1 << 22  # of a matrix, read at once
+_QUERIES_AT_ONCE = 256
+# Abramowitz and Stegun's 7.1.26, good to 1.5e-7: NumPy has no erf.
+_ERF_STEP, _ERF_TERMS = (
+    0.3275911,
+    (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592),
+)
+
+
+class Arithmetic:
+    """Holds the weights of the nodes that it has run, so it should last for only a few."""
+
+    def __init__(self, processor: Processor, observe: Observer = lambda *_: None) -> None:
+        self._processor, self._xp, self._observe = processor, processor.xp, observe
+        self._weights: dict[ir.Value, Array] = {}
+
+    def run(self, node: ir.Node, values: dict[ir.Value, Array]) -> list[Array]:
+        """The node's outputs. The token ids among `values` are a NumPy array."""
+        attributes, first = g.attributes_of(node), g.operand(node, 0)
+        match g.op_of(node):
+            case "trtstack.Embedding":
+                return [self._embedding(node, values[g.operand(node, 1)], attributes)]
+            case "trtstack.Norm":
+                residual = node.inputs[1]
+                x = values[first] if residual is None else values[first] + values[residual]
+                return [self._norm(node, x, attributes), x][: len(node.outputs)]
+            case "trtstack.Linear":
+                return [self._linear(node, values[first], attributes)]
+            case "trtstack.Attention":
+                return [self._attention(node, values[first], attributes)]
+            case "trtstack.Experts":
+                return [self._experts(node, values[first], values[g.operand(node, 1)], attributes)]
+            case "trtstack.SelectRows":  # every token is wanted
+                return [values[first]]
+            case other:
+                raise NotImplementedError(f"{other} ({node.name}) has no reference arithmetic")
+
+    def _weight(self, value: ir.Value) -> Array:
+        if value not in self._weights:
+            parameter, start = g.parameter_of(value), 0
+            self._weights[value] = whole = self._processor.zeros(*parameter.dims)
+            for chunk in parameter.chunks(max(1, _CHUNK_ELEMENTS // parameter.columns)):
+                whole[start : start + len(chunk)] = self._processor.put(chunk)
+                start += len(chunk)
+        return self._weights[value]
+
+    def _embedding(self, node: ir.Node, ids: Array, attributes: dict[str, Any]) -> Array:
+        table = g.parameter_of(g.operand(node, 0))
+        tokens, places = np.unique(ids.ravel(), return_inverse=True)
+        rows = np.concatenate([table.read_rows(token, token + 1) for token in tokens.tolist()])
+        x = rows[places].reshape(*ids.shape, -1) * np.float32(attributes.get("scale", 1))
+        if (positions := node.inputs[2]) is not None:
+            x += g.parameter_of(positions).read_rows(0, ids.shape[1])
+        return self._processor.put(x)
+
+    def _norm(self, node: ir.Node, x: Array, attributes: dict[str, Any]) -> Array:
+        if attributes["kind"] == "layer":
+            x = x - x.mean(axis=-1, keepdims=True)
+        y = self._rms_norm(x, g.operand(node, 2), attributes["epsilon"])
+        return y if (bias := node.inputs[3]) is None else y + self._weight(bias)
+
+    def _rms_norm(self, x: Array, scale: ir.Value, epsilon: float) -> Array:
+        rms = self._xp.sqrt((x * x).mean(axis=-1, keepdims=True) + epsilon)
+        return x / rms * self._weight(scale)
+
+    def _linear(self, node: ir.Node, x: Array, attributes: dict[str, Any]) -> Array:
+        self._observe(node, "input", x)
+        y = x.reshape(-1, x.shape[-1]) @ self._weight(g.operand(node, 1)).T
+        if (bias := node.inputs[2]) is not None:
+            y += self._weight(bias)
+        y = self._activated(y, attributes["activation"], gated=attributes["gated"])
+        return self._capped(y, attributes.get("soft_cap")).reshape(*x.shape[:-1], -1)
+
+    def _activated(self, y: Array, activation: str, *, gated: bool) -> Array:
+        xp, x = self._xp, y[:, 0::2] if gated else y
+        match activation:
+            case "identity":
+                pass
+            case "silu":
+                x = x / (1 + xp.exp(-x))
+            case "relu":
+                x = x * (x > 0)
+            case "gelu_tanh":
+                x = 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+            case "gelu":
+                t, tail = 1 / (1 + _ERF_STEP * math.sqrt(0.5) * xp.abs(x)), 0.0
+                for term in _ERF_TERMS:
+                    tail = (tail + term) * t
+                x = x * (x > 0) - 0.5 * xp.abs(x) * tail * xp.exp(-0.5 * x * x)
+            case other:
+                raise NotImplementedError(f"{other} has no reference arithmetic")
+        return x * y[:, 1::2] if gated else x
+
+    def _capped(self, x: Array, cap: float | None) -> Array:
+        return x if cap is None else cap * self._xp.tanh(x / cap)
+
+    def _attention(self, node: ir.Node, qkv: Array, attributes: dict[str, Any]) -> Array:
+        heads, kv_heads = attributes["num_heads"], attributes["num_kv_heads"]
+        count, length, _ = qkv.shape
+        split = qkv.reshape(count, length, -1, attributes["head_size"]).swapaxes(1, 2)
+        q, k, v = split[:, :heads], split[:, heads:-kv_heads], split[:, -kv_heads:]
+        if node.inputs[3] is not None:
+            q = self._rms_norm(q, g.operand(node, 3), attributes["qk_epsilon"])
+            k = self._rms_norm(k, g.operand(node, 4), attributes["qk_epsilon"])
+        if (frequencies := node.inputs[2]) is not None:
+            q, k = (self._rotated(x, frequencies, attributes["rope_magnitude"]) for x in (q, k))
+        self._observe(node, "keys", k)
+        self._observe(node, "values", v)
+        output = self._processor.zeros(count, length, heads, attributes["head_size"])
+        for start in range(0, length, _QUERIES_AT_ONCE):
+            stop = min(start + _QUERIES_AT_ONCE, length)
+            behind = np.arange(start, stop)[:, None] - np.arange(stop)
+            is_seen = (behind >= 0) & (behind < attributes.get("window", length))
+            mask = self._processor.put(np.where(is_seen, 0, -np.inf).astype(np.float32))
+            for i in range(count):
+                seen = k[i, :, :stop], v[i, :, :stop]
+                attended = self._attend(q[i, :, start:stop], *seen, mask, attributes)
+                output[i, start:stop] = attended.swapaxes(0, 1)
+        return output.reshape(count, length, -1)
+
+    def _attend(self, q: Array, k: Array, v: Array, mask: Array, attributes: Any) -> Array:
+        """[heads, queries, head size]. Heads that share a KV head go through one product."""
+        scores = (q * attributes["scale"]).reshape(len(k), -1, q.shape[2]) @ k.swapaxes(1, 2)
+        scores = self._capped(scores, attributes.get("soft_cap")).reshape(len(q), *mask.shape)
+        shares = self._softmax(scores + mask)
+        return (shares.reshape(len(v), -1, v.shape[1]) @ v).reshape(q.shape)
+
+    def _softmax(self, scores: Array) -> Array:
+        shares = self._xp.exp(scores - self._xp.amax(scores, axis=-1, keepdims=True))
+        shares /= shares.sum(axis=-1, keepdims=True)
+        return shares
+
+    def _rotated(self, x: Array, frequencies: ir.Value, magnitude: float) -> Array:
+        """`x` is [windows, heads, length, head size]."""
+        positions = np.arange(x.shape[2], dtype=np.float32)
+        angles = np.outer(positions, g.parameter_of(frequencies).numpy())
+        cos, sin = (
+            self._processor.put(f(angles) * np.float32(magnitude)) for f in (np.cos, np.sin)
+        )
+        pairs = angles.shape[1]
+        a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
+        return self._xp.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
+
+    def _experts(self, node: ir.Node, x: Array, scores: Array, attributes: dict[str, Any]) -> Array:
+        self._observe(node, "input", x)
+        put, rows = self._processor.put, x.reshape(-1, x.shape[-1])
+        shares = self._processor.get(self._softmax(scores)).reshape(len(rows), -1)
+        chosen = np.argsort(-shares, axis=1, kind="stable")[:, : attributes["top_k"]]
+        shares = np.take_along_axis(shares, chosen, axis=1)
+        if attributes["normalize"]:
+            shares /= shares.sum(axis=1, keepdims=True)
+        output = self._processor.zeros(*rows.shape)
+        for expert, (gate_up, down) in enumerate(experts_of(node)):
+            if (is_chosen := chosen == expert).any():
+                tokens = put(np.flatnonzero(is_chosen.any(axis=1)))
+                y = rows[tokens] @ self._weight(gate_up).T
+                y = self._activated(y, attributes["activation"], gated=True) @ self._weight(down).T
+                output[tokens] += y * put(shares[is_chosen][:, None])
+        return output.reshape(x.shape)

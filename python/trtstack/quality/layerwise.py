@@ -1,0 +1,82 @@
+"""Runs windows of text through a model a block at a time, with the activations kept on disk.
+
+A block is a norm and what follows it up to the next: an attention or an MLP. So memory holds one
+block's weights and one batch's activations, whatever the depth of the model or the amount of text.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from safetensors.numpy import load, save
+
+from trtstack.quality.arithmetic import Arithmetic
+from trtstack.quality.processor import Array, Processor
+from trtstack.quality.windows import Window
+from trtstack_builder import graph as g
+
+Block = list[ir.Node]
+
+
+def blocks_of(graph: ir.Graph) -> list[Block]:
+    """Of a fused graph. The first is the embedding, and the last is the final norm and the head."""
+    blocks: list[Block] = [[]]
+    for node in graph:
+        if g.op_of(node) == "trtstack.Norm":
+            blocks.append([])
+        blocks[-1].append(node)
+    return blocks
+
+
+class Activations:
+    """Those between two blocks, in a file for each batch. `windows` have one length."""
+
+    def __init__(
+        self, graph: ir.Graph, windows: Sequence[Window], batch_size: int, folder: Path
+    ) -> None:
+        starts = range(0, len(windows), batch_size)
+        self._files = [folder / f"activations-{start}" for start in starts]
+        self._live = [value for value in graph.inputs if value.name == g.INPUT_IDS]
+        self._unread = {value: len(value.uses()) for value in self._live}  # uses still to come
+        for start, file in zip(starts, self._files, strict=True):
+            file.write_bytes(save({"0": np.array(windows[start : start + batch_size], np.int32)}))
+
+    def advance(self, block: Block, arithmetic: Arithmetic, processor: Processor) -> None:
+        for file in self._files:
+            values, unread = self._run(file, block, arithmetic, processor)
+            arrays = map(processor.get, values.values())
+            file.write_bytes(save({str(index): array for index, array in enumerate(arrays)}))
+        self._live, self._unread = list(values), unread
+
+    def finish(self, block: Block, rows: slice) -> Iterator[Array]:
+        """The last block's output for some `rows` of each batch's windows, on the CPU."""
+        processor = Processor()
+        arithmetic = Arithmetic(processor)
+        for file in self._files:
+            with processor.in_use():
+                values, _ = self._run(file, block, arithmetic, processor, rows)
+            yield values[block[-1].outputs[0]]
+
+    def _run(
+        self,
+        file: Path,
+        block: Block,
+        arithmetic: Arithmetic,
+        processor: Processor,
+        rows: slice = slice(None),
+    ) -> tuple[dict[ir.Value, Array], dict[ir.Value, int]]:
+        """The values that are still needed after the block, and their numbers of readers."""
+        stored, unread, values = load(file.read_bytes()), dict(self._unread), {}
+        for index, value in enumerate(self._live):
+            array = stored.pop(str(index))[:, rows]
+            values[value] = array if value.is_graph_input() else processor.put(array)
+        for node in block:
+            values.update(zip(node.outputs, arithmetic.run(node, values), strict=True))
+            unread |= {output: len(output.uses()) for output in node.outputs}
+            for source in node.inputs:
+                if source is not None and source in unread:
+                    unread[source] -= 1
+                    if not unread[source]:
+                        del unread[source], values[source]
+        return values, unread
