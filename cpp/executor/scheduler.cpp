@@ -10,6 +10,8 @@
 namespace trtstack {
 namespace {
 
+constexpr std::int32_t kMostGrowthBlocks = 8;
+
 bool can_decode(const Sequence& sequence) {
   if (sequence.draws_in_flight == 0) return !sequence.awaits_mask();
   return sequence.length() + 1 < sequence.max_length && !sequence.sampling.needs_previous_token();
@@ -68,6 +70,7 @@ void Scheduler::plan(Step& step, bool step_in_flight) {
   step.clear();
   if (must_drain_ && step_in_flight) return;
   must_drain_ = false;
+  has_headroom_ = false;
   forget_ended();
 
   plan_decoding(step, step_in_flight);
@@ -182,10 +185,8 @@ bool Scheduler::try_start(Sequence& sequence) {
   const CacheScope& scope = sequence.request->scope;
   const TokenSpan reusable = reusable_tokens(sequence);
   // The token that reaches max_length is never fed back, so it needs no slot.
-  const std::int32_t reserved_length =
-      config_.capacity_scheduler_policy == CapacitySchedulerPolicy::kMaxUtilization
-          ? sequence.length()
-          : sequence.max_length - 1;
+  const std::int32_t reserved_length = may_preempt() ? sequence.length() : sequence.max_length - 1;
+  if (may_preempt()) measure_headroom();
   if (tiers_ != nullptr && scope) {
     const FetchStatus status = tiers_->fetch(
         sequence.fetch, {*scope, reusable, reserved_length, sequence.request->spec.kv_transfer});
@@ -202,7 +203,28 @@ bool Scheduler::try_start(Sequence& sequence) {
     return false;
   }
   begin_context(sequence);
+  if (may_preempt()) add_headroom(sequence);
   return true;
+}
+
+bool Scheduler::may_preempt() const {
+  return config_.capacity_scheduler_policy == CapacitySchedulerPolicy::kMaxUtilization;
+}
+
+// A sequence that took the last free blocks would be preempted as soon as the others grew, and its
+// prompt computed for nothing. So it starts only if those that run are left room to go on.
+void Scheduler::measure_headroom() {
+  if (std::exchange(has_headroom_, true)) return;
+  cache_.clear_headroom();
+  for (const Sequence* sequence : running_) add_headroom(*sequence);
+}
+
+// An answer that is long already is likely to get longer.
+void Scheduler::add_headroom(const Sequence& sequence) {
+  const std::int32_t block = cache_.tokens_per_block();
+  const std::int32_t growth =
+      std::clamp(sequence.num_generated() / 2, block, kMostGrowthBlocks * block);
+  cache_.add_headroom(sequence.kv, std::min(sequence.length() + growth, sequence.max_length - 1));
 }
 
 // Waiting costs a step or two, so it must save a block of tokens, or any within one request.

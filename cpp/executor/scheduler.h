@@ -49,6 +49,9 @@ class Scheduler {
   void start_followers();
   void start_queued();
   bool try_start(Sequence& sequence);
+  bool may_preempt() const;
+  void measure_headroom();
+  void add_headroom(const Sequence& sequence);
   void follow(const Follower& follower);
   Follower find_leader(Sequence& sequence, TokenSpan reusable, std::int32_t num_cached) const;
   void begin_context(Sequence& sequence);
@@ -68,7 +71,8 @@ class Scheduler {
   std::vector<std::int32_t> chunk_sizes_;
 
   bool has_ended_sequences_ = false;
-  bool must_drain_ = false;  // blocks ran out, and nothing is preempted with a step in flight
+  bool has_headroom_ = false;  // the cache's is of this plan
+  bool must_drain_ = false;    // blocks ran out, and nothing is preempted with a step in flight
   // The head of the queue found no room; it is not looked up again until there may be some.
   const Sequence* blocked_ = nullptr;
   std::uint64_t blocked_at_version_ = 0;

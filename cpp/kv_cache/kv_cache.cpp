@@ -10,7 +10,8 @@ KvCache::KvCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_b
     : tokens_per_block_(tokens_per_block),
       enable_partial_reuse_(enable_partial_reuse),
       prefixes_(pools, tokens_per_block),
-      charged_(pools.size(), 0) {}
+      charged_(pools.size(), 0),
+      headroom_(pools.size(), 0) {}
 
 // Opening
 

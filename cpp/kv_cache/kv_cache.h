@@ -78,6 +78,10 @@ class KvCache {
   // reserves room up to `reserved_length` tokens. Returns false, changing nothing, without room.
   bool open(SequenceKv& kv, const CacheScope& scope, PrefixMatch match, std::int32_t context_length,
             std::int32_t reserved_length);
+  // Headroom is room that open() and begin_restore() leave alone, though nobody has reserved it.
+  // This adds what the open sequence still lacks to reach `length` tokens.
+  void add_headroom(const SequenceKv& kv, std::int32_t length);
+  void clear_headroom();
   // Changes whenever an open() that failed is worth trying again.
   std::uint64_t room_version() const { return room_version_; }
 
@@ -135,6 +139,7 @@ class KvCache {
   std::int32_t blocks_for(std::int32_t num_tokens) const;
   std::int32_t blocks_to_reserve(std::size_t group, std::int32_t length) const;
   std::int32_t unreserved_blocks(std::size_t group) const;
+  std::int32_t blocks_to_spare(std::size_t group, std::int32_t reserved_length) const;
   void update_charge(std::size_t group, Table& table);
   bool fits(const PrefixMatch& match, std::int32_t reserved_length) const;
   void adopt(SequenceKv& kv, const CacheScope& scope, const PrefixMatch& match,
@@ -151,7 +156,8 @@ class KvCache {
   bool enable_partial_reuse_;
   PrefixCache prefixes_;
   BlockObserver* observer_ = nullptr;
-  std::vector<std::int32_t> charged_;  // [KV group]; see update_charge
+  std::vector<std::int32_t> charged_;   // [KV group]; see update_charge
+  std::vector<std::int32_t> headroom_;  // [KV group]
   std::vector<DeferredRelease> deferred_;
   StepId collected_ = 0;
   std::uint64_t room_version_ = 0;

@@ -42,6 +42,27 @@ std::int32_t KvCache::unreserved_blocks(std::size_t group) const {
   return (window ? pool.size() : pool.num_available()) - charged_[group];
 }
 
+void KvCache::add_headroom(const SequenceKv& kv, std::int32_t length) {
+  for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
+    const Table& table = kv.tables_[g];
+    const std::int32_t assured = std::max(table.reserved, table.num_held());
+    headroom_[g] += std::max(0, blocks_to_reserve(g, length) - assured);
+  }
+}
+
+void KvCache::clear_headroom() { std::ranges::fill(headroom_, 0); }
+
+// Past its window, a prompt advances by the blocks that it can borrow for a step. In a pool that is
+// reserved to the brim it would take a step for each block, so it waits for a part to be free.
+std::int32_t KvCache::blocks_to_spare(std::size_t group, std::int32_t reserved_length) const {
+  constexpr std::int32_t kBorrowedPart = 8;
+  const auto& [pool, window] = prefixes_.group(group);
+  if (!window || charged_[group] == 0) return headroom_[group];
+  const std::int32_t past_window =
+      blocks_for(reserved_length) - blocks_to_reserve(group, reserved_length);
+  return std::max(headroom_[group], std::min(past_window, pool.size() / kBorrowedPart));
+}
+
 bool KvCache::fits(const PrefixMatch& match, std::int32_t reserved_length) const {
   const auto num_shared = static_cast<std::int32_t>(match.path.size());
   const std::int32_t num_copies = match.partial.node != nullptr ? 1 : 0;
@@ -55,7 +76,10 @@ bool KvCache::fits(const PrefixMatch& match, std::int32_t reserved_length) const
 
     const std::int32_t reserved = blocks_to_reserve(g, reserved_length);
     const std::int32_t cost = window ? reserved + num_copies : reserved - num_shared + revived;
-    if (cost > unreserved_blocks(g) || revived + num_copies > pool.num_available()) return false;
+    if (cost + blocks_to_spare(g, reserved_length) > unreserved_blocks(g) ||
+        revived + num_copies > pool.num_available()) {
+      return false;
+    }
   }
   return true;
 }

@@ -124,6 +124,60 @@ TEST_CASE("the lowest priority is preempted, and resumes with nothing repeated")
   CHECK(std::ranges::max(paused) == 1);
 }
 
+TEST_CASE("a sequence does not start in the blocks that the running ones are about to need") {
+  Setup setup = at_each_depth();
+  setup.pools = {{.num_blocks = 5}};
+  setup.config.scheduler_config.capacity_scheduler_policy =
+      CapacitySchedulerPolicy::kMaxUtilization;
+  Harness harness(setup);
+  harness.enqueue_all({request_for(prompt_of(8), 4), request_for(prompt_of(11, 1), 4)});
+  harness.finish();
+  harness.check_all_against_solo();
+  CHECK(harness.preemptions() == 0);
+  CHECK(harness.context_tokens() == 8 + 11);
+}
+
+TEST_CASE("under overload, preemption neither thrashes nor leaves a request behind") {
+  Setup setup = at_each_depth();
+  setup.pools = {{.num_blocks = 150}};
+  setup.max_slices = setup.max_outputs = 64;
+  setup.config.scheduler_config.capacity_scheduler_policy =
+      CapacitySchedulerPolicy::kMaxUtilization;
+  setup.config.kv_cache_config.enable_block_reuse = false;  // so a preemption loses everything
+  Harness harness(setup);
+  std::vector<Request> requests;
+  std::int32_t prompt_tokens = 0;
+  for (std::int32_t i = 0; i < 80; ++i) {
+    const std::int32_t length = 20 + i * 37 % 50;
+    requests.push_back(request_for(prompt_of(length, i % 8), 40));
+    prompt_tokens += length;
+  }
+  const auto ids = harness.enqueue_all(requests);
+  harness.finish();
+  harness.check_all_against_solo();
+  CHECK(harness.preemptions() > 0);
+  CHECK(harness.context_tokens() < prompt_tokens * 3 / 2);
+  const Sizes places = finishing_places(harness, ids);
+  for (std::int32_t i = 0; i < std::ssize(places); ++i) CHECK(places[i] < i + 8);
+}
+
+TEST_CASE("a long prompt does not crawl through a windowed pool that is reserved to the brim") {
+  Setup setup = at_each_depth();
+  setup.pools = {{.num_blocks = 400}, {.num_blocks = 48, .window = 8}};  // 3 blocks for each
+  setup.max_slices = setup.max_outputs = 16;
+  Harness harness(setup);
+  std::vector<Request> requests;
+  for (std::int32_t i = 0; i < 15; ++i) requests.push_back(request_for({i}, 20 + 2 * i));
+  requests.push_back(request_for(prompt_of(120, 20), 1));
+  harness.enqueue_all(requests);
+  harness.finish();
+  harness.check_all_against_solo();
+  const auto has_prompt = [](const IterationStats& step) {
+    return step.inflight_batching_stats.num_ctx_tokens > 1;
+  };
+  CHECK(std::ranges::count_if(harness.stats(), has_prompt) < 8);
+}
+
 TEST_CASE("statistics follow a request through its stages") {
   Harness harness(
       {.max_tokens = 4, .config = {.max_batch_size = 1, .request_stats_max_iterations = 9}});
