@@ -37,7 +37,7 @@ def posted(server, **fields):
 def guarded(scripted_engine):
     """Has a key, small limits, and room for 256 tokens of KV."""
     limits = ["--max-body-size", "2KiB", "--max_batch_size", 2, "--max-queue-size", 1]
-    pool = ["--kv-cache-tokens", 256, "--scheduler-policy", "max_utilization"]
+    pool = ["--kv-cache-tokens", 256]
     extras = ["--host-cache-size", "1MB", "--speculate-ngram"]
     key = {"TRTSTACK_API_KEY": "sesame"}
     with Server(scripted_engine, *limits, *pool, *extras, env=key) as server:
@@ -63,6 +63,22 @@ def test_a_large_body_gets_413(guarded, chunked):
     response = guarded.http.post("/v1/completions", content=iter([body]) if chunked else body)
     assert response.status_code == 413
     assert "2048 bytes" in response.json()["error"]["message"]
+
+
+def test_chats_with_no_max_tokens_run_side_by_side(scripted_engine):
+    """The pool holds one whole context. A stream opens once it has its first token."""
+    chat = {"model": MODEL, "messages": [{"role": "user", "content": PROMPT}], "temperature": 0}
+    with (
+        Server(scripted_engine, "--kv-cache-tokens", 65536) as server,
+        server.client() as client,
+        contextlib.ExitStack() as streams,
+    ):
+        for _ in range(12):
+            streams.enter_context(
+                client.chat.completions.create(**chat, stream=True, extra_body={"ignore_eos": True})
+            )
+            assert server.metric("sequences_total") == 0
+        server.wait_for_metric("requests_running", 12)
 
 
 def test_a_full_queue_gets_429(guarded):

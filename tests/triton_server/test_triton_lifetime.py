@@ -32,6 +32,18 @@ def test_all_names_batch_together_and_grpc_cancels_them(triton):
     assert_cancelled(triton, steps)
 
 
+def test_requests_with_no_max_tokens_run_side_by_side(triton):
+    """The pool holds eight whole contexts."""
+    assert triton.generate(text_input=PROMPT).json()["text_output"] == PROMPT + TEXT
+    steps = triton.metric('"iteration_counter"')
+    with triton.stream() as stream:
+        for _ in range(12):
+            stream.send("ensemble", text_input=PROMPT, end_id=-1)
+        triton.await_metric('"scheduled"', 12)
+        stream.client.stop_stream(cancel_requests=True)
+    assert_cancelled(triton, steps)
+
+
 def test_a_dropped_http_stream_cancels(triton):
     steps = triton.metric('"iteration_counter"')
     url = "/v2/models/ensemble/generate_stream"

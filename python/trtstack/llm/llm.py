@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from trtstack.engine import Engine, EngineError
 from trtstack.engine_cache import find_or_build_engine
-from trtstack.executor import Executor, ExecutorConfig, IterationStats, KvTransfer, Request
+from trtstack.executor import (
+    CapacitySchedulerPolicy,
+    Executor,
+    ExecutorConfig,
+    IterationStats,
+    KvTransfer,
+    Request,
+    SchedulerConfig,
+)
 from trtstack.llm.batch import run_batch
 from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
@@ -49,6 +57,9 @@ class LLM:
         tensor_parallel_size: int | None = None,
         **executor_options: Any,
     ) -> None:
+        # Text often has no max_tokens, and reserving the whole context would run few at a time.
+        scheduler = SchedulerConfig(CapacitySchedulerPolicy.MAX_UTILIZATION)
+        executor_options.setdefault("scheduler_config", scheduler)
         config = ExecutorConfig(**executor_options)
         self.engine = Engine.open(
             find_or_build_engine(

@@ -40,7 +40,7 @@ def read_row(fields: Message, llm: LLM, exclude_input: bool) -> Row:
     _refuse_missing_features(fields)
     request = Request(
         [],
-        fields["max_tokens"],
+        fields.get("max_tokens", llm.limits.max_seq_len),  # the executor cuts it to what is left
         sampling_config=SamplingConfig(
             # Clients send 0 for none, and expect greedy decoding where both are.
             top_k=fields.get("top_k") or None,

@@ -59,7 +59,7 @@ _SHARED_OUTPUTS = (
 _TEXT = Signature(
     inputs=(
         Tensor("text_input", "STRING", required=True),
-        Tensor("max_tokens", "INT32", required=True),
+        Tensor("max_tokens", "INT32"),
         Tensor("stream", "BOOL"),
         Tensor("stop_words", "STRING", (-1,)),
         Tensor("bad_words", "STRING", (-1,)),
