@@ -43,6 +43,11 @@ def describe_engine(job: Job, files: Json) -> Json:
         },
         "eos_token_ids": model.text.eos_token_ids,
         "build_config": job.limits,
+        "given_limits": {
+            "max_seq_len": options.max_seq_len is not None,
+            "max_batch_size": options.max_batch_size is not None,
+            "max_num_tokens": options.max_num_tokens is not None,
+        },
         "files": files,
     }
 

@@ -152,9 +152,10 @@ def _limits(options: BuildOptions, target: Target, dims: Dimensions) -> Json:
         raise BuildError(
             f"--max-seq-len {max_seq_len} exceeds the model's {dims.max_positions} positions"
         )
+    max_batch_size = options.max_batch_size or target.max_batch_size
     return {
         "max_seq_len": max_seq_len,
-        "max_batch_size": options.max_batch_size or target.max_batch_size,
-        "max_num_tokens": options.max_num_tokens or target.max_num_tokens,
+        "max_batch_size": max_batch_size,
+        "max_num_tokens": options.max_num_tokens or max(target.max_num_tokens, max_batch_size),
         "tokens_per_block": options.tokens_per_block or _TOKENS_PER_BLOCK,
     }

@@ -1,7 +1,7 @@
 add_library(trtstack_runtime STATIC
   barrier.cpp engine.cpp kv_sizing.cpp mapped_file.cpp plan.cpp plan_check.cpp plan_reader.cpp
   plan_runner.cpp pool_access.cpp profiler.cpp rank.cpp rank_check.cpp rank_group.cpp
-  rank_threads.cpp)
+  rank_threads.cpp step_sizing.cpp system_limits.cpp)
 target_link_libraries(trtstack_runtime PUBLIC trtstack_headers PRIVATE trtstack_json)
 trtstack_compile_together(trtstack_runtime)
 

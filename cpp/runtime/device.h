@@ -28,6 +28,14 @@ struct StepLimits {
   std::int32_t tokens_per_block = 0;
 };
 
+// A device before anything is loaded, and what its own buffers will take beside the arena and the
+// logits. Those that do not grow with the limits are left out.
+struct StepRoom {
+  std::size_t free_bytes = 0;
+  std::size_t bytes_per_row = 0;     // of the arena
+  std::size_t bytes_per_output = 0;  // of StepLimits::max_outputs
+};
+
 // Device memory, freed with its handle. Only the back end may dereference it.
 using DeviceBuffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
@@ -66,9 +74,9 @@ struct MemoryMap {
 // One bound operation. It runs on, or is enqueued for, the step that its device is submitting.
 using Kernel = std::function<void()>;
 
-// One rank's processor. The plan runner calls join, load_constants, allocate, bind, warm_up with
-// pools of no blocks, free_memory, allocate and warm_up again; then submit and collect. It does so
-// on the rank's thread, while the other ranks do the same.
+// One rank's processor. The plan runner calls survey, join, load_constants, allocate, bind, warm_up
+// with pools of no blocks, free_memory, allocate and warm_up again; then submit and collect. It
+// does so on the rank's thread, while the other ranks do the same.
 class Device {
  public:
   virtual ~Device() = default;
@@ -76,6 +84,10 @@ class Device {
   virtual std::int32_t max_steps_in_flight() const = 0;
   virtual MemoryUsage memory_usage() const = 0;
 
+  // `plans` are every rank's. Unset where the default limits cost too little to be worth lowering.
+  virtual std::optional<StepRoom> survey(std::span<const Plan> /*plans*/, int /*rank*/) {
+    return std::nullopt;
+  }
   // Sets up the collectives. Not called for an engine of one rank.
   virtual void join(const Membership& membership, const StepLimits& limits) = 0;
   // `constants` is the mapped data section, which outlives the device.

@@ -64,6 +64,14 @@ std::vector<ListedFile> read_rank_files(const Json& json) {
   return files;
 }
 
+GivenLimits read_given_limits(const Json& json) {
+  const Json* given = find_field(json, "given_limits");
+  if (given == nullptr) return {};
+  return {.max_seq_len = get<bool>(*given, "max_seq_len"),
+          .max_batch_size = get<bool>(*given, "max_batch_size"),
+          .max_num_tokens = get<bool>(*given, "max_num_tokens")};
+}
+
 EngineConfig read_config(const MappedFile& file) {
   const Json json = parse_json(file.bytes());
   if (get_optional<std::string>(json, "format") != kFormatName) {
@@ -76,7 +84,8 @@ EngineConfig read_config(const MappedFile& file) {
       .max_seq_len = get_limit(build, "max_seq_len"),
       .max_batch_size = get_limit(build, "max_batch_size"),
       .max_num_tokens = get_limit(build, "max_num_tokens"),
-      .tokens_per_block = get_limit(build, "tokens_per_block")};
+      .tokens_per_block = get_limit(build, "tokens_per_block"),
+      .given = read_given_limits(json)};
   const std::int32_t block = limits.tokens_per_block;
   if (block < kMinTokensPerBlock || block > kMaxTokensPerBlock ||
       !std::has_single_bit(static_cast<std::uint32_t>(block))) {

@@ -15,12 +15,21 @@ namespace trtstack {
 
 inline constexpr std::uint32_t kEngineFormatVersion = 1;
 
+// Which limits the user gave to the build. The others are defaults, which a device may lower. The
+// values here are for an engine that does not say.
+struct GivenLimits {
+  bool max_seq_len = false;
+  bool max_batch_size = true;
+  bool max_num_tokens = true;
+};
+
 struct BuildLimits {
   std::int32_t max_positions = 0;  // the model's own; max_seq_len cannot be raised past it
   std::int32_t max_seq_len = 0;
   std::int32_t max_batch_size = 0;
   std::int32_t max_num_tokens = 0;
   std::int32_t tokens_per_block = 0;
+  GivenLimits given;
 };
 
 struct RankFile {

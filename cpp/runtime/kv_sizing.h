@@ -1,4 +1,4 @@
-// How many blocks each KV pool gets.
+// How many blocks each KV pool gets. It is arithmetic alone: no device is touched.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/device.h"
+#include "runtime/engine.h"
 #include "trtstack/config.h"
 
 namespace trtstack {
@@ -14,29 +15,21 @@ namespace trtstack {
 // Keeps a pool's token count within 32 bits, and the host's tables small for tiny models.
 inline constexpr std::int32_t kMaxKvBlocks = 1U << 20U;
 
-struct PoolDemand {
-  std::size_t bytes_per_block = 0;
-  std::int32_t most_blocks = kMaxKvBlocks;  // memory past this is better spent on other pools
+// A rank's device, with everything but the pools loaded.
+struct KvRoom {
+  std::size_t free_bytes = 0;
+  std::size_t default_bytes = 0;  // its choice where the user has set no limit
 };
 
-// The most blocks of a windowed group that this many running sequences hold at once.
-std::int64_t windowed_blocks(std::int32_t window, std::int32_t sequences, const StepLimits& limits);
-
-// Beside a group that attends to everything, a windowed one asks for twice what a full batch
-// holds: the other half keeps the ends of cached prefixes.
-std::vector<PoolDemand> pool_demands(std::span<const KvGroup> groups, const StepLimits& limits);
-
-struct KvBudget {
-  std::vector<PoolDemand> pools;
-  std::int32_t tokens_per_block = 0;
-  std::int32_t max_seq_len = 0;   // the default pool grows to hold this, memory allowing
-  std::size_t free_bytes = 0;     // of the device, with everything else loaded
-  std::size_t default_bytes = 0;  // the device's choice where the user has set no limit
+struct KvSizes {
+  std::vector<std::int32_t> blocks;  // [KV group]: at least one, not counting the null block
+  std::int32_t max_seq_len = 0;      // that of the limits, or less if the pools hold no more
 };
 
-// The blocks for each pool whose most_blocks is no lower: at least one, not counting the null
-// block. Throws std::invalid_argument for a bad config, and std::runtime_error with the numbers
+// `rooms` has an entry for each rank. Throws std::invalid_argument for a bad config, or a
+// max_seq_len that the user gave and the pools cannot hold, and std::runtime_error with the numbers
 // when no block fits.
-std::int32_t count_kv_blocks(const KvCacheConfig& config, const KvBudget& budget);
+KvSizes size_kv_pools(const Engine& engine, const ExecutorConfig& config, const StepLimits& limits,
+                      std::span<const KvRoom> rooms);
 
 }  // namespace trtstack

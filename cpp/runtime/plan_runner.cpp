@@ -1,38 +1,19 @@
 #include "runtime/plan_runner.h"
 
-#include <algorithm>
 #include <iostream>
-#include <stdexcept>
+#include <optional>
 
-#include "runtime/kv_sizing.h"
-#include "runtime/message.h"
+#include "runtime/step_sizing.h"
 
 namespace trtstack {
 namespace {
 
-// A prompt's logits are computed this many rows at a time, however small the batch limit.
-constexpr std::int32_t kMinOutputs = 64;
-constexpr std::int32_t kMaxBatchSize = 1U << 15U;
-constexpr std::int32_t kMaxNumTokens = 1U << 20U;
-
-std::int32_t checked_limit(std::string_view name, std::int32_t limit, std::int32_t most) {
-  if (limit < 1 || limit > most) {
-    throw std::invalid_argument(message(name, " must be from 1 to ", most, ", not ", limit));
-  }
-  return limit;
-}
-
-StepLimits settle_limits(const BuildLimits& built, const ExecutorConfig& config) {
-  const std::int32_t max_slices = checked_limit(
-      "max_batch_size", config.max_batch_size.value_or(built.max_batch_size), kMaxBatchSize);
-  return {
-      .max_slices = max_slices,
-      .max_tokens = checked_limit(
-          "max_num_tokens", config.max_num_tokens.value_or(built.max_num_tokens), kMaxNumTokens),
-      .max_outputs = std::max(max_slices, kMinOutputs),
-      .max_seq_len = checked_limit("max_seq_len", config.max_seq_len.value_or(built.max_seq_len),
-                                   built.max_positions),
-      .tokens_per_block = built.tokens_per_block};
+// Whoever asked for a pool of this many tokens needs no telling.
+void tell_of_shorter_context(const ExecutorConfig& config, std::int32_t from, std::int32_t to) {
+  const std::optional<std::int64_t>& asked = config.kv_cache_config.max_tokens;
+  if (to == from || (asked && *asked <= to)) return;
+  std::cerr << "trtstack: the KV cache has room for " << to
+            << " tokens, so max_seq_len is lowered from " << from << " to that\n";
 }
 
 StepProfile shape_of(const Batch& batch) {
@@ -50,7 +31,6 @@ StepProfile shape_of(const Batch& batch) {
 // The public constructor delegates here, so that the destructor runs if its body throws.
 PlanRunner::PlanRunner(Engine engine, const ExecutorConfig& config)
     : engine_(std::move(engine)),
-      limits_(settle_limits(engine_.limits, config)),
       group_(static_cast<int>(engine_.plans.size())),
       threads_(group_),
       ranks_(engine_.plans.size()),
@@ -64,12 +44,16 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
     ranks_[rank] =
         std::make_unique<Rank>(engine_.plans[rank], limits_, std::move(devices.at(rank)));
   }
+  limits_ = choose_step_limits(engine_, config, survey_ranks());
   threads_.run([this](int rank) { ranks_[rank]->load(engine_, group_); });
   if (profiler_) begin_profiling();
   const Plan& plan = engine_.plans.front();
-  const std::vector<std::int32_t> pool_sizes = choose_pool_sizes(config.kv_cache_config);
+  const KvSizes kv = size_kv_pools(engine_, config, limits_, measure_ranks());
+  const std::vector<std::int32_t>& pool_sizes = kv.blocks;
+  tell_of_shorter_context(config, limits_.max_seq_len, kv.max_seq_len);
   info_ = {.vocab_size = plan.vocab_size,
            .tokens_per_block = limits_.tokens_per_block,
+           .max_seq_len = kv.max_seq_len,
            .max_slices = limits_.max_slices,
            .max_tokens = limits_.max_tokens,
            .max_outputs = limits_.max_outputs,
@@ -78,7 +62,6 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
   for (std::size_t group = 0; group < pool_sizes.size(); ++group) {
     info_.kv_pools.push_back({pool_sizes[group], plan.kv_groups[group].window});
   }
-  info_.max_seq_len = choose_max_seq_len(config);
   threads_.run([&](int rank) { ranks_[rank]->place_kv_pools(pool_sizes); });
 }
 
@@ -131,48 +114,24 @@ void PlanRunner::run_in_step(const RankThreads::Job& job) {
   }
 }
 
-// A block id means the same on every rank, so the rank with the least room decides.
-std::vector<std::int32_t> PlanRunner::choose_pool_sizes(const KvCacheConfig& config) {
-  std::vector<KvBudget> budgets(ranks_.size());
-  threads_.run([&](int rank) {
-    const Device& device = ranks_[rank]->device();
-    budgets[rank] = {.pools = pool_demands(engine_.plans[rank].kv_groups, limits_),
-                     .tokens_per_block = limits_.tokens_per_block,
-                     .max_seq_len = limits_.max_seq_len,
-                     .free_bytes = device.free_memory(),
-                     .default_bytes = device.default_kv_bytes()};
-  });
-  std::int32_t blocks = kMaxKvBlocks;
-  for (const Plan& plan : engine_.plans) {
-    if (plan.tensorrt) blocks = std::min(blocks, plan.tensorrt->max_kv_blocks);
+std::vector<StepRoom> PlanRunner::survey_ranks() {
+  std::vector<std::optional<StepRoom>> answers(ranks_.size());
+  threads_.run(
+      [&](int rank) { answers[rank] = ranks_[rank]->device().survey(engine_.plans, rank); });
+  std::vector<StepRoom> rooms;
+  for (const std::optional<StepRoom>& answer : answers) {
+    if (answer) rooms.push_back(*answer);
   }
-  for (const KvBudget& budget : budgets) blocks = std::min(blocks, count_kv_blocks(config, budget));
-  std::vector<std::int32_t> sizes;
-  for (const PoolDemand& pool : budgets.front().pools) {
-    sizes.push_back(std::min(blocks, pool.most_blocks));
-  }
-  return sizes;
+  return rooms;
 }
 
-std::int32_t PlanRunner::choose_max_seq_len(const ExecutorConfig& config) const {
-  std::int32_t capacity = limits_.max_seq_len;
-  for (const KvPoolInfo& pool : info_.kv_pools) {
-    if (pool.window && pool.num_blocks >= windowed_blocks(*pool.window, 1, limits_)) continue;
-    capacity = std::min(capacity, pool.num_blocks * limits_.tokens_per_block);
-  }
-  if (capacity == limits_.max_seq_len) return capacity;
-  if (config.max_seq_len) {
-    throw std::invalid_argument(message("max_seq_len is ", limits_.max_seq_len,
-                                        ", but the KV cache holds only ", capacity,
-                                        " tokens. Lower it, or give the cache more memory."));
-  }
-  // Whoever asked for a pool of this many tokens needs no telling.
-  const std::optional<std::int64_t>& asked = config.kv_cache_config.max_tokens;
-  if (!asked || *asked > capacity) {
-    std::cerr << "trtstack: the KV cache has room for " << capacity
-              << " tokens, so max_seq_len is lowered from " << limits_.max_seq_len << " to that\n";
-  }
-  return capacity;
+std::vector<KvRoom> PlanRunner::measure_ranks() {
+  std::vector<KvRoom> rooms(ranks_.size());
+  threads_.run([&](int rank) {
+    const Device& device = ranks_[rank]->device();
+    rooms[rank] = {.free_bytes = device.free_memory(), .default_bytes = device.default_kv_bytes()};
+  });
+  return rooms;
 }
 
 }  // namespace trtstack

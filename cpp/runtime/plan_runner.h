@@ -7,6 +7,7 @@
 
 #include "runtime/device.h"
 #include "runtime/engine.h"
+#include "runtime/kv_sizing.h"
 #include "runtime/pool_access.h"
 #include "runtime/rank.h"
 #include "runtime/rank_threads.h"
@@ -34,8 +35,8 @@ class PlanRunner final : public Runner {
 
   void begin_profiling();
   void run_in_step(const RankThreads::Job& job);
-  std::vector<std::int32_t> choose_pool_sizes(const KvCacheConfig& config);
-  std::int32_t choose_max_seq_len(const ExecutorConfig& config) const;
+  std::vector<StepRoom> survey_ranks();
+  std::vector<KvRoom> measure_ranks();
 
   // Each member may refer to those above it.
   Engine engine_;

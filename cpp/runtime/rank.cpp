@@ -1,11 +1,10 @@
 #include "runtime/rank.h"
 
-#include <algorithm>
 #include <stdexcept>
 
-#include "runtime/arithmetic.h"
 #include "runtime/collective.h"
 #include "runtime/message.h"
+#include "runtime/step_sizing.h"
 
 namespace trtstack {
 
@@ -31,8 +30,7 @@ std::size_t Rank::block_bytes(std::size_t group) const {
 }
 
 void Rank::place_activations(std::span<const Plan> plans) {
-  memory_.arena_rows =
-      round_up<std::size_t>(std::max(limits_.max_tokens, limits_.max_outputs), kAlignment);
+  memory_.arena_rows = arena_rows(limits_);
   arena_ = device_->allocate(memory_.arena_rows * plan_.arena_bytes_per_row,
                              "activations (lower max_num_tokens)");
   logits_ = device_->allocate(sizeof(float) * limits_.max_outputs * widest_logits(plans),

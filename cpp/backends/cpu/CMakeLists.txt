@@ -11,7 +11,6 @@ add_library(trtstack_cpu STATIC
   sampler.cpp
   shared_memory_collective.cpp
   step_sampler.cpp
-  system_limits.cpp
   thread_pool.cpp
   tile_attention.cpp)
 target_link_libraries(trtstack_cpu PUBLIC trtstack_runtime)

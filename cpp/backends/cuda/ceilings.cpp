@@ -35,7 +35,7 @@ double fastest_seconds(cudaStream_t stream, const Enqueue& enqueue) {
 }
 
 double bytes_per_second(Allocator& allocator, void* sink, cudaStream_t stream) {
-  const std::size_t most = std::min(kMostBytes, free_device_memory() / 2);
+  const std::size_t most = std::min(kMostBytes, allocator.free_bytes() / 2);
   for (std::size_t bytes = kLeastBytes;; bytes *= 2) {
     const DeviceBuffer buffer = allocator.device(bytes, "measuring the memory's bandwidth");
     check(cudaMemsetAsync(buffer.get(), 0x5A, bytes, stream), "filling a buffer");

@@ -36,6 +36,10 @@ class CudaDevice final : public GpuDevice {
   }
 
  private:
+  std::size_t workspace_bytes_per_row(const Plan& plan) const override {
+    return KernelBinder::workspace_bytes_per_row(plan);
+  }
+
   DeviceBuffer constants_;
   std::optional<KernelBinder> binder_;
 };

@@ -35,6 +35,10 @@ GpuCollective::GpuCollective(const Membership& membership, std::span<const int> 
   }
 }
 
+std::size_t GpuCollective::bytes_per_output(std::span<const Plan> plans) {
+  return sizeof(float) * (plans.size() * widest_logits(plans) + whole_logits_width(plans.front()));
+}
+
 void GpuCollective::set_up_logits(std::span<const Plan> plans, int max_outputs,
                                   Allocator& allocator, cudaStream_t stream) {
   constexpr std::string_view kPurpose = "gathering logits (lower max_batch_size)";

@@ -23,6 +23,9 @@ class GpuCollective final : public Collective {
   GpuCollective(const Membership& membership, std::span<const int> cards, int max_outputs,
                 Allocator& allocator, cudaStream_t stream, const AllReduceSizes& sizes = {});
 
+  // Of device memory, for each of `max_outputs`: a row of every rank's logits, and the joined one.
+  static std::size_t bytes_per_output(std::span<const Plan> plans);
+
   void all_reduce(DataType type, const void* input, void* output, std::size_t count,
                   DeviceQueue queue) override;
   void gather_logits(const float* logits, int rows, DeviceQueue queue) override;

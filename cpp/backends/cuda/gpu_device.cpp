@@ -27,6 +27,18 @@ GpuDevice::GpuDevice(std::string_view target, const ExecutorConfig& config, Capt
   step_.stream = stream_.get();
 }
 
+std::optional<StepRoom> GpuDevice::survey(std::span<const Plan> plans, int rank) {
+  const Plan& plan = plans[rank];
+  std::size_t bytes_per_output = StepInputs::kBytesPerOutput + StepOutputs::bytes_per_output(plan);
+  if (plan.world_size > 1) {
+    check(cudaSetDevice(choose_cards(card_, plan.world_size)[rank]), "choosing the device");
+    bytes_per_output += GpuCollective::bytes_per_output(plans);
+  }
+  return StepRoom{.free_bytes = free_memory(),
+                  .bytes_per_row = workspace_bytes_per_row(plan),
+                  .bytes_per_output = bytes_per_output};
+}
+
 void GpuDevice::join(const Membership& membership, const StepLimits& limits) {
   const std::vector<int> cards = choose_cards(card_, membership.group.size());
   card_ = cards[membership.rank];

@@ -19,11 +19,13 @@ class GpuDevice : public Device {
  public:
   std::int32_t max_steps_in_flight() const final { return kStepsInFlight; }
   MemoryUsage memory_usage() const final { return allocator_.usage(); }
-  std::size_t free_memory() const final { return free_device_memory(); }
-  std::size_t default_kv_bytes() const final { return free_device_memory(); }
+  std::size_t free_memory() const final { return allocator_.free_bytes(); }
+  std::size_t default_kv_bytes() const final { return allocator_.default_kv_bytes(); }
 
+  std::optional<StepRoom> survey(std::span<const Plan> plans, int rank) final;
   void join(const Membership& membership, const StepLimits& limits) final;
   DeviceBuffer allocate(std::size_t bytes, std::string_view purpose) final {
+    allocator_.spare_the_system(bytes, purpose);
     return allocator_.device(bytes, purpose);
   }
   void warm_up(std::span<const Kernel> kernels) final;
@@ -46,6 +48,8 @@ class GpuDevice : public Device {
   // Throws unless there is a usable card. `target` is for the messages.
   GpuDevice(std::string_view target, const ExecutorConfig& config, Capture capture);
 
+  // What bind() will allocate for each row of the arena.
+  virtual std::size_t workspace_bytes_per_row(const Plan& /*plan*/) const { return 0; }
   // bind() calls this. `attention` has an entry for each KV group; all but `limits` outlive this.
   void set_up_steps(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
                     std::span<PagedAttention> attention);

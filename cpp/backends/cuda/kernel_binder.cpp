@@ -1,6 +1,7 @@
 #include "backends/cuda/kernel_binder.h"
 
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 
 #include "backends/cuda/attention_config.h"
@@ -42,6 +43,38 @@ bool contains(const std::vector<Value>& values, const Value& value) {
   return std::ranges::find(values, value) != values.end();
 }
 
+// The workspaces that all layers share, in bytes for one row.
+struct SharedWorkspaces {
+  std::size_t transformed = 0;
+  std::size_t product = 0;
+  std::size_t fp8_values = 0;
+  std::size_t fp8_scales = sizeof(float);
+  std::size_t experts = 0;
+
+  std::size_t total() const { return transformed + product + fp8_values + fp8_scales + experts; }
+};
+
+SharedWorkspaces shared_workspaces_of(const Plan& plan, int sm) {
+  const DataType half = data_type_of(half_type_of(plan));
+  const auto widen = [](std::size_t& bytes, std::size_t needed) {
+    bytes = std::max(bytes, needed);
+  };
+  SharedWorkspaces row;
+  for (const Operation& operation : plan.operations) {
+    if (const auto* op = std::get_if<LinearOp>(&operation.op)) {
+      if (transforms_input(*op)) widen(row.transformed, bytes_of(half, op->input.width));
+      if (has_activation(*op)) widen(row.product, bytes_of(half, op->weight.rows));
+      if (takes_fp8_input(*op, sm)) widen(row.fp8_values, op->input.width);
+    } else if (const auto* mixture = std::get_if<ExpertsOp>(&operation.op)) {
+      widen(row.experts, experts_workspace_bytes(shape_of(*mixture), 1));
+    }
+  }
+  return row;
+}
+
+// Of one row: a cosine and a sine for each frequency.
+std::size_t rope_table_bytes(const Rope& rope) { return 2 * rope.inverse_frequencies.size; }
+
 }  // namespace
 
 KernelBinder::KernelBinder(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
@@ -53,8 +86,7 @@ KernelBinder::KernelBinder(const Plan& plan, const StepLimits& limits, const Mem
       type_(half_type_of(plan)),
       sm_(current_device_properties().sm) {
   set_up_attention(limits);
-  allocate_linear_buffers();
-  allocate_experts_workspace();
+  allocate_workspaces();
 }
 
 void KernelBinder::set_up_attention(const StepLimits& limits) {
@@ -74,35 +106,28 @@ void KernelBinder::set_up_attention(const StepLimits& limits) {
   attention_workspace_ = allocator_.device(workspace_bytes, kWorkspace);
 }
 
-void KernelBinder::allocate_linear_buffers() {
-  std::size_t transformed_width = 0;
-  std::size_t product_width = 0;
-  std::size_t fp8_width = 0;
-  for (const Operation& operation : plan_.operations) {
-    const auto* op = std::get_if<LinearOp>(&operation.op);
-    if (op == nullptr) continue;
-    if (transforms_input(*op)) {
-      transformed_width = std::max<std::size_t>(transformed_width, op->input.width);
-    }
-    if (has_activation(*op)) product_width = std::max<std::size_t>(product_width, op->weight.rows);
-    if (takes_fp8_input(*op, sm_)) fp8_width = std::max<std::size_t>(fp8_width, op->input.width);
-  }
-  const std::size_t rows = memory_.arena_rows;
-  transformed_ =
-      allocator_.device(bytes_of(data_type_of(type_), rows * transformed_width), kWorkspace);
-  product_ = allocator_.device(bytes_of(data_type_of(type_), rows * product_width), kWorkspace);
-  fp8_values_ = allocator_.device(rows * fp8_width, kWorkspace);
-  fp8_scales_ = allocator_.device(rows * sizeof(float), kWorkspace);
+void KernelBinder::allocate_workspaces() {
+  const SharedWorkspaces row = shared_workspaces_of(plan_, sm_);
+  const auto allocate = [this](std::size_t bytes_per_row) {
+    return allocator_.device(memory_.arena_rows * bytes_per_row, kWorkspace);
+  };
+  transformed_ = allocate(row.transformed);
+  product_ = allocate(row.product);
+  fp8_values_ = allocate(row.fp8_values);
+  fp8_scales_ = allocate(row.fp8_scales);
+  experts_workspace_ = allocate(row.experts);
 }
 
-void KernelBinder::allocate_experts_workspace() {
-  std::size_t bytes = 0;
-  for (const Operation& operation : plan_.operations) {
-    const auto* op = std::get_if<ExpertsOp>(&operation.op);
-    if (op == nullptr) continue;
-    bytes = std::max(bytes, experts_workspace_bytes(shape_of(*op), memory_.arena_rows));
+std::size_t KernelBinder::workspace_bytes_per_row(const Plan& plan) {
+  std::size_t bytes = shared_workspaces_of(plan, current_device_properties().sm).total();
+  std::set<Rope> ropes;
+  for (const Operation& operation : plan.operations) {
+    const auto* op = std::get_if<AttentionOp>(&operation.op);
+    if (op != nullptr && op->rope && ropes.insert(*op->rope).second) {
+      bytes += rope_table_bytes(*op->rope);
+    }
   }
-  experts_workspace_ = allocator_.device(bytes, kWorkspace);
+  return bytes;
 }
 
 std::vector<Kernel> KernelBinder::bind_all() {
@@ -258,7 +283,7 @@ Kernel KernelBinder::bind(const AttentionOp& op, std::size_t /*index*/) {
 std::pair<const float*, Kernel> KernelBinder::bind_rope(const Rope& rope) {
   DeviceBuffer& buffer = rope_tables_[rope];
   if (buffer) return {reinterpret_cast<const float*>(buffer.get()), nullptr};
-  buffer = allocator_.device(memory_.arena_rows * 2 * rope.inverse_frequencies.size, kWorkspace);
+  buffer = allocator_.device(memory_.arena_rows * rope_table_bytes(rope), kWorkspace);
   auto* table = reinterpret_cast<float*>(buffer.get());
   return {table, [this, &rope, table] {
             launch_rope_table(table, step_.positions, step_.num_tokens,

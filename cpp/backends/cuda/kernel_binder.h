@@ -20,14 +20,16 @@ class KernelBinder {
   KernelBinder(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
                const Step& step, Allocator& allocator);
 
+  // What it will allocate on the current card, for each row of the arena.
+  static std::size_t workspace_bytes_per_row(const Plan& plan);
+
   std::vector<Kernel> bind_all();
   // One for each KV group.
   std::span<PagedAttention> attention() { return attention_; }
 
  private:
   void set_up_attention(const StepLimits& limits);
-  void allocate_linear_buffers();
-  void allocate_experts_workspace();
+  void allocate_workspaces();
   void check_types(const Operation& operation) const;
   bool hands_over_fp8(std::size_t index) const;
   RowOutput output_of(std::size_t index, const Value& value) const;

@@ -5,9 +5,13 @@
 
 #include "backends/cuda/handles.h"
 #include "runtime/message.h"
+#include "runtime/system_limits.h"
 
 namespace trtstack::cuda {
 namespace {
+
+// Of memory that the card shares with the system, one part in this many stays available.
+constexpr std::size_t kSystemPart = 8;
 
 struct CardMemory {
   std::size_t free = 0;
@@ -18,6 +22,20 @@ CardMemory card_memory() {
   CardMemory memory;
   check(cudaMemGetInfo(&memory.free, &memory.total), "measuring free memory");
   return memory;
+}
+
+// As on Jetson and DGX Spark.
+bool shares_system_memory() {
+  int card = 0;
+  int integrated = 0;
+  check(cudaGetDevice(&card), "finding the current device");
+  check(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, card),
+        "reading the device's properties");
+  return integrated != 0;
+}
+
+std::size_t left_after(std::size_t taken, std::size_t bytes) {
+  return bytes - std::min(bytes, taken);
 }
 
 DeviceBuffer counted(void* data, std::size_t bytes, std::size_t& count,
@@ -51,6 +69,29 @@ DeviceBuffer Allocator::pinned(std::size_t bytes) {
   return counted(data, bytes, usage_.pinned, cudaFreeHost);
 }
 
-std::size_t free_device_memory() { return card_memory().free; }
+// Of shared memory, the driver calls only unused pages free, and reading an engine fills those with
+// cached files. The system drops them on demand, so its own figure counts, up to the card's total.
+std::size_t Allocator::free_bytes() const {
+  const CardMemory memory = card_memory();
+  if (!shares_system_memory()) return memory.free;
+  const std::size_t available =
+      std::min(system_available_memory(), left_after(usage_.gpu + usage_.pinned, memory.total));
+  return left_after(memory.total / kSystemPart, available);
+}
+
+// Old prompts would fill any pool, in memory that other programs have a better use for.
+std::size_t Allocator::default_kv_bytes() const {
+  return shares_system_memory() ? free_bytes() / 2 : free_bytes();
+}
+
+void Allocator::spare_the_system(std::size_t bytes, std::string_view purpose) const {
+  if (!shares_system_memory()) return;
+  const std::size_t free = free_bytes();
+  if (bytes <= free) return;
+  throw std::runtime_error(message("the GPU shares the system's memory, and has ", mebibytes(free),
+                                   " free once ", mebibytes(card_memory().total / kSystemPart),
+                                   " are left to the system; ", mebibytes(bytes),
+                                   " are needed for ", purpose));
+}
 
 }  // namespace trtstack::cuda

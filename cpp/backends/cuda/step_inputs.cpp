@@ -10,8 +10,6 @@ namespace trtstack::cuda {
 namespace {
 
 constexpr std::size_t kWord = sizeof(std::int32_t);
-// Room for a slice's table, sample and adjustments in a usual step.
-constexpr std::size_t kFloatingBytesPerSlice = 8192;
 
 std::size_t padded(std::size_t bytes) { return round_up(bytes, StagingBuffer::kArrayAlignment); }
 
@@ -46,7 +44,7 @@ StepInputs::StepInputs(Allocator& allocator, const StepLimits& limits, const Mem
       memory_(memory),
       attention_(attention),
       fixed_bytes_(most_fixed_bytes(limits, attention)),
-      buffer_(allocator, limits.max_outputs * kFloatingBytesPerSlice, fixed_bytes_) {
+      buffer_(allocator, limits.max_outputs * kBytesPerOutput, fixed_bytes_) {
   slices_.reserve(limits.max_slices);
 }
 

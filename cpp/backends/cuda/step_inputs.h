@@ -13,6 +13,9 @@ namespace trtstack::cuda {
 
 class StepInputs {
  public:
+  // Room for a slice's table, sample and adjustments in a usual step.
+  static constexpr std::size_t kBytesPerOutput = 8192;
+
   // `attention` has an entry for each KV group. All but `limits` outlive this.
   StepInputs(Allocator& allocator, const StepLimits& limits, const MemoryMap& memory,
              std::span<PagedAttention> attention);

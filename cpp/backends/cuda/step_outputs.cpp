@@ -5,6 +5,11 @@
 #include "sampling/sampling.h"
 
 namespace trtstack::cuda {
+namespace {
+
+constexpr std::size_t kResultBytes = sizeof(SampledToken) + kMaxAlternatives * sizeof(Alternative);
+
+}  // namespace
 
 StepOutputs::StepOutputs(Allocator& allocator, const Plan& plan, const StepLimits& limits,
                          const float* logits)
@@ -14,8 +19,7 @@ StepOutputs::StepOutputs(Allocator& allocator, const Plan& plan, const StepLimit
       logits_width_(whole_logits_width(plan)),
       returns_logits_(plan.rank == 0) {
   constexpr std::string_view kPurpose = "sampling (lower max_batch_size)";
-  const std::size_t result_bytes =
-      limits.max_outputs * (sizeof(SampledToken) + kMaxAlternatives * sizeof(Alternative));
+  const std::size_t result_bytes = limits.max_outputs * kResultBytes;
   results_ = allocator.device(result_bytes, kPurpose);
   workspace_ =
       allocator.device(sampling_workspace_bytes(limits.max_outputs, plan.vocab_size), kPurpose);
@@ -23,6 +27,10 @@ StepOutputs::StepOutputs(Allocator& allocator, const Plan& plan, const StepLimit
     slot.results = allocator.pinned(result_bytes);
     slot.done = make_event();
   }
+}
+
+std::size_t StepOutputs::bytes_per_output(const Plan& plan) {
+  return kResultBytes + sampling_workspace_bytes(1, plan.vocab_size);
 }
 
 const SampledToken* StepOutputs::latest_samples() const {

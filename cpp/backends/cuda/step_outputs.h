@@ -16,6 +16,9 @@ class StepOutputs {
   StepOutputs(Allocator& allocator, const Plan& plan, const StepLimits& limits,
               const float* logits);
 
+  // Of device memory, for each of StepLimits::max_outputs.
+  static std::size_t bytes_per_output(const Plan& plan);
+
   // Allocates whatever enqueue() will need.
   void make_room(const Batch& batch, int slot);
   // Enqueues sampling, and the copies into the host's `slot`.

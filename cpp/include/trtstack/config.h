@@ -59,7 +59,7 @@ struct SpeculativeConfig {
   bool adaptive = true;  // false: draft max_draft_len tokens wherever possible, even at a loss
 };
 
-// Unset limits take the engine's values; set ones may be higher or lower.
+// Unset limits are the engine's, or follow the card where it has none; set ones may be any size.
 struct ExecutorConfig {
   SchedulerConfig scheduler_config;
   KvCacheConfig kv_cache_config;

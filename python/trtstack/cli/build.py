@@ -46,8 +46,8 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
     help="Split the model among N ranks: GPUs, or groups of CPU threads.",
 )
 @_limit("--max-seq-len", "Prompt plus output.  [default: the model's limit]")
-@_limit("--max-batch-size", "Requests in one step.  [default: cpu 64, GPU 2048]")
-@_limit("--max-num-tokens", "Tokens in one step.  [default: cpu 256, GPU 8192]")
+@_limit("--max-batch-size", "Requests in one step.  [default: cpu 64, GPU up to 2048]")
+@_limit("--max-num-tokens", "Tokens in one step.  [default: cpu 256, GPU up to 8192]")
 @_limit("--tokens-per-block", "Tokens in a block of the KV cache.  [default: 32]")
 @_limit("--awq-block-size", "Weights in an int4 group: 32, 64 or 128.  [default: the target's]")
 @_option("--calibrate", is_flag=True, help="Fit the rounding to sample text; needs [quantize].")

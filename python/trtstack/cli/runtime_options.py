@@ -62,13 +62,13 @@ def _folder(flag: str, help_text: str) -> Callable[[Any], Any]:
 
 
 _RUNTIME_OPTIONS = [
-    _count("--max-batch-size", "Sequences in one step.  [default: the engine's]"),
-    _count("--max-num-tokens", "Tokens in one step.  [default: the engine's]"),
+    _count("--max-batch-size", "Sequences in one step.  [default: by engine and card]"),
+    _count("--max-num-tokens", "Tokens in one step.  [default: by engine and card]"),
     _count("--max-seq-len", "Prompt plus output.  [default: the engine's]"),
     _count("--threads", "Threads of a cpu engine.  [default: every core]"),
     option(
         "--scheduler-policy",
-        "Which requests may start.  [default: guaranteed_no_evict]",
+        "Which requests may start.  [default: max_utilization]",
         "--batch_scheduler_policy",
         type=click.Choice([policy.name.lower() for policy in CapacitySchedulerPolicy]),
     ),

@@ -64,7 +64,7 @@ class SpeculativeConfig(Options):
 
 @dataclass
 class ExecutorConfig(Options):
-    """Limits left at None take the engine's values; others may be higher or lower than those."""
+    """Limits left at None are the engine's, or follow the card; others may be higher or lower."""
 
     max_beam_width: int = unsupported(1)
     scheduler_config: SchedulerConfig = field(default_factory=SchedulerConfig)

@@ -6,8 +6,8 @@
 #include <fstream>
 
 #include "backends/cpu/cpu_device.h"
-#include "backends/cpu/system_limits.h"
 #include "cpp/cpu/rig.h"
+#include "runtime/system_limits.h"
 
 namespace trtstack::testing {
 namespace {
@@ -29,37 +29,37 @@ struct Root {
 
 TEST_CASE("cgroup v2 limits apply from any ancestor") {
   const Root root;
-  const int unlimited = cpu::usable_cores(root.path);
+  const int unlimited = usable_cores(root.path);
   root.write("proc/self/cgroup", "0::/pod/app\n");
   root.write("sys/fs/cgroup/pod/app/cpu.max", "max 100000\n");
   root.write("sys/fs/cgroup/pod/app/memory.max", "max\n");
-  CHECK(cpu::usable_cores(root.path) == unlimited);
-  CHECK(cpu::available_memory(root.path) == 8000 * 1024);
+  CHECK(usable_cores(root.path) == unlimited);
+  CHECK(available_memory(root.path) == 8000 * 1024);
 
   root.write("sys/fs/cgroup/pod/cpu.max", "150000 100000\n");
-  CHECK(cpu::usable_cores(root.path) == std::min(unlimited, 2));
+  CHECK(usable_cores(root.path) == std::min(unlimited, 2));
   root.write("sys/fs/cgroup/cpu.max", "20000 100000\n");
-  CHECK(cpu::usable_cores(root.path) == 1);
+  CHECK(usable_cores(root.path) == 1);
   root.write("sys/fs/cgroup/pod/memory.max", "5000\n");
   root.write("sys/fs/cgroup/pod/memory.stat", "anon 1000\nfile 3000\n");
-  CHECK(cpu::available_memory(root.path) == 4000);
+  CHECK(available_memory(root.path) == 4000);
 }
 
 TEST_CASE("cgroup v1 limits apply, also where a container sees only its own folder") {
   const Root root;
-  const int unlimited = cpu::usable_cores(root.path);
+  const int unlimited = usable_cores(root.path);
   root.write("proc/self/cgroup", "4:memory:/docker/a\n3:cpuset:/\n2:cpu,cpuacct:/docker/a\n");
   root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
-  CHECK(cpu::usable_cores(root.path) == unlimited);
-  CHECK(cpu::available_memory(root.path) == 8000 * 1024);
+  CHECK(usable_cores(root.path) == unlimited);
+  CHECK(available_memory(root.path) == 8000 * 1024);
 
   root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000\n");
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "5000\n");
   root.write("sys/fs/cgroup/memory/memory.stat", "rss 1\ntotal_rss 6000\n");
-  CHECK(cpu::usable_cores(root.path) == 1);
-  CHECK(cpu::available_memory(root.path) == 0);
+  CHECK(usable_cores(root.path) == 1);
+  CHECK(available_memory(root.path) == 0);
 }
 
 TEST_CASE("the default thread count follows the affinity mask") {

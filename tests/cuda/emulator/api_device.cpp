@@ -42,6 +42,8 @@ int attribute_value(cudaDeviceAttr attribute) {
       return settings().sm / 10;
     case cudaDevAttrComputeCapabilityMinor:
       return settings().sm % 10;
+    case cudaDevAttrIntegrated:
+      return settings().integrated;
     case cudaDevAttrMultiProcessorCount:
       return card().multiprocessors;
     case cudaDevAttrMaxSharedMemoryPerBlockOptin:

@@ -81,7 +81,8 @@ using namespace trtstack::emulator;
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return api_call([&] {
-    *free = free_device_bytes();
+    // Cached files fill most of a system's unused memory, and the driver does not count those.
+    *free = free_device_bytes() / (settings().integrated != 0 ? 16 : 1);
     *total = settings().memory_bytes;
   });
 }

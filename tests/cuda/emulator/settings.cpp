@@ -34,6 +34,7 @@ Settings& current() {
             from_environment("TRTSTACK_EMULATOR_MEMORY_MB", defaults.memory_bytes >> 20U) << 20U,
         .seed = from_environment("TRTSTACK_EMULATOR_SEED", defaults.seed),
         .driver_version = from_environment("TRTSTACK_EMULATOR_DRIVER", CUDART_VERSION),
+        .integrated = from_environment("TRTSTACK_EMULATOR_INTEGRATED", defaults.integrated),
         .devices = from_environment("TRTSTACK_EMULATOR_DEVICES", defaults.devices),
         .fault_at = from_environment("TRTSTACK_EMULATOR_FAULT_AT", defaults.fault_at),
     };

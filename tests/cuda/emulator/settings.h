@@ -11,6 +11,7 @@ struct Settings {
   std::size_t memory_bytes = std::size_t{16} << 30U;  // TRTSTACK_EMULATOR_MEMORY_MB
   std::uint64_t seed = 1;                             // TRTSTACK_EMULATOR_SEED
   int driver_version = 0;  // TRTSTACK_EMULATOR_DRIVER: 13000 for 13.0, or 0 for no driver
+  int integrated = 0;      // TRTSTACK_EMULATOR_INTEGRATED: 1 if the card shares the system's memory
   int devices = 1;         // TRTSTACK_EMULATOR_DEVICES: cards, each with memory_bytes
   int fault_at = 0;        // TRTSTACK_EMULATOR_FAULT_AT: the last card's kernel that faults, from 1
 };

@@ -1,4 +1,4 @@
-#include "backends/cpu/system_limits.h"
+#include "runtime/system_limits.h"
 
 #include <sched.h>
 #include <sys/utsname.h>
@@ -14,7 +14,7 @@
 #include <thread>
 #include <vector>
 
-namespace trtstack::cpu {
+namespace trtstack {
 namespace {
 
 namespace fs = std::filesystem;
@@ -80,10 +80,13 @@ int usable_cores(const fs::path& root) {
   return static_cast<int>(std::max<std::int64_t>(cores, 1));
 }
 
-std::size_t available_memory(const fs::path& root) {
+std::size_t system_available_memory(const fs::path& root) {
   const auto kibibytes = read_field(root / "proc/meminfo", "MemAvailable:");
-  std::int64_t bytes =
-      kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
+
+std::size_t available_memory(const fs::path& root) {
+  auto bytes = static_cast<std::int64_t>(system_available_memory(root));
   for (const fs::path& folder : cgroup_folders(root, "memory")) {
     // Cached files can be dropped, so only anonymous memory counts as used.
     const auto limit = [&](const char* file, const char* used_field) {
@@ -105,4 +108,4 @@ std::string describe_platform() {
   return std::string(system.machine) + ", " + library.data();
 }
 
-}  // namespace trtstack::cpu
+}  // namespace trtstack

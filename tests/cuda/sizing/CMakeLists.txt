@@ -1,0 +1,5 @@
+if(TRTSTACK_CUDA_EMULATED)
+  add_executable(size_engine size_engine.cpp)
+  target_link_libraries(size_engine PRIVATE trtstack_runtime ${CMAKE_DL_LIBS})
+  add_dependencies(cuda_tests size_engine)
+endif()
