@@ -3,24 +3,8 @@
 #   emulated  compiled by the host compiler for tests/cuda/emulator, when TRTSTACK_CUDA_EMULATED.
 # An emulated target has its real twin's name followed by _emulated.
 
-set(TRTSTACK_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (nvcc and a GPU)")
-set_property(CACHE TRTSTACK_CUDA PROPERTY STRINGS AUTO ON OFF)
-# sm_86 and sm_87 run the sm_80 code; cards that are not listed compile sm_100's PTX.
-set(TRTSTACK_CUDA_ARCHITECTURES "80-real;89-real;90a-real;100;120-real"
-    CACHE STRING "GPU architectures, spelled as in CMAKE_CUDA_ARCHITECTURES")
 option(TRTSTACK_CUDA_EMULATED "Build the CUDA code for the emulator too" OFF)
-
-set(TRTSTACK_CUDA_ENABLED ${TRTSTACK_CUDA})
-if(TRTSTACK_CUDA STREQUAL AUTO)
-  find_package(CUDAToolkit QUIET)
-  execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
-  if(CUDAToolkit_NVCC_EXECUTABLE AND gpus MATCHES "GPU 0")
-    set(TRTSTACK_CUDA_ENABLED ON)
-  else()
-    set(TRTSTACK_CUDA_ENABLED OFF)
-  endif()
-endif()
-message(STATUS "CUDA back end: ${TRTSTACK_CUDA_ENABLED} (TRTSTACK_CUDA=${TRTSTACK_CUDA})")
+include(${CMAKE_CURRENT_LIST_DIR}/find_nvcc.cmake)
 
 # trtstack_add_cuda_library(<name> SOURCES ... [VENDOR_SOURCES ...] [STAND_IN_SOURCES ...])
 #
@@ -53,7 +37,7 @@ function(trtstack_add_gpu_backend name)
       continue()
     endif()
     set(target ${name}${flavour})
-    add_library(${target} MODULE ${arg_SOURCES})
+    add_library(${target} MODULE ${arg_SOURCES} ${PROJECT_SOURCE_DIR}/cpp/backends/cuda/diagnosis.cpp)
     foreach(part IN ITEMS gpu_device ${arg_PLUGINS})
       target_link_libraries(${target} PRIVATE trtstack_${part}${flavour})
     endforeach()
@@ -75,8 +59,8 @@ endfunction()
 # emulated flavour, which lists its sources itself, has both.
 function(trtstack_add_sources_by_card name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HOPPER;OTHERS")
-  set(HOPPER_architectures ${TRTSTACK_CUDA_ARCHITECTURES})
-  set(OTHERS_architectures ${TRTSTACK_CUDA_ARCHITECTURES})
+  set(HOPPER_architectures ${CMAKE_CUDA_ARCHITECTURES})
+  set(OTHERS_architectures ${CMAKE_CUDA_ARCHITECTURES})
   list(FILTER HOPPER_architectures INCLUDE REGEX "^90a")
   list(FILTER OTHERS_architectures EXCLUDE REGEX "^90a")
   foreach(cards IN ITEMS HOPPER OTHERS)
@@ -100,7 +84,14 @@ if(NOT TRTSTACK_CUDA_ENABLED AND NOT TRTSTACK_CUDA_EMULATED)
   return()
 endif()
 
-find_package(CUDAToolkit 12.8 REQUIRED)
+if(TRTSTACK_CUDA_ENABLED)
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+endif()
+find_package(CUDAToolkit 12.8 REQUIRED)  # that of the compiler, where there is one
 trtstack_header_library(trtstack_cutlass cutlass/cutlass.h cutlass_library/source/include
   "run `pip install --no-deps nvidia-cutlass`, or name its folder in CMAKE_INCLUDE_PATH")
 
@@ -113,7 +104,8 @@ find_path(TRTSTACK_NCCL_FOLDER nccl.h NO_CACHE
 if(NOT TRTSTACK_NCCL_FOLDER)
   set(TRTSTACK_NCCL_FOLDER "")
   message(WARNING "nccl.h was not found, so GPU engines of several ranks will be refused: run "
-                  "`pip install nvidia-nccl-cu13`, or name its folder in CMAKE_INCLUDE_PATH")
+                  "`pip install nvidia-nccl-cu${CUDAToolkit_VERSION_MAJOR}`, or name its folder in "
+                  "CMAKE_INCLUDE_PATH")
 endif()
 
 # The runtime API's declarations, and the root of includes such as "common/check.h".
@@ -124,15 +116,6 @@ target_link_libraries(trtstack_cuda_headers INTERFACE trtstack_headers)
 
 # Host code links trtstack_cudart or trtstack_cudart_emulated.
 if(TRTSTACK_CUDA_ENABLED)
-  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
-    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
-  endif()
-  set(CMAKE_CUDA_ARCHITECTURES ${TRTSTACK_CUDA_ARCHITECTURES})
-  set(CMAKE_CUDA_STANDARD 20)
-  set(CMAKE_CUDA_STANDARD_REQUIRED ON)
-  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
-  enable_language(CUDA)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
   if(TRTSTACK_WERROR)
     add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")

@@ -1,6 +1,8 @@
 """Installs as a user makes them: in a new environment, outside the checkout, with no nvcc."""
 
+import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.checkpoints import SMOLLM2
+from support.driver import driver_environment
 
 ROOT = Path(__file__).parents[1]
 
@@ -72,3 +75,41 @@ def test_an_extra_is_enough_for_its_feature(extra, wheel, tmp_path):
     user = Environment(tmp_path)
     user.run("pip", "install", f"{wheel}[{extra}]")
     user.run("python", "-c", f"import {modules[extra]}")
+
+
+def without_toolkit(*command):
+    """In a mount namespace of its own, where every nvcc and every toolkit's folder is empty."""
+    compilers = {Path(folder, "nvcc").resolve() for folder in os.get_exec_path()}
+    toolkits = {folder.resolve() for folder in Path("/usr/local").glob("cuda*")}
+    mounts = [
+        *(["mount", "--bind", os.devnull, str(nvcc)] for nvcc in compilers if nvcc.is_file()),
+        *(["mount", "-t", "tmpfs", "none", str(folder)] for folder in toolkits),
+    ]
+    script = " && ".join([*map(shlex.join, mounts), 'exec "$@"'])
+    return "unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *command
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="the driver's stand-in needs CUDA's cuda.h")
+def test_pip_alone_compiles_the_cuda_back_end(tmp_path):
+    (old := tmp_path / "old").mkdir()
+    cuda12, cuda13 = driver_environment(old, 12040, 90), driver_environment(tmp_path, 13000, 90)
+    user = Environment(tmp_path)
+    user.run(*without_toolkit("sh", "-c", "! nvcc --version && ! test -e /usr/local/cuda/include"))
+    install = without_toolkit(
+        *("pip", "install", f"git+{ROOT.as_uri()}", "-Ccmake.define.TRTSTACK_CUDA=ON"),
+        "-Ccmake.define.TRTSTACK_CUDA_ARCHITECTURES=native",
+    )
+
+    refusal = user.run(*install, status=1, **cuda12)
+    assert "supports CUDA 12.4 and there is no nvcc: update the driver" in refusal
+    assert "Traceback" not in refusal
+
+    user.run(*install, **cuda13)
+    assert int(user.run("du", "-sb", "env").split()[0]) < 400e6  # the compiler is not kept
+    report = json.loads(user.run(*without_toolkit("trtstack", "doctor", "--json"), **cuda13))
+    assert report["cuda_backend_compiled_for"] == "CUDA 13.0, for 90a-real"
+    assert report["auto_target"] == "cuda" and report["targets"]["cuda"]["can_run"]
+    assert b"V13.0.88" in Path(report["cuda_backend"]).read_bytes()  # ptxas signs its work
+    mismatch = user.run("trtstack", "doctor", status=1, **cuda12)
+    assert "supports CUDA 12.4 and trtstack was compiled for 13.0" in mismatch

@@ -28,14 +28,9 @@ std::filesystem::path backend_folder() {
 struct GpuBackend {
   std::string_view target;
   std::string_view name;
-  std::string_view needs;  // to be compiled
 };
 
-constexpr GpuBackend kGpuBackends[] = {
-    {"cuda", "CUDA", "nvcc is on the path"},
-    {"tensorrt", "TensorRT",
-     "nvcc is on the path and TensorRT_ROOT names the folder of TensorRT's include/"},
-};
+constexpr GpuBackend kGpuBackends[] = {{"cuda", "CUDA"}, {"tensorrt", "TensorRT"}};
 
 std::unique_ptr<Device> open_gpu_device(const GpuBackend& backend, const ExecutorConfig& config) {
   const auto path =
@@ -46,9 +41,8 @@ std::unique_ptr<Device> open_gpu_device(const GpuBackend& backend, const Executo
   if (symbol == nullptr) {
     throw std::runtime_error(message(
         "this engine needs the ", backend.name, " back end, which did not load (", dlerror(),
-        "). Reinstall trtstack where ", backend.needs,
-        ", adding `-C cmake.define.TRTSTACK_CUDA=ON` to pip's command, or build the engine with "
-        "`--target cpu`."));
+        "). `trtstack doctor` says what reinstalling with `-C cmake.define.TRTSTACK_CUDA=ON` needs "
+        "on this machine. Or build the engine with `--target cpu`."));
   }
   std::unique_ptr<Device> device;
   reinterpret_cast<OpenDevice*>(symbol)(config, device);

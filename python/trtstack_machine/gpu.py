@@ -1,20 +1,15 @@
 """Finds this machine's NVIDIA GPUs and the CUDA back end, and so what `--target auto` means."""
 
 import ctypes
-import importlib
 import importlib.util
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 BACKEND_LIBRARY = "libtrtstack_cuda.so"
-INSTALL_BACKEND = (
-    "with the CUDA toolkit installed, run `pip install '.[cuda]' -C cmake.define.TRTSTACK_CUDA=ON` "
-    "in trtstack's source folder"
-)
-_OLDEST_SM = 80
-_NCCL_LIBRARY = "libnccl.so.2"
+OLDEST_SM = 80
+_CUDA_OF_COMPILER_WHEELS = 13
+_COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
 
 
 class TargetError(ValueError):
@@ -23,21 +18,30 @@ class TargetError(ValueError):
 
 @dataclass(frozen=True)
 class Gpu:
-    """Only cuda-bindings, of the `cuda` extra, tells the details."""
-
     name: str
-    sm: int | None = None
-    memory_bytes: int | None = None
+    sm: int
+    memory_bytes: int
 
     @property
     def usable(self) -> bool:
-        return self.sm is None or self.sm >= _OLDEST_SM
+        return self.sm >= OLDEST_SM
 
 
 @dataclass(frozen=True)
 class Probe:
     gpus: tuple[Gpu, ...] = ()
     driver_problem: str | None = None
+    driver_version: int | None = None  # the newest CUDA that it supports: 12040 for 12.4
+
+    @property
+    def cuda_major(self) -> int | None:
+        return self.driver_version // 1000 if self.driver_version else None
+
+    @property
+    def cuda_version(self) -> str | None:
+        if not self.driver_version:
+            return None
+        return f"{self.cuda_major}.{self.driver_version % 1000 // 10}"
 
     @property
     def usable_gpu(self) -> Gpu | None:
@@ -46,8 +50,26 @@ class Probe:
     @property
     def why_no_gpu(self) -> str:
         if self.gpus:
-            return f"{self.gpus[0].name} is sm_{self.gpus[0].sm}, older than sm_{_OLDEST_SM}"
+            return f"{self.gpus[0].name} is sm_{self.gpus[0].sm}, older than sm_{OLDEST_SM}"
         return self.driver_problem or "no NVIDIA GPU is visible"
+
+    @property
+    def needs_for_compiling(self) -> str | None:
+        """What to do first, where this driver cannot run what NVIDIA's compiler wheels make."""
+        if self.cuda_major is None or self.cuda_major >= _CUDA_OF_COMPILER_WHEELS:
+            return None
+        toolkit = ", or install the CUDA 12.8 or 12.9 toolkit" if self.cuda_major == 12 else ""
+        return f"update the driver to release 580 or newer{toolkit}"
+
+    @property
+    def how_to_install_backend(self) -> str:
+        run = "run `pip install . -C cmake.define.TRTSTACK_CUDA=ON` in trtstack's source folder"
+        if self.needs_for_compiling is None:
+            return run
+        return (
+            f"the NVIDIA driver supports CUDA {self.cuda_version}, so {self.needs_for_compiling}; "
+            f"then {run}"
+        )
 
 
 @dataclass(frozen=True)
@@ -70,7 +92,7 @@ def choose_target(probe: Probe, backend: Path | None) -> ResolvedTarget:
     if backend is None:
         raise TargetError(
             f"found {gpu.name}, but the CUDA back end ({BACKEND_LIBRARY}) is not installed: "
-            f"{INSTALL_BACKEND}, or choose --target cpu"
+            f"{probe.how_to_install_backend}, or choose --target cpu"
         )
     return ResolvedTarget("cuda", f"found {gpu.name}")
 
@@ -89,49 +111,40 @@ def find_library(name: str) -> Path | None:
     return next((path for folder in folders if (path := Path(folder, name)).is_file()), None)
 
 
-def nccl_version() -> str | None:
-    """Of the NCCL that a GPU back end would load, or None if none loads."""
-    file = os.environ.get("TRTSTACK_NCCL_LIBRARY")
-    if not file and (backend := find_cuda_backend()):
-        in_wheel = backend.absolute().parent.parent / "nvidia" / "nccl" / "lib" / _NCCL_LIBRARY
-        file = str(in_wheel) if in_wheel.exists() else None
-    code = ctypes.c_int()
-    try:
-        if ctypes.CDLL(file or _NCCL_LIBRARY).ncclGetVersion(ctypes.byref(code)):
-            return None
-    except (OSError, AttributeError):
-        return None
-    return f"{code.value // 10000}.{code.value // 100 % 100}.{code.value % 100}"
-
-
 def probe_gpus() -> Probe:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return Probe(driver_problem="no NVIDIA driver is installed")
-    count = ctypes.c_int()
-    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    if status:
+    version, count = ctypes.c_int(), ctypes.c_int()
+    try:
+        _call(driver, "cuDriverGetVersion", ctypes.byref(version))
+        _call(driver, "cuInit", 0)
+        _call(driver, "cuDeviceGetCount", ctypes.byref(count))
+        gpus = tuple(_describe(driver, index) for index in range(count.value))
+    except _DriverError as error:
+        return Probe(driver_problem=str(error), driver_version=version.value or None)
+    return Probe(gpus, driver_version=version.value)
+
+
+class _DriverError(Exception):
+    pass
+
+
+def _call(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
+    if status := driver[function](*arguments):
         text = ctypes.c_char_p()
         driver.cuGetErrorString(status, ctypes.byref(text))
         reason = (text.value or b"unknown error").decode()
-        return Probe(driver_problem=f"the NVIDIA driver reports: {reason} (error {status})")
-    try:
-        bindings = importlib.import_module("cuda.bindings.driver")
-        return Probe(tuple(_describe(bindings, index) for index in range(count.value)))
-    except (ImportError, RuntimeError):
-        return Probe(tuple(Gpu(f"NVIDIA GPU {index}") for index in range(count.value)))
+        raise _DriverError(f"the NVIDIA driver reports: {reason} (error {status})")
 
 
-def _describe(bindings: Any, index: int) -> Gpu:
-    def call(function: str, *arguments: Any) -> Any:
-        status, result = getattr(bindings, function)(*arguments)
-        if status != bindings.CUresult.CUDA_SUCCESS:
-            raise RuntimeError(f"{function}: {status}")
-        return result
-
-    device, kinds = call("cuDeviceGet", index), bindings.CUdevice_attribute
-    major = call("cuDeviceGetAttribute", kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
-    minor = call("cuDeviceGetAttribute", kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-    name = call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
-    return Gpu(name, 10 * major + minor, call("cuDeviceTotalMem", device))
+def _describe(driver: ctypes.CDLL, index: int) -> Gpu:
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    name, memory = ctypes.create_string_buffer(256), ctypes.c_size_t()
+    _call(driver, "cuDeviceGet", ctypes.byref(device), index)
+    _call(driver, "cuDeviceGetName", name, len(name), device)
+    _call(driver, "cuDeviceGetAttribute", ctypes.byref(major), _COMPUTE_CAPABILITY_MAJOR, device)
+    _call(driver, "cuDeviceGetAttribute", ctypes.byref(minor), _COMPUTE_CAPABILITY_MINOR, device)
+    _call(driver, "cuDeviceTotalMem_v2", ctypes.byref(memory), device)
+    return Gpu(name.value.decode(), 10 * major.value + minor.value, memory.value)

@@ -59,7 +59,6 @@ def card(request):
     if probe.usable_gpu is None:
         pytest.skip(f"needs a GPU: {probe.why_no_gpu}")
     assert find_cuda_backend(), "the CUDA back end is not installed"
-    assert probe.usable_gpu.sm, "the `cuda` extra is not installed"
     return probe.usable_gpu.sm
 
 

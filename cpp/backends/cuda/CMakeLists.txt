@@ -23,5 +23,17 @@ endforeach()
 
 trtstack_add_gpu_backend(trtstack_cuda
   SOURCES ceilings.cpp cuda_device.cpp experts.cpp kernel_binder.cpp linear.cpp)
+
+# For card.cpp.
+if(TARGET trtstack_gpu_device)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  target_compile_definitions(trtstack_gpu_device PRIVATE
+    TRTSTACK_ARCHITECTURES="${architectures}" TRTSTACK_SERVED_SMS=${TRTSTACK_SERVED_SMS})
+endif()
+if(TARGET trtstack_gpu_device_emulated)
+  target_compile_definitions(trtstack_gpu_device_emulated PRIVATE
+    TRTSTACK_ARCHITECTURES="the emulator" TRTSTACK_SERVED_SMS={80,9999})
+endif()
+
 trtstack_compile_together(
   trtstack_gpu_device trtstack_gpu_device_emulated trtstack_cuda trtstack_cuda_emulated)

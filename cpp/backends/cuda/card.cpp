@@ -1,7 +1,9 @@
 #include "backends/cuda/card.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "common/device_properties.h"
 #include "runtime/message.h"
@@ -10,10 +12,36 @@ namespace trtstack::cuda {
 namespace {
 
 constexpr int kOldestSm = 80;
+// The first and last of each run of cards that this library has code for.
+constexpr std::pair<int, int> kServedSms[] = {TRTSTACK_SERVED_SMS};
 
 std::string version_name(int version) { return message(version / 1000, ".", version % 1000 / 10); }
 
 }  // namespace
+
+std::string compiled_for() {
+  return message("CUDA ", version_name(CUDART_VERSION), ", for ", TRTSTACK_ARCHITECTURES);
+}
+
+std::optional<std::string> driver_mismatch(int driver_version) {
+  if (driver_version / 1000 >= CUDART_VERSION / 1000) return std::nullopt;
+  const bool can_be_recompiled = driver_version / 1000 == 12;
+  return message(
+      "the NVIDIA driver supports CUDA ", version_name(driver_version),
+      " and trtstack was compiled for ", version_name(CUDART_VERSION), ". Update the driver",
+      can_be_recompiled ? ", or reinstall trtstack here with the CUDA 12.8 or 12.9 toolkit" : "");
+}
+
+std::optional<std::string> card_mismatch(int sm) {
+  if (sm < kOldestSm) {
+    return message("the GPU is sm_", sm, " and the kernels need sm_", kOldestSm,
+                   " or newer. Choose another with CUDA_VISIBLE_DEVICES");
+  }
+  const auto holds_card = [sm](const auto& run) { return run.first <= sm && sm <= run.second; };
+  if (std::ranges::any_of(kServedSms, holds_card)) return std::nullopt;
+  return message("the GPU is sm_", sm, " and trtstack was compiled for ", TRTSTACK_ARCHITECTURES,
+                 ". Reinstall it on this machine (`pip install .` in its source folder)");
+}
 
 int find_card(std::string_view target) {
   const auto refuse = [&](const auto&... cause) {
@@ -23,19 +51,13 @@ int find_card(std::string_view target) {
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "reading the driver's version");
   if (driver == 0) refuse("no NVIDIA driver was found. Install one");
-  if (driver / 1000 < CUDART_VERSION / 1000) {
-    refuse("the NVIDIA driver supports CUDA ", version_name(driver), " and trtstack was compiled ",
-           "for ", version_name(CUDART_VERSION), ". Update the driver");
-  }
+  if (const auto mismatch = driver_mismatch(driver)) refuse(*mismatch);
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     refuse("no GPU can be used (", cudaGetErrorString(status),
            "). Check nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
-  if (const int sm = current_device_properties().sm; sm < kOldestSm) {
-    refuse("the GPU is sm_", sm, " and the kernels need sm_", kOldestSm,
-           " or newer. Choose another with CUDA_VISIBLE_DEVICES");
-  }
+  if (const auto mismatch = card_mismatch(current_device_properties().sm)) refuse(*mismatch);
   int card = 0;
   check(cudaGetDevice(&card), "finding the current device");
   return card;

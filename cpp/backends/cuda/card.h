@@ -1,14 +1,22 @@
 // Finding a usable GPU.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace trtstack::cuda {
 
+// What this library was compiled with and for, as in "CUDA 13.0, for 89-real 90a-real".
+std::string compiled_for();
+
+// Each gives the cause and the fix, unless this library runs with that driver or on that card.
+std::optional<std::string> driver_mismatch(int driver_version);
+std::optional<std::string> card_mismatch(int sm);
+
 // The calling thread's current device. Throws std::runtime_error, saying what to change, when
-// there is no driver or card, or when either is too old.
+// there is no driver or card, or on a mismatch with either.
 int find_card(std::string_view target);
 
 // A card for each rank, from `first` on. Throws std::runtime_error unless there are enough, and all

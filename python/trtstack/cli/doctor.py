@@ -11,6 +11,7 @@ import click
 
 from trtstack import __version__, gpu, tensorrt_install
 from trtstack.cli.tables import aligned
+from trtstack_machine import compiled_backend, nccl
 
 Json = dict[str, Any]
 
@@ -36,10 +37,12 @@ def _examine() -> Json:
         cpu, missing = None, [f"the C++ executor does not load ({error}): reinstall trtstack"]
     except ValueError as error:
         cpu, missing = None, [str(error)]
-    missing_for_cuda = missing + ([] if probe.usable_gpu else [probe.why_no_gpu])
-    tensorrt = _examine_tensorrt(missing_for_cuda)
+    missing_for_any_gpu = missing + ([] if probe.usable_gpu else [probe.why_no_gpu])
     if backend is None:
-        missing_for_cuda.append(f"the CUDA back end is not installed: {gpu.INSTALL_BACKEND}")
+        problems = [f"the CUDA back end is not installed: {probe.how_to_install_backend}"]
+    else:
+        problems = compiled_backend.problems(backend, probe)
+    missing_for_cuda = missing_for_any_gpu + problems
     try:
         auto_target = gpu.choose_target(probe, backend).name
     except gpu.TargetError:
@@ -50,22 +53,27 @@ def _examine() -> Json:
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": cpu,
         "gpus": [dataclasses.asdict(found) for found in probe.gpus],
+        "driver_cuda": probe.cuda_version,
         "cuda_backend": backend and str(backend),
-        "nccl": gpu.nccl_version(),
+        "cuda_backend_compiled_for": backend and compiled_backend.compiled_for(backend),
+        "nccl": nccl.version(),
+        "nccl_problem": nccl.problem(probe),
         "targets": {
             "cpu": {"can_run": not missing, "missing": missing},
             "cuda": {"can_run": not missing_for_cuda, "missing": missing_for_cuda},
-            "tensorrt": tensorrt,
+            "tensorrt": _examine_tensorrt(probe, missing_for_any_gpu),
         },
         "auto_target": auto_target,
     }
 
 
-def _examine_tensorrt(missing_for_any_gpu: list[str]) -> Json:
+def _examine_tensorrt(probe: gpu.Probe, missing_for_any_gpu: list[str]) -> Json:
     flavours = tensorrt_install.installed_flavours()
     missing = missing_for_any_gpu + ([] if flavours else [tensorrt_install.NO_TENSORRT])
-    if gpu.find_library(tensorrt_install.BACKEND_LIBRARY) is None:
+    if (backend := gpu.find_library(tensorrt_install.BACKEND_LIBRARY)) is None:
         missing.append(tensorrt_install.NO_BACKEND)
+    else:
+        missing += compiled_backend.problems(backend, probe)
     can_build = tensorrt_install.RTX in flavours or (bool(flavours) and not missing_for_any_gpu)
     return {"can_run": not missing, "missing": missing, "can_build": can_build, "found": flavours}
 
@@ -75,16 +83,16 @@ def _rows(report: Json) -> Iterator[tuple[str, str]]:
     if report["cpu"]:
         yield "CPU", "{kernels} kernels, {threads} threads".format_map(report["cpu"])
     for found in report["gpus"]:
-        if found["sm"] is None:
-            yield "GPU", f"{found['name']} (`pip install cuda-bindings` shows its details)"
-        else:
-            yield (
-                "GPU",
-                f"{found['name']}, sm_{found['sm']}, {found['memory_bytes'] / 2**30:.0f} GiB",
-            )
+        yield "GPU", f"{found['name']}, sm_{found['sm']}, {found['memory_bytes'] / 2**30:.0f} GiB"
+    if report["driver_cuda"]:
+        yield "Driver", f"supports CUDA {report['driver_cuda']}"
     if report["cuda_backend"]:
         yield "CUDA back end", report["cuda_backend"]
-        yield "NCCL", report["nccl"] or "not found; --tp-size needs `pip install nvidia-nccl-cu13`"
+        if report["cuda_backend_compiled_for"]:
+            yield "", report["cuda_backend_compiled_for"]
+        yield "NCCL", report["nccl"] or "not found"
+        if report["nccl_problem"]:
+            yield "", f"- {report['nccl_problem']}"
     if flavours := report["targets"]["tensorrt"]["found"]:
         yield "TensorRT", ", ".join(flavours)
     for name, target in report["targets"].items():

@@ -70,6 +70,4 @@ def _local_sm() -> int:
             f"TensorRT builds for this machine's GPU, but {first.why_no_gpu}: with tensorrt-rtx "
             "installed, name the card instead, as in --gpu-arch sm_89"
         )
-    if first.usable_gpu.sm is None:
-        raise BuildError("the GPU's architecture is unknown: run `pip install cuda-bindings`")
     return first.usable_gpu.sm
