@@ -17,8 +17,8 @@ H100 = gpu.Gpu("NVIDIA H100", 90, 80 << 30)
 def machine(monkeypatch, tmp_path):
     """machine(*gpus, backend=...) stands in for the driver, and places the back end or not."""
 
-    def pretend(*gpus, backend=False):
-        monkeypatch.setattr(gpu, "probe_gpus", lambda: gpu.Probe(gpus))
+    def pretend(*gpus, backend=False, driver=None):
+        monkeypatch.setattr(gpu, "probe_gpus", lambda: gpu.Probe(gpus, driver_version=driver))
         monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(tmp_path))
         if backend:
             (tmp_path / gpu.BACKEND_LIBRARY).touch()
@@ -80,15 +80,28 @@ def test_auto_says_what_it_chose(gpus, said, machine, trtstack, tiny_llama, tmp_
     assert Engine.open(tmp_path / "engine").target == said.split()[1]
 
 
-@pytest.mark.parametrize("found", [H100, gpu.Gpu("NVIDIA GPU 0")])
+@pytest.mark.parametrize(
+    ("driver", "first"),
+    [
+        (13000, "is not installed: run `pip"),
+        (12040, "12.4, so update the driver to release 580 or newer, or install the CUDA 12.8"),
+        (11080, "11.8, so update the driver to release 580 or newer; then run `pip"),
+    ],
+)
 def test_a_gpu_without_the_back_end_fails_with_the_fix(
-    found, machine, trtstack, tiny_llama, tmp_path
+    driver, first, machine, trtstack, tiny_llama, tmp_path
 ):
-    machine(found)
+    machine(H100, driver=driver)
     status, _, err = trtstack("build", tiny_llama, "-o", tmp_path / "engine")
-    assert status == 1 and "TRTSTACK_CUDA=ON" in err and "--target cpu" in err
+    assert status == 1 and "TRTSTACK_CUDA=ON" in err and "--target cpu" in err and first in err
     status, out, _ = trtstack("doctor")
-    assert status == 1 and found.name in out and "TRTSTACK_CUDA=ON" in out
+    assert status == 1 and H100.name in out and "TRTSTACK_CUDA=ON" in out and first in out
+
+
+def test_doctor_names_a_back_end_that_does_not_load(machine, trtstack):
+    machine(H100, backend=True)
+    status, out, _ = trtstack("doctor")
+    assert status == 1 and "libtrtstack_cuda.so does not load" in out
 
 
 def test_doctor_reports_this_machine(trtstack):
