@@ -1,14 +1,21 @@
 """Fixtures that choose what a cuda engine runs on."""
 
+import functools
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from support.planted_faults import build_with_fault
 from trtstack.gpu import BACKEND_LIBRARY, find_cuda_backend, probe_gpus
 
 BUILD = Path(os.environ.get("TRTSTACK_BUILD_DIR", Path(__file__).parents[2] / "build" / "dev"))
+
+
+@pytest.fixture(scope="session")
+def build_folder():
+    return BUILD.resolve()
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +40,18 @@ def emulated_backends(tmp_path_factory):
         if key not in copies:
             copies[key] = Path(shutil.copy(library, tmp_path_factory.mktemp("backend"))).parent
         return copies[key]
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def faulty_backend(build_folder, tmp_path_factory):
+    """faulty_backend(name) -> a folder with an emulated back end that has that planted fault."""
+
+    @functools.cache
+    def get(name):
+        library = tmp_path_factory.mktemp(name) / BACKEND_LIBRARY
+        return build_with_fault(name, build_folder, "trtstack_cuda_emulated", library).parent
 
     return get
 
