@@ -26,6 +26,7 @@ def check_profile(trtstack, tiny_checkpoint, engine_for, tmp_path):
         assert [len(steps) for steps in tracks.values()] == [profile["steps"]] * ranks
         for _, parts in tracks["rank 0"]:
             assert {"qkv", "attention", "head", "sampling"} < {part["cat"] for part in parts}
+        return profile["ceilings"]
 
     return check
 
@@ -40,6 +41,9 @@ def test_on_several_cards(ranks, check_profile):
 
 
 @pytest.mark.slow
-def test_on_a_card_without_warpgroups(emulate, check_profile):
-    emulate(sm=89)
-    check_profile(1)
+@pytest.mark.parametrize(("sm", "fp8_gain"), [(80, 1), (89, 2), (100, 1), (120, 2)])
+def test_on_a_card_without_warpgroups(sm, fp8_gain, emulate, check_profile):
+    """test_machine_code.py shows on which cards the products have FP8 instructions."""
+    emulate(sm=sm)
+    [ceilings] = check_profile(1)
+    assert ceilings["eight_bit_operations"] == fp8_gain * ceilings["float_operations"]

@@ -6,7 +6,6 @@
 #include "backends/cuda/step_timer.h"
 #include "ceiling_probes/probes.h"
 #include "common/device_properties.h"
-#include "dense_gemm/dense_gemm.h"
 
 namespace trtstack::cuda {
 namespace {
@@ -17,6 +16,10 @@ constexpr int kTrials = 3;
 constexpr int kMostRounds = 1U << 24U;
 constexpr std::size_t kLeastBytes = std::size_t{1} << 16U;
 constexpr std::size_t kMostBytes = std::size_t{2} << 30U;
+
+// Whether mma.sync reaches FP8 tensor cores, which have twice the 16-bit rate. For sm_100 and its
+// kin, which do have them, nvcc widens the operands to float16.
+bool multiplies_fp8_natively(int sm) { return sm == 89 || sm / 10 == 12; }
 
 template <class Enqueue>
 double fastest_seconds(cudaStream_t stream, const Enqueue& enqueue) {
@@ -62,8 +65,8 @@ Ceilings probe_ceilings(Allocator& allocator, cudaStream_t stream) {
   const DeviceBuffer sink = allocator.device(kProbeSinkBytes, "measuring the card");
   const ProductProbes probes = product_probes();
   const double floats = operations_per_second(probes.sixteen_bit, sink.get(), stream);
-  // Without a probe: FP8 tensor cores have twice the rate, and a card with none widens its FP8.
-  const double assumed = current_device_properties().sm >= kFirstSmWithFp8 ? 2 * floats : floats;
+  const double assumed =
+      multiplies_fp8_natively(current_device_properties().sm) ? 2 * floats : floats;
   return {.bytes_read = bytes_per_second(allocator, sink.get(), stream),
           .float_operations = floats,
           .eight_bit_operations = probes.fp8 != nullptr
