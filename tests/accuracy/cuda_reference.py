@@ -60,3 +60,9 @@ def rounded_reference(
     if kv_cache_dtype == "fp8":
         reference.set_attn_implementation("e4m3_cache")
     return reference
+
+
+def smooth_reference(checkpoint, **options):
+    """With the engine's weights, and with no activation, key or value rounded."""
+    options["kv_cache_dtype"] = "auto"
+    return rounded_reference(checkpoint, FIRST_SM_WITH_FP8 - 1, **options)

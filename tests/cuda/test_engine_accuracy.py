@@ -7,7 +7,8 @@ import pytest
 
 import trtstack.executor as trtllm
 from accuracy.comparison import complete, open_executor, random_ids, reference_logits
-from accuracy.cuda_reference import FIRST_SM_WITH_FP8, LIMITS, rounded_reference
+from accuracy.cuda_reference import FIRST_SM_WITH_FP8, LIMITS, rounded_reference, smooth_reference
+from accuracy.rounding_noise import Comparison
 
 PROMPT = random_ids(70)
 NEW_TOKENS = 5
@@ -29,8 +30,8 @@ def e4m3_bound(roundings):
 
 
 @pytest.fixture
-def error_of(tiny_checkpoint, engine_for):
-    def measure(model, sm, **options):
+def compare(tiny_checkpoint, engine_for):
+    def run(model, sm, **options):
         family, settings = MODELS[model]
         checkpoint = tiny_checkpoint(family, **settings)
         with open_executor(engine_for(checkpoint, **LIMITS, **options)) as executor:
@@ -43,38 +44,73 @@ def error_of(tiny_checkpoint, engine_for):
         generated, decoded = result.output_token_ids[0], result.generation_logits[0]
         assert generated == decoded.argmax(axis=1).tolist()
         actual = np.concatenate([result.context_logits, decoded[1:]])
-        reference = rounded_reference(checkpoint, sm, **options)
-        expected = reference_logits(reference, PROMPT + generated[:-1])
-        return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+        ids = PROMPT + generated[:-1]
+        expected = reference_logits(rounded_reference(checkpoint, sm, **options), ids)
+        return Comparison(ids, actual, expected, smooth_reference(checkpoint, **options))
 
-    return measure
+    return run
+
+
+def check_e4m3(comparison, roundings):
+    assert comparison.error() < e4m3_bound(roundings)
+    comparison.check_scales()
+    comparison.check_noise()
+
+
+def check_products(comparison, qformat, sm):
+    if qformat == "fp8" and sm >= FIRST_SM_WITH_FP8:
+        check_e4m3(comparison, roundings=8)
+    else:
+        assert comparison.error() < FLOAT16_BOUND
 
 
 @pytest.mark.parametrize("qformat", ["full_prec", "int8", "int4"])
 @pytest.mark.parametrize("model", MODELS)
-def test_float16(model, qformat, card, error_of):
-    assert error_of(model, card, qformat=qformat) < FLOAT16_BOUND
+def test_float16(model, qformat, card, compare):
+    assert compare(model, card, qformat=qformat).error() < FLOAT16_BOUND
 
 
 @pytest.mark.parametrize("qformat", ["full_prec", "int8", "int4"])
-def test_bfloat16(qformat, card, error_of):
-    assert error_of("llama", card, qformat=qformat, dtype="bfloat16") < BFLOAT16_BOUND
+def test_bfloat16(qformat, card, compare):
+    comparison = compare("llama", card, qformat=qformat, dtype="bfloat16")
+    assert comparison.error() < BFLOAT16_BOUND
+    comparison.check_scales()
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_fp8(model, card, error_of):
-    bound = e4m3_bound(roundings=8) if card >= FIRST_SM_WITH_FP8 else FLOAT16_BOUND
-    assert error_of(model, card, qformat="fp8") < bound
+def test_fp8(model, card, compare):
+    check_products(compare(model, card, qformat="fp8"), "fp8", card)
 
 
-def test_fp8_cache(card, error_of):
-    assert error_of("llama", card, kv_cache_dtype="fp8") < e4m3_bound(roundings=4)
+def test_fp8_cache(card, compare):
+    check_e4m3(compare("llama", card, kv_cache_dtype="fp8"), roundings=4)
 
 
 @pytest.mark.parametrize("qformat", ["full_prec", "fp8", "int4"])
 @pytest.mark.parametrize("sm", [80, 86, 89, 120])
-def test_other_cards(sm, qformat, emulate, error_of):
+def test_other_cards(sm, qformat, emulate, compare):
     emulate(sm=sm)
-    in_fp8 = qformat == "fp8" and sm >= FIRST_SM_WITH_FP8
-    bound = e4m3_bound(roundings=8) if in_fp8 else FLOAT16_BOUND
-    assert error_of("llama", sm, qformat=qformat) < bound
+    check_products(compare("llama", sm, qformat=qformat), qformat, sm)
+
+
+@pytest.mark.slow
+def test_fp8_on_sm_100(emulate, compare):
+    emulate(sm=100)
+    check_e4m3(compare("llama", 100, qformat="fp8"), roundings=8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "options"),
+    [
+        ("fp8_input_scale", {"qformat": "fp8"}),
+        ("fp8_cache_scale", {"kv_cache_dtype": "fp8"}),
+        ("attention_scale", {"qformat": "fp8"}),
+        ("product_scale", {"qformat": "int4", "dtype": "bfloat16"}),
+    ],
+)
+def test_a_scale_that_is_3_percent_off_fails(fault, options, faulty_backend, compare, monkeypatch):
+    monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(faulty_backend(fault)))
+    comparison = compare("llama", 90, **options)
+    with pytest.raises(AssertionError, match="a scale is off"):
+        comparison.check_scales()

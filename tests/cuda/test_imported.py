@@ -2,19 +2,24 @@
 
 import pytest
 
-from accuracy.comparison import engine_logits
+from accuracy.comparison import engine_logits, random_ids, reference_logits
 from accuracy.cuda_reference import FIRST_SM_WITH_FP8, LIMITS
+from accuracy.rounding_noise import Comparison
 from api.invariance import Workload, check_batched, check_chunked
 from importers.reference import (
     FIXTURES,
+    KV_SCALES,
     NAMES,
     expected,
     gpu_bound,
     ids_of,
     relative_error,
     rounded_logits,
+    rounded_model,
     shrink_scales,
 )
+
+SCALE_TOKENS = 250
 
 
 def error_of(name, engine_for, dtype="float16"):
@@ -25,6 +30,24 @@ def error_of(name, engine_for, dtype="float16"):
 @pytest.mark.parametrize("name", NAMES)
 def test_logits_are_the_producers(name, card, engine_for):
     assert error_of(name, engine_for) < gpu_bound(name, card >= FIRST_SM_WITH_FP8)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "modelopt_fp8",
+        pytest.param("compressed_fp8_dynamic", marks=pytest.mark.slow),
+        pytest.param("compressed_fp8_static", marks=pytest.mark.slow),
+    ],
+)
+def test_fp8_scales_are_the_producers(name, card, engine_for):
+    """The bound above is too wide to tell. The vocabulary is small, so this takes many tokens."""
+    folder, in_fp8 = FIXTURES / name, card >= FIRST_SM_WITH_FP8
+    smooth = rounded_model(name, folder, activations=False, cache=False)
+    rounded = rounded_model(name, folder, activations=in_fp8, cache=name in KV_SCALES)
+    ids = random_ids(SCALE_TOKENS, smooth.config.vocab_size)
+    logits = engine_logits(engine_for(folder, **LIMITS, dtype="float16"), ids)
+    Comparison(ids, logits, reference_logits(rounded, ids), smooth).check_scales()
 
 
 @pytest.mark.parametrize("name", ["gptqmodel_act_order", "modelopt_int4_awq"])

@@ -11,7 +11,7 @@ from transformers import AttentionInterface, LlamaConfig, LlamaForCausalLM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from accuracy.comparison import reference_logits
-from accuracy.cuda_reference import to_e4m3
+from accuracy.cuda_reference import round_rows_to_e4m3, to_e4m3
 from trtstack_builder.checkpoint.config import Config, read_json
 from trtstack_builder.checkpoint.source import locate
 from trtstack_builder.importers import find_scheme
@@ -96,8 +96,8 @@ def _round_statically(scale, is_integer):
     return hook
 
 
-def rounded_logits(name, folder, *, activations, cache):
-    """transformers' logits for an 8-bit checkpoint, with inputs and cache rounded by its scales."""
+def rounded_model(name, folder, *, activations, cache):
+    """transformers' model of an 8-bit checkpoint, with inputs and cache rounded by its scales."""
     stored = {key: array.float() for key, array in load_file(folder / "model.safetensors").items()}
     fields = json.loads((folder / "config.json").read_text())
     del fields["quantization_config"]
@@ -110,11 +110,17 @@ def rounded_logits(name, folder, *, activations, cache):
             module.register_forward_pre_hook(lambda _, inputs, by=smoothing: inputs[0] * by)
         if activations and (scale := stored.get(f"{layer}.input_scale")) is not None:
             module.register_forward_pre_hook(_round_statically(scale, "int8" in name))
+        elif activations and "fp8" in name and f"{layer}.weight_scale" in stored:
+            module.register_forward_pre_hook(round_rows_to_e4m3)
         if cache and layer.endswith("self_attn"):
             module.kv_scales = [stored[f"{layer}.{tensor}"] for tensor in KV_SCALES[name]]
     if cache:
         model.set_attn_implementation("scaled_e4m3_cache")
-    return reference_logits(model, ids_of(name))
+    return model
+
+
+def rounded_logits(name, folder, **roundings):
+    return reference_logits(rounded_model(name, folder, **roundings), ids_of(name))
 
 
 def edit_tensors(folder, change):
