@@ -1,8 +1,11 @@
 trtstack_header_library(trtstack_doctest doctest/doctest.h doctest "install doctest-dev")
 
+add_library(trtstack_run_cases STATIC cpp/run_cases.cpp)
+target_include_directories(trtstack_run_cases PUBLIC .)
+target_link_libraries(trtstack_run_cases PUBLIC trtstack_doctest)
+
 add_library(trtstack_test_main STATIC cpp/main.cpp)
-target_include_directories(trtstack_test_main PUBLIC .)
-target_link_libraries(trtstack_test_main PUBLIC trtstack_doctest trtstack_headers)
+target_link_libraries(trtstack_test_main PUBLIC trtstack_run_cases trtstack_headers)
 
 add_custom_target(host_tests)
 
@@ -17,6 +20,17 @@ function(trtstack_add_test name)
     add_dependencies(host_tests ${name})
   endif()
 endfunction()
+
+add_executable(run_cases_test cpp/run_cases_test.cpp)
+target_link_libraries(run_cases_test PRIVATE trtstack_test_main)
+add_dependencies(host_tests run_cases_test)
+add_test(NAME run_cases_test COMMAND sh -c [[
+  status_of() { "$0" --test-case="$1"; test $? = $2 || exit 1; }
+  status_of "no such case" 1
+  status_of "a loop over nothing" 1
+  status_of "a skip" 77
+  status_of "a skip after a failure" 1]] $<TARGET_FILE:run_cases_test>)
+set_tests_properties(run_cases_test PROPERTIES LABELS host)
 
 add_subdirectory(cpp)
 add_subdirectory(robustness)

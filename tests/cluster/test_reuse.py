@@ -71,7 +71,8 @@ def test_a_prefill_and_a_decode_worker(workers, store, ask):
         assert [ask(router, prompt(topic)) for topic in (1, 2, 3)] == [0, 0, 0]
         assert decode.metric("cached_tokens_total") == 3 * REUSABLE
         assert decode.metric(HITS, tier="store") == 3 * BLOCKS
-        assert all(0 < store.client.ttl(key) <= 500 for key in store.client.scan_iter())
+        lifetimes = [store.client.ttl(key) for key in store.client.scan_iter()]
+        assert min(lifetimes) > 0 and max(lifetimes) <= 500
 
         # The prefill worker has this one in its pool, and the store no longer does.
         ask(prefill, prompt(4))

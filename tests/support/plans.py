@@ -19,4 +19,6 @@ def read_constant(engine_dir, constant, dtype=np.float32):
 
 
 def operations_of(plan, kind):
-    return [operation for operation in plan["operations"] if operation["op"] == kind]
+    found = [operation for operation in plan["operations"] if operation["op"] == kind]
+    assert found, f"the plan has no {kind}"
+    return found

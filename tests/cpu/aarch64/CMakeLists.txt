@@ -13,7 +13,7 @@ add_library(trtstack_cpu STATIC ${root}/cpp/runtime/plan.cpp)
 target_link_libraries(trtstack_cpu PUBLIC trtstack_headers)
 add_subdirectory(${root}/cpp/backends/cpu/kernels kernels)
 
-add_executable(kernel_set_test ${root}/tests/cpp/cpu/kernel_set_test.cpp)
-target_compile_definitions(kernel_set_test PRIVATE DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN)
+add_executable(kernel_set_test ${root}/tests/cpp/cpu/kernel_set_test.cpp
+               ${root}/tests/cpp/main.cpp ${root}/tests/cpp/run_cases.cpp)
 target_compile_options(kernel_set_test PRIVATE -O0)
 target_link_libraries(kernel_set_test PRIVATE trtstack_cpu -static)

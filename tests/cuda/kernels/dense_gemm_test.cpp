@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "common/device_properties.h"
+#include "cpp/run_cases.h"
 #include "cuda/kernels/gemm_check.h"
 
 namespace trtstack::cuda::test {
@@ -60,7 +61,7 @@ TEST_CASE_TEMPLATE("16-bit products are right in every tile", T, __half, __nv_bf
 
 TEST_CASE_TEMPLATE("FP8 products are right in every tile", T, __half, __nv_bfloat16) {
   for_each_card({89, 90}, [] {
-    if (!has_fp8()) return;
+    if (!has_fp8()) return trtstack::test::skip_case("needs sm_89 or newer");
     GemmCheck<Fp8, T>(fp8_case<T>(80, 3104, 300, true), 300).run({1, 8, 9, 17, 33, 65});
     GemmCheck<Fp8, T>(fp8_case<T>(4240, 32, 300, false), 300).run({1, 9, 17, 33, 65});
   });

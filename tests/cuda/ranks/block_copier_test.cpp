@@ -13,12 +13,12 @@ namespace trtstack::cuda::test {
 namespace {
 
 // The kernel that copies blocks inside a pool is the judge of where a block lies.
-TEST_CASE("another thread moves whole blocks, also during a capture") {
+void check_block_copies(std::initializer_list<int> sizes) {
   constexpr int kBlocks = 5;
   constexpr int kTokensPerBlock = 16;
   const KvGroup group{.num_layers = 3, .num_kv_heads = 1, .head_size = 64};
   const std::size_t bytes = group.bytes_per_token() * kTokensPerBlock;
-  for_each_team({1, 2}, [&](Team& team) {
+  for_each_team(sizes, [&](Team& team) {
     team.run([&](Player& player) {
       const DeviceBuffer pool = player.upload(std::vector<std::byte>(bytes * (kBlocks + 1)));
       const DeviceBuffer one_to_four = player.upload(std::vector<std::int32_t>{1, 4});
@@ -49,6 +49,13 @@ TEST_CASE("another thread moves whole blocks, also during a capture") {
     });
   });
 }
+
+TEST_CASE("another thread moves whole blocks, also during a capture" *
+          doctest::test_suite("one card")) {
+  check_block_copies({1});
+}
+
+TEST_CASE("each rank's blocks are moved on its own card") { check_block_copies({2}); }
 
 }  // namespace
 }  // namespace trtstack::cuda::test

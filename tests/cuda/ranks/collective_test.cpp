@@ -41,14 +41,15 @@ std::vector<std::uint16_t> sum_of(const std::vector<int>& order, std::size_t cou
   return rounded;
 }
 
-TEST_CASE_TEMPLATE("every way to all-reduce sums in rank order", T, __half, __nv_bfloat16) {
+template <typename T>
+void check_all_reduces(std::initializer_list<int> team_sizes) {
   constexpr std::size_t kCount = 8 * 125;  // vectors that neither 2, 3 nor 4 ranks divide
   const DataType type = std::is_same_v<T, __half> ? DataType::kFloat16 : DataType::kBFloat16;
   const AllReduceSizes ways[] = {{},
                                  {.most_gathered_bytes = 0},
                                  {.workspace_bytes = 768},
                                  {.workspace_bytes = 768, .most_gathered_bytes = 0}};
-  for_each_team({2, 3, 4}, [&](Team& team) {
+  for_each_team(team_sizes, [&](Team& team) {
     std::vector<int> order = team.cards;
     const auto expected = sum_of<T>(order, kCount);
     std::ranges::reverse(order);
@@ -75,9 +76,9 @@ TEST_CASE_TEMPLATE("every way to all-reduce sums in rank order", T, __half, __nv
   });
 }
 
-TEST_CASE("uneven, padded logits are joined on every rank") {
+void check_joined_logits(std::initializer_list<int> team_sizes) {
   constexpr int kRows = 3;
-  for_each_team({2, 3}, [&](Team& team) {
+  for_each_team(team_sizes, [&](Team& team) {
     team.run([&](Player& player) {
       const Plan& plan = team.plans[player.rank()];
       std::vector<float> own(std::size_t{kRows} * widest_logits(team.plans), -1);
@@ -98,6 +99,19 @@ TEST_CASE("uneven, padded logits are joined on every rank") {
       }
     });
   });
+}
+
+TEST_CASE_TEMPLATE("every way to all-reduce sums in rank order", T, __half, __nv_bfloat16) {
+  check_all_reduces<T>({2, 3, 4});
+}
+
+TEST_CASE("uneven, padded logits are joined on every rank") { check_joined_logits({2, 3}); }
+
+// All of NCCL that one GPU can try: loading, a communicator, gathers, exchanges, capture, closing.
+TEST_CASE("a lone rank's collectives run, directly and in a graph" *
+          doctest::test_suite("one card")) {
+  check_all_reduces<__half>({1});
+  check_joined_logits({1});
 }
 
 TEST_CASE("a rank that fails releases those whose streams wait for it") {

@@ -3,13 +3,17 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <functional>
 #include <initializer_list>
 #include <vector>
 
 #include "backends/cuda/handles.h"
 #include "backends/cuda/memory.h"
+#include "cpp/run_cases.h"
+#include "cuda/support/cards.h"
 #include "runtime/collective.h"
+#include "runtime/message.h"
 #include "runtime/rank_threads.h"
 
 namespace trtstack::cuda::test {
@@ -74,11 +78,15 @@ struct Team {
   std::vector<Plan> plans;
 };
 
-// Leaves out the sizes for which there are too few GPUs.
+// Leaves out the sizes for which there are too few real GPUs, and skips the case if none is left.
 inline void for_each_team(std::initializer_list<int> sizes,
                           const std::function<void(Team&)>& body) {
   int cards = 0;
   check(cudaGetDeviceCount(&cards), "counting the GPUs");
+  if (is_emulated()) REQUIRE_MESSAGE(std::max(sizes) <= cards, "raise TRTSTACK_EMULATOR_DEVICES");
+  if (std::min(sizes) > cards) {
+    return trtstack::test::skip_case(message("needs ", std::min(sizes), " GPUs, not ", cards));
+  }
   for (const int size : sizes) {
     if (size > cards) {
       MESSAGE("skipped with ", size, " ranks: there are too few GPUs");
