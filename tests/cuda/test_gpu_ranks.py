@@ -2,6 +2,8 @@
 
 import functools
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -91,6 +93,51 @@ def test_a_card_that_faults_ends_the_requests(kernel, emulate, narrow_on):
             )
             assert response.has_error()
             assert "rank 2: " in response.error_msg and "FAULT_AT" in response.error_msg
+
+
+# In a process of its own, which can leave without closing the executor: that waits for the card.
+REPORT_TWO_ERRORS = """
+import os, sys
+import trtstack.executor as trtllm
+executor = trtllm.Executor(sys.argv[1], trtllm.ModelType.DECODER_ONLY, trtllm.ExecutorConfig())
+for _ in range(2):
+    [response] = executor.await_responses(executor.enqueue_request(trtllm.Request([1, 2], 9)))
+    print(response.error_msg, flush=True)
+os._exit(0)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", [5, 40])
+def test_a_card_that_hangs_ends_the_requests(kernel, emulate, narrow_on, monkeypatch):
+    emulate(devices=3, memory_mb=256, hang_at=kernel)
+    monkeypatch.setenv("TRTSTACK_STEP_TIMEOUT", "2")
+    command = [sys.executable, "-c", REPORT_TWO_ERRORS, narrow_on(3)]
+    errors = subprocess.check_output(command, text=True).splitlines()
+    assert ["a step did not end within 2 s" in error for error in errors] == [True, True], errors
+
+
+@pytest.mark.parametrize("seconds", ["0", "5s"])
+def test_a_bad_step_timeout_is_refused(seconds, emulate, narrow_on, monkeypatch):
+    emulate(devices=3)
+    monkeypatch.setenv("TRTSTACK_STEP_TIMEOUT", seconds)
+    with pytest.raises(ValueError, match=f"TRTSTACK_STEP_TIMEOUT must be .* not '{seconds}'"):
+        open_executor(narrow_on(3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "action"),
+    [("lazy_kernels", "loading a kernel"), ("lazy_graphs", "uploading a graph")],
+)
+def test_a_first_use_behind_a_collective_is_caught(
+    fault, action, faulty_backend, narrow_on, monkeypatch
+):
+    monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(faulty_backend(fault)))
+    monkeypatch.setenv("TRTSTACK_EMULATOR_DEVICES", "3")
+    with open_executor(narrow_on(3)) as executor:
+        [response] = executor.await_responses(executor.enqueue_request(trtllm.Request([1, 2], 9)))
+    assert f"{action} while a collective is pending" in response.error_msg
 
 
 @pytest.mark.parametrize(

@@ -13,29 +13,32 @@ import pytest
 # From sm_90 on, the driver's own kilobyte of each block is counted as static shared memory.
 RESERVED_SHARED_BYTES = 1024
 
-MMA_SYNC = {"[HQ]MMA", "LDSM", "LDGSTS"}  # mma.sync on 16 or 8 bits, ldmatrix, cp.async
+MMA_SYNC = {"HMMA", "LDSM", "LDGSTS"}  # mma.sync on 16 bits, ldmatrix, cp.async
+FP8_MMA_SYNC = {"QMMA", "LDSM", "LDGSTS"}
+WIDENED_FP8_MMA_SYNC = {r"F2FP\.F16\.E4M3", *MMA_SYNC}
 WGMMA = {"[HQ]GMMA", "UTMALDG"}  # wgmma, tensor memory accelerator
 
 ALL_CARDS = {80, 89, 90, 100, 120}
 HOPPER = {90}
 
-# A pattern in a kernel's mangled name -> the architectures that have such kernels, and patterns of
+# A pattern in a kernel's mangled name, the architectures that have such kernels, and patterns of
 # the instructions that they are built on.
-HOT_KERNELS = {
-    "attention_prefill": (ALL_CARDS, MMA_SYNC),
-    "attention_decode": (ALL_CARDS, MMA_SYNC),
-    "sm80.*weight_only_kernel": (ALL_CARDS - HOPPER, MMA_SYNC),
-    "sm90.*weight_only_kernel": (HOPPER, {"HG?MMA", "UTMALDG"}),
-    "dense_kernel(?!.*e4m3)": (ALL_CARDS - HOPPER, MMA_SYNC),
-    "dense_kernel.*e4m3": ({89, 100, 120}, MMA_SYNC),
-    "experts_product": (ALL_CARDS, MMA_SYNC),
-    "few_rows_kernel": (HOPPER, WGMMA),
-    "cutlass.*device_kernel": (HOPPER, WGMMA),
-    "summarize_segments": (ALL_CARDS, {r"LDG\.E\.NA\.128"}),
-    "read_probe": (ALL_CARDS, {r"LDG\.E\.NA\.128"}),
-    r"\dmma_probe_kernel": (ALL_CARDS - HOPPER, {"HMMA"}),
-    "wgmma_probe_kernel": (HOPPER, {"[HQ]GMMA"}),
-}
+HOT_KERNELS = [
+    ("attention_prefill", ALL_CARDS, MMA_SYNC),
+    ("attention_decode", ALL_CARDS, MMA_SYNC),
+    ("sm80.*weight_only_kernel", ALL_CARDS - HOPPER, MMA_SYNC),
+    ("sm90.*weight_only_kernel", HOPPER, {"HG?MMA", "UTMALDG"}),
+    ("dense_kernel(?!.*e4m3)", ALL_CARDS - HOPPER, MMA_SYNC),
+    ("dense_kernel.*e4m3", {89, 120}, FP8_MMA_SYNC),
+    ("dense_kernel.*e4m3", {100}, WIDENED_FP8_MMA_SYNC),
+    ("experts_product", ALL_CARDS, MMA_SYNC),
+    ("few_rows_kernel", HOPPER, WGMMA),
+    ("cutlass.*device_kernel", HOPPER, WGMMA),
+    ("summarize_segments", ALL_CARDS, {r"LDG\.E\.NA\.128"}),
+    ("read_probe", ALL_CARDS, {r"LDG\.E\.NA\.128"}),
+    (r"\dmma_probe_kernel", ALL_CARDS - HOPPER, {"HMMA"}),
+    ("wgmma_probe_kernel", HOPPER, {"[HQ]GMMA"}),
+]
 
 
 @dataclass
@@ -94,14 +97,24 @@ def test_all_shared_memory_is_dynamic(kernels):
 
 
 def test_kernels_that_may_start_early_wait_for_their_predecessor(kernels):
-    assert [kernel for kernel in kernels if kernel.sm >= 90 and not kernel.has("ACQBULK")] == []
+    if not (early := [kernel for kernel in kernels if kernel.sm >= 90]):
+        pytest.skip("needs a build for sm_90 or newer")
+    assert [kernel for kernel in early if not kernel.has("ACQBULK")] == []
 
 
-@pytest.mark.parametrize("pattern", HOT_KERNELS)
-def test_hot_kernels_use_the_intended_instructions(kernels, pattern):
-    cards, instructions = HOT_KERNELS[pattern]
-    built = cards & {kernel.sm for kernel in kernels}
-    matching = [k for k in kernels if k.sm in cards and re.search(pattern, k.name)]
-    assert {kernel.sm for kernel in matching} == built
-    for instruction in instructions:
-        assert [kernel for kernel in matching if not kernel.has(instruction)] == [], instruction
+def test_hot_kernels_use_the_intended_instructions(kernels):
+    for sm in {kernel.sm for kernel in kernels}:
+        hot = [(pattern, wanted) for pattern, cards, wanted in HOT_KERNELS if sm in cards]
+        assert hot, f"HOT_KERNELS lacks sm_{sm}"
+        for pattern, instructions in hot:
+            matching = [k for k in kernels if k.sm == sm and re.search(pattern, k.name)]
+            assert matching, f"sm_{sm} has no {pattern}"
+            for instruction in instructions:
+                assert [k for k in matching if not k.has(instruction)] == [], instruction
+
+
+def test_ranks_know_every_kernel_that_they_must_load(build_folder):
+    program = build_folder / "tests" / "cuda" / "loading" / "count_kernels"
+    names = {name for _, name, _ in cuobjdump("--dump-resource-usage", program)}
+    assert any("cutlass" in name for name in names)
+    assert int(subprocess.check_output([program])) == len(names)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support.planted_faults import FAULTS, build_with_fault
+from support.planted_faults import FAULTS, KERNEL_FAULTS, ROOT, build_with_fault
 
 RACE = "no barrier"
 ATTENTION = ("attention_test", "every head size and cache type")
@@ -32,9 +32,9 @@ QUICK = ("norm_barrier",)  # the others take longer to compile
 
 
 def test_every_fault_fits_the_sources_and_is_tried():
-    assert CAUGHT_BY.keys() == FAULTS.keys()
+    assert CAUGHT_BY.keys() == KERNEL_FAULTS.keys()
     for fault in FAULTS.values():
-        assert fault.wrong in fault.planted()
+        assert fault.planted() != (ROOT / fault.file).read_text()
 
 
 @pytest.mark.parametrize(

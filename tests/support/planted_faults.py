@@ -36,7 +36,7 @@ HOPPER_PRODUCTS = "plugins/weight_only_gemm/tiles_sm90.cu"
 NORM = "plugins/norm/norm.cu"
 SAMPLING = "plugins/sampling/sampling.cu"
 
-FAULTS = {
+KERNEL_FAULTS = {
     # A prompt's token sees the one after it.
     "attention_mask": Fault(PREFILL, "kSlabTokens, position, ", "kSlabTokens, position + 1, "),
     "attention_scale": Fault(
@@ -94,10 +94,18 @@ FAULTS = {
         "plugins/sampling/row.cuh", "(1 / spec.temperature", "(1.1F / spec.temperature", SAMPLING
     ),
 }
+# Not in a kernel: these leave to a step what ranks must do before their first collective.
+RANK_FAULTS = {
+    "lazy_kernels": Fault("cpp/backends/cuda/gpu_collective.cpp", "load_kernels();", ""),
+    "lazy_graphs": Fault(
+        "cpp/backends/cuda/decode_graphs.cpp", "cudaGraphUpload(executable, stream)", "cudaSuccess"
+    ),
+}
+FAULTS = KERNEL_FAULTS | RANK_FAULTS
 
 
 def build_with_fault(name, build, target, destination):
-    """Links the emulated CMake `target` anew, with FAULTS[name] in it, as the file `destination`."""
+    """Links the emulated CMake `target` anew as `destination`, with FAULTS[name] in it."""
     fault, commands = FAULTS[name], _commands_of(build, target)
     # The folder is the same in each run, so that ccache knows the work.
     (folder := build / "planted-faults" / name).mkdir(parents=True, exist_ok=True)

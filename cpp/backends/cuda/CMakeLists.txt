@@ -1,9 +1,17 @@
+set(emulator ${PROJECT_SOURCE_DIR}/tests/cuda/emulator)
 if(TRTSTACK_NCCL_FOLDER)
-  set(emulator ${PROJECT_SOURCE_DIR}/tests/cuda/emulator)
-  trtstack_add_cuda_library(trtstack_communicator SOURCES nccl_communicator.cpp
+  trtstack_add_cuda_library(trtstack_communicator SOURCES nccl_communicator.cpp step_deadline.cpp
     VENDOR_SOURCES nccl_library.cpp STAND_IN_SOURCES ${emulator}/nccl_stand_in.cpp)
 else()
-  trtstack_add_cuda_library(trtstack_communicator SOURCES without_nccl.cpp)
+  trtstack_add_cuda_library(trtstack_communicator SOURCES step_deadline.cpp without_nccl.cpp)
+endif()
+
+trtstack_add_cuda_library(trtstack_kernel_loading
+  VENDOR_SOURCES kernel_loading.cpp STAND_IN_SOURCES ${emulator}/kernel_loading_stand_in.cpp)
+if(TRTSTACK_CUDA_ENABLED)
+  # The wrapper is asked for by name, since the kernels that call it may be linked after it.
+  target_link_options(trtstack_kernel_loading INTERFACE
+    LINKER:--wrap=__cudaRegisterFunction LINKER:--undefined=__wrap___cudaRegisterFunction)
 endif()
 
 # What the tensorrt back end uses too.
@@ -17,6 +25,7 @@ foreach(flavour IN ITEMS "" _emulated)
     target_link_libraries(trtstack_communicator${flavour} PUBLIC trtstack_runtime ${CMAKE_DL_LIBS})
     target_link_libraries(trtstack_gpu_device${flavour}
       PUBLIC trtstack_collective${flavour} trtstack_communicator${flavour}
+             trtstack_kernel_loading${flavour}
       PRIVATE trtstack_batch_ops${flavour} trtstack_sampling${flavour})
   endif()
 endforeach()

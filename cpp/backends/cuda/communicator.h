@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <memory>
 
+#include "backends/cuda/step_deadline.h"
 #include "runtime/collective.h"
 
 namespace trtstack::cuda {
@@ -24,6 +25,9 @@ class Communicator {
   // received[r] = rank r's sent[this rank], each of `bytes`.
   virtual void all_to_all(const void* sent, void* received, std::size_t bytes,
                           cudaStream_t stream) = 0;
+
+  // The group fails when this passes.
+  virtual StepDeadline& deadline() = 0;
 };
 
 // Every rank calls this, with its own card current. `cards` has each rank's.

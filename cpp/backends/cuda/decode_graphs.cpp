@@ -28,7 +28,10 @@ ExecutableGraph capture_one(cudaStream_t stream, const std::function<void()>& en
   const Graph graph(captured);
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiate(&executable, graph.get(), 0), "instantiating a graph");
-  return ExecutableGraph(executable);
+  ExecutableGraph owned(executable);
+  // Otherwise its first launch would, perhaps behind a collective: see kernel_loading.h.
+  check(cudaGraphUpload(executable, stream), "uploading a graph");
+  return owned;
 }
 
 }  // namespace
@@ -41,8 +44,9 @@ void DecodeGraphs::capture(int max_rows, cudaStream_t stream,
   for (int rows = 1;; rows = std::min(next_bucket(rows), largest)) {
     prepare(rows);
     graphs_.emplace(rows, capture_one(stream, enqueue));
-    if (rows == largest) return;
+    if (rows == largest) break;
   }
+  check(cudaStreamSynchronize(stream), "uploading the graphs");
 }
 
 std::optional<int> DecodeGraphs::bucket_for(const Batch& batch) const {

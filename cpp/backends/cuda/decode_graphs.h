@@ -14,7 +14,7 @@ namespace trtstack::cuda {
 class DecodeGraphs {
  public:
   // Replaces the graphs. For each, prepare(rows) sets up a padded step before the capture
-  // starts, and enqueue() puts its kernels on the stream.
+  // starts, and enqueue() puts its kernels on the stream. They are on the card when this returns.
   void capture(int max_rows, cudaStream_t stream, const std::function<void(int)>& prepare,
                const std::function<void()>& enqueue);
 

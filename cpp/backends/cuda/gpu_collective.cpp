@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "backends/cuda/kernel_loading.h"
 #include "common/check.h"
 #include "runtime/message.h"
 
@@ -24,6 +25,7 @@ GpuCollective::GpuCollective(const Membership& membership, std::span<const int> 
       num_ranks_(membership.group.size()),
       sizes_(sizes),
       workspace_(allocator.device(sizes.workspace_bytes, "the ranks' sums")) {
+  load_kernels();
   set_up_logits(membership.plans, max_outputs, allocator, stream);
   communicator_ = open_communicator(membership, cards);
   try {

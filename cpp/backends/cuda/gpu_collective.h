@@ -27,6 +27,7 @@ class GpuCollective final : public Collective {
                   DeviceQueue queue) override;
   void gather_logits(const float* logits, int rows, DeviceQueue queue) override;
   const float* whole_logits() const override { return join_.output; }
+  StepDeadline& deadline() { return communicator_->deadline(); }
 
  private:
   struct Piece {

@@ -1,16 +1,20 @@
 #include "backends/cuda/gpu_device.h"
 
 #include <algorithm>
+#include <chrono>
 #include <stdexcept>
+#include <thread>
 
 #include "backends/cuda/card.h"
-#include "backends/cuda/gpu_collective.h"
 #include "batch_ops/batch_ops.h"
 #include "collective/all_reduce.h"
 #include "runtime/message.h"
 
 namespace trtstack::cuda {
 namespace {
+
+// Once the collectives are aborted, a card that works finishes its steps well within this time.
+constexpr std::chrono::seconds kLongestDrain{5};
 
 int card_for(std::string_view target, const ExecutorConfig& config) {
   if (config.num_threads) {
@@ -84,6 +88,19 @@ void GpuDevice::check_ranks() const {
   if (const auto failure = membership_->group.failure()) throw std::runtime_error(*failure);
 }
 
+std::optional<StepDeadline::Timed> GpuDevice::against_deadline() const {
+  if (!collective_) return std::nullopt;
+  return std::make_optional<StepDeadline::Timed>(collective_->deadline());
+}
+
+// Nothing ends a blocking wait for a card that has hung, so this one polls.
+void GpuDevice::wait_among_ranks(int slot) const {
+  while (membership_ && !outputs_->is_done(slot)) {
+    check_ranks();
+    std::this_thread::yield();
+  }
+}
+
 void GpuDevice::warm_up(std::span<const Kernel> kernels) {
   if (timer_) return;
   const ProfilerRange range("capture graphs");
@@ -93,6 +110,7 @@ void GpuDevice::warm_up(std::span<const Kernel> kernels) {
     inputs_->stage(empty, rows, next_slot(), step_);
     if (capture_ == Capture::kDirect) return;
     meet_ranks();
+    const auto timed = against_deadline();
     inputs_->upload(step_.stream);
     run(kernels);  // padding rows write to nothing but the null block
     check(cudaStreamSynchronize(step_.stream), "rehearsing a step");
@@ -109,11 +127,16 @@ void GpuDevice::make_room(const Batch& batch, std::span<const Kernel> kernels) {
 template <class Work>
 void GpuDevice::draining_on_error(const Work& work) {
   try {
+    const auto timed = against_deadline();
     work();
   } catch (const std::exception& error) {
-    // First, since the stream may be waiting for a rank that will not come.
-    if (membership_) membership_->group.fail(membership_->rank, error.what());
-    drain();
+    if (membership_) {
+      // First, since the stream may be waiting for a rank that will not come.
+      membership_->group.fail(membership_->rank, error.what());
+      abandon_steps();
+    } else {
+      drain();
+    }
     throw;
   }
 }
@@ -147,6 +170,7 @@ StepResult GpuDevice::collect() {
   const ProfilerRange range("collect");
   StepResult result;
   draining_on_error([&] {
+    wait_among_ranks(slot_of(collected_));
     result = outputs_->wait(slot_of(collected_));
     check_ranks();  // an aborted collective lets the step run on with garbage
     if (timer_) times_ = timer_->read(slot_of(collected_));
@@ -157,6 +181,16 @@ StepResult GpuDevice::collect() {
 
 void GpuDevice::drain() {
   report(cudaStreamSynchronize(step_.stream), "finishing the steps in flight");
+  collected_ = submitted_;
+}
+
+// Ranks run no step after a failure, so one that has hung can be left behind.
+void GpuDevice::abandon_steps() {
+  const auto give_up = std::chrono::steady_clock::now() + kLongestDrain;
+  while (!has_hung_ && cudaStreamQuery(step_.stream) == cudaErrorNotReady) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    has_hung_ = std::chrono::steady_clock::now() > give_up;
+  }
   collected_ = submitted_;
 }
 

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/block_copier.h"
 #include "backends/cuda/decode_graphs.h"
+#include "backends/cuda/gpu_collective.h"
 #include "backends/cuda/step_inputs.h"
 #include "backends/cuda/step_outputs.h"
 #include "backends/cuda/step_timer.h"
@@ -65,6 +66,9 @@ class GpuDevice : public Device {
   void mark_time();
   void meet_ranks() const;
   void check_ranks() const;
+  std::optional<StepDeadline::Timed> against_deadline() const;
+  void wait_among_ranks(int slot) const;
+  void abandon_steps();
   void copy_blocks() const;
   void forward_tokens(const Batch& batch) const;
   template <class Work>
@@ -76,7 +80,7 @@ class GpuDevice : public Device {
   Allocator allocator_;
   // These two only among several ranks. The graphs hold the collective's work, and so go first.
   std::optional<Membership> membership_;
-  std::unique_ptr<Collective> collective_;
+  std::unique_ptr<GpuCollective> collective_;
   Step step_;
   const Plan* plan_ = nullptr;
   const MemoryMap* memory_ = nullptr;
@@ -88,6 +92,7 @@ class GpuDevice : public Device {
   std::optional<StepTimer> timer_;
   StepTimes times_;
   int max_decode_rows_ = 0;
+  bool has_hung_ = false;
   std::uint64_t submitted_ = 0;
   std::uint64_t collected_ = 0;
 };

@@ -29,21 +29,29 @@ struct World {
 
 // NCCL's kernels wait for their peers for ever, and a rank's thread may be stuck behind one in any
 // CUDA call. So a watchdog thread looks out for failures, and is the one to end the communicator.
+// A call that is stuck holds up others on its card, so the watchdog leaves the card to a thread of
+// its own.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(const Membership& membership, int card, const World& world)
+  NcclCommunicator(const Membership& membership, int card, const World& world,
+                   std::chrono::seconds step_timeout)
       : group_(membership.group),
         rank_(membership.rank),
         card_(card),
         nccl_(world.nccl),
         communicator_(world.communicators[rank_]),
         idle_stream_(make_stream()),
-        watchdog_([this, closing = closing_.get_future()] { watch(closing); }) {}
+        deadline_(step_timeout),
+        card_watch_([this] { watch_card(); }),
+        watchdog_([this] { watch(); }) {}
 
   ~NcclCommunicator() override {
     closing_.set_value();
+    card_watch_.join();
     watchdog_.join();
   }
+
+  StepDeadline& deadline() override { return deadline_; }
 
   void all_gather(const void* sent, void* received, std::size_t bytes,
                   cudaStream_t stream) override {
@@ -76,23 +84,33 @@ class NcclCommunicator final : public Communicator {
     return communicator_;
   }
 
-  void check_health() const {
-    check(cudaSetDevice(card_), "choosing the device");
-    const cudaError_t status = cudaStreamQuery(idle_stream_.get());  // a fault fails every call
-    if (status != cudaErrorNotReady) check(status, "running a step");
-    ncclResult_t progress = ncclSuccess;
-    check_nccl(nccl_, nccl_.async_error(communicator_, &progress), "checking on the ranks");
-    check_nccl(nccl_, progress, "moving data");
-  }
-
-  void watch(const std::future<void>& closing) {
+  // Until the group fails or this closes. What `inspect` throws fails the group.
+  template <class Inspect>
+  void keep_inspecting(const Inspect& inspect) {
     try {
-      while (closing.wait_for(kWatchInterval) == std::future_status::timeout && !group_.failure()) {
-        check_health();
+      check(cudaSetDevice(card_), "choosing the device");
+      while (closed_.wait_for(kWatchInterval) == std::future_status::timeout && !group_.failure()) {
+        inspect();
       }
     } catch (const std::exception& error) {
       group_.fail(rank_, error.what());
     }
+  }
+
+  void watch_card() {
+    keep_inspecting([this] {
+      const cudaError_t status = cudaStreamQuery(idle_stream_.get());  // a fault fails every call
+      if (status != cudaErrorNotReady) check(status, "running a step");
+    });
+  }
+
+  void watch() {
+    keep_inspecting([this] {
+      deadline_.count(kWatchInterval);
+      ncclResult_t progress = ncclSuccess;
+      check_nccl(nccl_, nccl_.async_error(communicator_, &progress), "checking on the ranks");
+      check_nccl(nccl_, progress, "moving data");
+    });
     // Waits for a call under way. Later ones throw in live(), and must not wait for the abort.
     if (calling_.try_lock_until(std::chrono::system_clock::now() + kLongestCall)) calling_.unlock();
     // An abort releases the kernels at once, but returns only when no graph holds them.
@@ -108,7 +126,10 @@ class NcclCommunicator final : public Communicator {
   ncclComm_t communicator_;
   Stream idle_stream_;
   std::timed_mutex calling_;
+  StepDeadline deadline_;
   std::promise<void> closing_;
+  std::shared_future<void> closed_ = closing_.get_future();
+  std::thread card_watch_;
   std::thread watchdog_;
 };
 
@@ -116,6 +137,7 @@ class NcclCommunicator final : public Communicator {
 
 std::unique_ptr<Communicator> open_communicator(const Membership& membership,
                                                 std::span<const int> cards) {
+  const std::chrono::seconds step_timeout = read_step_timeout();
   membership.group.make_failures_final();
   membership.group.meet(membership.rank);  // so that no communicator is made for a failed rank
   const auto world = membership.group.share(membership.rank, [&] {
@@ -125,7 +147,8 @@ std::unique_ptr<Communicator> open_communicator(const Membership& membership,
                "connecting the GPUs");
     return made;
   });
-  return std::make_unique<NcclCommunicator>(membership, cards[membership.rank], *world);
+  return std::make_unique<NcclCommunicator>(membership, cards[membership.rank], *world,
+                                            step_timeout);
 }
 
 }  // namespace trtstack::cuda

@@ -45,6 +45,13 @@ void StepOutputs::enqueue(const Batch& batch, const Step& step, int slot_index) 
   check(cudaEventRecord(slot.done.get(), step.stream), "marking a step's end");
 }
 
+bool StepOutputs::is_done(int slot) const {
+  const cudaError_t status = cudaEventQuery(slots_[slot].done.get());
+  if (status != cudaErrorNotReady) check(status, "running a step");
+  cudaGetLastError();  // or CUTLASS might take "not ready" for its own launch's error
+  return status == cudaSuccess;
+}
+
 StepResult StepOutputs::wait(int slot) const {
   check(cudaEventSynchronize(slots_[slot].done.get()), "running a step");
   return slots_[slot].views;

@@ -20,6 +20,7 @@ class StepOutputs {
   void make_room(const Batch& batch, int slot);
   // Enqueues sampling, and the copies into the host's `slot`.
   void enqueue(const Batch& batch, const Step& step, int slot);
+  bool is_done(int slot) const;
   // Waits for them.
   StepResult wait(int slot) const;
 

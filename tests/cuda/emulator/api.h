@@ -23,6 +23,10 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 // Only for use inside the two above.
 void require_device_memory(const void* pointer, std::size_t bytes);
 
+// A device loads a kernel at its first use, or all of them here. Tests can make it forget.
+cudaError_t load_every_kernel();
+void unload_kernels();
+
 // Makes the current device usable again after a fault, and keeps its memory. A real card cannot.
 void clear_fault();
 

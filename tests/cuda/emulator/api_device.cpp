@@ -1,6 +1,7 @@
 // The card's properties, and launches within its limits.
 #include <cstdio>
 #include <map>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -18,11 +19,30 @@ void require_device(int device) {
   throw Error(cudaErrorInvalidDevice, "invalid device ordinal");
 }
 
+struct LoadedKernels {
+  bool has_all = false;
+  std::set<const void*> used;
+};
+
+LoadedKernels& loaded_kernels() {
+  static std::map<int, LoadedKernels> by_device;
+  return by_device[current_device()];
+}
+
+void load(const void* function) {
+  LoadedKernels& loaded = loaded_kernels();
+  if (loaded.has_all || loaded.used.contains(function)) return;
+  forbid_during_collective("loading a kernel");
+  loaded.used.insert(function);
+}
+
+// Every use of a kernel comes by here.
 int& shared_limit(const void* function) {
   static std::map<std::tuple<int, int, const void*>, int> limits;
   if (settings().sm < 80) {
     throw Error(cudaErrorNoKernelImageForDevice, "no kernel image is available for the device");
   }
+  load(function);
   return limits.try_emplace({current_device(), settings().sm, function}, kDefaultSharedBytes)
       .first->second;
 }
@@ -71,6 +91,17 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, void 
                                  run,
                                  {bytes, bytes + call_bytes}});
   });
+}
+
+cudaError_t load_every_kernel() {
+  return api_call([] {
+    if (!loaded_kernels().has_all) forbid_during_collective("loading the kernels");
+    loaded_kernels().has_all = true;
+  });
+}
+
+void unload_kernels() {
+  api_call([] { loaded_kernels() = {}; });
 }
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {

@@ -29,6 +29,7 @@ struct CUgraph_st {
 struct CUgraphExec_st {
   std::vector<Operation> operations;
   int device = current_device();
+  bool is_uploaded = false;
 };
 
 namespace {
@@ -58,12 +59,18 @@ cudaError_t destroy(Object* handle) {
       /*needs_device=*/false);
 }
 
-// The first to ask finds the work unfinished, and the next finds it done.
+// The first to ask finds the work unfinished, and the next finds it done if it can be.
 void query(const Point& point) {
   forbid_during_capture("a query");
   if (point.stream->finished >= point.count) return;
-  run_to(point);
+  if (!run_towards(point)) let_others_call();
   throw Error(cudaErrorNotReady, "device not ready");
+}
+
+void upload(CUgraphExec_st& graph, cudaStream_t stream) {
+  require_same_device(graph.device, stream);
+  if (!graph.is_uploaded) forbid_during_collective("uploading a graph");
+  graph.is_uploaded = true;
 }
 
 }  // namespace
@@ -185,15 +192,12 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
 }
 
 cudaError_t cudaGraphUpload(cudaGraphExec_t executable, cudaStream_t stream) {
-  return api_call([&] {
-    live(executable);
-    find_stream(stream);
-  });
+  return api_call([&] { upload(live(executable), stream); });
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   return api_call([&] {
-    require_same_device(live(executable).device, stream);
+    upload(live(executable), stream);
     for (const Operation& operation : executable->operations) submit(stream, operation);
   });
 }

@@ -43,9 +43,14 @@ void add_implicit_waits(cudaStream_t handle) {
   }
 }
 
+bool is_next_kernel(int number) {
+  return current_device() == settings().devices - 1 && kernels_of_last_device + 1 == number;
+}
+
 void run_unless_planted_fault(const Kernel& kernel) {
-  if (current_device() == settings().devices - 1 && settings().fault_at > 0 &&
-      ++kernels_of_last_device == settings().fault_at) {
+  const bool is_planted = is_next_kernel(settings().fault_at);
+  if (current_device() == settings().devices - 1) ++kernels_of_last_device;
+  if (is_planted) {
     throw Error(cudaErrorLaunchFailure, "the fault that TRTSTACK_EMULATOR_FAULT_AT asked for");
   }
   run_kernel(kernel, chain);
@@ -66,6 +71,8 @@ bool run_next(Stream& stream) {
     const Point other = *waited_for;
     advance(other);
     if (stream.pending.empty() || other.stream->finished < other.count) return false;
+  } else if (std::holds_alternative<Kernel>(stream.pending.front())) {
+    if (is_next_kernel(settings().hang_at)) return false;
   }
   const Operation operation = std::move(stream.pending.front());
   stream.pending.pop_front();
@@ -95,13 +102,13 @@ void advance(const Point& point) {
   current_device() = callers_device;
 }
 
+bool is_meeting(const Operation& operation) { return std::holds_alternative<Meeting>(operation); }
+
 // Returns whether any of them moved.
 bool advance_to_meetings() {
   bool moved = false;
   for (const auto& [handle, stream] : streams) {
-    const auto meeting = std::ranges::find_if(stream->pending, [](const Operation& operation) {
-      return std::holds_alternative<Meeting>(operation);
-    });
+    const auto meeting = std::ranges::find_if(stream->pending, is_meeting);
     if (meeting == stream->pending.end()) continue;
     const std::uint64_t before = stream->finished;
     advance({stream, before + (meeting - stream->pending.begin()) + 1});
@@ -171,18 +178,23 @@ Point end_of(cudaStream_t handle) {
   return last_point(stream);
 }
 
+bool run_towards(const Point& point) {
+  if (point.stream->finished < point.count && !try_to_reach(point)) return false;
+  if (const auto& fault = fault_of(point.stream->device)) throw *fault;
+  if (point.stream->pending.empty()) ++chain;
+  return true;
+}
+
 void run_to(const Point& point) {
   if (point.stream->finished >= point.count) return;
   const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
-  while (!try_to_reach(point)) {
+  while (!run_towards(point)) {
     if (std::chrono::steady_clock::now() > deadline) {
       throw Error(cudaErrorLaunchFailure,
                   "deadlock: a collective waits for a rank that never comes");
     }
     let_others_call();
   }
-  if (const auto& fault = fault_of(point.stream->device)) throw *fault;
-  if (point.stream->pending.empty()) ++chain;
 }
 
 void run_all_streams(bool of_every_device) {
@@ -203,6 +215,14 @@ void forbid_during_capture(const char* action) {
     }
   }
   if (forbidden) throw Error(cudaErrorStreamCaptureUnsupported, action, " during a capture");
+}
+
+void forbid_during_collective(const char* action) {
+  for (const auto& [handle, stream] : streams) {
+    if (stream->device == current_device() && std::ranges::any_of(stream->pending, is_meeting)) {
+      throw Error(cudaErrorLaunchFailure, action, " while a collective is pending may deadlock");
+    }
+  }
 }
 
 std::optional<Error>& device_fault() { return fault_of(current_device()); }

@@ -67,10 +67,15 @@ Point end_of(cudaStream_t handle);
 
 // These throw a kernel's fault, which then stays as the device's.
 void run_to(const Point& point);
+bool run_towards(const Point& point);  // false, with no wait, if it needs another thread's call
 void run_all_streams(bool of_every_device);
 
 // Invalidates each capture that forbids `action` on this thread, and throws if there was one.
 void forbid_during_capture(const char* action);
+
+// Throws if the current device has a collective to finish. On a real card, `action` may wait for
+// that while it keeps the other ranks from launching their part.
+void forbid_during_collective(const char* action);
 
 // As on a real card, every call on the current device fails once one of its kernels has.
 std::optional<Error>& device_fault();

@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include "backends/cuda/communicator.h"
+#include "backends/cuda/decode_graphs.h"
 #include "collective/combine.h"
 #include "cuda/emulator/api.h"
 #include "cuda/ranks/team.h"
@@ -52,6 +53,22 @@ TEST_CASE("NCCL's rules are enforced") {
   expect_caught("device 1 uses the memory of device 0",
                 [](Player& player, Communicator& nccl, std::byte* own, std::byte* first) {
                   nccl.all_gather(first, own + 128, 16, player.stream());
+                });
+}
+
+TEST_CASE("nothing is used for the first time behind a collective") {
+  expect_caught("loading a kernel while a collective is pending",
+                [](Player& player, Communicator& nccl, std::byte* own, std::byte*) {
+                  emulator::unload_kernels();
+                  if (player.rank() == 1) return;  // it is late
+                  nccl.all_gather(own, own + 128, 16, player.stream());
+                  launch_sum_ranks(HalfType::kFloat16, own + 128, 2, 8, own, player.stream());
+                });
+  expect_caught("uploading a graph while a collective is pending",
+                [](Player& player, Communicator& nccl, std::byte* own, std::byte*) {
+                  if (player.rank() == 1) return;
+                  nccl.all_gather(own, own + 128, 16, player.stream());
+                  DecodeGraphs().capture(1, player.stream(), [](int) {}, [] {});
                 });
 }
 
