@@ -37,6 +37,7 @@ Settings& current() {
         .integrated = from_environment("TRTSTACK_EMULATOR_INTEGRATED", defaults.integrated),
         .devices = from_environment("TRTSTACK_EMULATOR_DEVICES", defaults.devices),
         .fault_at = from_environment("TRTSTACK_EMULATOR_FAULT_AT", defaults.fault_at),
+        .hang_at = from_environment("TRTSTACK_EMULATOR_HANG_AT", defaults.hang_at),
     };
   }();
   return settings;

@@ -14,6 +14,7 @@ struct Settings {
   int integrated = 0;      // TRTSTACK_EMULATOR_INTEGRATED: 1 if the card shares the system's memory
   int devices = 1;         // TRTSTACK_EMULATOR_DEVICES: cards, each with memory_bytes
   int fault_at = 0;        // TRTSTACK_EMULATOR_FAULT_AT: the last card's kernel that faults, from 1
+  int hang_at = 0;         // TRTSTACK_EMULATOR_HANG_AT: likewise, the one that never ends
 };
 
 const Settings& settings();
