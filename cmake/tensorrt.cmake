@@ -1,6 +1,10 @@
 # The tensorrt target's plugin shells and runner need TensorRT's headers, and link none of its
 # libraries. TensorRT_ROOT, in CMake or the environment, names the folder that holds include/.
 
+string(CONCAT advice "set TensorRT_ROOT to NVIDIA's unpacked archive from "
+  "developer.nvidia.com/tensorrt, or for TensorRT 11 to a clone of the release/11.1 branch of "
+  "github.com/NVIDIA/TensorRT")
+
 if(DEFINED ENV{TensorRT_ROOT})  # cached, since a build may run CMake again in another environment
   set(TensorRT_ROOT $ENV{TensorRT_ROOT} CACHE PATH "The folder of TensorRT's include/" FORCE)
 endif()
@@ -8,7 +12,8 @@ if(TensorRT_ROOT)
   find_path(tensorrt_headers NvInferRuntime.h
             PATHS ${TensorRT_ROOT}/include NO_DEFAULT_PATH NO_CACHE)
   if(NOT tensorrt_headers)
-    message(FATAL_ERROR "TensorRT_ROOT is ${TensorRT_ROOT}, which has no include/NvInferRuntime.h")
+    message(FATAL_ERROR
+            "TensorRT_ROOT is ${TensorRT_ROOT}, which has no include/NvInferRuntime.h: ${advice}")
   endif()
 else()
   find_path(tensorrt_headers NvInferRuntime.h NO_CACHE)
@@ -18,7 +23,7 @@ set(TRTSTACK_TENSORRT_ENABLED OFF)
 if(NOT TARGET trtstack_cuda_headers)
   message(STATUS "TensorRT back end: OFF (it needs the CUDA back end)")
 elseif(NOT tensorrt_headers)
-  message(STATUS "TensorRT back end: OFF (no headers were found: set TensorRT_ROOT)")
+  message(STATUS "TensorRT back end: OFF (no headers were found: ${advice})")
 else()
   message(STATUS "TensorRT back end: ON (${tensorrt_headers})")
   set(TRTSTACK_TENSORRT_ENABLED ON)

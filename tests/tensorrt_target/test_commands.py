@@ -1,5 +1,6 @@
 """What `build`, `inspect` and `doctor` say and do about the tensorrt target."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -94,6 +95,59 @@ def test_doctor_says_what_to_install(trtstack, monkeypatch):
     target = json.loads(trtstack("doctor", "--json")[1])["targets"]["tensorrt"]
     assert target["can_build"] and not target["can_run"] and "tensorrt_rtx" in target["found"]
     assert "TensorRT_ROOT=FOLDER pip install" in target["missing"][-1]
+    assert "release/11.1 branch of github.com/NVIDIA/TensorRT" in target["missing"][-1]
     monkeypatch.setattr(tensorrt_install, "installed_flavours", list)
     out = trtstack("doctor")[1]
     assert "cannot build" in out and "pip install '.[tensorrt]'" in out
+
+
+@pytest.fixture
+def install(shells_library, trtstack, tmp_path, monkeypatch):
+    """Adds the back end. Then install(name, version) adds a TensorRT that is never imported."""
+    (tmp_path / shells_library.name).symlink_to(shells_library)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def add(name, version):
+        (tmp_path / f"{name.rpartition('_')[0]}.py").touch()
+        (folder := tmp_path / f"{name}-{version}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        importlib.invalidate_caches()
+
+    return add
+
+
+def tensorrt_problems(trtstack):
+    missing = json.loads(trtstack("doctor", "--json")[1])["targets"]["tensorrt"]["missing"]
+    return [problem for problem in missing if problem != gpu.Probe().why_no_gpu]
+
+
+def test_doctor_names_headers_of_another_major_version(install, trtstack):
+    headers = tensorrt_install.compiled_headers()
+    install("tensorrt_cu13", "12.0.1")
+    install("tensorrt_rtx_cu13", "2.0.1")
+    (problem,) = tensorrt_problems(trtstack)
+    assert f"the headers of {headers}, and tensorrt 12.0.1 builds the engines" in problem
+    assert f"headers of {headers}" in trtstack("doctor")[1]
+
+
+def test_the_flavour_that_suits_the_headers_is_preferred(install, trtstack):
+    flavour, version = tensorrt_install.compiled_headers().split()
+    install("tensorrt_cu13", f"{version}.0")
+    install("tensorrt_rtx_cu13", f"{version}.0")
+    assert tensorrt_install.installed_flavours()[0] == flavour
+    assert tensorrt_problems(trtstack) == []
+    (other,) = {tensorrt_install.FULL, tensorrt_install.RTX} - {flavour}
+    assert f"{other} {version}.0 builds" in tensorrt_install.headers_mismatch(other)
+
+
+def test_build_says_whether_the_back_end_suits_its_engine(install, trtstack, tiny_llama, tmp_path):
+    flags = (*TARGET, "--gpu-arch", "sm_89")
+    status, _, err = trtstack("build", tiny_llama, "-o", tmp_path / "engine", *flags)
+    suits = tensorrt_install.compiled_headers().startswith("tensorrt_rtx 1.")
+    assert status == 0 and ("cannot run the engine, because the TensorRT back" in err) != suits
+
+
+def test_doctor_names_a_tensorrt_for_a_newer_driver(trtstack, monkeypatch):
+    monkeypatch.setattr(tensorrt_install, "installed_flavours", lambda: ["tensorrt_rtx"])
+    monkeypatch.setattr(gpu, "probe_gpus", lambda: gpu.Probe(driver_version=12040))
+    assert "is for CUDA 13 and the NVIDIA driver supports 12.4" in tensorrt_problems(trtstack)[-1]

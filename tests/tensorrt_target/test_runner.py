@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import shutil
 from pathlib import Path
 
@@ -21,8 +22,10 @@ from tensorrt_target.reference import (
     error_of_logits,
     sm_of,
 )
-from tensorrt_target.stand_in.serialize import ACTIVATION, VERSION, for_stand_in
+from tensorrt_target.stand_in.serialize import ACTIVATION, StandIn, for_stand_in
+from trtstack_machine.cache import cache_folder
 from trtstack_machine.gpu import probe_gpus
+from trtstack_machine.tensorrt_install import FULL, RTX
 
 NARROW = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2, "head_dim": 64}
 
@@ -35,8 +38,21 @@ def library_for(emulated_library, tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="module")
+def tensorrt(library_for):
+    return StandIn.of(Path(library_for("asked for its headers")))
+
+
 @pytest.fixture
-def emulate(library_for, monkeypatch):
+def rtx(tensorrt):
+    if tensorrt.flavour != RTX:
+        pytest.skip("needs TensorRT-RTX's headers in TensorRT_ROOT")
+
+
+@pytest.fixture
+def emulate(library_for, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRTSTACK_CACHE", str(tmp_path / "cache"))
+
     def choose(sm=89, devices=1):
         library = library_for(sm, devices)
         monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(Path(library).parent))
@@ -48,11 +64,11 @@ def emulate(library_for, monkeypatch):
 
 
 @pytest.fixture
-def stand_in(emulated_library, tiny_engine, tmp_path):
+def stand_in(tensorrt, tiny_engine, tmp_path):
     """stand_in(engine or None for the tiny Llama, ...) takes for_stand_in's other arguments."""
     folders = (tmp_path / f"engine {number}" for number in itertools.count())
     return lambda engine=None, **changes: for_stand_in(
-        engine or tiny_engine("llama"), next(folders), **changes
+        tensorrt, engine or tiny_engine("llama"), next(folders), **changes
     )
 
 
@@ -130,16 +146,20 @@ def test_the_pool_is_sized_at_run_time(emulate, stand_in):
             assert executor.get_latest_iteration_stats()[0].kv_cache_stats.max_num_blocks == blocks
 
 
-@pytest.mark.parametrize(
-    ("recorded", "cause"),
-    [
-        ({"flavour": "tensorrt_rtx"}, "for tensorrt_rtx, but trtstack was compiled for tensorrt"),
-        ({"version": "10.8.0"}, f"for tensorrt 10.8.0, but {VERSION} is installed"),
-        ({"sm": 120}, "for sm_120, but the GPU is sm_89"),
-    ],
-)
-def test_a_mismatch_is_refused_before_deserializing(recorded, cause, emulate, stand_in, tiny_llama):
+@pytest.mark.parametrize("differing", ["flavour", "major", "minor", "sm"])
+def test_a_mismatch_is_refused_before_deserializing(
+    differing, emulate, stand_in, tensorrt, tiny_llama
+):
+    """A rebuild alone cannot mend the first two."""
     emulate()
+    other, older = RTX if tensorrt.flavour == FULL else FULL, f"{tensorrt.major}.0.5"
+    headers = f"but trtstack was compiled against the headers of {tensorrt.headers}. Reinstall"
+    recorded, cause = {
+        "flavour": ({"flavour": other}, f"for {other} {tensorrt.version}, {headers}"),
+        "major": ({"version": "12.8.0"}, f"for {tensorrt.flavour} 12.8.0, {headers}"),
+        "minor": ({"version": older}, f"{older}, but {tensorrt.version} is installed. Rebuild"),
+        "sm": ({"sm": 120}, "for sm_120, but the GPU is sm_89. Rebuild"),
+    }[differing]
     engine = stand_in(change_network=dict.clear, **recorded)
     with pytest.raises(RuntimeError, match=cause) as caught:
         open_executor(engine)
@@ -149,18 +169,76 @@ def test_a_mismatch_is_refused_before_deserializing(recorded, cause, emulate, st
     )
 
 
-def test_a_real_librarys_version_is_read(emulate, stand_in, monkeypatch, tensorrt_libraries):
+def test_a_real_librarys_version_is_read(
+    emulate, stand_in, monkeypatch, tensorrt, tensorrt_libraries
+):
     emulate()
     monkeypatch.setenv("TRTSTACK_TENSORRT_LIBRARY", str(tensorrt_libraries["lean"]))
-    with pytest.raises(RuntimeError, match=rf"{VERSION}, but 11\.4\.0 is installed"):
+    with pytest.raises(RuntimeError, match=rf"{tensorrt.version}, but 11\.4\.0 is installed"):
         open_executor(stand_in())
 
 
-def test_a_missing_tensorrt_says_what_to_install(emulate, stand_in, monkeypatch, tmp_path):
+def test_a_missing_tensorrt_says_what_to_install(
+    emulate, stand_in, tensorrt, monkeypatch, tmp_path
+):
     emulate()
     monkeypatch.setenv("TRTSTACK_TENSORRT_LIBRARY", str(tmp_path / "absent.so"))
-    with pytest.raises(RuntimeError, match=r"absent\.so.*Install tensorrt 11 with pip"):
+    advice = f"Install {tensorrt.flavour} {tensorrt.major} with pip"
+    with pytest.raises(RuntimeError, match=rf"absent\.so.*{advice}"):
         open_executor(stand_in())
+
+
+@pytest.mark.usefixtures("rtx")
+def test_rtx_compiles_graphs_at_once_prompts_in_the_background_and_each_only_once(
+    emulate, stand_in, capfd, tmp_path
+):
+    def compilations():
+        return re.findall(r"TensorRT: (.*) to compile for (\d+)", capfd.readouterr().err)
+
+    def start_and_answer():
+        with open_executor(engine) as executor:
+            complete(executor, random_ids(11), 2)
+        return compilations()
+
+    emulate()
+    engine, graphs = stand_in(), [("waiting", tokens) for tokens in "1248"]
+    with open_executor(engine):
+        (saved,) = (tmp_path / "cache" / "tensorrt").iterdir()  # before any orderly end
+        assert compilations() == graphs and saved.read_text() == "kernels 1 2 4 8"
+    assert start_and_answer() == [("not waiting", "11")]
+    assert start_and_answer() == []
+
+    saved.write_text("damaged")
+    assert start_and_answer() == [*graphs, ("not waiting", "11")]
+    assert start_and_answer() == []
+
+
+@pytest.mark.usefixtures("rtx")
+@pytest.mark.parametrize("variables", [{}, {"XDG_CACHE_HOME": "~/x"}, {"TRTSTACK_CACHE": "~/y"}])
+def test_rtx_kernels_go_to_the_cache_folder(variables, emulate, stand_in, monkeypatch, tmp_path):
+    emulate()
+    engine = stand_in()
+    cleared = {"HOME": str(tmp_path), "XDG_CACHE_HOME": "", "TRTSTACK_CACHE": ""}
+    for name, value in (cleared | variables).items():
+        monkeypatch.setenv(name, value)
+    with open_executor(engine):
+        assert len(list(cache_folder().glob("tensorrt/kernels-*"))) == 1
+
+
+@pytest.mark.usefixtures("rtx")
+def test_rtx_runs_with_a_cache_folder_that_cannot_be_written(emulate, stand_in, tmp_path):
+    emulate()
+    (tmp_path / "cache").touch()
+    with open_executor(stand_in()) as executor:
+        assert len(complete(executor, [1, 2, 3], 2).output_token_ids[0]) == 5
+
+
+@pytest.mark.usefixtures("rtx")
+def test_an_rtx_engine_that_no_graph_can_hold_says_to_rebuild_it(emulate, stand_in):
+    emulate()
+    engine = stand_in(change_network=lambda network: network.update(allocates_as_it_runs=True))
+    with pytest.raises(RuntimeError, match=r"in a CUDA graph\. Rebuild it here: trtstack build"):
+        open_executor(engine)
 
 
 def test_cuda_is_checked_first(shells_library, tiny_engine, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 from support.plans import read_constant, read_plan
 from tensorrt_target.plugin_fields import FIELDS
 from trtstack.engine import Engine
+from trtstack_machine.tensorrt_install import NO_BACKEND
 
 
 @pytest.mark.parametrize("operation", FIELDS)
@@ -27,7 +28,7 @@ def test_both_shells_build_the_same_engine(
         build_with(library, tiny_llama, qformat="int4")  # which has a dense model's plugins
         for library in (shells_library, contracts_library)
     )
-    assert len(python.notices) == len(cpp.notices) + 1
+    assert [NO_BACKEND in " ".join(built.notices) for built in (cpp, python)] == [False, True]
     first, second = (
         read_constant(built.path, read_plan(built.path)["tensorrt"]["serialized"], np.uint8)
         for built in (cpp, python)

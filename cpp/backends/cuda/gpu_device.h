@@ -26,7 +26,7 @@ class GpuDevice : public Device {
   DeviceBuffer allocate(std::size_t bytes, std::string_view purpose) final {
     return allocator_.device(bytes, purpose);
   }
-  void warm_up(std::span<const Kernel> kernels) final;
+  void warm_up(std::span<const Kernel> kernels) override;
   void submit(const Batch& batch, std::span<const Kernel> kernels) final;
   StepResult collect() final;
   StepTimes step_times() const final { return times_; }

@@ -5,7 +5,7 @@ if(NOT TRTSTACK_TENSORRT_ENABLED)
 endif()
 
 add_library(trtstack_tensorrt_objects OBJECT
-  bindings.cpp context.cpp library.cpp tensorrt_device.cpp)
+  bindings.cpp context.cpp context_factory.cpp library.cpp tensorrt_device.cpp)
 target_link_libraries(trtstack_tensorrt_objects PUBLIC trtstack_tensorrt_headers)
 
 # One library is both the back end and the plugin library that TensorRT loads.

@@ -4,10 +4,8 @@
 
 namespace trtstack::tensorrt {
 
-Context::Context(nvinfer1::ICudaEngine& engine, std::span<std::byte> activations)
-    : context_(engine.createExecutionContext(
-          nvinfer1::ExecutionContextAllocationStrategy::kUSER_MANAGED)) {
-  check(context_ != nullptr, "creating an execution context");
+Context::Context(ContextFactory& factory, Use use, std::span<std::byte> activations)
+    : factory_(factory), use_(use), context_(factory.make(use)) {
   context_->setDeviceMemoryV2(activations.data(), static_cast<std::int64_t>(activations.size()));
 }
 
@@ -20,12 +18,15 @@ void Context::enqueue(Profile profile, std::span<const Binding> bindings, cudaSt
     bound_.clear();  // shapes are set after the profile
   }
   bound_.resize(bindings.size());
-  for (std::size_t i = 0; i < bindings.size(); ++i) bind(bindings[i], bound_[i]);
+  bool reshaped = false;
+  for (std::size_t i = 0; i < bindings.size(); ++i) reshaped |= bind(bindings[i], bound_[i]);
+  if (reshaped && use_ == Use::kOneGraph) factory_.require_capturable(*context_, stream);
   check(context_->enqueueV3(stream), "running a step");
 }
 
-void Context::bind(const Binding& binding, Binding& bound) {
-  if (binding.rows != bound.rows) {
+bool Context::bind(const Binding& binding, Binding& bound) {
+  const bool reshaped = binding.rows != bound.rows;
+  if (reshaped) {
     const nvinfer1::Dims shape{binding.width == 0 ? 1 : 2, {binding.rows, binding.width}};
     check(context_->setInputShape(binding.name, shape), "setting an input's shape");
   }
@@ -34,6 +35,7 @@ void Context::bind(const Binding& binding, Binding& bound) {
           "binding a tensor");
   }
   bound = binding;
+  return reshaped;
 }
 
 }  // namespace trtstack::tensorrt

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "backends/tensorrt/context_factory.h"
+
 namespace trtstack::tensorrt {
 
 // The engine's optimization profiles, in the builder's order.
@@ -23,15 +25,18 @@ struct Binding {
 // update resources, which a graph capture does not allow; an enqueue with none can be captured.
 class Context {
  public:
-  // `activations` outlives this. Contexts that run on one stream may share it.
-  Context(nvinfer1::ICudaEngine& engine, std::span<std::byte> activations);
+  // `factory` and `activations` outlive this. Contexts that run on one stream may share them.
+  Context(ContextFactory& factory, Use use, std::span<std::byte> activations);
 
   // Each call lists the same names in the same order.
   void enqueue(Profile profile, std::span<const Binding> bindings, cudaStream_t stream);
 
  private:
-  void bind(const Binding& binding, Binding& bound);
+  // Returns whether the shape has changed.
+  bool bind(const Binding& binding, Binding& bound);
 
+  const ContextFactory& factory_;
+  Use use_;
   std::unique_ptr<nvinfer1::IExecutionContext> context_;
   Profile profile_ = Profile::kPrefill;  // a new context has the first
   std::vector<Binding> bound_;

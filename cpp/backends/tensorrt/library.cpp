@@ -22,6 +22,11 @@ constexpr std::string_view kFlavour = "tensorrt";
 constexpr std::string_view kLibraryStem = "libnvinfer.so.";
 #endif
 
+const std::string& headers() {
+  static const std::string name = message(kFlavour, " ", NV_TENSORRT_MAJOR, ".", NV_TENSORRT_MINOR);
+  return name;
+}
+
 thread_local std::string first_error;
 
 // Errors are kept for check(), since the call that logs one also fails.
@@ -89,8 +94,13 @@ void register_plugins(nvinfer1::IPluginRegistry& registry) {
 }  // namespace
 
 std::unique_ptr<nvinfer1::IRuntime> make_runtime_for(const TensorRtEngine& engine) {
-  if (engine.flavour != kFlavour) {
-    refuse(engine, engine.flavour, message("trtstack was compiled for ", kFlavour));
+  if (engine.flavour != kFlavour || !engine.version.starts_with(message(NV_TENSORRT_MAJOR, "."))) {
+    const std::string built_for = message(engine.flavour, " ", engine.version);
+    throw std::runtime_error(message(
+        "this engine was built for ", built_for,
+        ", but trtstack was compiled against the headers of ", headers(),
+        ". Reinstall trtstack with TensorRT_ROOT naming those of ", built_for, ". Or install ",
+        kFlavour, " ", NV_TENSORRT_MAJOR, ", then rebuild the engine: ", engine.rebuild_command));
   }
   if (const int sm = cuda::current_device_properties().sm; sm != engine.sm) {
     refuse(engine, message("sm_", engine.sm), message("the GPU is sm_", sm));
@@ -105,6 +115,11 @@ std::unique_ptr<nvinfer1::IRuntime> make_runtime_for(const TensorRtEngine& engin
   check(runtime != nullptr, "starting");
   register_plugins(runtime->getPluginRegistry());
   return runtime;
+}
+
+// For trtstack_machine/tensorrt_install.py.
+extern "C" [[gnu::visibility("default")]] const char* trtstack_tensorrt_headers() {
+  return headers().c_str();
 }
 
 void check(bool succeeded, std::string_view what) {

@@ -39,7 +39,11 @@ class TensorRtDevice final : public cuda::GpuDevice {
  public:
   explicit TensorRtDevice(const ExecutorConfig& config)
       : GpuDevice("tensorrt", config, Capture::kRehearsed) {}
-  ~TensorRtDevice() override { drain(); }
+  ~TensorRtDevice() override {
+    drain();
+    contexts_.clear();  // they may be compiling kernels in the background
+    if (factory_) factory_->save_kernels();
+  }
 
   // They are the serialized engine, which TensorRT reads from the host.
   const std::byte* load_constants(std::span<const std::byte> constants) override {
@@ -60,6 +64,11 @@ class TensorRtDevice final : public cuda::GpuDevice {
     return {[this, &bindings = *bindings_] { enqueue(bindings.of(step())); }};
   }
 
+  void warm_up(std::span<const Kernel> kernels) override {
+    GpuDevice::warm_up(kernels);
+    factory_->save_kernels();  // now, since a server is more often killed than closed
+  }
+
   Ceilings begin_profiling() override {
     throw std::invalid_argument(
         "a tensorrt engine is one operation to trtstack, so it has no profile: run it under Nsight "
@@ -74,6 +83,7 @@ class TensorRtDevice final : public cuda::GpuDevice {
     engine_.reset(
         runtime_->deserializeCudaEngine(memory.address(built.serialized), built.serialized.size));
     check(engine_ != nullptr, "loading the engine");
+    factory_ = std::make_unique<ContextFactory>(*engine_, built);
     activation_bytes_ = engine_->getDeviceMemorySizeV2();
     activations_ = allocate(activation_bytes_, "activations (build with a lower max_num_tokens)");
   }
@@ -88,7 +98,8 @@ class TensorRtDevice final : public cuda::GpuDevice {
   // A graph holds on to its context's state, so each bucket has a context of its own.
   Context& context_for(int bucket) {
     const std::span activations(activations_.get(), activation_bytes_);
-    return contexts_.try_emplace(bucket, *engine_, activations).first->second;
+    const Use use = bucket == kUncaptured ? Use::kAnyStep : Use::kOneGraph;
+    return contexts_.try_emplace(bucket, *factory_, use, activations).first->second;
   }
 
   void enqueue(std::span<const Binding> bindings) {
@@ -101,6 +112,7 @@ class TensorRtDevice final : public cuda::GpuDevice {
   std::vector<cuda::PagedAttention> attention_;  // of each KV group
   std::unique_ptr<nvinfer1::IRuntime> runtime_;
   std::unique_ptr<nvinfer1::ICudaEngine> engine_;
+  std::unique_ptr<ContextFactory> factory_;
   std::size_t activation_bytes_ = 0;
   DeviceBuffer activations_;
   std::optional<Bindings> bindings_;

@@ -74,8 +74,17 @@ def _examine_tensorrt(probe: gpu.Probe, missing_for_any_gpu: list[str]) -> Json:
         missing.append(tensorrt_install.NO_BACKEND)
     else:
         missing += compiled_backend.problems(backend, probe)
+    for preferred in flavours[:1]:
+        headers = tensorrt_install.headers_mismatch(preferred)
+        missing += filter(None, [headers, tensorrt_install.driver_mismatch(preferred, probe)])
     can_build = tensorrt_install.RTX in flavours or (bool(flavours) and not missing_for_any_gpu)
-    return {"can_run": not missing, "missing": missing, "can_build": can_build, "found": flavours}
+    return {
+        "can_run": not missing,
+        "missing": missing,
+        "can_build": can_build,
+        "found": flavours,
+        "headers": tensorrt_install.compiled_headers(),
+    }
 
 
 def _rows(report: Json) -> Iterator[tuple[str, str]]:
@@ -95,6 +104,8 @@ def _rows(report: Json) -> Iterator[tuple[str, str]]:
             yield "", f"- {report['nccl_problem']}"
     if flavours := report["targets"]["tensorrt"]["found"]:
         yield "TensorRT", ", ".join(flavours)
+    if headers := report["targets"]["tensorrt"]["headers"]:
+        yield "TensorRT back end", f"compiled against the headers of {headers}"
     for name, target in report["targets"].items():
         lacking = "builds, but cannot run:" if target.get("can_build", True) else "cannot build:"
         yield f"Target {name}", "builds and runs" if target["can_run"] else lacking

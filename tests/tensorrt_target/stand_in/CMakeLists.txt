@@ -9,7 +9,8 @@ add_custom_command(OUTPUT ${generated}
   COMMAND ${Python_EXECUTABLE} ${generator} ${tensorrt_headers} ${generated}
   DEPENDS ${generator} ${tensorrt_headers}/NvInferImpl.h)
 
-add_library(tensorrt_stand_in OBJECT context.cpp layers.cpp network.cpp runtime.cpp ${generated})
+add_library(tensorrt_stand_in OBJECT
+  context.cpp layers.cpp network.cpp rtx.cpp runtime.cpp ${generated})
 target_include_directories(tensorrt_stand_in SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tensorrt_stand_in
   PRIVATE trtstack_tensorrt_headers trtstack_cudart_emulated trtstack_json)

@@ -18,7 +18,8 @@ void on_device(const char* what, const std::function<void()>& body) {
 
 class Context final : public trt::IExecutionContext, trt::UnimplementedVExecutionContext {
  public:
-  Context(const Network& network, trt::ILogger& logger) : network_(network), logger_(logger) {
+  Context(const Network& network, trt::ILogger& logger, Specialize specialize)
+      : network_(network), logger_(logger), specialize_(std::move(specialize)) {
     mImpl = this;
     for (const Node& node : network.nodes) {
       if (node.plugin) plugins_[&node].reset(runtime_of(*node.plugin).attachToContext(nullptr));
@@ -73,6 +74,12 @@ class Context final : public trt::IExecutionContext, trt::UnimplementedVExecutio
     });
   }
 
+#ifdef TRT_MAJOR_RTX
+  bool isStreamCapturable(cudaStream_t /*stream*/) const noexcept override {
+    return !network_.allocates_as_it_runs;
+  }
+#endif
+
  private:
   template <class Work>
   bool change(const Work& work) {
@@ -124,7 +131,9 @@ class Context final : public trt::IExecutionContext, trt::UnimplementedVExecutio
     bool capturing = false;
     on_device("finding a stream",
               [&] { capturing = emulator::find_stream(stream)->capture.has_value(); });
+    if (specialize_) specialize_(dimensions_.at("tokens"), capturing);
     if (!capturing) return;
+    require(!network_.allocates_as_it_runs, "an allocation cannot be captured");
     const auto check_unchanged = [version = version_, captured = *version_] {
       if (*version == captured) return;
       throw emulator::Error(cudaErrorLaunchFailure, "a graph's context has changed");
@@ -176,6 +185,7 @@ class Context final : public trt::IExecutionContext, trt::UnimplementedVExecutio
 
   const Network& network_;
   trt::ILogger& logger_;
+  Specialize specialize_;
   std::map<const Node*, std::unique_ptr<trt::IPluginV3>> plugins_;
   std::span<std::byte> memory_;
   std::int32_t profile_ = 0;
@@ -189,8 +199,9 @@ class Context final : public trt::IExecutionContext, trt::UnimplementedVExecutio
 
 }  // namespace
 
-trt::IExecutionContext* make_context(const Network& network, trt::ILogger& logger) {
-  return new Context(network, logger);
+trt::IExecutionContext* make_context(const Network& network, trt::ILogger& logger,
+                                     Specialize specialize) {
+  return new Context(network, logger, std::move(specialize));
 }
 
 }  // namespace trtstack::stand_in

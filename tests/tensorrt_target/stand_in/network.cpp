@@ -66,6 +66,7 @@ Network::Network(std::span<const std::byte> serialized, trt::IPluginRegistry& re
   const Json json = Json::parse(text);
   constants = upload(serialized.subspan(text.size() + 1));
   profiles = json["profiles"].get<std::vector<Profile>>();
+  allocates_as_it_runs = json.value("allocates_as_it_runs", false);
 
   for (const auto& [name, stored] : json["values"].items()) {
     Value value{stored["kind"], stored["type"],  stored["rank"],  stored["dimension"],

@@ -6,6 +6,7 @@
 #include <NvInferRuntime.h>
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -53,6 +54,7 @@ struct Network {
   std::shared_ptr<std::byte> constants;  // on the device
   std::size_t workspace_offset = 0;      // after the activations
   std::size_t device_memory_bytes = 0;
+  bool allocates_as_it_runs = false;
 };
 
 // A value during one enqueue.
@@ -68,7 +70,17 @@ struct Tensor {
 // For the emulator's queue: computes one of TensorRT's own layers.
 void run_layer(const Node& node, const std::vector<Tensor>& inputs, const Tensor& output);
 
-trt::IExecutionContext* make_context(const Network& network, trt::ILogger& logger);
+// Called at each enqueue. It stands for TensorRT-RTX's compiler, and throws where that would leave
+// a graph with the wrong kernels.
+using Specialize = std::function<void(std::int64_t tokens, bool capturing)>;
+
+trt::IExecutionContext* make_context(const Network& network, trt::ILogger& logger,
+                                     Specialize specialize);
+
+#ifdef TRT_MAJOR_RTX
+trt::IRuntimeConfig* make_runtime_config();
+Specialize specializer_of(const trt::IRuntimeConfig& config, trt::ILogger& logger);
+#endif
 
 template <class Capability>
 Capability& capability(trt::IPluginV3& plugin, trt::PluginCapabilityType type) {

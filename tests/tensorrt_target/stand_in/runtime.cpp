@@ -13,6 +13,8 @@ void nvinfer1::unimplemented(const char* method) {
 namespace trtstack::stand_in {
 namespace {
 
+constexpr auto kUserManaged = trt::ExecutionContextAllocationStrategy::kUSER_MANAGED;
+
 class Engine final : public trt::ICudaEngine, trt::UnimplementedVCudaEngine {
  public:
   Engine(std::span<const std::byte> serialized, trt::IPluginRegistry& registry,
@@ -21,11 +23,20 @@ class Engine final : public trt::ICudaEngine, trt::UnimplementedVCudaEngine {
     mImpl = this;
   }
 
+#ifdef TRT_MAJOR_RTX
+  trt::IRuntimeConfig* createRuntimeConfig() noexcept override { return make_runtime_config(); }
+
+  trt::IExecutionContext* createExecutionContextWithRuntimeConfig(
+      trt::IRuntimeConfig* config) noexcept override {
+    if (config->getExecutionContextAllocationStrategy() != kUserManaged) return nullptr;
+    return make_context(network_, logger_, specializer_of(*config, logger_));
+  }
+#else
   trt::IExecutionContext* createExecutionContext(
       trt::ExecutionContextAllocationStrategy strategy) noexcept override {
-    const bool user_managed = strategy == trt::ExecutionContextAllocationStrategy::kUSER_MANAGED;
-    return user_managed ? make_context(network_, logger_) : nullptr;
+    return strategy == kUserManaged ? make_context(network_, logger_, {}) : nullptr;
   }
+#endif
 
   std::int64_t getDeviceMemorySizeV2() const noexcept override {
     return static_cast<std::int64_t>(network_.device_memory_bytes);
@@ -86,7 +97,7 @@ class Runtime final : public trt::IRuntime, trt::UnimplementedVRuntime {
 extern "C" {
 
 // serialize.py gives its engines this version.
-TRTSTACK_API std::int32_t getInferLibMajorVersion() noexcept { return 11; }
+TRTSTACK_API std::int32_t getInferLibMajorVersion() noexcept { return NV_TENSORRT_MAJOR; }
 TRTSTACK_API std::int32_t getInferLibMinorVersion() noexcept { return 99; }
 TRTSTACK_API std::int32_t getInferLibPatchVersion() noexcept { return 0; }
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import dataclass
 
 import numpy as np
 from onnx import helper
@@ -10,8 +11,8 @@ from support.checkpoints import edit_json
 from tensorrt_target.evaluator import POOL_BLOCKS, Session
 from trtstack.engine import Engine
 from trtstack_builder.targets.engine_file import EngineFile
+from trtstack_machine import compiled_backend
 
-VERSION = "11.99.0"
 INPUT, OUTPUT, CONSTANT, ACTIVATION = range(4)
 TYPES = {"float32": 0, "float16": 1, "int32": 3, "float8_e4m3fn": 6, "bfloat16": 7, "int64": 8}
 TYPES |= {"bool": 4}
@@ -19,7 +20,26 @@ TYPES |= {"bool": 4}
 DIMENSIONS = {7: "tokens", 3: "outputs", POOL_BLOCKS: "blocks"}
 
 
-def for_stand_in(engine, destination, change_network=None, **plan_fields):
+@dataclass(frozen=True)
+class StandIn:
+    """It has the flavour and the major version of the headers that it was compiled against."""
+
+    headers: str
+    flavour: str
+    major: int
+
+    @classmethod
+    def of(cls, library):
+        headers = compiled_backend.ask(library, "tensorrt_headers")
+        flavour, version = headers.split()
+        return cls(headers, flavour, int(version.partition(".")[0]))
+
+    @property
+    def version(self):
+        return f"{self.major}.99.0"
+
+
+def for_stand_in(tensorrt, engine, destination, change_network=None, **plan_fields):
     """`change_network` may alter the network's JSON, and `plan_fields` the plan's "tensorrt"."""
     session, files = Session(engine), {}
     destination.mkdir()
@@ -29,7 +49,7 @@ def for_stand_in(engine, destination, change_network=None, **plan_fields):
         network["profiles"] = list(plan["tensorrt"]["profiles"].values())
         if change_network is not None:
             change_network(network)
-        plan["tensorrt"] |= {"flavour": "tensorrt", "version": VERSION} | plan_fields
+        plan["tensorrt"] |= {"flavour": tensorrt.flavour, "version": tensorrt.version} | plan_fields
         path = destination / f"rank{rank}.engine"
         files[path.name] = write(path, plan, json.dumps(network).encode() + b"\0" + constants)
     edit_json(shutil.copy(engine / "config.json", destination / "config.json"), files=files)

@@ -11,6 +11,9 @@ INTERFACES = {
     "apiv::VRuntime": "NvInferImpl.h",
     "apiv::VCudaEngine": "NvInferImpl.h",
     "apiv::VExecutionContext": "NvInferImpl.h",
+    "apiv::VRuntimeConfig": "NvInferImpl.h",
+    "apiv::VRuntimeCache": "NvInferImpl.h",
+    "apiv::VHostMemory": "NvInferImpl.h",
     "IPluginRegistry": "NvInferRuntimeCommon.h",
 }
 
@@ -18,7 +21,10 @@ INTERFACES = {
 def derived_class(interface, header):
     name = interface.rpartition(":")[2]
     code = re.sub(r"//.*", "", header.read_text())
-    body = re.search(rf"^class {name}\b[^;]*?^{{(.*?)^}};", code, re.DOTALL | re.MULTILINE)[1]
+    found = re.search(rf"^class {name}\b[^;]*?^{{(.*?)^}};", code, re.DOTALL | re.MULTILINE)
+    if found is None:  # only TensorRT-RTX has a runtime cache
+        return ""
+    body = found[1]
     declarations = re.findall(r"virtual ([^;{}~]+?)\s*=\s*0;", body)
     methods = [f"  {method} override {{ unimplemented(__func__); }}\n" for method in declarations]
     return f"struct Unimplemented{name} : {interface} {{\n{''.join(methods)}}};\n"

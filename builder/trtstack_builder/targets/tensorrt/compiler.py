@@ -42,7 +42,7 @@ def compile_onnx(
         # TensorRT-RTX times nothing as it builds, and a cache would make it look for a GPU.
         "timing_caches": None if target.flavour == RTX else str(cache_folder() / "tensorrt"),
         "sm": target.sm,
-    } | _find_plugins(notify)
+    } | _find_plugins(target.flavour, notify)
     progress(_STAGE, 0, 1)
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         environment = _environment(target.flavour, Path(folder))
@@ -55,8 +55,10 @@ def compile_onnx(
     return str(outcome["version"])
 
 
-def _find_plugins(notify: Notify) -> Json:
+def _find_plugins(flavour: str, notify: Notify) -> Json:
     if shells := find_library(tensorrt_install.BACKEND_LIBRARY):
+        if mismatch := tensorrt_install.headers_mismatch(flavour):
+            notify(f"this machine cannot run the engine, because {mismatch}")
         return {"shells": str(shells.absolute())}
     if contracts := find_library(tensorrt_install.CONTRACTS_LIBRARY):
         notify(f"this machine cannot run the engine, because {tensorrt_install.NO_BACKEND}")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trtstack_builder.targets.tensorrt import python_shells
+from trtstack_machine.tensorrt_install import RTX
 
 Json = dict[str, Any]
 Report = Callable[..., None]  # takes an event's fields
@@ -47,7 +48,7 @@ def build(job: Json, report: Report) -> None:
 
 def _checked_version(trt: Any, flavour: str) -> str:
     numbers = tuple(map(int, re.findall(r"\d+", trt.__version__)[:3]))
-    oldest = (_OLDEST_FULL_MAJOR,) if flavour == "tensorrt" else _OLDEST_RTX
+    oldest = _OLDEST_RTX if flavour == RTX else (_OLDEST_FULL_MAJOR,)
     if numbers < oldest:
         needed = ".".join(map(str, oldest))
         raise Failure(f"{flavour} is {trt.__version__}, and {needed} or newer is needed")
@@ -65,6 +66,8 @@ def _register_plugins(trt: Any, job: Json, report: Report) -> None:
 def _configure(trt: Any, builder: Any, job: Json) -> Any:
     config = builder.create_builder_config()
     config.max_aux_streams = 0  # the layers share one work list, and count in it
+    if job["flavour"] == RTX:  # or it may allocate as it runs, which a CUDA graph cannot hold
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
     if (sm := job["offline_sm"]) is not None:
         config.num_compute_capabilities = 1
         if not config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{sm}"), 0):
