@@ -29,7 +29,7 @@ class GpuDevice : public Device {
     allocator_.spare_the_system(bytes, purpose);
     return allocator_.device(bytes, purpose);
   }
-  void warm_up(std::span<const Kernel> kernels) final;
+  void warm_up(std::span<const Kernel> kernels) override;
   void submit(const Batch& batch, std::span<const Kernel> kernels) final;
   StepResult collect() final;
   StepTimes step_times() const final { return times_; }
