@@ -90,8 +90,14 @@ if(TRTSTACK_CUDA_ENABLED)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CUDA)
+  find_package(CUDAToolkit 12.8 REQUIRED)
+else()  # the emulator alone needs only headers
+  trtstack_header_library(trtstack_cuda_wheels cuda_runtime_api.h nvidia/cu13/include
+    "build with pip, which fetches it, or name its folder in CMAKE_INCLUDE_PATH")
+  get_target_property(headers trtstack_cuda_wheels INTERFACE_INCLUDE_DIRECTORIES)
+  set(CUDAToolkit_INCLUDE_DIRS ${headers} ${headers}/cccl)
+  set(CUDAToolkit_VERSION_MAJOR 13)
 endif()
-find_package(CUDAToolkit 12.8 REQUIRED)  # that of the compiler, where there is one
 trtstack_header_library(trtstack_cutlass cutlass/cutlass.h cutlass_library/source/include
   "run `pip install --no-deps nvidia-cutlass`, or name its folder in CMAKE_INCLUDE_PATH")
 

@@ -20,14 +20,14 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "python"))  # trtstack is not
 from trtstack_machine import gpu
 
 # The release whose machine code has been tested on cards. CUDA 12's wheels hold no nvcc.
-COMPILER_WHEELS = [
-    "nvidia-cuda-nvcc==13.0.88",
+_HEADER_WHEELS = [
     "nvidia-cuda-crt==13.0.88",
-    "nvidia-nvvm==13.0.88",
     "nvidia-cuda-cccl==13.0.85",
     "nvidia-cuda-runtime==13.0.96",
     "nvidia-nvtx==13.0.85",
 ]
+COMPILER_WHEELS = ["nvidia-cuda-nvcc==13.0.88", "nvidia-nvvm==13.0.88", *_HEADER_WHEELS]
+_CUTLASS_WHEEL = "nvidia-cutlass==4.2.0.0"
 _OLDEST_NVCC = (12, 8)
 _TEGRA_SMS = (87, 101)  # they run no other card's machine code, and no other card runs theirs
 _ANY_LATER_SM = 9999
@@ -169,9 +169,22 @@ def probe_whole_machine() -> gpu.Probe:
     return gpu.probe_gpus()
 
 
+def is_off(setting: str) -> bool:
+    return setting.upper() in ("OFF", "FALSE", "NO", "N", "0")
+
+
 def build_requirements(options: Options) -> list[str]:
-    """What pip has to fetch. Under AUTO, a machine that cannot have the back end goes without."""
-    if options.get("TRTSTACK_CUDA", "").upper() in ("OFF", "FALSE", "NO", "N", "0"):
+    """What pip has to fetch."""
+    if required := backend_requirements(options):
+        return required
+    if is_off(options.get("TRTSTACK_CUDA_EMULATED", "OFF")):
+        return []
+    return [_CUTLASS_WHEEL, *_HEADER_WHEELS]
+
+
+def backend_requirements(options: Options) -> list[str]:
+    """Under AUTO, a machine that cannot have the back end goes without."""
+    if is_off(options.get("TRTSTACK_CUDA", "AUTO")):
         return []
     probe = probe_whole_machine()
     if is_automatic(options) and probe.usable_gpu is None:
@@ -184,7 +197,7 @@ def build_requirements(options: Options) -> list[str]:
         raise
     return [
         "cmake>=3.25.2",  # the first that knows nvcc's C++20
-        "nvidia-cutlass==4.2.0.0",
+        _CUTLASS_WHEEL,
         "nvidia-nccl-cu13>=2.27",  # only for nccl.h, which serves either version of CUDA
         *([] if nvcc else COMPILER_WHEELS),
     ]

@@ -1,6 +1,7 @@
 """Checkpoints and engines, each made once a session. Copy one before changing it."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -9,6 +10,17 @@ from api import scripted_model
 from support.checkpoints import save_tiny_checkpoint
 from trtstack.cli import main
 from trtstack_builder import BuildOptions, build_engine
+
+
+def pytest_configure():
+    # On the emulator, each new engine's first start would take longer than its test.
+    os.environ["TRTSTACK_SKIP_SELF_TEST"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def first_starts_are_checked_on_a_gpu(request, monkeypatch):
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.delenv("TRTSTACK_SKIP_SELF_TEST")
 
 
 @pytest.fixture(scope="session")

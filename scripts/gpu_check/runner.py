@@ -114,10 +114,11 @@ def _run_stage(
                 check, command = waiting.pop(0)
                 check.outcome = CUT_OFF  # until it ends, since we may be killed first
                 report.save()
-                running[_start(command, report.log_of(check), environment)] = (
-                    check,
-                    time.monotonic(),
-                )
+                try:
+                    process = _start(command, report.log_of(check), environment)
+                    running[process] = check, time.monotonic()
+                except OSError as error:  # it has not been built
+                    check.outcome, check.summary = FAILED, str(error)
                 continue
             time.sleep(0.1)
             for process, (check, start) in list(running.items()):

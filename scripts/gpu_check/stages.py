@@ -14,6 +14,7 @@ PACKAGES = WORK / "packages"
 ON_REQUEST = ("racecheck",)  # it alone outlasts the deadline
 
 _TARGETS = "_executor;trtstack_cuda;trtstack_tensorrt_if_enabled;gpu_tests;gpu_benchmarks"
+_RANKS_TEST = BUILD / "tests/cuda/ranks/gpu_ranks_test_gpu"
 _REAL_WEIGHTS = ["test_real_weights.py"]
 # These open engines with default settings, which take the whole card.
 _WHOLE_CARD = ["test_calibrated_engines.py", "test_calibration_on_gpu.py", "test_gpu_profile.py"]
@@ -58,18 +59,19 @@ def all_stages(machine: dict[str, Any], report_folder: Path) -> list[Stage]:
         kernels = report_folder / "kernels.json"
         return {"doctor": [sys.executable, "-m", "gpu_check.traced_self_test", kernels]}
 
-    def kernel_tests(*prefix: str) -> dict[str, Command]:
-        tests = _programs("tests/cuda/kernels") | _programs("tests/cuda/ranks")
-        return {name: [*prefix, path] for name, path in tests.items()}
+    def kernels() -> dict[str, Command]:
+        tests = _programs("tests/cuda/kernels") | _programs("tests/cuda/loading")
+        commands = {name: [path] for name, path in tests.items() if name.endswith("_gpu")}
+        return commands | {"nccl": [_RANKS_TEST, "--test-suite=one card"]}
 
     def sanitized(tool: str) -> dict[str, Command]:
-        commands = kernel_tests("compute-sanitizer", "--tool", tool, "--error-exitcode", "1")
-        return {name: commands[name] for name in _programs("tests/cuda/kernels")}
+        sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+        return {name: [*sanitizer, path] for name, path in _programs("tests/cuda/kernels").items()}
 
     def ranks() -> dict[str, Command]:
         if machine["cards"] < 2:
             raise Skip("there is one GPU")
-        return {"pytest": _pytest([""], marks="two_gpus")}
+        return {"collectives": [_RANKS_TEST], "pytest": _pytest([""], marks="two_gpus")}
 
     def tensorrt() -> dict[str, Command]:
         if not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))):
@@ -87,7 +89,7 @@ def all_stages(machine: dict[str, Any], report_folder: Path) -> list[Stage]:
         Stage("tensorrt", tensorrt),
         Stage("engines", lambda: {"pytest": _pytest(other_tests, workers)}),
         Stage("calibration", lambda: {"pytest": _pytest(_WHOLE_CARD)}),
-        Stage("kernels", kernel_tests, at_once=workers),
+        Stage("kernels", kernels, at_once=workers),
         Stage("sanitizer", lambda: sanitized("memcheck"), at_once=workers),
         Stage("benchmarks", benchmarks),
         Stage("model", lambda: {"8b": [sys.executable, ROOT / "benchmarks/cuda/whole_model.py"]}),

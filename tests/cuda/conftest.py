@@ -62,7 +62,6 @@ def emulate(emulated_backends, monkeypatch):
 
     def choose(**settings):
         monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(emulated_backends(settings)))
-        monkeypatch.setenv("TRTSTACK_SKIP_SELF_TEST", "1")  # test_self_test.py has that
         for name, value in settings.items():
             monkeypatch.setenv(f"TRTSTACK_EMULATOR_{name.upper()}", str(value))
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 import pytest
 
 from gpu_check import ROOT, status
-from gpu_check.machine import nvcc_version
 from gpu_check.machine_code import Kernel
 from gpu_check.runner import Report, Skip, Stage, run_stages
 
@@ -51,10 +50,11 @@ def test_each_outcome_is_told_apart(tmp_path):
         shell("unable", "exit 77"),
         Stage("absent", absent),
         Stage("empty", dict),
+        Stage("unbuilt", lambda: {"program": [tmp_path / "program"]}),
     ]
     report = run(tmp_path, stages)
     assert list(saved_outcomes(tmp_path).values()) == [
-        *("passed", "failed", "skipped", "skipped", "failed")
+        *("passed", "failed", "skipped", "skipped", "failed", "failed")
     ]
     assert report.goals == [["speed", "1", "2", "3", "missed"]]
     assert not report.is_clean
@@ -110,13 +110,3 @@ def test_a_changed_kernel_shows_as_unproven(tmp_path):
     assert list(rows) == ["| Card | Attention | 2 | 0 | abc1234 |"]
     rows = status.table_rows(record, [decode, replace(prefill, digest="dd")])
     assert list(rows) == ["| Card | Attention | 1 | **1** | abc1234 |"]
-
-
-def test_the_manuals_table_is_true_of_this_tree(machine_code):
-    record = json.loads(status.RECORD.read_text())
-    if nvcc_version() not in {entry["nvcc"] for entry in record}:
-        pytest.skip(f"no card has run what nvcc {nvcc_version()} compiles")
-    rows = list(status.table_rows(record, machine_code))
-    assert rows
-    page = status.PAGE.read_text().splitlines()
-    assert [row for row in rows if row not in page] == [], "run `make hardware-status`"

@@ -1,14 +1,14 @@
 """What nvcc made of the kernels, for each architecture that the back end was built for."""
 
-import os
+import json
 import re
-import shutil
 import subprocess
-import sysconfig
-from dataclasses import dataclass, field
-from pathlib import Path
 
 import pytest
+
+from gpu_check import status
+from gpu_check.machine import nvcc_version
+from gpu_check.machine_code import cuobjdump, read_kernels
 
 # From sm_90 on, the driver's own kilobyte of each block is counted as static shared memory.
 RESERVED_SHARED_BYTES = 1024
@@ -41,58 +41,23 @@ HOT_KERNELS = [
 ]
 
 
-@dataclass
-class Kernel:
-    name: str
-    sm: int
-    resources: dict[str, int] = field(default_factory=dict)
-    opcodes: set[str] = field(default_factory=set)
-
-    def has(self, instruction):
-        return any(re.match(instruction + r"\b", opcode) for opcode in self.opcodes)
-
-    def __repr__(self):
-        return f"{self.name} (sm_{self.sm})"
-
-
-def cuobjdump(option, library):
-    """Yields (sm, mangled name, text) for each kernel."""
-    wheel_tools = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "bin"
-    path = f"{wheel_tools}{os.pathsep}{os.environ['PATH']}"  # cuobjdump looks for nvdisasm there
-    tool = shutil.which("cuobjdump", path=path)
-    assert tool, "run `pip install nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm`"
-    output = subprocess.check_output(
-        [tool, option, library], text=True, env=os.environ | {"PATH": path}
-    )
-    for section in output.split("Fatbin elf code")[1:]:
-        sm = int(re.search(r"arch = sm_(\d+)", section)[1])
-        _, *parts = re.split(r"Function (?:: )?(\w+)", section)
-        for name, text in zip(parts[::2], parts[1::2], strict=True):
-            yield sm, name, text
-
-
 @pytest.fixture(scope="module")
 def kernels(real_backend):
-    found = {}
-    for sm, name, text in cuobjdump("--dump-resource-usage", real_backend):
-        resources = {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", text)}
-        found[sm, name] = Kernel(name, sm, resources)
-    for sm, name, text in cuobjdump("--dump-sass", real_backend):
-        found[sm, name].opcodes = set(re.findall(r"\*/ +(?:@!?\w+ +)?([A-Z][\w.]+)", text))
-    assert found
-    return list(found.values())
+    return read_kernels(real_backend)
 
 
 def test_no_kernel_spills_or_keeps_an_array_in_local_memory(kernels):
     assert [kernel for kernel in kernels if kernel.has("STL") or kernel.has("LDL")] == []
 
 
-def test_all_shared_memory_is_dynamic(kernels):
+def test_all_shared_memory_is_dynamic(real_backend, kernels):
     # So the size at launch, which the emulator holds to each card's limit, is all there is.
+    usages = list(cuobjdump("--dump-resource-usage", real_backend))
+    assert len(usages) == len(kernels)
     assert [
-        kernel
-        for kernel in kernels
-        if kernel.resources["SHARED"] > (RESERVED_SHARED_BYTES if kernel.sm >= 90 else 0)
+        (name, sm)
+        for sm, name, text in usages
+        if int(re.search(r"SHARED:(\d+)", text)[1]) > (RESERVED_SHARED_BYTES if sm >= 90 else 0)
     ] == []
 
 
@@ -118,3 +83,13 @@ def test_ranks_know_every_kernel_that_they_must_load(build_folder):
     names = {name for _, name, _ in cuobjdump("--dump-resource-usage", program)}
     assert any("cutlass" in name for name in names)
     assert int(subprocess.check_output([program])) == len(names)
+
+
+def test_the_manuals_table_is_true_of_this_tree(kernels):
+    record = json.loads(status.RECORD.read_text())
+    if nvcc_version() not in {entry["nvcc"] for entry in record}:
+        pytest.skip(f"no card has run what nvcc {nvcc_version()} compiles")
+    rows = list(status.table_rows(record, kernels))
+    assert rows
+    page = status.PAGE.read_text().splitlines()
+    assert [row for row in rows if row not in page] == [], "run `make hardware-status`"

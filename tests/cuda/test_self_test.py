@@ -20,7 +20,7 @@ def new_machine(emulate, monkeypatch, tmp_path):
 
     def choose(backend=None, **settings):
         emulate(**{"sm": 90} | settings)
-        monkeypatch.delenv("TRTSTACK_SKIP_SELF_TEST")
+        monkeypatch.setenv("TRTSTACK_SKIP_SELF_TEST", "0")
         monkeypatch.setenv("TRTSTACK_CACHE", str(tmp_path / "cache"))
         if backend:
             monkeypatch.setenv("TRTSTACK_BACKEND_PATH", str(backend))

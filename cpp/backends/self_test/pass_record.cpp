@@ -11,10 +11,12 @@
 namespace trtstack::self_test {
 
 PassRecord::PassRecord(const Processor& card, const std::filesystem::path& library) {
+  const std::filesystem::path folder = cache_folder();
+  if (folder.empty()) return;
   const std::hash<std::string_view> hash;
   const MappedFile code(library);
   const auto bytes = code.bytes();
-  path_ = cache_folder() / "self-test" /
+  path_ = folder / "self-test" /
           message(std::hex, hash(card.name), "-",
                   hash({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
   std::ifstream file(path_);
@@ -29,8 +31,8 @@ void PassRecord::add(const std::string& name) {
   std::ofstream file(path_, std::ios::app);
   is_writable_ = static_cast<bool>(file << name + "\n" << std::flush);
   if (is_writable_) return;
-  std::cerr << "trtstack: cannot write to " << path_.parent_path().string()
-            << ", so every start repeats this check. TRTSTACK_CACHE chooses another folder.\n";
+  std::cerr << "trtstack: the cache folder cannot be written, so every start repeats this check. "
+               "TRTSTACK_CACHE chooses another.\n";
 }
 
 void PassRecord::clear() {

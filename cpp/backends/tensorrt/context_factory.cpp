@@ -2,13 +2,13 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <iterator>
 #include <stdexcept>
 
 #include "backends/tensorrt/library.h"
 #include "common/device_properties.h"
+#include "runtime/cache_folder.h"
 #include "runtime/message.h"
 
 namespace trtstack::tensorrt {
@@ -29,23 +29,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Specialization = nvinfer1::DynamicShapesKernelSpecializationStrategy;
-
-fs::path variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-// That of trtstack_machine/cache.py.
-fs::path cache_folder() {
-  const fs::path home = variable("HOME");
-  fs::path folder = variable("TRTSTACK_CACHE");
-  if (folder.empty()) {
-    const fs::path caches = variable("XDG_CACHE_HOME");
-    folder = (caches.empty() ? "~/.cache" : caches) / "trtstack";
-  }
-  if (*folder.begin() != "~") return folder;
-  return home.empty() ? home : home / folder.lexically_relative("~");
-}
 
 // TensorRT-RTX takes only a cache of its own version and of the same model of card.
 fs::path kernels_file_for(const TensorRtEngine& built) {
