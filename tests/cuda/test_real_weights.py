@@ -45,6 +45,11 @@ def mean_kl(expected, actual):
     return float((p.exp() * (p - q)).sum(-1).mean())
 
 
+def spread(difference):
+    """Of [tokens, vocabulary] logits. A shift of a whole row changes no probability."""
+    return float(difference.std(axis=1).mean())
+
+
 def round_to_16_bits(reference, dtype):
     """Its matrices, and what each product, norm and layer gives."""
 
@@ -85,18 +90,14 @@ def check(engine_for, calibrated):
         exact = reference_logits(load_reference(checkpoint), ids)
         simulated = reference_logits(simulation, ids)
         in_16_bits = reference_logits(round_to_16_bits(simulation, options["dtype"]), ids)
-        kl = {
-            "engine from model": mean_kl(exact, actual),
-            "simulation from model": mean_kl(exact, simulated),
-            "engine from simulation": mean_kl(simulated, actual),
-            "16 bits from simulation": mean_kl(simulated, in_16_bits),
-        }
+        cost, simulated_cost = mean_kl(exact, actual), mean_kl(exact, simulated)
+        error, rounding = spread(actual - simulated), spread(in_16_bits - simulated)
         print(
-            f"\nKL of {checkpoint}, {name}, {ranks} ranks:",
-            *(f"{k} {v:.2g};" for k, v in kl.items()),
+            f"\n{checkpoint}, {name}, {ranks} ranks: KL {cost:.2g}, simulated {simulated_cost:.2g};"
+            f" logits {error:.2g} from the simulation's, which 16 bits move by {rounding:.2g}"
         )
-        assert kl["engine from simulation"] < 3 * kl["16 bits from simulation"]
-        assert kl["engine from model"] < MOST_COST[name]
+        assert error < 2 * rounding
+        assert cost < MOST_COST[name]
 
     return run
 
@@ -104,7 +105,7 @@ def check(engine_for, calibrated):
 def test_a_short_text(emulate, check):
     emulate(sm=90)
     model = whole_model("smollm2")
-    check(model.checkpoint, model.ids[:7], "int4", sm=90, steps=1)
+    check(model.checkpoint, model.ids[:7], "int8", sm=90, steps=1)
 
 
 @pytest.fixture(params=MODELS)

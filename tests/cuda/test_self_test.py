@@ -105,7 +105,7 @@ def test_doctor_names_the_operation_in_which_the_card_faults(new_machine, trtsta
     new_machine(fault_at=10)
     status, text, _ = trtstack("doctor", "--self-test")
     assert status == 1
-    assert re.search(r"^ok .*embedding", text, re.MULTILINE)
+    assert re.search(r"^ok .*sampler", text, re.MULTILINE)
     assert re.search(r"^FAILED .*\n\n.*\n .*TRTSTACK_EMULATOR_FAULT_AT", text, re.MULTILINE)
 
 

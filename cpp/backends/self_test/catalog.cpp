@@ -151,6 +151,9 @@ class Catalog {
 
 std::vector<Case> catalog(int cards) {
   std::vector<Case> cases;
+  for (const std::int32_t vocab_size : {1003, 151'936}) {
+    cases.push_back(sampler_case(DataType::kFloat16, vocab_size));
+  }
   for (const DataType type : {DataType::kFloat16, DataType::kBFloat16}) {
     Catalog catalog(type, cases);
     catalog.add_row_operations();
@@ -158,9 +161,6 @@ std::vector<Case> catalog(int cards) {
     catalog.add_attention();
     catalog.add_experts();
     if (cards > 1) cases.push_back(all_reduce_case(type, 1024, 2));
-  }
-  for (const std::int32_t vocab_size : {1003, 151'936}) {
-    cases.push_back(sampler_case(DataType::kFloat16, vocab_size));
   }
   return cases;
 }

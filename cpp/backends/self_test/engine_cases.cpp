@@ -87,6 +87,7 @@ std::vector<Case> cases_of(std::span<const Plan> plans) {
   const auto add = [&](std::optional<Case> test) {
     if (test && names.insert(case_name(*test)).second) cases.push_back(std::move(*test));
   };
+  add(sampler_case(type, first.vocab_size));  // first, since other cases sample too
   for (const Plan& plan : plans) {
     const std::vector<Operation>& operations = plan.operations;
     for (std::size_t i = 0; i < operations.size(); ++i) {
@@ -96,7 +97,6 @@ std::vector<Case> cases_of(std::span<const Plan> plans) {
       if (i > 0) add(case_of_pair(operations[i - 1], operations[i], type));
     }
   }
-  add(sampler_case(type, first.vocab_size));
   return cases;
 }
 

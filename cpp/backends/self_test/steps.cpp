@@ -84,6 +84,9 @@ Steps embedding_steps(const Case& test) {
   for (Batch& batch : steps.batches) {
     for (std::int32_t& token : batch.tokens) token = random.below(test.vocab_size);
   }
+  for (SampleSpec& spec : steps.batches.front().samples) {
+    spec.given_token = test.vocab_size / 2 + spec.output;
+  }
   steps.batches.back().forwarded_tokens = {{3, 1}, {5, 0}};
   return steps;
 }
