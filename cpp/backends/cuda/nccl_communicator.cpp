@@ -42,12 +42,10 @@ class NcclCommunicator final : public Communicator {
         communicator_(world.communicators[rank_]),
         idle_stream_(make_stream()),
         deadline_(step_timeout),
-        card_watch_([this] { watch_card(); }),
         watchdog_([this] { watch(); }) {}
 
   ~NcclCommunicator() override {
     closing_.set_value();
-    card_watch_.join();
     watchdog_.join();
   }
 
@@ -105,7 +103,9 @@ class NcclCommunicator final : public Communicator {
   }
 
   void watch() {
-    keep_inspecting([this] {
+    std::jthread card_watch;  // started below, where a failure to do so fails the group
+    keep_inspecting([&] {
+      if (!card_watch.joinable()) card_watch = std::jthread([this] { watch_card(); });
       deadline_.count(kWatchInterval);
       ncclResult_t progress = ncclSuccess;
       check_nccl(nccl_, nccl_.async_error(communicator_, &progress), "checking on the ranks");
@@ -129,7 +129,6 @@ class NcclCommunicator final : public Communicator {
   StepDeadline deadline_;
   std::promise<void> closing_;
   std::shared_future<void> closed_ = closing_.get_future();
-  std::thread card_watch_;
   std::thread watchdog_;
 };
 
