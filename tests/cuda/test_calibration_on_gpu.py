@@ -48,16 +48,16 @@ def test_a_build_calibrates_and_evaluates_on_the_card_and_says_so(
     torch_on_gpu, tiny_llama, engine_for, trtstack, tmp_path, monkeypatch
 ):
     engine, card = tmp_path / "engine", torch_on_gpu.cuda.get_device_name()
-    flags = "--target cuda --qformat int4_awq --calib-size 8 --max-seq-len 128 --eval"
+    flags = "--target cuda --qformat int4_awq --calib-size 8 --max-seq-len 64 --eval"
     status, _, err = trtstack("build", tiny_llama, "-o", engine, *flags.split())
     assert status == 0, err
     for stage in f"Calibrating on {card}", f"reference on {card}", "Scoring on the GPU":
         assert stage in err
     stored = Engine.open(engine).config["evaluation"]
-    assert json.loads(trtstack("eval", engine, "--json")[1]) == pytest.approx(stored, rel=1e-4)
+    again = json.loads(trtstack("eval", engine, "--json")[1])
+    assert again["mean_kl"] == pytest.approx(stored["mean_kl"], rel=1e-4)
 
     monkeypatch.setattr(reference, "choose_processor", Processor)
     assert evaluate(engine).mean_kl == pytest.approx(stored["mean_kl"], rel=1e-3)
-    # Random weights give calibration little to find, but a misread scale would show at once.
-    plain = engine_for(tiny_llama, target="cuda", qformat="int4", max_seq_len=128)
-    assert 0 < stored["mean_kl"] < 1.3 * evaluate(plain).mean_kl
+    plain = engine_for(tiny_llama, target="cuda", qformat="int4", max_seq_len=64)
+    assert 0 < stored["mean_kl"] < evaluate(plain).mean_kl

@@ -32,7 +32,7 @@ class Rounded:
         assert weight.scales is not None
         codes = np.ascontiguousarray(weight.values).view(np.uint8)
         if weight.element == "int4":
-            codes = (codes[:, 0::2] & 0xF) | (codes[:, 1::2] << 4)
+            codes = np.asarray((codes[:, 0::2] & 0xF) | (codes[:, 1::2] << 4), np.uint8)
         scales = np.ascontiguousarray(weight.scales, NUMPY_TYPES[scale_dtype]).view(np.uint8)
         with file.open("wb") as stream:
             np.save(stream, codes)

@@ -15,6 +15,7 @@ _EXPONENTS = np.linspace(0, 1, 9)
 _SEARCHED_ROWS = 256  # the search picks just one number, so a sample of the rows is enough
 _CHUNK_ROWS = 256
 _QUIETEST = 1e-8
+_LEAST_COST = 1e-3  # of the mean, so that no column goes unheeded
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ def awq_scales(matrix: Parameter, inputs: Loudness, fmt: WeightFormat, threads: 
     def error(scales: Floats) -> float:
         """Of the outputs, each relative to its size, if the inputs were independent."""
         costs = inputs.mean_square * np.square(scales)
-        codes = round_rows(rows / scales, fmt, costs / (costs.mean() or 1) + 1e-3)
+        relative = np.asarray(costs / (costs.mean() or 1) + _LEAST_COST, np.float32)
+        codes = round_rows(rows / scales, fmt, relative)
         errors = QuantizedWeight(fmt.element, *codes).dequantize() * scales - rows
         return float(divide(np.square(errors) @ inputs.mean_square, outputs).sum())
 

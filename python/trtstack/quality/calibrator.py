@@ -93,10 +93,9 @@ class _Meter:
         return float(self._peaks[node, what].max())
 
     def loudness(self, node: ir.Node) -> Loudness:
-        squares, tokens = self._processor.get(self._moments[node].diagonal()), self._tokens[node]
-        return Loudness(
-            self._magnitudes[node] / tokens, squares / tokens, self._peaks[node, "input"]
-        )
+        sums = self._magnitudes[node], self._processor.get(self._moments[node].diagonal())
+        mean, mean_square = np.divide(sums, self._tokens[node], dtype=np.float32)
+        return Loudness(mean, mean_square, self._peaks[node, "input"])
 
     def take_moments(self, node: ir.Node) -> Floats:
         return self._processor.get(self._moments.pop(node))
