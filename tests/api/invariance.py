@@ -20,7 +20,6 @@ class Workload:
         self.engine = engine
         description = Engine.open(engine)
         self.tokens_per_block = description.config["build_config"]["tokens_per_block"]
-        self.longest = max(prompt_lengths) + max_tokens
         rng = random.Random(0)
         self.greedy, self.seeded = [], []
         for length in prompt_lengths:
@@ -144,12 +143,22 @@ def check_generated_tokens_as_prompt(workload):
 
 
 def check_preempted(workload):
+    """Two requests share a pool that holds all of the first, and only the second's prompt."""
     scheduler = trtllm.SchedulerConfig(trtllm.CapacitySchedulerPolicy.MAX_UTILIZATION)
+    block, count = workload.tokens_per_block, len(workload.greedy)
     for reuse in (False, True):
-        config = {"pool_tokens": workload.longest, "scheduler_config": scheduler}
-        with workload.open(reuse=reuse, **config) as executor:
-            workload.check(executor)
-            assert any(step.num_paused_requests for step in _steps(executor))
+        steps = []
+        for index, request in enumerate(workload.greedy):
+            length = len(request.input_token_ids)
+            at_start, at_end = (-(-n // block) for n in (length, length + request.max_tokens - 1))
+            if at_start == at_end:
+                continue
+            config = {"pool_tokens": (at_end + at_start) * block, "scheduler_config": scheduler}
+            with workload.open(reuse=reuse, **config) as executor:
+                results = run(executor, workload.requests[index::count])
+                steps += _steps(executor)
+            assert list(map(bits, results)) == list(map(bits, workload.expected[index::count]))
+        assert any(step.num_paused_requests for step in steps)
 
 
 def check_sequences_of_one_request(workload):
