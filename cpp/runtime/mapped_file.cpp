@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <stdexcept>
 #include <system_error>
 
@@ -48,5 +49,10 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
 }
 
 void MappedFile::Unmap::operator()(std::byte* data) const { munmap(data, size); }
+
+void release_mapped_pages(std::span<const std::byte> part) {
+  const std::size_t into_page = reinterpret_cast<std::uintptr_t>(part.data()) % getpagesize();
+  madvise(const_cast<std::byte*>(part.data()) - into_page, into_page + part.size(), MADV_DONTNEED);
+}
 
 }  // namespace trtstack

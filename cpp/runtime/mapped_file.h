@@ -23,4 +23,8 @@ class MappedFile {
   std::unique_ptr<std::byte, Unmap> data_{nullptr, Unmap{0}};
 };
 
+// Takes part of a MappedFile, and of nothing else, out of this process's resident memory. It is
+// read from the file again when it is next used.
+void release_mapped_pages(std::span<const std::byte> part);
+
 }  // namespace trtstack

@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from gpu_check import BUNDLE
+from gpu_check import BUNDLE, BUNDLED_COMMIT
 from gpu_check.machine import describe_commit
 from support.real_models import MODELS, save_cut_checkpoint
 
@@ -33,10 +33,12 @@ def main() -> None:
         _copy_headers(folder / "include")
         for name in MODELS:
             save_cut_checkpoint(name, folder / "models" / name)
-        (folder / "commit").write_text(describe_commit())
         with tarfile.open(BUNDLE, "w:xz", preset=1) as bundle:
             bundle.add(folder, arcname=".")
-    print(f"{BUNDLE} has {BUNDLE.stat().st_size / 2**20:.0f} MiB. Copy it with the source tree.")
+    BUNDLED_COMMIT.write_text(describe_commit())
+    print(
+        f"{BUNDLE.parent} has {BUNDLE.stat().st_size / 2**20:.0f} MiB. Copy it with the source tree."
+    )
 
 
 if __name__ == "__main__":

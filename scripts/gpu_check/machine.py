@@ -5,7 +5,7 @@ import re
 import subprocess
 from typing import Any
 
-from gpu_check import ROOT, UNPACKED
+from gpu_check import BUNDLED_COMMIT, ROOT
 
 
 def nvcc_version() -> str:
@@ -24,11 +24,10 @@ def describe_machine() -> dict[str, Any]:
     query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     cards = subprocess.check_output(query, text=True).splitlines()
     name, capability, driver, mebibytes = cards[0].split(", ")
-    bundled = UNPACKED / "commit"
     if (ROOT / ".git").exists():
         commit = describe_commit()
     else:
-        commit = bundled.read_text() if bundled.exists() else None
+        commit = BUNDLED_COMMIT.read_text() if BUNDLED_COMMIT.exists() else None
     return {
         "card": name,
         "cards": len(cards),

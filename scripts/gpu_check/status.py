@@ -75,6 +75,16 @@ def table_rows(record: Sequence[Entry], kernels: Sequence[Kernel]) -> Iterator[s
             yield f"| {' | '.join(map(str, cells))} | {', '.join(sorted(set(passes)))} |"
 
 
+def status_table(record: Sequence[Entry], kernels: Sequence[Kernel]) -> str:
+    lines = [
+        "| Card | Kernels | Passed | Unproven | At commit |",
+        "|---|---|---|---|---|",
+        *table_rows(record, kernels),
+        f"| {'Any other' if record else 'Any'} | All | 0 | **All** | |",
+    ]
+    return "\n".join(lines) + "\n"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make hardware-status", description=__doc__)
     parser.add_argument("library", type=Path, help="libtrtstack_cuda.so, built from this tree")
@@ -89,9 +99,8 @@ def main() -> None:
     kernels = read_kernels(arguments.library)
     if lacking := [entry["sm"] for entry in record if not code_for(entry["sm"], kernels)]:
         sys.exit(f"{arguments.library} has no code for sm_{lacking[0]}: add it to the build")
-    lines = ["| Card | Kernels | Passed | Unproven | At commit |", "|---|---|---|---|---|"]
-    table = "\n".join([*lines, *table_rows(record, kernels)]) + "\n"
-    RECORD.write_text("[\n" + ",\n".join(map(json.dumps, record)) + "\n]\n")
+    table = status_table(record, kernels)
+    RECORD.write_text("[" + ",\n".join(map(json.dumps, record)) + "]\n")
     PAGE.write_text(_TABLE.sub(lambda _: table, PAGE.read_text()))
     print(table, end="")
 

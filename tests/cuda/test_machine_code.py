@@ -87,9 +87,8 @@ def test_ranks_know_every_kernel_that_they_must_load(build_folder):
 
 def test_the_manuals_table_is_true_of_this_tree(kernels):
     record = json.loads(status.RECORD.read_text())
-    if nvcc_version() not in {entry["nvcc"] for entry in record}:
-        pytest.skip(f"no card has run what nvcc {nvcc_version()} compiles")
-    rows = list(status.table_rows(record, kernels))
-    assert rows
-    page = status.PAGE.read_text().splitlines()
-    assert [row for row in rows if row not in page] == [], "run `make hardware-status`"
+    if record and nvcc_version() not in {entry["nvcc"] for entry in record}:
+        pytest.skip(f"needs a GPU to have run what nvcc {nvcc_version()} compiles")
+    rows, page = status.status_table(record, kernels), status.PAGE.read_text()
+    outdated = set(rows.splitlines()) - set(page.splitlines())
+    assert not outdated, "run `make hardware-status`"

@@ -1,4 +1,5 @@
 // The cuda target's Device: it binds each operation of the plan to our kernels.
+#include <algorithm>
 #include <optional>
 
 #include "backends/cuda/card.h"
@@ -6,9 +7,13 @@
 #include "backends/cuda/gpu_device.h"
 #include "backends/cuda/kernel_binder.h"
 #include "backends/loadable.h"
+#include "runtime/mapped_file.h"
 
 namespace trtstack::cuda {
 namespace {
+
+// Of the weights, at a time: the host then never holds more.
+constexpr std::size_t kUploadBytes = std::size_t{32} << 20U;
 
 class CudaDevice final : public GpuDevice {
  public:
@@ -17,7 +22,11 @@ class CudaDevice final : public GpuDevice {
 
   const std::byte* load_constants(std::span<const std::byte> constants) override {
     constants_ = allocate(constants.size(), "the weights (build with a smaller --qformat)");
-    write_memory(constants_.get(), constants);
+    for (std::size_t done = 0; done < constants.size(); done += kUploadBytes) {
+      const auto piece = constants.subspan(done, std::min(kUploadBytes, constants.size() - done));
+      write_memory(constants_.get() + done, piece);
+      release_mapped_pages(piece);
+    }
     return constants_.get();
   }
 

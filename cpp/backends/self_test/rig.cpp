@@ -64,8 +64,9 @@ void Rig::load(int rank, std::int32_t num_blocks) {
         .get();
   };
   if (test_.ranks > 1) device->join({group_, rank, plans_}, limits_);
-  made.constants.resize(made.constants.size() + kAlignment);  // so that there are some
-  memory.constants = device->load_constants(made.constants);
+  std::byte* constants = allocate(made.constants.size() + kAlignment);
+  device->write_memory(constants, made.constants);
+  memory.constants = constants;
   memory.arena_rows =
       round_up<std::size_t>(std::max(limits_.max_tokens, limits_.max_outputs), kAlignment);
   memory.arena = allocate(memory.arena_rows * plan.arena_bytes_per_row);
