@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops.op_gemm import Gemm_7
 
 from trtstack.engine import Engine
 
@@ -20,6 +21,16 @@ POOL_BLOCKS = 11
 
 def half_type(fields):
     return ml_dtypes.bfloat16 if fields["bfloat16"] else np.float16
+
+
+class Gemm(Gemm_7):
+    """onnx's own, given float32: NumPy sums 16-bit products in that too, but without BLAS."""
+
+    op_domain = ""
+
+    def _run(self, *arrays, **attributes):
+        (y,) = super()._run(*(array.astype(np.float32) for array in arrays), **attributes)
+        return (y.astype(arrays[0].dtype),)
 
 
 class Plugin(OpRun):
@@ -165,7 +176,7 @@ class RankGraph:
         self.model = onnx.load(engine.path / f"rank{rank}.onnx")
         self.num_logits = engine.read_plan(rank).get("num_logits", engine.vocab_size)
         plugins = [RopeTable, Int8Embedding, WeightOnlyGemm, PagedAttention, QkNorm, Experts]
-        self._evaluator = ReferenceEvaluator(self.model, new_ops=[*plugins, all_reduce])
+        self._evaluator = ReferenceEvaluator(self.model, new_ops=[Gemm, *plugins, all_reduce])
         self._caches = {
             value.name: np.zeros((POOL_BLOCKS, shape.dim[1].dim_value), np.int32)
             for value in self.model.graph.input
@@ -176,7 +187,8 @@ class RankGraph:
         """Every KV group gets the same work list."""
         names = [value.name for value in self.model.graph.input if value.name not in self._caches]
         feeds = {name: np.array(step[name.partition(".")[0]], np.int32) for name in names}
-        with np.errstate(over="ignore"):  # the evaluator's sigmoid computes both of its branches
+        # The evaluator's sigmoid computes both of its branches.
+        with np.errstate(over="ignore", invalid="ignore"):
             values = self._evaluator.run(None, feeds | self._caches, intermediate=True)
         self._caches = {name: values[f"updated_{name}"] for name in self._caches}
         return values
