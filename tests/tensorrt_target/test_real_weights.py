@@ -33,16 +33,23 @@ CALIBRATION_TEXT = (
     "experiments perpendicular to the incident rays."
 )
 
-# The build's options, and the most mean KL divergence from transformers and from the simulation.
-# FP8 activations round differently after the least change, so no simulation follows them.
 FORMATS = {
-    "float16": ({"dtype": "float16"}, 1e-3, None),
-    "bfloat16": ({"dtype": "bfloat16"}, 3e-2, None),
-    "fp8": ({"dtype": "float16", "qformat": "fp8", "kv_cache_dtype": "fp8"}, 0.15, None),
-    "int8": ({"dtype": "float16", "qformat": "int8"}, 0.05, 1e-3),
-    "int4": ({"dtype": "float16", "qformat": "int4"}, 0.6, 1e-3),
-    "int4_awq": ({"dtype": "float16", "qformat": "int4_awq"}, 0.5, None),
+    "float16": {"dtype": "float16"},
+    "bfloat16": {"dtype": "bfloat16"},
+    "fp8": {"dtype": "float16", "qformat": "fp8", "kv_cache_dtype": "fp8"},
+    "int8": {"dtype": "float16", "qformat": "int8"},
+    "int4": {"dtype": "float16", "qformat": "int4"},
+    "int4_awq": {"dtype": "float16", "qformat": "int4_awq"},
 }
+# The most mean KL divergence from transformers, in the order of FORMATS: 1.5 to 3 times what each
+# format was measured to cost on TEXT.
+COST_BOUNDS = {
+    SMOLLM2: dict(zip(FORMATS, [4e-5, 4e-3, 0.05, 0.01, 0.4, 0.22], strict=True)),
+    GPT2: dict(zip(FORMATS, [6e-4, 0.04, 0.025, 0.1, 0.3, 0.25], strict=True)),
+}
+# FP8 activations round differently after the least change, so no simulation follows them.
+SIMULATED = ("int8", "int4")
+SIMULATION_BOUND = 1e-4  # float16's own error is about 1e-5
 
 
 @functools.cache
@@ -53,7 +60,7 @@ def ids_and_logits(model):
 
 @functools.cache
 def simulated_logits(model, name):
-    return expected_logits(model, FORMATS[name][0], 89, [ids_and_logits(model)[0]])[0]
+    return expected_logits(model, FORMATS[name], 89, [ids_and_logits(model)[0]])[0]
 
 
 def graph_logits(engine, ids):
@@ -75,8 +82,7 @@ def mean_kl(expected, actual):
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("model", [SMOLLM2, GPT2], ids=["SmolLM2", "GPT-2"])
 def test_the_graph_matches_transformers(model, name, ranks, tmp_path):
-    options, cost_bound, error_bound = FORMATS[name]
-    quality = QualityOptions()
+    options, quality = FORMATS[name], QualityOptions()
     if name == "int4_awq":
         (text := tmp_path / "opticks.txt").write_text(CALIBRATION_TEXT)
         quality = QualityOptions(calib_text=str(text), calib_size=1, calib_max_seq_length=80)
@@ -86,6 +92,6 @@ def test_the_graph_matches_transformers(model, name, ranks, tmp_path):
     actual = graph_logits(engine.path, ids)
     shutil.rmtree(engine.path)
 
-    assert mean_kl(expected, actual) < cost_bound
-    if error_bound is not None:
-        assert mean_kl(simulated_logits(model, name), actual) < error_bound
+    assert mean_kl(expected, actual) < COST_BOUNDS[model][name]
+    if name in SIMULATED:
+        assert mean_kl(simulated_logits(model, name), actual) < SIMULATION_BOUND
