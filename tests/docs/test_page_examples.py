@@ -26,6 +26,7 @@ NOT_FOLLOWED = {
     "docs/kv-tiers.md": "names another machine; tests/cluster does the like",
     "docs/performance.md": "its commands are the benchmarks",
     "docs/scaling.md": "names other machines; tests/cluster does the like",
+    "docs/targets.md": "needs a GPU; tests/cuda/test_self_test.py does the like",
     "docs/tensorrt-target.md": "needs a GPU; tests/tensorrt_target does the like",
     "examples/triton/README.md": "needs NVIDIA's container",
 }
