@@ -82,6 +82,11 @@ def row_errors(actual, expected):
     return np.linalg.norm(actual - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
 
 
+def mean_kl(expected, actual):
+    p, q = (torch.from_numpy(logits).double().log_softmax(-1) for logits in (expected, actual))
+    return float((p.exp() * (p - q)).sum(-1).mean())
+
+
 def random_ids(count, vocab_size=300):
     return np.random.default_rng(count).integers(vocab_size, size=count).tolist()
 

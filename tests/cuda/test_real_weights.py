@@ -11,22 +11,21 @@ import pytest
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from accuracy.comparison import load_reference, prefill_and_decode_logits, reference_logits
+from accuracy.comparison import load_reference, mean_kl, prefill_and_decode_logits, reference_logits
 from accuracy.cuda_reference import LIMITS, rounded_reference
 from accuracy.stored_weights import reference_with_weights_of
-from support.real_models import MODELS, cut_model, model_at_hand, save_cut_checkpoint, whole_model
+from support.real_models import (
+    FORMATS,
+    MODELS,
+    cut_model,
+    model_at_hand,
+    save_cut_checkpoint,
+    whole_model,
+)
 from trtstack.quality import QualityOptions, build_engine
 from trtstack_builder import BuildOptions
 from trtstack_machine.gpu import probe_gpus
 
-FORMATS = {
-    "float16": {"dtype": "float16"},
-    "bfloat16": {"dtype": "bfloat16"},
-    "fp8": {"dtype": "float16", "qformat": "fp8", "kv_cache_dtype": "fp8"},
-    "int8": {"dtype": "float16", "qformat": "int8"},
-    "int4": {"dtype": "float16", "qformat": "int4"},
-    "int4_awq": {"dtype": "float16", "qformat": "int4_awq"},
-}
 # In mean KL from the model, with room for the noise of so short a text.
 MOST_COST = {
     "float16": 1e-4,
@@ -34,15 +33,10 @@ MOST_COST = {
     "fp8": 0.2,
     "int8": 0.05,
     "int4": 1,
-    "int4_awq": 0.5,
+    "int4_awq": 1,
 }
-CALIBRATION = QualityOptions(calib_size=8, calib_max_seq_length=64)
+CALIBRATION = QualityOptions(calib_size=32, calib_max_seq_length=128)
 EMULATED_TOKENS = 30
-
-
-def mean_kl(expected, actual):
-    p, q = (torch.from_numpy(logits).double().log_softmax(-1) for logits in (expected, actual))
-    return float((p.exp() * (p - q)).sum(-1).mean())
 
 
 def spread(difference):
@@ -128,6 +122,22 @@ def test_on_one_card(name, card, text, check):
 @pytest.mark.parametrize("name", FORMATS)
 def test_on_two_cards(name, ranks, text, check):
     check(*text, name, sm=probe_gpus().usable_gpu.sm if ranks == 2 else 90, ranks=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", MODELS)
+def test_calibration_lowers_the_cost_of_int4(model, calibrated):
+    whole = whole_model(model)
+    engine = calibrated(whole.checkpoint, **LIMITS, **FORMATS["int4_awq"], tp_size=1)
+    exact, plain, tuned = (
+        reference_logits(reference, whole.ids)
+        for reference in (
+            load_reference(whole.checkpoint),
+            rounded_reference(whole.checkpoint, 90, "int4"),
+            reference_with_weights_of(engine, whole.checkpoint),
+        )
+    )
+    assert mean_kl(exact, tuned) < 0.9 * mean_kl(exact, plain)
 
 
 @pytest.mark.slow

@@ -8,6 +8,14 @@ from support.checkpoints import GPT2, SMOLLM2
 
 ROOT = Path(__file__).parents[2]
 MODELS = {"smollm2": SMOLLM2, "gpt2": GPT2}
+FORMATS = {
+    "float16": {"dtype": "float16"},
+    "bfloat16": {"dtype": "bfloat16"},
+    "fp8": {"dtype": "float16", "qformat": "fp8", "kv_cache_dtype": "fp8"},
+    "int8": {"dtype": "float16", "qformat": "int8"},
+    "int4": {"dtype": "float16", "qformat": "int4"},
+    "int4_awq": {"dtype": "float16", "qformat": "int4_awq"},
+}
 TEXT_TOKENS = 384
 _CUT_FOLDER = ROOT / "build" / "gpu-check" / "bundle" / "models"
 _CUT_LAYERS = {"smollm2": 3, "gpt2": 2}

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
-from accuracy.comparison import load_reference, reference_logits
+from accuracy.comparison import load_reference, mean_kl, reference_logits
 from support.checkpoints import GPT2, SMOLLM2
+from support.real_models import FORMATS
 from tensorrt_target.evaluator import Session
 from tensorrt_target.reference import expected_logits
 from trtstack.quality import QualityOptions, build_engine
@@ -33,14 +34,6 @@ CALIBRATION_TEXT = (
     "experiments perpendicular to the incident rays."
 )
 
-FORMATS = {
-    "float16": {"dtype": "float16"},
-    "bfloat16": {"dtype": "bfloat16"},
-    "fp8": {"dtype": "float16", "qformat": "fp8", "kv_cache_dtype": "fp8"},
-    "int8": {"dtype": "float16", "qformat": "int8"},
-    "int4": {"dtype": "float16", "qformat": "int4"},
-    "int4_awq": {"dtype": "float16", "qformat": "int4_awq"},
-}
 # The most mean KL divergence from transformers, in the order of FORMATS: 1.5 to 3 times what each
 # format was measured to cost on TEXT.
 COST_BOUNDS = {
@@ -68,14 +61,6 @@ def graph_logits(engine, ids):
     session, prompt = Session(engine), ids[:-1]
     prefill = session.logits([prompt], range(len(prompt)))
     return np.concatenate([prefill, session.logits([ids[-1:]], [0])])
-
-
-def mean_kl(expected, actual):
-    def log_probabilities(logits):
-        return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True, dtype=np.float64)
-
-    p, q = log_probabilities(expected), log_probabilities(actual)
-    return (np.exp(p) * (p - q)).sum(axis=1).mean()
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
