@@ -4,14 +4,9 @@
 
 #include <cuda_runtime_api.h>
 
-#include <string_view>
-
 #include "common/gemm_problem.h"
 
 namespace trtstack::cuda {
-
-// data: [n, k] of the activations' type.
-inline constexpr std::string_view kLayoutRows16Bit = "cuda_rows_16bit_v1";
 
 inline constexpr int kFirstSmWithFp8 = 89;
 

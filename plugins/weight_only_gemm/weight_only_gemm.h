@@ -5,17 +5,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string_view>
 
 #include "common/gemm_problem.h"
 
 namespace trtstack::cuda {
 
-// data: [n, k] bytes. scales: [n] float32.
-inline constexpr std::string_view kLayoutRows8Bit = "cuda_rows_8bit_v1";
-// docs/cuda-target.md describes this one.
-inline constexpr std::string_view kLayoutFragmentsInt4 = "cuda_fragments_int4_v1";
-
+// 8-bit data is [n, k], with [n] float32 scales. docs/cuda-target.md describes the int4 layout.
 constexpr std::size_t int4_data_bytes(std::size_t n, std::size_t k) {
   return n * ((k + 63) / 64) * 32;
 }

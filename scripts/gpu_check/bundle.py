@@ -36,9 +36,8 @@ def main() -> None:
         with tarfile.open(BUNDLE, "w:xz", preset=1) as bundle:
             bundle.add(folder, arcname=".")
     BUNDLED_COMMIT.write_text(describe_commit())
-    print(
-        f"{BUNDLE.parent} has {BUNDLE.stat().st_size / 2**20:.0f} MiB. Copy it with the source tree."
-    )
+    size = BUNDLE.stat().st_size / 2**20
+    print(f"{BUNDLE.parent} has {size:.0f} MiB. Copy it with the source tree.")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@
 #include "activation/column_transform.h"
 #include "activation/soft_cap.h"
 #include "dense_gemm/dense_gemm.h"
+#include "runtime/cuda_layouts.h"
 #include "runtime/message.h"
 
 namespace trtstack::cuda {
