@@ -59,7 +59,7 @@ def _print_table(headings: list[str], rows: list[list[str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make gpu-check", description=__doc__)
     parser.add_argument("stages", nargs="*", help=f"default: all but {', '.join(ON_REQUEST)}")
-    parser.add_argument("--seconds", type=float, default=590, help="the deadline")
+    parser.add_argument("--seconds", type=float, default=580, help="the deadline")
     parser.add_argument("--report", type=Path, default=WORK / "report", help="a folder")
     arguments = parser.parse_args()
     _require_tools()

@@ -8,8 +8,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from gpu_check import BUNDLE, BUNDLED_COMMIT
-from gpu_check.machine import describe_commit
+from gpu_check import BUNDLE
+from gpu_check.machine import bundle_commit
 from support.real_models import MODELS, save_cut_checkpoint
 
 
@@ -35,7 +35,7 @@ def main() -> None:
             save_cut_checkpoint(name, folder / "models" / name)
         with tarfile.open(BUNDLE, "w:xz", preset=1) as bundle:
             bundle.add(folder, arcname=".")
-    BUNDLED_COMMIT.write_text(describe_commit())
+    bundle_commit()
     size = BUNDLE.stat().st_size / 2**20
     print(f"{BUNDLE.parent} has {size:.0f} MiB. Copy it with the source tree.")
 

@@ -1,6 +1,8 @@
 """What a report says of the machine and the source that it was made with."""
 
 import datetime
+import hashlib
+import json
 import re
 import subprocess
 from typing import Any
@@ -13,10 +15,29 @@ def nvcc_version() -> str:
     return re.findall(r"V([\d.]+)", text)[0]
 
 
-def describe_commit() -> str:
+def _git(*arguments: str) -> str:
+    return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).strip()
+
+
+def _hash_of(file: str) -> str | None:
+    path = ROOT / file
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+
+
+def describe_commit() -> str | None:
     """Ends in -dirty where the tree has changes."""
-    describe = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-    return subprocess.check_output(describe, cwd=ROOT, text=True).strip()
+    if (ROOT / ".git").exists():
+        return _git("describe", "--always", "--dirty", "--exclude=*")
+    if not BUNDLED_COMMIT.exists():
+        return None
+    commit, hashes = json.loads(BUNDLED_COMMIT.read_text())
+    is_unchanged = all(_hash_of(file) == digest for file, digest in hashes.items())
+    return commit if is_unchanged else f"{commit}-dirty"
+
+
+def bundle_commit() -> None:
+    hashes = {file: _hash_of(file) for file in _git("ls-files").splitlines()}
+    BUNDLED_COMMIT.write_text(json.dumps([describe_commit(), hashes]))
 
 
 def describe_machine() -> dict[str, Any]:
@@ -24,10 +45,6 @@ def describe_machine() -> dict[str, Any]:
     query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     cards = subprocess.check_output(query, text=True).splitlines()
     name, capability, driver, mebibytes = cards[0].split(", ")
-    if (ROOT / ".git").exists():
-        commit = describe_commit()
-    else:
-        commit = BUNDLED_COMMIT.read_text() if BUNDLED_COMMIT.exists() else None
     return {
         "card": name,
         "cards": len(cards),
@@ -35,6 +52,6 @@ def describe_machine() -> dict[str, Any]:
         "memory_mib": int(mebibytes) if mebibytes.isdigit() else None,  # none if it is shared
         "driver": driver,
         "nvcc": nvcc_version(),
-        "commit": commit,
+        "commit": describe_commit(),
         "date": datetime.date.today().isoformat(),
     }

@@ -27,7 +27,7 @@ def _programs(folder: str) -> dict[str, Path]:
 
 def _pytest(files: list[str], workers: int = 0, marks: str = "gpu and not two_gpus") -> Command:
     paths = [ROOT / "tests" / "cuda" / file for file in files]
-    return [sys.executable, "-m", "pytest", "-q", "-m", marks, f"-n{workers}", *paths]
+    return [sys.executable, "-m", "pytest", "-v", "-rfEsP", "-m", marks, f"-n{workers}", *paths]
 
 
 def all_stages(machine: dict[str, Any], report_folder: Path) -> list[Stage]:
@@ -87,9 +87,9 @@ def all_stages(machine: dict[str, Any], report_folder: Path) -> list[Stage]:
         Stage("real-weights", lambda: {"pytest": _pytest(_REAL_WEIGHTS, workers)}),
         Stage("ranks", ranks),
         Stage("tensorrt", tensorrt),
+        Stage("kernels", kernels, at_once=workers),
         Stage("engines", lambda: {"pytest": _pytest(other_tests, workers)}),
         Stage("calibration", lambda: {"pytest": _pytest(_WHOLE_CARD)}),
-        Stage("kernels", kernels, at_once=workers),
         Stage("sanitizer", lambda: sanitized("memcheck"), at_once=workers),
         Stage("benchmarks", benchmarks),
         Stage("model", lambda: {"8b": [sys.executable, ROOT / "benchmarks/cuda/whole_model.py"]}),

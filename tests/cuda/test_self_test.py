@@ -7,6 +7,7 @@ import pytest
 
 from accuracy.cuda_reference import LIMITS
 from api.executor_helpers import complete, open_executor
+from support.checkpoints import SMOLLM2
 from trtstack import _executor
 
 NARROW = {"hidden_size": 64, "intermediate_size": 128, "head_dim": 64, "num_hidden_layers": 1}
@@ -92,6 +93,12 @@ def test_no_sound_engine_is_refused(
     new_machine()
     options = {"qformat": "fp8", "kv_cache_dtype": "fp8", "dtype": "bfloat16"}
     assert checked_at_start(engine_for(tiny_checkpoint(family), **LIMITS, **options)) > 0
+
+
+@pytest.mark.slow
+def test_a_real_models_shapes_are_not_refused(new_machine, engine_for, checked_at_start):
+    new_machine()
+    assert checked_at_start(engine_for(SMOLLM2, **LIMITS, qformat="fp8", dtype="float16")) > 0
 
 
 def test_doctor_explains_a_machine_with_no_card(new_machine, trtstack):

@@ -49,8 +49,8 @@ std::optional<Case> take_out_qk_norm(Case& test) {
 }
 
 // Where `first` writes FP8 for `second`, the case of the two together.
-std::optional<Case> case_of_pair(Operation first, const Operation& second, DataType type) {
-  const auto* reader = std::get_if<LinearOp>(&second.op);
+std::optional<Case> case_of_pair(Operation first, Operation second, DataType type) {
+  auto* reader = std::get_if<LinearOp>(&second.op);
   if (reader == nullptr || !has_fp8_activations(reader->weight) ||
       reader->input != operands_of(first).outputs.front()) {
     return std::nullopt;
@@ -61,6 +61,10 @@ std::optional<Case> case_of_pair(Operation first, const Operation& second, DataT
   } else if (!std::holds_alternative<NormOp>(first.op)) {
     return std::nullopt;
   }
+  // Its own case has its activation, which here would magnify the rounding of its input.
+  reader->gated = false;
+  reader->activation = Activation::kIdentity;
+  reader->output.width = reader->weight.rows;
   return Case{.type = type, .operations = {first, second}};
 }
 

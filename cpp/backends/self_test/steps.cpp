@@ -12,7 +12,7 @@ namespace {
 
 // On either side of each height of tile.
 constexpr std::array kRowCounts{1, 7, 16, 29, 64, 100, 250, 515, 1100, 4100};
-constexpr std::array kEmulatedRowCounts{1, 20, 70};
+constexpr std::array kEmulatedRowCounts{1, kRowPeriod, 20, 70};
 constexpr double kMostValues = 0x1p25;            // in an operand
 constexpr double kMostEmulatedProducts = 0x1p24;  // in a step
 
@@ -32,7 +32,7 @@ Steps row_steps(const Case& test, bool is_emulated) {
                                                         : std::numeric_limits<double>::infinity());
   Steps steps{.has_independent_rows = true};
   for (const int rows : is_emulated ? std::span<const int>(kEmulatedRowCounts) : kRowCounts) {
-    if (rows == 1 || rows <= most) steps.batches.push_back(plain_batch(rows));
+    if (rows <= kRowPeriod || rows <= most) steps.batches.push_back(plain_batch(rows));
   }
   return steps;
 }
