@@ -18,6 +18,7 @@ HAVE_NVCC := $(if $(shell command -v nvcc),ON,OFF)
 CUDA_ARCHITECTURES := -DTRTSTACK_CUDA_ARCHITECTURES=90a-real
 SELECTED_TESTS := not slow
 CUDA_LABELS := cuda|gpu
+SANITIZERS := address,undefined
 CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
 
 .NOTPARALLEL:
@@ -33,11 +34,16 @@ demo: $(VENV)/bin/pip
 demo-cuda: $(VENV)/bin/pip
 	$(IN_VENV) scripts/demo-cuda $(DEMO_MODEL)
 
-test: lint test-host test-sanitizers test-python test-cuda test-tensorrt test-triton test-cluster
+# The other tests often leave a core idle, and the sanitized build takes that time.
+test: $(VENV)/.tools
+	$(IN_VENV) nice -n 19 scripts/build-sanitized address,undefined >/dev/null & \
+	  $(MAKE) lint test-host test-python test-cuda test-tensorrt test-triton test-cluster; \
+	  status=$$?; wait; exit $$status
+	$(MAKE) test-sanitizers
 
 test-full: $(VENV)/.mooncake
 	TRTSTACK_SLOW_TESTS=1 $(MAKE) test SELECTED_TESTS= CUDA_LABELS='cuda|gpu|slow' \
-	  CUDA_ARCHITECTURES=-UTRTSTACK_CUDA_ARCHITECTURES
+	  CUDA_ARCHITECTURES=-UTRTSTACK_CUDA_ARCHITECTURES SANITIZERS='address,undefined thread'
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -76,8 +82,7 @@ test-host: build
 	$(CTEST) --test-dir $(BUILD) -L host
 
 test-sanitizers: $(VENV)/.tools
-	$(IN_VENV) scripts/test-sanitized address,undefined
-	$(IN_VENV) scripts/test-sanitized thread
+	$(IN_VENV) scripts/test-sanitized $(SANITIZERS)
 
 test-python: build
 	$(PYTEST) -m "$(SELECTED_TESTS)" \

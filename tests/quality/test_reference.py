@@ -76,7 +76,7 @@ def test_a_gpu_that_cannot_be_used_or_is_full_is_named(monkeypatch):
     with pytest.raises(BuildError, match="the free memory of a card"):  # noqa: SIM117
         with TorchProcessor("cpu", "a card").in_use():
             raise torch.OutOfMemoryError
-    monkeypatch.setattr(gpu, "probe_gpus", lambda: gpu.Probe((gpu.Gpu("a card"),)))
+    monkeypatch.setattr(gpu, "probe_gpus", lambda: gpu.Probe((gpu.Gpu("a card", 90, 2**30),)))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert re.match(r"the CPU \(PyTorch .* cannot use this GPU", choose_processor().name)
     monkeypatch.setitem(sys.modules, "torch", None)

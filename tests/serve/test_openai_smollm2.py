@@ -49,7 +49,8 @@ def reference_tokenizer():
 
 
 def test_a_chat_has_openais_shape(smol, reference_tokenizer):
-    reply = ChatCompletion.model_validate(chat(smol).to_dict())
+    # Whether it stops after one sentence is a near tie, which the kernel sets decide differently.
+    reply = ChatCompletion.model_validate(chat(smol, max_completion_tokens=300).to_dict())
     [choice] = reply.choices
     assert "Paris" in choice.message.content
     assert "<|im_end|>" not in choice.message.content

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trtstack_builder import BuildOptions
 from trtstack_builder import graph as g
 from trtstack_builder.engine_config import describe_engine, write_config
-from trtstack_builder.job import Job, prepare
+from trtstack_builder.job import Job, outline, prepare
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.passes.shard import Rank, shard
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
@@ -39,7 +39,8 @@ def write_hollow_engine(config: Json, folder: Path, **options: Any) -> Path:
     """`config` is a dense model's config.json, and `options` are fields of BuildOptions."""
     (folder / "config.json").write_text(json.dumps(config))
     settings = BuildOptions(target="cuda", random_weights=True, **options)
-    job = prepare(folder, folder / "engine", settings, {}, lambda notice: None)
+    engine = folder / "engine"
+    job = prepare(outline(folder, engine, settings), engine, settings, {}, lambda notice: None)
     job.destination.mkdir()
     files = {}
     for index, rank in enumerate(shard(job.model.graph, job.model.dims, job.shares)):
