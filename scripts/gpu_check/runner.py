@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -20,6 +21,7 @@ PASSED, FAILED, SKIPPED, CUT_OFF, NOT_REACHED = (
 )
 _SKIP_STATUS = 77
 _GOAL_MARK = "goal\t"  # a benchmark's line: figure, measured, ceiling, goal, verdict
+_PYTEST_SKIPPED_ALL = re.compile(r"\d+ skipped")  # passes come first in its last line
 _FAILURE_LINES = 40
 
 Command = Sequence[str | Path]
@@ -153,8 +155,10 @@ def _read_log(check: Check, report: Report) -> list[str]:
 
 def _conclude(check: Check, status: int, report: Report) -> None:
     lines = _read_log(check, report)
-    check.outcome = {0: PASSED, _SKIP_STATUS: SKIPPED}.get(status, FAILED)
     check.summary = " ".join(lines[-1].strip("= ").split()) if lines else ""
+    check.outcome = {0: PASSED, _SKIP_STATUS: SKIPPED}.get(status, FAILED)
+    if check.outcome == PASSED and _PYTEST_SKIPPED_ALL.match(check.summary):
+        check.outcome = SKIPPED
     report.save()
     if check.outcome == FAILED:
         print(*lines[-_FAILURE_LINES:], sep="\n")

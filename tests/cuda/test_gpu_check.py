@@ -60,6 +60,15 @@ def test_each_outcome_is_told_apart(tmp_path):
     assert not report.is_clean
 
 
+def test_a_pytest_run_that_skips_everything_has_not_passed(tmp_path):
+    (tests := tmp_path / "test_it.py").write_text(
+        "import pytest\ndef test(): pytest.skip('no GPU')"
+    )
+    command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", tests]
+    run(tmp_path, [Stage("engines", lambda: {"pytest": command})])
+    assert saved_outcomes(tmp_path) == {"engines": "skipped"}
+
+
 def test_nothing_follows_a_failed_build(tmp_path):
     run(tmp_path, [shell("build", "exit 1", is_essential=True), shell("next", "true")])
     assert saved_outcomes(tmp_path) == {"build": "failed", "next": "not reached"}
