@@ -129,10 +129,20 @@ def _run_stage(
                     del running[process]
                     _conclude(check, process.returncode, report)
     finally:
-        for process, (check, _) in running.items():
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        _stop(list(running))
+        for check, _ in running.values():
             _read_log(check, report)
+
+
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    """Asks first, since only ninja can end its compilers, which have groups of their own."""
+    for request in (signal.SIGTERM, signal.SIGKILL) if processes else ():
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, request)
+        time.sleep(0.5)
+    for process in processes:
+        process.wait()
 
 
 def _start(command: Command, log: Path, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
