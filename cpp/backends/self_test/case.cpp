@@ -81,6 +81,9 @@ struct Namer {
 }  // namespace
 
 std::string case_name(const Case& test) {
+  if (test.is_sampler && test.only<EmbeddingOp>() != nullptr) {
+    return "sampler: its tokens as the next step's input";
+  }
   if (test.is_sampler) return message("sampler: ", test.vocab_size, " tokens");
   std::string name;
   for (const Operation& operation : test.operations) {
@@ -95,6 +98,12 @@ Case sampler_case(DataType type, std::int32_t vocab_size) {
           .operations = {{.op = SelectRowsOp{rows, rows}}},
           .is_sampler = true,
           .vocab_size = vocab_size};
+}
+
+Case forwarding_case() {
+  const EmbeddingOp op{.table = {.columns = 64, .element = DataType::kFloat16, .group_size = 64},
+                       .output = {.dtype = DataType::kFloat16, .width = 64}};
+  return {.operations = {{.op = op}}, .is_sampler = true};
 }
 
 Case all_reduce_case(DataType type, std::int32_t width, std::int32_t ranks) {

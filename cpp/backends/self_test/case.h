@@ -17,7 +17,7 @@ struct Case {
   // One; or two, where the first quantizes its output for the FP8 product that is the second.
   std::vector<Operation> operations;
   std::optional<KvGroup> kv_group;  // for attention
-  bool is_sampler = false;          // its operation only makes a plan of it
+  bool is_sampler = false;          // its operation is then only a means
   std::int32_t vocab_size = 64;     // on each rank
   std::int32_t ranks = 1;
 
@@ -31,6 +31,8 @@ struct Case {
 std::string case_name(const Case& test);
 
 Case sampler_case(DataType type, std::int32_t vocab_size);
+// It needs a sound embedding too, and so comes after that.
+Case forwarding_case();
 Case all_reduce_case(DataType type, std::int32_t width, std::int32_t ranks);
 bool has_fp8_activations(const Weight& weight);
 

@@ -162,6 +162,7 @@ std::vector<Case> catalog(int cards) {
     catalog.add_experts();
     if (cards > 1) cases.push_back(all_reduce_case(type, 1024, 2));
   }
+  cases.push_back(forwarding_case());
   return cases;
 }
 

@@ -101,6 +101,7 @@ std::vector<Case> cases_of(std::span<const Plan> plans) {
       if (i > 0) add(case_of_pair(operations[i - 1], operations[i], type));
     }
   }
+  add(forwarding_case());
   return cases;
 }
 

@@ -77,18 +77,16 @@ Batch sampled_batch(std::int32_t rows) {
   return batch;
 }
 
-// The second step embeds what the first one sampled.
+// For the sampler, a second step embeds what a first one has sampled.
 Steps embedding_steps(const Case& test) {
-  Steps steps{{sampled_batch(2), plain_batch(kEmbeddedPositions)}};
+  Batch embedded = plain_batch(kEmbeddedPositions);
   Random random(2);
-  for (Batch& batch : steps.batches) {
-    for (std::int32_t& token : batch.tokens) token = random.below(test.vocab_size);
-  }
-  for (SampleSpec& spec : steps.batches.front().samples) {
-    spec.given_token = test.vocab_size / 2 + spec.output;
-  }
-  steps.batches.back().forwarded_tokens = {{3, 1}, {5, 0}};
-  return steps;
+  for (std::int32_t& token : embedded.tokens) token = random.below(test.vocab_size);
+  if (!test.is_sampler) return {{embedded}};
+  Batch sampled = sampled_batch(2);
+  for (SampleSpec& spec : sampled.samples) spec.given_token = test.vocab_size / 2 + spec.output;
+  embedded.forwarded_tokens = {{3, 1}, {5, 0}};
+  return {{sampled, embedded}};
 }
 
 Steps selection_steps() {
@@ -137,9 +135,9 @@ Steps sampler_steps(std::int32_t vocab_size, bool is_emulated) {
 }  // namespace
 
 Steps steps_for(const Case& test, bool is_emulated) {
+  if (test.only<EmbeddingOp>() != nullptr) return embedding_steps(test);
   if (test.is_sampler) return sampler_steps(test.vocab_size, is_emulated);
   if (test.only<AttentionOp>() != nullptr) return attention_steps(is_emulated);
-  if (test.only<EmbeddingOp>() != nullptr) return embedding_steps(test);
   if (test.only<SelectRowsOp>() != nullptr) return selection_steps();
   // Its samples come from the ranks' gathered logits.
   if (test.ranks > 1) return {{sampled_batch(1), sampled_batch(is_emulated ? 20 : 300)}};
