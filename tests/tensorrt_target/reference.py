@@ -8,6 +8,7 @@ import pytest
 
 from accuracy import cuda_reference
 from accuracy.comparison import load_reference, reference_logits, row_errors
+from accuracy.rounding_noise import Comparison
 from api.executor_helpers import complete, open_executor
 from trtstack.executor import OutputConfig
 
@@ -57,6 +58,17 @@ def bound_for(options, sm):
     return FLOAT16_BOUND * (8 if options.get("dtype") == "bfloat16" else 1)
 
 
+def formats_in(options):
+    return {name: value for name, value in options.items() if name not in ("gpu_arch", "tp_size")}
+
+
+def check_scales(checkpoint, options, sm, ids, actual, expected):
+    """Where the bound is wide enough to hide a wrong one."""
+    if bound_for(options, sm) > FLOAT16_BOUND:
+        smooth = cuda_reference.smooth_reference(checkpoint, **formats_in(options))
+        Comparison(ids, actual, expected, smooth).check_scales()
+
+
 def expected_logits(checkpoint, options, sm, sequences):
     """Rounded where a cuda engine is, except that TensorRT's int4 blocks have positive scales."""
 
@@ -64,9 +76,7 @@ def expected_logits(checkpoint, options, sm, sequences):
         fmt = cuda_reference.documented_format(*arguments)
         return fmt and dataclasses.replace(fmt, positive_scales=fmt.group_size in (64, 128))
 
-    formats = {
-        name: value for name, value in options.items() if name not in ("gpu_arch", "tp_size")
-    }
+    formats = formats_in(options)
     reference = (
         cuda_reference.rounded_reference(checkpoint, sm, **formats, choose=documented_format)
         if formats
@@ -102,7 +112,7 @@ def error_of_engine(engine, checkpoint, options, sm, prompt):
         result = complete(executor, prompt, 5, output_config=outputs)
     generated, decoded = result.output_token_ids[0], result.generation_logits[0]
     assert generated == decoded.argmax(axis=1).tolist()
-    (expected,) = expected_logits(checkpoint, options, sm, [prompt + generated[:-1]])
-    return error_of_logits(
-        checkpoint, np.concatenate([result.context_logits, decoded[1:]]), expected
-    )
+    ids, actual = prompt + generated[:-1], np.concatenate([result.context_logits, decoded[1:]])
+    (expected,) = expected_logits(checkpoint, options, sm, [ids])
+    check_scales(checkpoint, options, sm, ids, actual, expected)
+    return error_of_logits(checkpoint, actual, expected)

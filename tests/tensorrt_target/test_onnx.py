@@ -14,6 +14,7 @@ from tensorrt_target.reference import (
     CASES,
     FLOAT16_BOUND,
     bound_for,
+    check_scales,
     error_of_logits,
     expected_logits,
     relative_error,
@@ -45,11 +46,11 @@ def operations(engine):
 def test_logits_match_transformers(family, options, tiny_engine, tiny_checkpoint):
     engine, sm = tiny_engine(family, **options), sm_of(options)
     onnx.checker.check_model(engine / "rank0.onnx")
-    first, second = expected_logits(tiny_checkpoint(family), options, sm, [FIRST, SECOND])
-    error = error_of_logits(
-        tiny_checkpoint(family), evaluate(engine), np.concatenate([first, second[14:]])
-    )
+    checkpoint, actual = tiny_checkpoint(family), evaluate(engine)
+    first, second = expected_logits(checkpoint, options, sm, [FIRST, SECOND])
+    error = error_of_logits(checkpoint, actual, np.concatenate([first, second[14:]]))
     assert error < bound_for(options, sm)
+    check_scales(checkpoint, options, sm, FIRST, actual[: len(FIRST)], first)
 
 
 @pytest.mark.parametrize(
