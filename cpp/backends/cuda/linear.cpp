@@ -29,11 +29,6 @@ std::optional<Packing> packing_for(const Weight& weight, HalfType type) {
                  int4_scale_bytes(n, k, weight.group_size)};
 }
 
-bool has_fp8_activations(const Weight& weight) {
-  return weight.activations == ActivationFormat::kFloat8Rows ||
-         weight.activations == ActivationFormat::kFloat8Static;
-}
-
 using Multiply = std::function<void(const GemmProblem&, cudaStream_t)>;
 
 Multiply choose_product(const Weight& weight, const RowOutput& fp8_input, const MemoryMap& memory) {

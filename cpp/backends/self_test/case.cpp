@@ -111,9 +111,4 @@ Case all_reduce_case(DataType type, std::int32_t width, std::int32_t ranks) {
   return {.type = type, .operations = {{.op = AllReduceOp{rows, rows}}}, .ranks = ranks};
 }
 
-bool has_fp8_activations(const Weight& weight) {
-  return weight.activations == ActivationFormat::kFloat8Rows ||
-         weight.activations == ActivationFormat::kFloat8Static;
-}
-
 }  // namespace trtstack::self_test

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/cuda_layouts.h"
 #include "runtime/plan.h"
 
 namespace trtstack::self_test {
@@ -34,7 +35,6 @@ Case sampler_case(DataType type, std::int32_t vocab_size);
 // It needs a sound embedding too, and so comes after that.
 Case forwarding_case();
 Case all_reduce_case(DataType type, std::int32_t width, std::int32_t ranks);
-bool has_fp8_activations(const Weight& weight);
 
 // Every operation in every format, and the all-reduce where `cards` is more than one.
 std::vector<Case> catalog(int cards);
