@@ -9,7 +9,7 @@ from typing import Any
 from trtstack_builder.errors import BuildError
 from trtstack_builder.options import INT32_MAX
 
-_FLOAT32_MAX = 3.4e38
+FLOAT32_MAX = 3.4e38
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def read_optional_json(path: Path) -> dict[str, Any]:
 
 
 def _is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < _FLOAT32_MAX
+    return type(value) in (int, float) and 0 < value < FLOAT32_MAX
 
 
 @dataclass(frozen=True)

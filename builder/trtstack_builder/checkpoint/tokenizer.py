@@ -8,6 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from trtstack_builder.checkpoint.config import Config, read_optional_json
+from trtstack_builder.checkpoint.generation import sampling_defaults
 from trtstack_builder.errors import BuildError, Notify
 
 
@@ -15,6 +16,7 @@ from trtstack_builder.errors import BuildError, Notify
 class TextAssets:
     files: dict[str, bytes]  # by their names in the engine: UTF-8 with no byte-order mark
     eos_token_ids: list[int]
+    sampling_defaults: dict[str, float | int]  # only those that the checkpoint sets
 
 
 def read_text_assets(folder: Path, config: Config, vocab_size: int, notify: Notify) -> TextAssets:
@@ -41,7 +43,9 @@ def read_text_assets(folder: Path, config: Config, vocab_size: int, notify: Noti
     usable = [token for token in ids if 0 <= token < vocab_size]
     for token in sorted(set(ids) - set(usable)):
         notify(f"EOS id {token} lies outside the vocabulary of {vocab_size} and is left out")
-    return TextAssets({name: text.encode() for name, text in texts.items()}, usable)
+    generation = Config(generation_config, file="generation_config.json")
+    defaults = sampling_defaults(generation if generation_config else config, notify)
+    return TextAssets({name: text.encode() for name, text in texts.items()}, usable, defaults)
 
 
 def _read_text(path: Path) -> str:
