@@ -3,6 +3,7 @@
 docs/engine-format.md describes what is read here.
 """
 
+import hashlib
 import json
 import os
 import struct
@@ -26,6 +27,10 @@ _CONFIG_SHAPE = {
     ),
     "eos_token_ids": [int],
     "files": dict,
+}
+_SAMPLING_TYPES = {
+    "top_k": (int,),
+    **dict.fromkeys(("temperature", "top_p", "min_p", "repetition_penalty"), (int, float)),
 }
 
 
@@ -56,6 +61,7 @@ class Engine:
         engine = cls(Path(path), _read_config(Path(path)))
         engine._check_format()
         engine._check_shape(engine.config, _CONFIG_SHAPE, "")
+        engine._check_sampling_defaults()
         engine._check_files()
         return engine
 
@@ -91,6 +97,25 @@ class Engine:
     @property
     def eos_token_ids(self) -> list[int]:
         return list(self.config["eos_token_ids"])
+
+    @property
+    def sampling_defaults(self) -> dict[str, Any]:
+        """What the checkpoint's generation_config.json asks for, where a request says nothing."""
+        return dict(self.config.get("sampling_defaults", {}))
+
+    @property
+    def files(self) -> list[str]:
+        """The engine's own files. Whatever else lies in its folder is no part of it."""
+        return [name for name, entry in self.config["files"].items() if not entry.get("optional")]
+
+    def read_file(self, name: str) -> bytes | None:
+        """The bytes that were built into the engine under this name, or None if it has none."""
+        if name not in self.files:
+            return None
+        content = (self.path / name).read_bytes()
+        if hashlib.sha256(content).hexdigest() != self.config["files"][name].get("sha256"):
+            raise self.damaged(f"{name} does not have the hash in config.json")
+        return content
 
     def read_plan(self, rank: int = 0) -> dict[str, Any]:
         if not 0 <= rank < self.world_size:
@@ -140,10 +165,16 @@ class Engine:
             for key, inner in shape.items():
                 self._check_shape(value.get(key), inner, f"{name}.{key}" if name else key)
 
+    def _check_sampling_defaults(self) -> None:
+        self._check_shape(self.config.get("sampling_defaults", {}), dict, "sampling_defaults")
+        for name, value in self.sampling_defaults.items():
+            if type(value) not in _SAMPLING_TYPES.get(name, ()):
+                raise self.damaged(f"sampling_defaults.{name} in config.json is not valid")
+
     def _check_files(self) -> None:
         for name, entry in self.config["files"].items():
-            optional = isinstance(entry, dict) and entry.get("optional")
-            if not optional and not (self.path / name).is_file():
+            self._check_shape(entry, dict, f"files.{name}")
+            if not entry.get("optional") and not (self.path / name).is_file():
                 raise self.damaged(f"{name} is missing")
         for name in map(rank_file, range(self.world_size)):
             entry = self.config["files"].get(name)
