@@ -1,4 +1,4 @@
-"""What this machine has: GPUs, back ends, TensorRT, a cache folder.
+"""What this machine has: GPUs, back ends, TensorRT, a cache folder, and files to keep safe.
 
 The builder and the runtime both ask, so it imports neither.
 """

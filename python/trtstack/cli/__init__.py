@@ -4,11 +4,12 @@ Each subcommand is a module of this package with a click `command`. A subcommand
 by raising ValueError, OSError or a click exception; the user sees its message on one line.
 """
 
+import contextlib
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import click
@@ -47,7 +48,8 @@ def cli() -> None:
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     try:
-        status = _invoke(list(sys.argv[1:] if args is None else args))
+        with _unwinding_on(signal.SIGTERM, signal.SIGHUP):
+            status = _invoke(list(sys.argv[1:] if args is None else args))
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes stdout once more as it exits.
@@ -68,6 +70,21 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
 
 def report_error(message: str) -> None:
     click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+
+
+@contextlib.contextmanager
+def _unwinding_on(*signals: signal.Signals) -> Iterator[None]:
+    """These end a command as Ctrl-C does, so that it removes its temporary files."""
+
+    def unwind(number: int, _frame: object) -> None:
+        if not isinstance(sys.exception(), SystemExit):  # a second one must not cut that short
+            sys.exit(128 + number)
+
+    with contextlib.ExitStack() as stack:
+        for number in signals:
+            if signal.getsignal(number) is signal.SIG_DFL:  # nohup ignores SIGHUP
+                stack.callback(signal.signal, number, signal.signal(number, unwind))
+        yield
 
 
 def _where_to_look(error: click.ClickException) -> str:
