@@ -42,6 +42,7 @@ def describe_engine(job: Job, files: Json) -> Json:
             "quantization": _describe_quantization(model.tensors, options),
         },
         "eos_token_ids": model.text.eos_token_ids,
+        "sampling_defaults": model.text.sampling_defaults,
         "build_config": job.limits,
         "given_limits": {
             "max_seq_len": options.max_seq_len is not None,

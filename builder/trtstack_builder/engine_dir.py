@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from trtstack_builder.errors import BuildError, listing
-from trtstack_builder.targets.engine_file import FORMAT_VERSION
 
 FORMAT_NAME = "trtstack-engine"
 CONFIG_NAME = "config.json"
@@ -92,9 +91,7 @@ def _install(staging: Path, destination: Path) -> None:
     # describes no engine, and lists the files of both, for the build that follows a kill.
     unfinished = staging / f"{_STAGING_PREFIX}{CONFIG_NAME}"
     listed: dict[str, object] = {name: {} for name in sorted((owned | names) - {CONFIG_NAME})}
-    unfinished.write_text(
-        json.dumps({"format": FORMAT_NAME, "format_version": FORMAT_VERSION, "files": listed})
-    )
+    unfinished.write_text(json.dumps({"format": FORMAT_NAME, "format_version": 1, "files": listed}))
     with ExitStack() as stack:
         for name in owned:  # an open file is quick to replace: its blocks are freed on closing
             with suppress(OSError):

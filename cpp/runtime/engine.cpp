@@ -41,9 +41,10 @@ struct EngineConfig {
 };
 
 void check_format_version(std::uint32_t version) {
-  if (version == kEngineFormatVersion) return;
-  throw std::runtime_error(message("it has format version ", version, " and this release reads ",
-                                   kEngineFormatVersion, "; a newer trtstack may open it"));
+  if (version >= 1 && version <= kEngineFormatVersion) return;
+  throw std::runtime_error(message("it has format version ", version,
+                                   " and this release reads up to ", kEngineFormatVersion,
+                                   "; a newer trtstack may open it"));
 }
 
 std::int32_t get_limit(const Json& object, const std::string& key) {

@@ -13,7 +13,7 @@
 
 namespace trtstack {
 
-inline constexpr std::uint32_t kEngineFormatVersion = 1;
+inline constexpr std::uint32_t kEngineFormatVersion = 2;  // the newest
 
 // Which limits the user gave to the build. The others are defaults, which a device may lower. The
 // values here are for an engine that does not say.

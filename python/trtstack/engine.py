@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 FORMAT_NAME = "trtstack-engine"
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 
 _HEADER = struct.Struct("<8sIIQQQQ")
 _REBUILD = "rebuild it with `trtstack build`"
@@ -127,7 +127,7 @@ class Engine:
             header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
             magic, version, _, _, _, offset, size = _HEADER.unpack(header)
             ends_with_plan = offset + size == os.fstat(file.fileno()).st_size
-            if (magic, version) != (b"TRTSTACK", FORMAT_VERSION) or not ends_with_plan:
+            if magic != b"TRTSTACK" or version not in FORMAT_VERSIONS or not ends_with_plan:
                 raise self.damaged(f"{name} has a bad header")
             file.seek(offset)
             plan = _parse_object(file.read(size))
@@ -148,10 +148,10 @@ class Engine:
             raise EngineError(
                 f"{self.path} is not an engine; if it is a checkpoint, run `trtstack build` on it"
             )
-        if (version := self.config.get("format_version")) != FORMAT_VERSION:
+        if (version := self.config.get("format_version")) not in FORMAT_VERSIONS:
             raise EngineError(
                 f"the engine {self.path} has format version {version}, but this trtstack reads "
-                f"version {FORMAT_VERSION}: upgrade trtstack, or {_REBUILD}"
+                f"up to version {FORMAT_VERSIONS[-1]}: upgrade trtstack, or {_REBUILD}"
             )
 
     def _check_shape(self, value: Any, shape: Any, name: str) -> None:

@@ -41,7 +41,7 @@ ANY_FILE = {
 }
 RANK_FILE = {
     "longer": lambda path: path.write_bytes(path.read_bytes() + b"\n"),
-    "newer": lambda path: overwrite(path, 8, struct.pack("<I", 2)),
+    "newer": lambda path: overwrite(path, 8, struct.pack("<I", 3)),
     "data outside": lambda path: overwrite(path, 24, struct.pack("<Q", 2**64 - 1)),
     "plan outside": lambda path: overwrite(path, 32, struct.pack("<Q", 2**63)),
     "plan garbled": lambda path: overwrite(path, -30, b"\0\0\0\0"),
@@ -81,10 +81,10 @@ def test_a_damaged_file(engine, name, damage, trtstack):
 
 
 def test_a_newer_format_asks_for_a_newer_release(engine, trtstack):
-    edit_json(engine / "config.json", format_version=2)
-    with pytest.raises(RuntimeError, match=r"config\.json.*version 2.*newer trtstack"):
+    edit_json(engine / "config.json", format_version=3)
+    with pytest.raises(RuntimeError, match=r"config\.json.*version 3.*newer trtstack"):
         Executor(engine)
-    assert re.search(r"version 2.*upgrade trtstack", trtstack("run", engine, "Hello")[2])
+    assert re.search(r"version 3.*upgrade trtstack", trtstack("run", engine, "Hello")[2])
 
 
 def test_swapped_ranks(engine, trtstack):
