@@ -4,7 +4,6 @@ import os
 import queue
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from trtstack.engine import Engine, EngineError
@@ -28,7 +27,6 @@ from trtstack.llm.requests import (
     Prompt,
     RequestFactory,
     as_batch,
-    check_prompt_text,
 )
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.text import Tokenizer
@@ -55,8 +53,11 @@ class LLM:
         dtype: str | None = None,
         revision: str | None = None,
         tensor_parallel_size: int | None = None,
+        generation_config: str = "auto",
         **executor_options: Any,
     ) -> None:
+        if generation_config not in ("auto", "vllm"):
+            raise ValueError(f"generation_config is 'auto' or 'vllm', not {generation_config!r}")
         # Text often has no max_tokens, and reserving the whole context would run few at a time.
         scheduler = SchedulerConfig(CapacitySchedulerPolicy.MAX_UTILIZATION)
         executor_options.setdefault("scheduler_config", scheduler)
@@ -71,7 +72,8 @@ class LLM:
                 tp_size=tensor_parallel_size,
             )
         )
-        self.tokenizer = _load_tokenizer(self.engine.path)
+        self._sampling = self.engine.sampling_defaults if generation_config == "auto" else {}
+        self.tokenizer = Tokenizer(self.engine) if "tokenizer.json" in self.engine.files else None
         executor = Executor(self.engine.path, executor_config=config)
         if Engine.open(self.engine.path).config != self.engine.config:
             executor.shutdown(cancel=True)  # or the old tokenizer would meet the new weights
@@ -165,8 +167,9 @@ class LLM:
             chat_template=chat_template,
             variables=chat_template_kwargs,
         )
-        check_prompt_text(text, self.limits.max_seq_len)
-        token_ids = tokenizer.encode(text, add_special_tokens=False)
+        token_ids = tokenizer.encode(
+            text, add_special_tokens=False, max_tokens=self.limits.max_seq_len
+        )
         return {"prompt": text, "prompt_token_ids": token_ids}
 
     def stream(
@@ -234,7 +237,7 @@ class LLM:
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
     ) -> PreparedRequest:
         """Tokenizes and checks a prompt, and makes the streaming request that `submit` takes."""
-        params = SamplingParams() if sampling_params is None else sampling_params
+        params = self.get_default_sampling_params() if sampling_params is None else sampling_params
         with as_request_error():
             return self._factory.prepare(prompt, params, priority, cache_salt, kv_transfer)
 
@@ -259,6 +262,10 @@ class LLM:
             self._open_dispatcher().start([job])
         return job
 
+    def get_default_sampling_params(self) -> SamplingParams:
+        """The model's own, from its generation_config.json. They apply where none are given."""
+        return SamplingParams(**self._sampling)
+
     def failure(self) -> str | None:
         """Why the engine cannot serve, or None if it can. For health checks."""
         dispatcher = self._dispatcher
@@ -277,10 +284,6 @@ class LLM:
         if dispatcher is None:
             raise RuntimeError("this LLM is closed")
         return dispatcher
-
-
-def _load_tokenizer(engine_dir: Path) -> Tokenizer | None:
-    return Tokenizer(engine_dir) if (engine_dir / "tokenizer.json").is_file() else None
 
 
 def _one_each(name: str, given: Any, count: int) -> Sequence[Any]:

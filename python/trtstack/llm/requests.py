@@ -1,6 +1,7 @@
 """Turns a prompt and its `SamplingParams` into a request for the executor."""
 
 import copy
+import json
 import operator
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,7 @@ from trtstack.executor import ExecutorLimits, KvTransfer, OutputConfig, Request
 from trtstack.llm.generation import TextOptions, Update
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.text import Tokenizer
+from trtstack.text.length import check_characters
 
 # Text, token ids, or a dict with "prompt" or "prompt_token_ids", and optionally "cache_salt".
 Prompt: TypeAlias = str | Iterable[int] | Mapping[str, Any]
@@ -19,7 +21,6 @@ Prompt: TypeAlias = str | Iterable[int] | Mapping[str, Any]
 _PROMPT_KEYS = {"prompt", "prompt_token_ids", "cache_salt"}
 # Integers up to this size map to distinct float32 values in the executor's range of [0, 1].
 _MAX_PRIORITY = 1 << 23
-MAX_CHARACTERS_PER_TOKEN = 64  # of context
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,7 @@ class PreparedRequest:
 
 
 def check_prompt_text(text: str, max_seq_len: int) -> None:
-    """Refuses a text that is far too long, without the time and memory that tokenizing takes."""
-    if len(text) > (longest := MAX_CHARACTERS_PER_TOKEN * max_seq_len):
-        raise ValueError(
-            f"the prompt has {len(text)} characters, but the limit is {longest} "
-            f"for this model's context of {max_seq_len} tokens"
-        )
+    check_characters(len(text), max_seq_len)
 
 
 def as_batch(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
@@ -96,7 +92,7 @@ class RequestFactory:
             bad_words=self._bad_words(params.bad_words or ()),
             logit_bias=params.logit_bias,
             priority=_executor_priority(priority),
-            cache_salt=fields.get("cache_salt") or cache_salt,
+            cache_salt=_joined_salt(cache_salt, fields.get("cache_salt")),
             kv_transfer=kv_transfer,
         )
         if params.structured_outputs is not None:
@@ -114,8 +110,8 @@ class RequestFactory:
             return self._checked_ids("the prompt", given)
         if not isinstance(fields.get("prompt"), str):
             raise ValueError("a prompt dict needs text in 'prompt', or 'prompt_token_ids'")
-        check_prompt_text(fields["prompt"], self.limits.max_seq_len)
-        return self.require_tokenizer("text prompts").encode(fields["prompt"])
+        tokenizer = self.require_tokenizer("text prompts")
+        return tokenizer.encode(fields["prompt"], max_tokens=self.limits.max_seq_len)
 
     def _stop_token_ids(self, params: SamplingParams) -> list[int]:
         given = params.stop_token_ids
@@ -162,6 +158,15 @@ def _prompt_fields(prompt: Prompt) -> Mapping[str, Any]:
     if unknown := sorted(set(prompt) - _PROMPT_KEYS):
         raise ValueError(f"a prompt dict may hold {sorted(_PROMPT_KEYS)}, not {unknown}")
     return prompt
+
+
+def _joined_salt(callers: str | None, prompts: str | None) -> str | None:
+    """A prompt's own salt narrows the caller's, and can never stand for another caller's."""
+    if not isinstance(callers, str | None) or not isinstance(prompts, str | None):
+        raise ValueError("cache_salt must be text")
+    if not (callers and prompts) or callers == prompts:
+        return callers or prompts
+    return json.dumps([callers, prompts])
 
 
 def _executor_priority(priority: int) -> float:

@@ -1,7 +1,6 @@
 """Restricts what a request may generate."""
 
 import json
-import re
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -9,7 +8,9 @@ from typing import Any
 
 from trtstack.executor import GuidedDecodingParams
 
+_LONGEST = 1 << 18
 _GuideType = GuidedDecodingParams.GuideType
+_ESCAPES = {code: rf"\x{code:02x}" for code in range(0x80) if not chr(code).isalnum()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,11 +59,10 @@ def _any_of(choices: Sequence[str]) -> str:
         raise ValueError(
             f"structured_outputs.choice must list one or more strings, not {reprlib.repr(choices)}"
         )
+    if len(choices) > _LONGEST or len(choices) + sum(map(len, choices)) > _LONGEST:
+        raise ValueError(f"structured_outputs.choice has more than {_LONGEST} characters in all")
     # Not re.escape: llguidance reads Rust's syntax, in which other characters are special.
-    return "|".join(
-        re.sub(r"[^0-9A-Za-z\x80-\U0010ffff]", lambda found: rf"\x{ord(found[0]):02x}", choice)
-        for choice in choices
-    )
+    return "|".join(choice.translate(_ESCAPES) for choice in choices)
 
 
 def _schema_text(schema: Any) -> str:

@@ -1,53 +1,48 @@
 """The tokenizer and chat templates that travel in an engine."""
 
+import functools
 import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
-Message = Mapping[str, Any]
+from trtstack.engine import Engine, is_engine
+from trtstack.text.length import check_characters, check_slices
+from trtstack.text.token_bytes import TokenBytes
 
-# A byte-level vocabulary spells a visible byte as itself, and numbers the others from U+0100.
-_VISIBLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_HIDDEN_BYTES = dict(enumerate(sorted(set(range(0x100)) - set(_VISIBLE_BYTES)), 0x100))
+Message = Mapping[str, Any]
 
 
 class Tokenizer:
-    """Reads a folder's tokenizer files, and runs tokenizer.json as it stands. Thread-safe."""
+    """Reads an engine's or a folder's files, and runs tokenizer.json as it stands. Thread-safe."""
 
-    def __init__(self, folder: Path) -> None:
-        self._tokenizer = _read_tokenizer(folder / "tokenizer.json")
+    def __init__(self, source: Engine | Path) -> None:
+        if isinstance(source, Path) and is_engine(source):
+            source = Engine.open(source)
+        self._tokenizer = _read_tokenizer(source)
         added = self._tokenizer.get_added_tokens_decoder()
         self.added_ids = {token.content: token_id for token_id, token in added.items()}
         self.special_ids = frozenset(token_id for token_id in added if added[token_id].special)
         self.is_byte_level = isinstance(self._tokenizer.decoder, tokenizers.decoders.ByteLevel)
+        self.token_bytes = TokenBytes(self._tokenizer)
         self._token_texts: dict[int, str] = {}  # decoding costs ten times a look-up
-        config = _read_config(folder / "tokenizer_config.json")
+        # A request's prompts share its bad words. The cache holds no reference to self.
+        self.spellings = functools.lru_cache(1024)(functools.partial(_spellings, self._tokenizer))
+        config = _read_config(source)
         self._special_tokens = _named_special_tokens(config)
-        self.chat_templates = _read_templates(folder, config)
+        self.chat_templates = _read_templates(source, config)
 
     @property
     def has_chat_template(self) -> bool:
         return "default" in self.chat_templates
 
-    def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(f"the text is not valid Unicode at character {error.start}") from None
-        # The batch form releases the GIL, so a long prompt holds up no other request.
-        [encoding] = self._tokenizer.encode_batch_fast(
-            [text], add_special_tokens=add_special_tokens
-        )
-        return list(encoding.ids)
-
-    def spellings(self, word: str) -> list[list[int]]:
-        """A word has other tokens at the start of a text than after a space."""
-        word = word.lstrip() or word
-        return [self.encode(text, add_special_tokens=False) for text in (word, f" {word}")]
+    def encode(
+        self, text: str, *, add_special_tokens: bool = True, max_tokens: int | None = None
+    ) -> list[int]:
+        """Raises TooManyTokens early for a text that is well beyond `max_tokens`."""
+        return encode(self._tokenizer, text, add_special_tokens, max_tokens)
 
     def decode(self, token_ids: Sequence[int]) -> str:
         """Special tokens are kept. An id that the tokenizer lacks has no text."""
@@ -59,16 +54,10 @@ class Tokenizer:
             self._token_texts[token_ids[0]] = text
         return text
 
-    def token_bytes(self, token_id: int) -> bytes:
-        """What a token adds in the middle of a text, which may be part of a character."""
-        piece: str = self._tokenizer.id_to_token(token_id) or ""
-        if piece in self.added_ids:
-            return piece.encode()
-        if self.is_byte_level:
-            return piece.translate(_HIDDEN_BYTES).encode("latin-1", errors="replace")
-        if byte := re.fullmatch(r"<0x([0-9A-F]{2})>", piece):
-            return bytes.fromhex(byte[1])
-        return piece.replace("▁", " ").encode()
+    def spans(self, text: str, *, add_special_tokens: bool = True) -> list[tuple[int, int]]:
+        """Where each of `encode`'s tokens lies in `text`. One that was added has (0, 0)."""
+        [encoding] = self._tokenizer.encode_batch([text], add_special_tokens=add_special_tokens)
+        return list(encoding.offsets)
 
     def knows(self, token_id: int) -> bool:
         """A model's vocabulary may be padded beyond its tokenizer's."""
@@ -108,29 +97,66 @@ class Tokenizer:
         )
 
 
-def _damaged(path: Path, problem: object) -> ValueError:
+def encode(
+    tokenizer: tokenizers.Tokenizer, text: str, add_special_tokens: bool, max_tokens: int | None
+) -> list[int]:
+    if max_tokens is not None:
+        check_characters(len(text), max_tokens)
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"the text is not valid Unicode at character {error.start}") from None
+    if max_tokens is not None:
+        check_slices(tokenizer, text, max_tokens)
+    # The batch form releases the GIL, so a long prompt holds up no other request.
+    [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+    return list(encoding.ids)
+
+
+def _spellings(tokenizer: tokenizers.Tokenizer, word: str) -> list[list[int]]:
+    """A word has other tokens at the start of a text than after a space."""
+    word = word.lstrip() or word
+    return [encode(tokenizer, text, False, None) for text in (word, f" {word}")]
+
+
+def _damaged(source: Engine | Path, name: str, problem: object) -> ValueError:
+    folder = source if isinstance(source, Path) else source.path
     return ValueError(
-        f"{path} cannot be read: {problem}; "
+        f"{folder / name} cannot be read: {problem}; "
         "rebuild the engine with `trtstack build`, or restore the file"
     )
 
 
-def _read_tokenizer(path: Path) -> tokenizers.Tokenizer:
+def _read_text(source: Engine | Path, name: str) -> str | None:
+    if isinstance(source, Engine):
+        content = source.read_file(name)
+    else:
+        content = (source / name).read_bytes() if (source / name).is_file() else None
     try:
-        tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
+        return None if content is None else content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise _damaged(source, name, error) from None
+
+
+def _read_tokenizer(source: Engine | Path) -> tokenizers.Tokenizer:
+    if (text := _read_text(source, "tokenizer.json")) is None:
+        raise _damaged(source, "tokenizer.json", "it is missing")
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing narrower
-        raise _damaged(path, error) from None
+        raise _damaged(source, "tokenizer.json", error) from None
     # Left over from training, these would silently cut or pad prompts.
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def _read_config(source: Engine | Path) -> dict[str, Any]:
+    text = _read_text(source, "tokenizer_config.json")
     try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        return {} if text is None else dict(json.loads(text))
     except (ValueError, TypeError, RecursionError) as error:
-        raise _damaged(path, error) from None
+        raise _damaged(source, "tokenizer_config.json", error) from None
 
 
 def _named_special_tokens(config: dict[str, Any]) -> dict[str, str]:
@@ -143,16 +169,13 @@ def _named_special_tokens(config: dict[str, Any]) -> dict[str, str]:
     return {name: text for name, text in tokens.items() if isinstance(text, str)}
 
 
-def _read_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+def _read_templates(source: Engine | Path, config: dict[str, Any]) -> dict[str, str]:
     templates = _saved_templates(config.get("chat_template") or {})
     if templates is None:
         problem = "its chat_template is neither text nor a list of named templates"
-        raise _damaged(folder / "tokenizer_config.json", problem)
-    if (path := folder / "chat_template.jinja").is_file():
-        try:
-            templates["default"] = path.read_text("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise _damaged(path, error) from None
+        raise _damaged(source, "tokenizer_config.json", problem)
+    if (text := _read_text(source, "chat_template.jinja")) is not None:
+        templates["default"] = text
     return templates
 
 
