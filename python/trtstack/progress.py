@@ -6,6 +6,12 @@ from contextlib import AbstractContextManager, contextmanager
 
 import click
 
+Notice = Callable[[str], None]
+
+
+def show_notice(text: str) -> None:
+    click.echo(f"note: {text}", err=True)
+
 
 def show_progress() -> AbstractContextManager[Callable[[str, int, int], None]]:
     return _progress_bar() if sys.stderr.isatty() else _progress_lines()

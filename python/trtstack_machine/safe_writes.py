@@ -16,13 +16,20 @@ from pathlib import Path
 _ACL_NAMES = ("system.posix_acl_access", "system.posix_acl_default")
 
 
+def is_same_file(first: Path, second: Path) -> bool:
+    """Whether writing one would change the other. Neither need exist yet."""
+    if first.exists() and second.exists():
+        return first.samefile(second) and not (first.is_char_device() or first.is_fifo())
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
 def check_apart(output: Path, inputs: Iterable[Path]) -> None:
     """Refuses an output that is an input, or lies in one, under any name or link."""
     if not output.exists():
         return
     for given in inputs:
         for path in (given, *(given.rglob("*") if given.is_dir() else ())):
-            if path.exists() and path.samefile(output):
+            if is_same_file(path, output):
                 name = "it" if path == output else f"it is {path}, and"
                 raise ValueError(f"cannot write {output}: {name} is an input of this command")
 

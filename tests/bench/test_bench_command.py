@@ -72,6 +72,30 @@ def test_a_traces_bad_request_is_counted(trtstack, scripted_engine, tmp_path):
     assert status == 1 and "1 failed" in output and "9999" in output and point["output_tokens"] == 5
 
 
+def test_no_output_may_be_an_input(
+    trtstack, scripted_engine, scripted_checkpoint, copy_of, tmp_path
+):
+    engine, checkpoint = copy_of(scripted_engine), copy_of(scripted_checkpoint)
+    (trace := tmp_path / "t.jsonl").write_text('{"prompt": "the cat"}')
+    trace.chmod(0o600)
+    flags = ("--trace", trace, "--output-len", 2, "--threads", 1)
+    for subject, read in [
+        (engine, trace),
+        (engine, engine / "rank0.engine"),
+        (checkpoint, checkpoint / "config.json"),
+    ]:
+        before = read.read_bytes()
+        (link := tmp_path / f"{read.name}.svg").hardlink_to(read)
+        for option, path in [("-o", read), ("--profile", link), ("--plot", link)]:
+            status, _, error = trtstack("bench", subject, *flags, option, path)
+            assert status == 1 and "is an input" in error and read.read_bytes() == before
+
+    (result := engine / "result.json").write_text("older")
+    assert trtstack("bench", engine, *flags, "-o", result, "--profile", tmp_path / "p")[0] == 0
+    assert json.loads(result.read_text())["results"][0]["output_tokens"] == 2
+    assert (tmp_path / "p").stat().st_mode & 0o077 == 0
+
+
 def test_a_sweep_draws_its_curve(trtstack, scripted_engine, tmp_path):
     flags = ("--sweep", "--slo-ttft", 1e9, "--plot", tmp_path / "curve.svg")
     status, output, _ = trtstack("bench", scripted_engine, *SMALL, *flags)

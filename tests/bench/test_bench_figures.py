@@ -10,6 +10,7 @@ from trtstack.bench.load import Load, Run
 from trtstack.bench.summary import Slo, summarize
 from trtstack.bench.sweep import capacity_of, size_of, sweep
 from trtstack.bench.trace import Trace
+from trtstack.bench.workload import Lengths
 
 
 def test_latencies_throughput_and_goodput():
@@ -60,3 +61,48 @@ def test_a_trace_shares_hashed_blocks_and_reads_as_windows_saves_it(tmp_path):
     assert [(s.arrival, s.turns[0].max_tokens) for s in (first, second)] == [(0, 3), (0.5, 2)]
     a, b = first.turns[0].prompt, second.turns[0].prompt
     assert (len(a), len(b)) == (520, 600) and a[:512] == b[:512] and a[512:] != b[512:520]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n"
+        "2023-11-16 18:15:59.7500000,5,3\n2023-11-16 18:16:00.2500000,6,2\n",
+        "Timestamp,Model,Request tokens,Response tokens\n5,a,5,3\n5.5,a,6,2\n",
+        'Monday\n\ninput_len; output_len; timestamp; hash_ids\n5.0;3;0;"[1]"\n;;;\n6;2;500;\n',
+        '{"timestamp": "2025-01-01T01:00:00+01:00", "input_len": 5, "max_completion_tokens": 3}'
+        '{"timestamp": "2025-01-01T00:00:00.5Z", "input_len": "6", "max_tokens": 2}',
+        '{"timestamp": 1700000000, "body": {"prompt": [1, 2, 3, 4, 5], "max_tokens": 3}}'
+        '{"timestamp": 1700000000.5, "max_tokens": 99,'
+        ' "response": {"usage": {"prompt_tokens": 6, "completion_tokens": 2}}}',
+    ],
+)
+def test_each_form_of_a_trace_gives_the_same_requests(content, tmp_path):
+    (path := tmp_path / "trace").write_text(content)
+    sessions = Trace(path, token_ids=True).sessions(9, "seed")
+    found = [(s.arrival, len(s.turns[0].prompt), s.turns[0].max_tokens) for s in sessions]
+    assert found == [(0, 5, 3), (0.5, 6, 2)]
+
+
+def test_output_len_is_for_the_requests_that_have_none(tmp_path):
+    (path := tmp_path / "trace.csv").write_text("prompt,max_tokens,top_p\na,,1\nb,2,1\n")
+    trace = Trace(path, False, Lengths(7, 7))
+    assert [s.turns[0].max_tokens for s in trace.sessions(2, "seed")] == [7, 2]
+    assert list(trace.unused_fields) == ["top_p"]
+    with pytest.raises(ValueError, match=r"line 2: .* or give --output-len"):
+        Trace(path, False)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("1.000,1,0", "input_len must be a count"),
+        ("1,1,01/02/2024", "timestamp must be a number"),
+        ("1,1,2024-02-01", "this request has a time with no zone"),
+        ("1,1,", "this request has no timestamp"),
+    ],
+)
+def test_an_ambiguous_row_is_refused(row, cause, tmp_path):
+    (path := tmp_path / "trace.csv").write_text(f"input_len,output_len,timestamp\n1,1,0\n{row}")
+    with pytest.raises(ValueError, match=f"line 3: {cause}"):
+        Trace(path, False)

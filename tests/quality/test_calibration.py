@@ -117,6 +117,13 @@ def test_tensorrt_llm_flags_work_and_eval_avoids_their_text(model, text_file, tr
     assert json.loads(trtstack("eval", engine, "--text", text_file(1), "--json")[1])["windows"] == 6
 
 
+def test_a_build_does_not_replace_its_reference(model, engine_for, copy_of):
+    engine = copy_of(engine_for(model))
+    with pytest.raises(BuildError, match="is an input"):
+        build_engine(model, engine, BuildOptions(qformat="int8"), QualityOptions(reference=engine))
+    assert Engine.open(engine).qformat == "full_prec"
+
+
 @pytest.fixture
 def weightless(model, tmp_path_factory):
     """Whatever reads a weight before it refuses fails here in another way."""

@@ -1,87 +1,158 @@
-"""A recorded workload, in JSON Lines. docs/benchmarking.md gives the fields."""
+"""A recorded workload, in JSON Lines or CSV. docs/benchmarking.md gives the fields."""
 
+import math
 import random
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from trtstack.bench.workload import Prompt, Session, Turn, draw_tokens, spell
-from trtstack.text_files import json_values, read_text
+from trtstack.bench.workload import Lengths, Prompt, Session, Turn, draw_tokens, spell
+from trtstack.text_files import Record, fields_of, json_values, read_text, table_rows
 
 _HASH_BLOCK = 512  # tokens for each of hash_ids, as in the Mooncake traces
 _MOST_TOKENS = 1 << 24
-_INPUT_LENGTHS = ("input_length", "input_len", "input_tokens")
-_OUTPUT_LENGTHS = ("output_length", "output_len", "output_tokens", "max_tokens")
+_PROMPTS = ("input_ids", "prompt_token_ids", "messages", "prompt")
+_INPUT_LENGTHS = (
+    *("input_length", "input_len", "input_tokens", "prompt_tokens", "context_tokens"),
+    *("request_tokens", "num_prefill_tokens"),
+)
+_OUTPUT_LENGTHS = (
+    *("output_length", "output_len", "output_tokens", "completion_tokens", "generated_tokens"),
+    *("response_tokens", "num_decode_tokens"),
+    *("max_completion_tokens", "max_output_tokens", "max_new_tokens", "max_tokens"),
+)
+_TIMES = {"timestamp": 1e-3, "timestamp_ms": 1e-3, "timestamp_s": 1.0, "arrived_at": 1.0}  # seconds
+_COLUMNS = (*_INPUT_LENGTHS, *_PROMPTS, *_OUTPUT_LENGTHS, *_TIMES, "hash_ids")
+_JSON_COLUMNS = (*_PROMPTS[:-1], "hash_ids")
+_STARTS_AS_JSON = re.compile(r"[\s\ufeff]*(\{|\[\s*[{\]]|$)")
+_COUNT = re.compile(r"\s*[0-9]{1,9}(\.00?)?\s*")  # 1.000 may be a thousand
 
 
 @dataclass(frozen=True)
-class _Record:
+class _Clock:
+    kind: str
+    unit: float  # in seconds
+
+
+@dataclass(frozen=True)
+class _Request:
     prompt: Prompt | int  # or only its length
     hash_ids: list[Any]
-    max_tokens: int
-    timestamp_ms: float | None
+    max_tokens: int | None
+    clock: _Clock | None
+    time: float
 
 
 class Trace:
-    def __init__(self, path: Path, token_ids: bool) -> None:
-        self._token_ids = token_ids
-        self._records = [
-            _read_record(place, item)
-            for place, value in json_values(read_text(path), path)
-            for item in (value if isinstance(value, list) else [value])
-        ]
-        times = [record.timestamp_ms for record in self._records]
-        if not times:
+    """`output_len` is for the requests that have no length of their own."""
+
+    def __init__(self, path: Path, token_ids: bool, output_len: Lengths | None = None) -> None:
+        self._token_ids, self._output_len = token_ids, output_len
+        self._requests: list[_Request] = []
+        self.unused_fields: dict[str, None] = {}
+        for place, fields in _records(path):
+            self._requests.append(request := _read_request(place, fields))
+            self.unused_fields |= dict.fromkeys(name for name in fields if name not in _COLUMNS)
+            if request.max_tokens is None and output_len is None:
+                raise ValueError(f'{place}: a request needs "output_length", or give --output-len')
+            if request.clock != (first := self._requests[0].clock):
+                kinds = [
+                    clock.kind if clock else "no timestamp" for clock in (request.clock, first)
+                ]
+                raise ValueError(f"{place}: this request has {kinds[0]}, but the first {kinds[1]}")
+        if not self._requests:
             raise ValueError(f"{path} holds no requests")
-        self.is_timed = None not in times
-        if not self.is_timed and any(time is not None for time in times):
-            raise ValueError(f"{path}: either every request has a timestamp, or none")
-        self._records.sort(key=lambda record: record.timestamp_ms or 0)
+        if output_len is not None and all(request.max_tokens for request in self._requests):
+            raise ValueError(f"each request of {path} has its length: leave out --output-len")
+        self.is_timed = self._requests[0].clock is not None
+        self._requests.sort(key=lambda request: request.time)
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._requests)
 
     def sessions(self, count: int, seed: str) -> list[Session]:
-        words, start = random.Random(seed), self._records[0].timestamp_ms or 0
+        sizes, words = random.Random(0), random.Random(seed)  # every run has the same lengths
+        clock, start = self._requests[0].clock, self._requests[0].time
 
-        def prompt_of(record: _Record) -> Prompt:
-            if not isinstance(record.prompt, int):
-                return record.prompt
-            blocks = (random.Random(f"{seed}/{block}") for block in record.hash_ids)
+        def prompt_of(request: _Request) -> Prompt:
+            if not isinstance(request.prompt, int):
+                return request.prompt
+            blocks = (random.Random(f"{seed}/{block}") for block in request.hash_ids)
             tokens = [token for block in blocks for token in draw_tokens(block, _HASH_BLOCK)]
-            tokens += draw_tokens(words, max(0, record.prompt - len(tokens)))
-            return spell(tokens[: record.prompt], self._token_ids)
+            tokens += draw_tokens(words, max(0, request.prompt - len(tokens)))
+            return spell(tokens[: request.prompt], self._token_ids)
+
+        def length_of(request: _Request) -> int:
+            return request.max_tokens or (self._output_len.draw(sizes) if self._output_len else 0)
 
         return [
             Session(
-                [Turn(prompt_of(record), record.max_tokens)],
-                None if record.timestamp_ms is None else (record.timestamp_ms - start) / 1000,
+                [Turn(prompt_of(request), length_of(request))],
+                round((request.time - start) * _unit(clock, start), 6) if clock else None,
             )
-            for record in self._records[:count]
+            for request in self._requests[:count]
         ]
 
 
-def _read_record(place: str, value: Any) -> _Record:
-    if not isinstance(value, dict):
-        raise ValueError(f"{place}: a request is a JSON object")
-    fields = {name.strip().lower(): item for name, item in value.items() if item is not None}
-    given = [fields[name] for name in ("input_ids", "messages", "prompt") if name in fields]
+def _records(path: Path) -> Iterator[Record]:
+    """Each request's fields, with the usage that a log has of it."""
+    text = read_text(path)
+    records: Iterable[Record] = json_values(text, path)
+    if not _STARTS_AS_JSON.match(text):
+        records = table_rows(text, path, _COLUMNS, _JSON_COLUMNS)
+    for place, value in records:
+        for item in value if isinstance(value, list) else [value]:
+            if not isinstance(item, dict):
+                raise ValueError(f"{place}: a request is a JSON object")
+            fields = {name: field for name, field in fields_of(item).items() if field is not None}
+            usage = fields_of(fields.pop("usage", fields_of(fields.get("response")).get("usage")))
+            yield place, {name: usage[name] for name in _COLUMNS if usage.get(name)} | fields
+
+
+def _read_request(place: str, fields: dict[str, Any]) -> _Request:
+    given = [fields[name] for name in _PROMPTS if name in fields]
     if given and not isinstance(given[0], str | list):
         raise ValueError(f"{place}: a prompt is text, token ids or messages, not {given[0]!r}")
     if not isinstance(hash_ids := fields.get("hash_ids", []), list):
         raise ValueError(f"{place}: hash_ids must be a list")
-    timestamp = fields.get("timestamp")
-    if timestamp is not None and not (type(timestamp) in (int, float) and abs(timestamp) < 1e18):
-        raise ValueError(f"{place}: timestamp must be in milliseconds, not {timestamp!r}")
-    prompt = given[0] if given else _length(place, fields, _INPUT_LENGTHS, '"prompt" or ')
-    return _Record(prompt, hash_ids, _length(place, fields, _OUTPUT_LENGTHS), timestamp)
+    if (prompt := given[0] if given else _length(place, fields, _INPUT_LENGTHS)) is None:
+        raise ValueError(f'{place}: a request needs "prompt" or "input_length"')
+    max_tokens = _length(place, fields, _OUTPUT_LENGTHS)
+    return _Request(prompt, hash_ids, max_tokens, *_time(place, fields))
 
 
-def _length(place: str, fields: dict[str, Any], names: tuple[str, ...], other: str = "") -> int:
-    name = next((name for name in names if name in fields), None)
-    if name is None:
-        raise ValueError(f'{place}: a request needs {other}"{names[0]}"')
-    length = fields[name]
-    if type(length) not in (int, float) or not 1 <= length <= _MOST_TOKENS or length % 1:
-        raise ValueError(f"{place}: {name} must be a count of tokens, not {length!r}")
-    return int(length)
+def _length(place: str, fields: dict[str, Any], names: tuple[str, ...]) -> int | None:
+    if (name := next((name for name in names if name in fields), None)) is None:
+        return None
+    if not (_COUNT.fullmatch(text := str(fields[name])) and 1 <= float(text) <= _MOST_TOKENS):
+        raise ValueError(f"{place}: {name} must be a count of tokens, not {fields[name]!r}")
+    return int(float(text))
+
+
+def _time(place: str, fields: dict[str, Any]) -> tuple[_Clock | None, float]:
+    if (name := next((name for name in _TIMES if name in fields), None)) is None:
+        return None, 0
+    text = str(fields[name]).strip()
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            is_burst_gpt = "request_tokens" in fields  # whose timestamps are seconds
+            return _Clock(f"a number in {name}", 1 if is_burst_gpt else _TIMES[name]), number
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(
+            f"{place}: {name} must be a number such as 1500.5, "
+            f"or a time such as 2025-01-31T12:00:01.5Z, not {fields[name]!r}"
+        ) from None
+    if moment.tzinfo is None:
+        return _Clock("a time with no zone", 1), moment.replace(tzinfo=UTC).timestamp()
+    return _Clock("a time with a zone", 1), moment.timestamp()
+
+
+def _unit(clock: _Clock, start: float) -> float:
+    """Unix time shows its own unit: only one gives a date from 2001 to 2286."""
+    return next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if 1e9 <= start * unit < 1e10), clock.unit)

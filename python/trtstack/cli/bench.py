@@ -27,8 +27,9 @@ from trtstack.executor import Profiler
 from trtstack.extras import require_extra
 from trtstack.llm import LLM
 from trtstack.progress import show_progress
+from trtstack_machine.safe_writes import check_apart, check_writable, is_same_file, replacing
 
-_OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_OUTPUT_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
 _FOR_A_SERVER = ("model", "api_key", "server_pid")
 _URL_SCHEMES = ("http://", "https://")
@@ -63,14 +64,17 @@ def command(
 
     Each faces the same load. It exits with 1 if a request failed, except in a sweep.
     """
-    if is_engine(subject) and not Path(subject, "tokenizer.json").is_file():
+    if is_engine(subject) and "tokenizer.json" not in Engine.open(subject).files:
         given["token_ids"] = True
+    outputs = [path for path in (output, plot, given["profile"]) if path is not None]
+    _check_outputs(outputs, _inputs(subject, given))
     benchmark = read_benchmark(given)
-    _check_outputs(benchmark, plot, output)
-    if given["profile"] is not None:
-        _check_profile(subject, given, output)
+    if plot is not None:
+        _check_plot(benchmark, plot)
+    if given["profile"] is not None and (subject.startswith(_URL_SCHEMES) or benchmark.sweep):
+        raise click.UsageError("--profile needs an engine under one load: no URL, and no --sweep")
     machine = describe_machine()
-    points, measured = asyncio.run(_measure(subject, benchmark, given))
+    points, measured = asyncio.run(_measure(subject, benchmark, given, outputs))
 
     result = {**measured, "settings": _settings(given), "machine": machine}
     result["results"] = list(map(dataclasses.asdict, points))
@@ -79,51 +83,65 @@ def command(
     text = json.dumps(result, indent=2, default=str)
     click.echo(text if as_json else _as_text(points, benchmark.sweep, measured))
     if output is not None:
-        output.write_text(text + "\n")
+        with _writing(output, given) as draft:
+            draft.write_text(text + "\n")
     if plot is not None:
         from trtstack.bench.plot import draw_curve
 
-        draw_curve(points, benchmark.slo, plot)
+        with _writing(plot, given) as draft:
+            draw_curve(points, benchmark.slo, draft)
     if not benchmark.sweep and points[0].errors:
         raise click.ClickException(f"{sum(points[0].errors.values())} requests failed")
 
 
-def _check_outputs(benchmark: Benchmark, plot: Path | None, output: Path | None) -> None:
-    for path in filter(None, (plot, output)):
-        _require_folder(path)
-    if plot is not None:
-        if not benchmark.sweep or plot.suffix.lower() not in _PLOT_SUFFIXES:
-            raise click.UsageError("--plot needs --sweep, and a name in .svg, .png or .pdf")
-        require_extra("bench", "--plot", "matplotlib")
+def _inputs(subject: str, given: dict[str, Any]) -> list[Path]:
+    runtime = given["runtime"]
+    named = (subject, given["trace"], runtime.draft_engine, runtime.disk_cache)
+    return [file for path in named if path for file in _files_of(Path(path).expanduser())]
 
 
-def _check_profile(subject: str, given: dict[str, Any], output: Path | None) -> None:
-    if subject.startswith(_URL_SCHEMES) or given["sweep"]:
-        raise click.UsageError("--profile needs an engine under one load: no URL, and no --sweep")
-    path = given["profile"]
-    _require_folder(path)
-    if path.resolve() in (other.resolve() for other in (output, given["trace"]) if other):
-        raise click.UsageError(f"--profile would overwrite {path}, which another option names")
+def _files_of(path: Path) -> list[Path]:
+    """An engine's folder may also hold the results of measuring it."""
+    if not is_engine(path):
+        return [path]
+    return [path / name for name in ("config.json", *Engine.open(path).config["files"])]
 
 
-def _require_folder(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise click.UsageError(f"the folder of {path} does not exist")
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    for index, path in enumerate(outputs):
+        check_writable(path)
+        check_apart(path, inputs)
+        if any(is_same_file(path, other) for other in outputs[:index]):
+            raise click.UsageError(f"two options name {path}: one would overwrite the other")
+
+
+def _check_plot(benchmark: Benchmark, plot: Path) -> None:
+    if not benchmark.sweep or plot.suffix.lower() not in _PLOT_SUFFIXES:
+        raise click.UsageError("--plot needs --sweep, and a name in .svg, .png or .pdf")
+    require_extra("bench", "--plot", "matplotlib")
+
+
+def _writing(path: Path, given: dict[str, Any]) -> contextlib.AbstractContextManager[Path]:
+    """A result describes the trace's requests, and its errors may quote them."""
+    return replacing(path, sources=filter(None, [given["trace"]]))
 
 
 async def _measure(
-    subject: str, benchmark: Benchmark, given: dict[str, Any]
+    subject: str, benchmark: Benchmark, given: dict[str, Any], outputs: list[Path]
 ) -> tuple[list[Summary], dict[str, Any]]:
     profiler = Profiler() if given["profile"] is not None else None
     async with _open(subject, given, profiler) as client:
+        if "engine" in (described := client.describe()):  # a model's is known only now
+            _check_outputs(outputs, _files_of(Path(described["engine"])))
         with show_progress() as progress:
             points = await benchmark.measure(client, progress, lambda: profiler and profiler.take())
-        measured: dict[str, Any] = {"subject": client.describe()}
+        measured: dict[str, Any] = {"subject": described}
         if profiler is None:
             return points, measured | {"peak_memory": client.peak_memory()}
         engine = Engine.open(measured["subject"]["engine"])
     # No peak memory: it would count the buffer that measured the bandwidth.
-    profile = take_profile(profiler, engine, given["profile"])
+    with _writing(given["profile"], given) as draft:
+        profile = {"trace": str(given["profile"]), **take_profile(profiler, engine, draft)}
     return points, measured | {"peak_memory": {}, "profile": profile}
 
 

@@ -15,6 +15,7 @@ from trtstack.bench.summary import Slo
 from trtstack.bench.trace import Trace
 from trtstack.bench.workload import Lengths, Synthetic, Workload
 from trtstack.cli.runtime_options import option
+from trtstack.progress import show_notice
 
 _MOST = 1 << 24
 _DEFAULT_LENGTHS = Lengths(128, 128)
@@ -50,7 +51,7 @@ _OPTIONS = [
     _count("--turns", "Make each request a chat of this many turns."),
     option(
         "--trace",
-        "Replay the requests in this JSON Lines file.",
+        "Replay the requests in this JSON Lines or CSV file.",
         "--dataset",
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
     ),
@@ -100,9 +101,13 @@ def read_benchmark(given: dict[str, Any]) -> Benchmark:
 def _read_workload(given: dict[str, Any]) -> Workload:
     shape = {name: given[name] for name in _SYNTHETIC if given[name] is not None}
     if given["trace"] is not None:
+        output_len = shape.pop("output_len", None)
         if shape:
             raise click.UsageError(f"a trace takes no --{next(iter(shape)).replace('_', '-')}")
-        return Trace(given["trace"], given["token_ids"])
+        trace = Trace(given["trace"], given["token_ids"], output_len)
+        if trace.unused_fields:
+            show_notice(f"these fields are not replayed: {', '.join(trace.unused_fields)}")
+        return trace
     if given["token_ids"] and shape.get("turns", 1) > 1:
         raise click.UsageError("--turns needs text: a tokenizer, and no --token-ids")
     defaults: dict[str, Any] = {"input_len": _DEFAULT_LENGTHS, "output_len": _DEFAULT_LENGTHS}

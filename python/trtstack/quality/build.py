@@ -61,6 +61,7 @@ def build_engine(
         return builder.build_engine(model, output_dir, options, progress)
     checks.check_model(outline, quality)
     destination = Path(output_dir).expanduser().resolve()
+    checks.check_inputs(destination, quality)
     options = dataclasses.replace(options, revision=outline.source.commit)  # a branch may move
     with as_build_errors(model, output_dir), scratch(destination) as locked:
         (folder := locked / "work").mkdir()  # a build locks its output's parent, so go one deeper
@@ -101,7 +102,7 @@ class _Build:
             result = self._meet_budget(destination, self.quality.max_kl, search_text)
         else:
             result = self._install(destination, {})
-        return BuildResult(result.path, (*result.notices, *self.notices))
+        return BuildResult(result.path, (*result.notices, *dict.fromkeys(self.notices)))
 
     def _check(self, calibrates: bool) -> None:
         """All that needs no weights."""
@@ -147,7 +148,8 @@ class _Build:
 
     def _read(self, path: str | Path, count: int, length: int) -> list[Window]:
         tokenizer = Tokenizer(self._tokenizer_folder)
-        return read_windows(Path(path), tokenizer, count, length, Fingerprint.of(self.tuned_on))
+        avoid = Fingerprint.of(self.tuned_on)
+        return read_windows(Path(path), tokenizer, count, length, avoid, self.notices.append)
 
     @cached_property
     def _tokenizer_folder(self) -> Path:

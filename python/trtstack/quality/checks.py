@@ -5,9 +5,10 @@ from pathlib import Path
 from trtstack.quality.evaluation import LENGTH, NO_TOKENIZER, WINDOWS
 from trtstack.quality.options import QualityOptions
 from trtstack_builder import BuildError, BuildOptions
-from trtstack_builder.engine_dir import check_free_space
+from trtstack_builder.engine_dir import check_destination, check_free_space
 from trtstack_builder.outline import Outline
 from trtstack_machine import gpu
+from trtstack_machine.safe_writes import check_apart
 
 _FLOAT_BYTES = 4
 
@@ -52,6 +53,17 @@ def check_model(outline: Outline, quality: QualityOptions) -> None:
         )
     if (quality.calib_text or quality.eval_text) and not outline.has_tokenizer:
         raise BuildError(NO_TOKENIZER)
+
+
+def check_inputs(destination: Path, quality: QualityOptions) -> None:
+    """The engine that a build replaces cannot also be what it reads."""
+    given = (quality.calib_text, quality.eval_text, quality.reference)
+    inputs = [Path(path).expanduser() for path in given if path]
+    try:
+        for name in check_destination(destination):
+            check_apart(destination / name, inputs)
+    except ValueError as error:
+        raise BuildError(str(error)) from None
 
 
 def check_disk(

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from trtstack.quality.documents import Document, read_documents
+from trtstack.progress import Notice, show_notice
+from trtstack.quality.documents import read_documents
+from trtstack.quality.records import Document
 from trtstack.text.tokenizer import Tokenizer
 
 Window = list[int]
@@ -48,14 +50,19 @@ def _hash(tokens: Sequence[int]) -> str:
 
 
 def read_windows(
-    path: Path, tokenizer: Tokenizer, count: int, length: int, avoid: Fingerprint
+    path: Path,
+    tokenizer: Tokenizer,
+    count: int,
+    length: int,
+    avoid: Fingerprint,
+    notice: Notice = show_notice,
 ) -> list[Window]:
     """The text's first `count` windows that hold nothing to avoid, or as many as it has.
 
     The documents are joined, so all windows have one length: `length`, unless the text is shorter.
     """
     start = starting_tokens(tokenizer)
-    pieces = _token_pieces(read_documents(path), tokenizer, path)
+    pieces = _token_pieces(read_documents(path, notice), tokenizer, path)
     step, margin = length - len(start), 2 * avoid.stretch
     stream: list[int] = []
     windows: list[Window] = []

@@ -23,7 +23,6 @@ def take_profile(profiler: Profiler, engine: Engine, trace: Path) -> Json:
     work = [work_of(engine.read_plan(rank), steps) for rank in range(engine.world_size)]
     write_trace(trace, steps, work)
     return {
-        "trace": str(trace),
         "target": engine.target,
         "ceilings": ceilings,
         "steps": len(steps),
