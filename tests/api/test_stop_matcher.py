@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 import pytest
 
@@ -40,7 +41,40 @@ def test_any_cut_gives_what_reading_letter_by_letter_gives():
     rng = random.Random(0)
     for _ in range(2000):
         text = "".join(rng.choices("abc", k=30))
-        stops = ["".join(rng.choices("abc", k=rng.randint(2, 6))) for _ in range(3)]
+        count, shortest = rng.choice([(3, 2), (2, 1), (40, 6)])
+        stops = ["".join(rng.choices("abc", k=rng.randint(shortest, 8))) for _ in range(count)]
         matcher, size = StopMatcher(stops), rng.randint(1, 8)
         shown = "".join(matcher.push(text[i : i + size]) for i in range(0, len(text), size))
         assert (shown + matcher.flush(), matcher.match) == first_stop(text, stops)
+
+
+def test_only_what_a_stop_could_go_on_from_is_held():
+    rng = random.Random(0)
+    for _ in range(500):
+        stops = ["".join(rng.choices("ab", k=rng.randint(1, 6))) for _ in range(4)]
+        starts = {stop[:end] for stop in stops for end in range(len(stop))}
+        matcher, text, shown = StopMatcher(stops), "", ""
+        for _ in range(10):
+            text += (piece := "".join(rng.choices("ab", k=rng.randint(0, 3))))
+            shown += matcher.push(piece, may_stop=False)
+            assert shown + max(filter(text.endswith, starts), key=len) == text
+
+
+def test_long_stops_that_nearly_match():
+    stops = ["a" * 5000 + letter for letter in "bcd"]
+    matcher = StopMatcher(stops)
+    shown = "".join(map(matcher.push, "a" * 20_000 + "x" + "a" * 5001 + "c"))
+    assert (shown, matcher.match) == ("a" * 20_000 + "xa", stops[1])
+
+
+def test_sequences_share_the_work_on_their_stops():
+    stops = [f"{'a' * 255}{number}" for number in range(5000)]
+    tracemalloc.start()
+    matchers = []
+    sizes = []
+    for _ in range(50):
+        matchers.append(StopMatcher(list(stops)))
+        matchers[-1].push("a" * 300)
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert sizes[-1] < 2 * sizes[0]
