@@ -3,7 +3,12 @@ import random
 import pytest
 import tokenizers
 
-from api.text_fixtures import byte_level_folder, save_sentencepiece
+from api.text_fixtures import (
+    byte_level_folder,
+    gemma_tokenizer,
+    save_sentencepiece,
+    sentencepiece_tokenizer,
+)
 from trtstack.text import Detokenizer, Tokenizer
 
 TEXTS = ["hello world, the cat sat.", "the 聪明 cat 🐈‍⬛\non  the mat", "naïve\n\n\ufffd on"]
@@ -64,9 +69,46 @@ def test_an_unfinished_character_is_flushed_as_a_replacement(tokenizer):
 
 def test_a_long_run_of_invalid_bytes_is_not_held_back(tokenizer):
     continuation_byte = tokenizer.encode("the聪")[-1]
-    *shown, flushed = chunks(tokenizer, [continuation_byte] * 200)
-    assert len("".join(shown)) > 180
-    assert set("".join(shown) + flushed) == {"\ufffd"}
+    assert chunks(tokenizer, [continuation_byte] * 200) == ["\ufffd"] * 200 + [""]
+
+
+def test_a_run_of_tokens_that_each_end_inside_a_character_streams():
+    folder = byte_level_folder("openai-community/gpt2")
+    token_ids = [47490] * 2500
+    pieces = chunks(Tokenizer(folder), token_ids)
+    theirs = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    assert "".join(pieces) == theirs.decode(token_ids)
+    assert all(pieces)
+
+
+def test_a_word_keeps_its_space_after_a_prompt_that_ends_inside_a_character(tokenizer):
+    word = tokenizer.encode("hello world")[-1]
+    assert "".join(chunks(tokenizer, [word], prompt=tokenizer.encode("聪")[:-1])) == " world"
+
+
+@pytest.mark.parametrize("make", [sentencepiece_tokenizer, gemma_tokenizer])
+def test_fallback_bytes_decode_as_the_library_decodes_them(tmp_path, make):
+    theirs, rng = make(), random.Random(0)
+    ours = Tokenizer(save_sentencepiece(tmp_path, theirs))
+    words = [[token] for token in range(259, theirs.get_vocab_size())]
+    valid = [text.encode() for text in (" ", "\n\n", "é聪🐈")]
+    invalid = [b"\x80" + "a聪".encode(), b"\xe8\x81", b"\xe8a", b"\xed\xa0\x80", b"\xf0" * 40]
+    runs = [[3 + byte for byte in data] for data in valid + invalid]
+    for _ in range(200):
+        parts = [rng.choice([[], *runs]) + rng.choice(words) for _ in range(5)]
+        token_ids = [token for part in parts for token in part]
+        assert "".join(chunks(ours, token_ids)) == theirs.decode(token_ids)
+
+
+def test_an_invalid_fallback_byte_spares_the_characters_before_it(tmp_path):
+    tokenizer = Tokenizer(save_sentencepiece(tmp_path))
+    assert "".join(chunks(tokenizer, tokenizer.encode("the聪明")[:-1])) == "the聪\ufffd\ufffd"
+
+
+def test_an_added_token_has_the_bytes_that_it_decodes_to(tmp_path):
+    theirs = gemma_tokenizer()
+    ours = Tokenizer(save_sentencepiece(tmp_path, theirs))
+    assert ours.token_bytes(theirs.token_to_id("▁▁▁▁")) == b"    "
 
 
 def test_random_tokens_give_one_text_however_they_are_grouped(tokenizer):

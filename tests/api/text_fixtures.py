@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tokenizers
 from huggingface_hub import snapshot_download
-from tokenizers import decoders, models, normalizers, processors
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyz▁.,"
 _WORDS = ["▁the", "▁cat", "▁sat", "▁on", "▁mat", "▁hello", "▁world"]
@@ -40,6 +40,25 @@ def sentencepiece_tokenizer():
             decoders.Strip(" ", 1, 0),
         ]
     )
+    return tokenizer
+
+
+def metaspace_tokenizer():
+    """As Mistral's: it adds no space before a text that has one, but its decoder drops it."""
+    tokenizer = sentencepiece_tokenizer()
+    tokenizer.normalizer = None
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    return tokenizer
+
+
+def gemma_tokenizer():
+    """No space is added or dropped, and runs of spaces are added tokens."""
+    tokenizer = sentencepiece_tokenizer()
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    )
+    tokenizer.add_tokens([tokenizers.AddedToken("▁" * n, normalized=False) for n in (2, 4)])
     return tokenizer
 
 

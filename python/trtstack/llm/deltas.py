@@ -1,12 +1,13 @@
 """Gives one request's updates the shape of vLLM's outputs."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 
 from trtstack.executor import ScoredToken
 from trtstack.llm.generation import Update
 from trtstack.llm.outputs import CompletionOutput, Logprob, PositionLogprobs, RequestOutput
 from trtstack.llm.requests import PreparedRequest
-from trtstack.text import Tokenizer
+from trtstack.text import Detokenizer, Tokenizer
 
 
 class Deltas:
@@ -14,7 +15,7 @@ class Deltas:
         self._prepared = prepared
         self._tokenizer = tokenizer if prepared.text is not None else None
         self._prompt_logprobs: list[PositionLogprobs | None] | None = None
-        self._cumulative_logprobs: dict[int, float] = {}  # by sequence
+        self._scorers: dict[int, _Scorer] = {}  # by sequence
 
     def of(self, update: Update) -> RequestOutput:
         prepared, result = self._prepared, update.result
@@ -23,9 +24,16 @@ class Deltas:
             output.finish_reason = update.finish_reason
             output.stop_reason = prepared.stop_reason(update)
         if prepared.params.logprobs is not None:
-            self._score(update.scored_tokens, output)
+            if (scorer := self._scorers.get(output.index)) is None:
+                skip_special = prepared.params.skip_special_tokens
+                scorer = _Scorer(self._tokenizer, prepared.token_ids, skip_special)
+                self._scorers[output.index] = scorer
+            output.logprobs = scorer.score(update.scored_tokens)
+            output.cumulative_logprob = scorer.total
         if result.prompt_log_probs is not None and self._prompt_logprobs is None:
-            self._prompt_logprobs = [None, *self._logprobs(result.prompt_log_probs)]
+            scorer = _Scorer(self._tokenizer, (), skip_special=True)
+            scorer.decode(prepared.token_ids[0])
+            self._prompt_logprobs = [None, *scorer.score(result.prompt_log_probs)]
         return RequestOutput(
             str(update.request_id),
             prepared.prompt,
@@ -36,23 +44,36 @@ class Deltas:
             result.num_cached_tokens,
         )
 
-    def _score(self, scored_tokens: list[ScoredToken], output: CompletionOutput) -> None:
-        total = self._cumulative_logprobs.get(output.index, 0.0)
-        for scored in scored_tokens:  # one by one: the sum must not depend on the grouping
-            total += scored.log_prob
-        output.cumulative_logprob = self._cumulative_logprobs[output.index] = total
-        output.logprobs = self._logprobs(scored_tokens)
 
-    def _logprobs(self, positions: list[ScoredToken]) -> list[PositionLogprobs]:
-        def entry(token_id: int, log_prob: float, rank: int | None) -> Logprob:
-            text = self._tokenizer.decode([token_id]) if self._tokenizer else None
-            return Logprob(log_prob, rank, text)
+class _Scorer:
+    """A sequence's own tokens read as in its text; the others as in the middle of any text."""
 
-        return [
-            {token_id: entry(token_id, log_prob, None)}
-            | {token: entry(token, value, rank) for rank, (token, value) in enumerate(top, 1)}
-            for token_id, log_prob, top in positions
-        ]
+    def __init__(self, tokenizer: Tokenizer | None, behind: Sequence[int], skip_special: bool):
+        self.total = 0.0
+        self._spell = functools.cache(functools.partial(_spelling, tokenizer))
+        self._detokenizer = tokenizer and Detokenizer(
+            tokenizer, behind, skip_special_tokens=skip_special
+        )
+
+    def score(self, scored_tokens: Iterable[ScoredToken]) -> list[PositionLogprobs]:
+        positions = []
+        for token_id, log_prob, top in scored_tokens:
+            self.total += log_prob  # one by one: the sum must not depend on the grouping
+            position = {token_id: Logprob(log_prob, None, None)}
+            for rank, (token, value) in enumerate(top, 1):
+                position[token] = Logprob(value, rank, self._spell(token))
+            position[token_id].decoded_token = self.decode(token_id)
+            positions.append(position)
+        return positions
+
+    def decode(self, token_id: int) -> str | None:
+        if self._detokenizer and self._detokenizer.shows(token_id):
+            return self._detokenizer.push([token_id])
+        return self._spell(token_id)
+
+
+def _spelling(tokenizer: Tokenizer | None, token_id: int) -> str | None:
+    return tokenizer.token_bytes(token_id).decode(errors="replace") if tokenizer else None
 
 
 def join(deltas: Iterable[RequestOutput]) -> RequestOutput:
