@@ -1,5 +1,6 @@
 """The executor's Python face: argument forms, and waits that Ctrl-C can interrupt."""
 
+import itertools
 import math
 import os
 import time
@@ -23,6 +24,7 @@ from trtstack.executor.stats import (
 
 # Python handles signals only between calls into C++, so no call waits for longer than this.
 _LONGEST_WAIT_MS = 100
+_INHERITED = "an LLM or executor does not survive fork(): open it in the child process"
 
 
 class Executor:
@@ -40,28 +42,45 @@ class Executor:
         config["guided_decoding_config"] = complete_for_engine(
             config["guided_decoding_config"], Path(os.fsdecode(model_path))
         )
-        self._native = _executor.Executor(os.fsencode(model_path), config)
+        self._opened = _executor.Executor(os.fsencode(model_path), config)
         self._pid = os.getpid()
         self.limits = ExecutorLimits(**self._native.limits())
         # Also runs at exit, so that the engine's threads have stopped before the process does.
-        weakref.finalize(self, _shut_down, self._native, self._pid, cancel=True)
+        weakref.finalize(self, _shut_down, self._opened, self._pid, cancel=True)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self.shutdown(cancel=error_type is not None)
+        try:
+            self.shutdown(cancel=error_type is not None)
+        finally:  # Ctrl-C may end that wait
+            self.shutdown(cancel=True)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child, which has the executor's locks but not its threads."""
+        return os.getpid() != self._pid
+
+    def check_not_inherited(self) -> None:
+        if self.is_inherited:
+            raise RuntimeError(_INHERITED)
+
+    @property
+    def _native(self) -> _executor.Executor:
+        self.check_not_inherited()
+        return self._opened
 
     def shutdown(self, *, cancel: bool = False) -> None:
         """Refuses new requests, and waits for the accepted ones to finish or to be cancelled."""
-        _shut_down(self._native, self._pid, cancel)
+        _shut_down(self._opened, self._pid, cancel)
 
     def can_enqueue_requests(self) -> bool:
-        return self._native.can_enqueue_requests()
+        return not self.is_inherited and self._native.can_enqueue_requests()
 
     def failure(self) -> str | None:
         """Why the latest step failed, if it did. A later step that succeeds clears it."""
-        return self._native.failure()
+        return _INHERITED if self.is_inherited else self._native.failure()
 
     def enqueue_request(self, request: Request) -> int:
         return self.enqueue_requests([request])[0]
@@ -72,9 +91,16 @@ class Executor:
         Raises QueueFullError, or ValueError for a field of the wrong type. A request that the
         engine cannot serve does not raise: it gets an error response.
         """
-        if os.getpid() != self._pid:
-            raise RuntimeError("an executor does not survive fork(): open it in the child process")
-        return self._native.enqueue_requests([self._to_native(request) for request in requests])
+        native, fields = self._native, [self._to_native(request) for request in requests]
+        accepted: list[list[int]] = []
+        try:
+            # Ctrl-C is raised as soon as a call returns. This way, the ids are stored before that.
+            accepted.extend(map(native.enqueue_requests, [fields]))
+            return accepted[0]
+        except BaseException:
+            for request_id in itertools.chain(*accepted):
+                native.cancel_request(request_id)
+            raise
 
     @overload
     def await_responses(self, timeout: timedelta | None = None) -> list[Response]: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import itertools
 import sys
 import threading
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from trtstack.executor import ErrorKind, Executor, Request, Response
+from trtstack.executor import ErrorKind, Executor, FinishReason, Request, Response, Result
 from trtstack.llm.generation import Generation, TextOptions, Update
 from trtstack.llm.outputs import RequestError
 from trtstack.text import Tokenizer
@@ -28,17 +29,31 @@ class Job:
     """A request and where its events go. `receive` runs in `loop`, else on the dispatcher."""
 
     executor: Executor
+    dispatcher_thread: threading.Thread
     request: Request
     generation: Generation
     receive: Receiver
     loop: asyncio.AbstractEventLoop | None = None
     request_id: int | None = None
+    cancelled: bool = False
     settled: bool = False  # its last event has been sent
 
     def cancel(self) -> None:
-        """From any thread, any number of times. The last event still comes."""
-        if self.request_id is not None and not self.settled:
+        """From any thread, any number of times. A stream gets no more tokens, but still its end."""
+        self.cancelled = True
+        if self.request_id is not None and not self.settled and not self.executor.is_inherited:
             self.executor.cancel_request(self.request_id)
+
+    def check_can_wait(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        """Raises if a caller that waited here, in `loop`, would never get the job's events."""
+        self.executor.check_not_inherited()
+        if threading.current_thread() is self.dispatcher_thread:
+            raise RuntimeError(
+                "a `submit` callback cannot wait for this LLM, since it runs on the thread that "
+                "delivers every result: call `submit` instead, or wait on another thread"
+            )
+        if loop is not self.loop:
+            raise RuntimeError("a stream must be read in the event loop that started it")
 
 
 class Dispatcher:
@@ -65,11 +80,13 @@ class Dispatcher:
     ) -> Job:
         """A job that has not started."""
         generation = Generation(request, self.tokenizer, text)
-        return Job(self.executor, request, generation, receive, loop)
+        return Job(self.executor, self._thread, request, generation, receive, loop)
 
     @contextlib.contextmanager
     def running(self, jobs: list[Job]) -> Iterator[None]:
-        """Starts the jobs. Those that are unfinished when the block is left are cancelled."""
+        """Starts jobs to wait for. Those that are unfinished when it is left are cancelled."""
+        for job in jobs[:1]:
+            job.check_can_wait(job.loop)
         try:
             self.start(jobs)
             yield
@@ -86,30 +103,43 @@ class Dispatcher:
     def start(self, jobs: list[Job]) -> None:
         """Starts all of the jobs, or raises and starts none."""
         requests = [copy.copy(job.request) for job in jobs]  # the client id is ours
-        for job, request in zip(jobs, requests, strict=True):
+        request_ids: list[int] = []
+        for request in requests:
             request.client_id = next(self._client_ids)
-            self._jobs[request.client_id] = job
         try:
+            for job, request in zip(jobs, requests, strict=True):
+                self._jobs[request.client_id] = job
             request_ids = self.executor.enqueue_requests(requests)
-        except Exception:
+            for job, request_id in zip(jobs, request_ids, strict=True):
+                job.request_id = request_id
+        except BaseException:  # Ctrl-C too
             for request in requests:
-                del self._jobs[request.client_id]
+                self._jobs.pop(request.client_id, None)
+            for request_id in request_ids:
+                self.executor.cancel_request(request_id)
             raise
-        for job, request_id in zip(jobs, request_ids, strict=True):
-            job.request_id = request_id
 
     def _run(self) -> None:
-        while responses := self.executor.await_responses():
-            by_loop: dict[asyncio.AbstractEventLoop | None, list[tuple[Job, Event]]] = {}
-            for response in responses:
-                job = self._jobs[response.client_id]
-                if response.has_error() or response.result.is_final:
-                    del self._jobs[response.client_id]
-                if not job.settled and (event := self._advance(job, response)):
-                    job.settled = isinstance(event, RequestError) or event.finished
-                    by_loop.setdefault(job.loop, []).append((job, event))
-            for loop, events in by_loop.items():
-                _send(loop, events)
+        try:
+            while responses := self.executor.await_responses():
+                self._dispatch(responses)
+        except BaseException as error:  # out of memory, say: no caller may be left waiting
+            self.executor.shutdown(cancel=True)
+            for job in list(self._jobs.values()):
+                failure = RequestError(f"results can no longer be read: {error!r}", refused=False)
+                _send(job.loop, [(job, failure)] * (not job.settled))
+            raise
+
+    def _dispatch(self, responses: list[Response]) -> None:
+        by_loop: dict[asyncio.AbstractEventLoop | None, list[tuple[Job, Event]]] = {}
+        for response in responses:
+            is_last = response.has_error() or response.result.is_final
+            job = (self._jobs.pop if is_last else self._jobs.get)(response.client_id, None)
+            if job is not None and not job.settled and (event := self._advance(job, response)):
+                job.settled = isinstance(event, RequestError) or event.finished
+                by_loop.setdefault(job.loop, []).append((job, event))
+        for loop, events in by_loop.items():
+            _send(loop, events)
 
     def _advance(self, job: Job, response: Response) -> Event | None:
         job.request_id = response.request_id  # a response can overtake `start`
@@ -117,9 +147,14 @@ class Dispatcher:
             refused = response.error_kind is ErrorKind.REFUSED
             return RequestError(response.error_msg, refused=refused)
         result = response.result
+        if job.cancelled and job.request.streaming:  # what is still queued is not decoded
+            if not result.is_sequence_final:
+                return None
+            if not job.request.return_all_generated_tokens:
+                result = _cut_short(result)
         try:
             update = job.generation.advance(response.request_id, result)
-        except Exception as error:  # it fails alone: other callers depend on this thread
+        except BaseException as error:  # it fails alone, even by a panic of the tokenizer's
             job.cancel()
             return RequestError(f"the output could not be decoded: {error!r}", refused=False)
         if update and update.finish_reason and not result.is_sequence_final:
@@ -127,21 +162,40 @@ class Dispatcher:
         return update
 
 
+def _cut_short(result: Result) -> Result:
+    """A sequence's last result without its tokens, which would follow a gap."""
+    return dataclasses.replace(
+        result,
+        output_token_ids=[[]],
+        finish_reasons=[FinishReason.CANCELLED],
+        end_token=None,
+        top_log_probs=None,
+        generation_logits=None,
+        log_probs=None,
+        cum_log_probs=None,
+    )
+
+
 def _send(loop: asyncio.AbstractEventLoop | None, events: list[tuple[Job, Event]]) -> None:
     if loop is None:
-        _deliver(events)
+        _deliver(iter(events), None)
         return
     try:
-        loop.call_soon_threadsafe(_deliver, events)  # one wake-up for a whole step's tokens
+        loop.call_soon_threadsafe(_deliver, iter(events), loop)  # one wake-up for a whole step
     except RuntimeError:  # the loop is closed, so nobody is listening
         for job, _ in events:
             job.cancel()
 
 
-def _deliver(events: list[tuple[Job, Event]]) -> None:
+def _deliver(events: Iterator[tuple[Job, Event]], loop: asyncio.AbstractEventLoop | None) -> None:
+    """Whatever a receiver raises ends its own job, and the others still get their events."""
     for job, event in events:
         try:
             job.receive(event)
-        except Exception:  # the other jobs still need their events
+        except BaseException as error:
             job.cancel()
-            sys.excepthook(*sys.exc_info())
+            if loop is not None and isinstance(error, KeyboardInterrupt | SystemExit):
+                loop.call_soon(_deliver, events, loop)  # these stop a loop, but it may run again
+                raise
+            with contextlib.suppress(BaseException):  # the hook is the program's own, too
+                sys.excepthook(type(error), error, error.__traceback__)
