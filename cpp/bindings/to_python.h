@@ -5,9 +5,11 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -20,20 +22,25 @@ namespace trtstack::bindings {
 namespace py = pybind11;
 using py::literals::operator""_a;
 
-inline py::tuple to_python(const TokenLogProb& entry) {
-  return py::make_tuple(entry.token, entry.log_prob);
+template <typename T>
+py::bytes to_bytes(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
-inline py::tuple to_python(const ScoredToken& scored) {
-  py::list top;
-  for (const TokenLogProb& entry : scored.top) top.append(to_python(entry));
-  return py::make_tuple(scored.chosen.token, scored.chosen.log_prob, top);
-}
-
-inline py::list to_python(const std::vector<ScoredToken>& tokens) {
-  py::list list;
-  for (const ScoredToken& token : tokens) list.append(to_python(token));
-  return list;
+// The arguments of a ScoredTokens: a width, then ids and log-probabilities, [tokens, width] each.
+inline py::tuple to_python(std::span<const ScoredToken> scored) {
+  Tokens ids;
+  std::vector<float> log_probs;
+  const auto add = [&](const TokenLogProb& entry) {
+    ids.push_back(entry.token);
+    log_probs.push_back(entry.log_prob);
+  };
+  for (const ScoredToken& token : scored) {
+    add(token.chosen);
+    std::ranges::for_each(token.top, add);
+  }
+  const std::size_t width = scored.empty() ? 1 : 1 + scored.front().top.size();
+  return py::make_tuple(width, to_bytes(ids), to_bytes(log_probs));
 }
 
 // A [rows, vocab_size] array that takes over the values.

@@ -29,10 +29,10 @@ from trtstack.executor.response import (
     RequestPerfMetrics,
     Response,
     Result,
-    ScoredToken,
     SpeculativeDecodingMetrics,
     TimingMetrics,
 )
+from trtstack.executor.scored_tokens import ScoredToken, ScoredTokens
 from trtstack.executor.stats import (
     InflightBatchingStats,
     IterationStats,
@@ -75,6 +75,7 @@ __all__ = [
     "SamplingConfig",
     "SchedulerConfig",
     "ScoredToken",
+    "ScoredTokens",
     "SpecDecodingStats",
     "SpeculativeConfig",
     "SpeculativeDecodingMetrics",

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from trtstack._executor import ErrorKind, FinishReason
+from trtstack.executor.scored_tokens import ScoredTokens
 
 if TYPE_CHECKING:
     import numpy as np
@@ -15,12 +16,6 @@ if TYPE_CHECKING:
     from trtstack._executor import _Response
 
 _FINISH_REASONS = {reason.value: reason for reason in FinishReason}
-
-
-class ScoredToken(NamedTuple):
-    token_id: int
-    log_prob: float
-    top: list[tuple[int, float]]  # the likeliest (token id, log-probability) pairs, best first
 
 
 @dataclass(slots=True)
@@ -84,8 +79,8 @@ class Result:
     context_logits: NDArray[np.float32] | None = None  # [prompt tokens, vocab]; first response
     generation_logits: NDArray[np.float32] | None = None  # [beam, this response's tokens, vocab]
     request_perf_metrics: RequestPerfMetrics | None = None
-    top_log_probs: list[ScoredToken] | None = None  # this response's tokens, then the end token
-    prompt_log_probs: list[ScoredToken] | None = None  # from the second token on; first response
+    top_log_probs: ScoredTokens | None = None  # this response's tokens, then the end token
+    prompt_log_probs: ScoredTokens | None = None  # from the second token on; first response
 
 
 @dataclass(slots=True)
@@ -132,9 +127,9 @@ def _add_optional_outputs(result: Result, outputs: dict[str, Any]) -> None:
     if "cum_log_prob" in outputs:
         result.cum_log_probs = [outputs["cum_log_prob"]]
     if "scored_tokens" in outputs:
-        result.top_log_probs = [ScoredToken(*scored) for scored in outputs["scored_tokens"]]
+        result.top_log_probs = ScoredTokens(*outputs["scored_tokens"])
     if "scored_prompt" in outputs:
-        result.prompt_log_probs = [ScoredToken(*scored) for scored in outputs["scored_prompt"]]
+        result.prompt_log_probs = ScoredTokens(*outputs["scored_prompt"])
     if "perf_metrics" in outputs:
         result.request_perf_metrics = _perf_metrics(**outputs["perf_metrics"])
 
