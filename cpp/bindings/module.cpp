@@ -166,6 +166,7 @@ void bind_module(py::module_& module) {
   module.def(
       "validate_sampling_config",
       [](const py::dict& fields) { to_sampling_config(fields).validate(); }, "fields"_a);
+  module.attr("MAX_GUIDE_BYTES") = kMaxGuideBytes;
   module.def("cpu_info", &cpu_info);
 }
 

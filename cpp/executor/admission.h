@@ -1,7 +1,6 @@
 // Checks of what callers pass in. Each throws std::invalid_argument naming the field and its limit.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 #include "runtime/runner.h"
@@ -12,7 +11,6 @@ namespace trtstack {
 
 inline constexpr std::int32_t kMaxReturnSequences = 1024;
 inline constexpr std::int32_t kMaxDraftLength = 32;
-inline constexpr std::size_t kMaxGuideBytes = std::size_t{256} << 10U;
 
 void validate_config(const ExecutorConfig& config);
 

@@ -31,7 +31,9 @@ bool ends_with(const DrawContext& context, std::span<const TokenId> suffix) {
 SampleSpec common_spec(const Request& request, std::int32_t sequence_index) {
   const SamplingConfig& config = request.sampling_config;
   const OutputConfig& output = request.output_config;
-  const bool greedy = (!config.top_k && !config.top_p) || config.top_k == 1;
+  const bool asks_for_sampling = config.top_k || config.top_p || config.min_p.value_or(0) > 0 ||
+                                 config.temperature.value_or(1) != 1;
+  const bool greedy = !asks_for_sampling || config.top_k == 1;
   return {.temperature = greedy ? 0 : config.temperature.value_or(1),
           .top_k = config.top_k.value_or(0),
           .top_p = config.top_p.value_or(1),

@@ -20,6 +20,8 @@ _Response: TypeAlias = tuple[
     _Fields,  # the optional outputs that are present
 ]
 
+MAX_GUIDE_BYTES: int
+
 @type_check_only
 class _CpuInfo(TypedDict):
     kernels: str

@@ -64,10 +64,26 @@ def test_biases_and_bad_words(executor):
         generate(executor, embedding_bias=dense[:5])
 
 
-def test_temperature_alone_stays_greedy(executor):
-    assert generate(executor, sampling_config=SamplingConfig(temperature=100))[0] == SCRIPT[:8]
-    sampling = SamplingConfig(temperature=100, top_k=2000)
-    assert generate(executor, sampling_config=sampling)[0] != SCRIPT[:8]
+@pytest.mark.parametrize(
+    ("options", "samples"),
+    [
+        ({"temperature": 0.7}, True),
+        ({"temperature": 100}, True),
+        ({"min_p": 0.01}, True),
+        ({"top_p": 1}, True),
+        ({"temperature": 1, "min_p": 0, "seed": 5}, False),  # what clients send unasked
+        ({"temperature": 0, "top_k": 50}, False),
+        ({"temperature": 100, "top_k": 1}, False),
+    ],
+)
+def test_which_options_turn_sampling_on(random_engine, options, samples):
+    with open_executor(random_engine) as executor:
+        given, greedy, sampled = (
+            complete(executor, [1, 2], 12, sampling_config=SamplingConfig(**config))
+            for config in (options, {}, {"top_k": 0} | options)
+        )
+    assert (given != greedy) == samples
+    assert given == (sampled if samples else greedy)
 
 
 def test_numpy_in_and_out(random_engine):

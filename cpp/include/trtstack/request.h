@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -14,8 +15,9 @@ using TokenId = std::int32_t;
 using Tokens = std::vector<TokenId>;
 using RequestId = std::uint64_t;
 
-// With neither top_k nor top_p set, decoding is greedy whatever the temperature, as in
-// TensorRT-LLM. A temperature of 0 or a top_k of 1 is greedy too.
+// Decoding is greedy unless top_k, top_p, a min_p above 0 or a temperature other than 1 is set:
+// TensorRT-LLM's clients send a temperature of 1 unasked. A temperature of 0 or a top_k of 1 is
+// always greedy.
 struct SamplingConfig {
   std::optional<std::int32_t> top_k;  // 0 keeps every token
   std::optional<float> top_p;
@@ -51,6 +53,8 @@ enum class GuideType : std::uint8_t {
   kRegex,
   kLarkGrammar,  // llguidance's dialect of Lark
 };
+
+inline constexpr std::size_t kMaxGuideBytes = std::size_t{256} << 10U;
 
 // Restricts the output to a language. An end id is allowed only where the output is complete.
 struct GuidedDecodingParams {

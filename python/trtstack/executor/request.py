@@ -20,7 +20,7 @@ _NO_END_ID = -1  # how TensorRT-LLM's own runners spell None
 @former_names(random_seed="seed", min_length="min_tokens")
 @dataclass
 class SamplingConfig(Options):
-    """With neither `top_k` nor `top_p`, decoding is greedy whatever the temperature."""
+    """Greedy unless `top_k`, `top_p`, a `min_p` above 0 or a temperature other than 1 is set."""
 
     beam_width: int = unsupported(1)
     _: KW_ONLY
