@@ -127,6 +127,7 @@ inline KvCacheConfig to_kv_cache_config(const py::dict& fields) {
   read(fields, "host_cache_size", config.host_cache_size);
   read(fields, "disk_cache_path", config.disk_cache_path);
   read(fields, "disk_cache_size", config.disk_cache_size);
+  read(fields, "shrink_disk_cache", config.shrink_disk_cache);
   read(fields, "store_url", config.store_url);
   std::optional<std::int32_t> store_ttl_s;
   read(fields, "store_ttl_s", store_ttl_s);

@@ -38,7 +38,8 @@ struct KvCacheConfig {
   // Tiers below the pool. Each is off unless its size, path or URL is set.
   std::optional<std::size_t> host_cache_size;  // bytes
   std::optional<std::filesystem::path> disk_cache_path;
-  std::optional<std::size_t> disk_cache_size;     // bytes; unset: 16 GiB
+  std::optional<std::size_t> disk_cache_size;     // bytes; unset: the folder's limit, or 16 GiB
+  bool shrink_disk_cache = false;                 // lets disk_cache_size lower the folder's limit
   std::optional<std::string> store_url;           // such as redis://127.0.0.1:6379
   std::optional<std::chrono::seconds> store_ttl;  // of a stored block; unset: an hour
 };

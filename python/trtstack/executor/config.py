@@ -47,9 +47,14 @@ class KvCacheConfig(Options):
 
     # Not in TensorRT-LLM: the tiers below host memory.
     disk_cache_path: str | os.PathLike[str] | None = None
-    disk_cache_size: int | None = None  # bytes; None: 16 GiB
+    disk_cache_size: int | None = None  # bytes; None: the folder's limit, or 16 GiB
+    shrink_disk_cache: bool = False  # lets disk_cache_size lower the folder's limit
     store_url: str | None = field(default=None, repr=False)  # it may hold a password
     store_ttl_s: int | None = None  # of a stored block; None: an hour
+
+    def _check(self, name: str, value: object) -> None:
+        if name == "store_url" and not isinstance(value, str):  # no message may quote it
+            raise TypeError(f"KvCacheConfig.store_url must be a str, not {type(value).__name__}")
 
 
 @dataclass(kw_only=True)
