@@ -11,8 +11,8 @@ import pytest
 from api.scripted_model import NAN_ID, PROMPT, SCRIPT, TEXT, token_id
 from support.server import MODEL
 from trtstack.executor import ScoredToken
+from trtstack.serve.encoded import to_json
 from trtstack.serve.logprobs import completion_logprobs
-from trtstack.serve.reply import to_json
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of /v1/completions
 
@@ -20,6 +20,7 @@ MESSAGES = [{"role": "user", "content": PROMPT}]
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 VALID = {COMPLETIONS: {"prompt": PROMPT}, CHAT: {"messages": MESSAGES}}
 TOOL = {"type": "function", "function": {"name": "f"}}
+MISPLACED = {"type": "json_schema", "json_schema": {"type": "object", "properties": {}}}
 
 
 def complete(client, prompt=PROMPT, **options):
@@ -107,7 +108,7 @@ def test_infinite_scores_stay_valid_json():
 
 @pytest.mark.parametrize("text", ['a"\n\0', "聪\u2028\x85", "\ud800"], ids=ascii)
 def test_any_text_makes_one_line_of_json(text):
-    [line] = to_json({"text": text}).encode("ascii").splitlines()
+    [line] = to_json({"text": text}).decode("ascii").splitlines()
     assert json.loads(line) == {"text": text}
 
 
@@ -116,6 +117,57 @@ def test_what_routers_add_is_tolerated(server):
     assert server.complete(PROMPT, max_tokens=3, **added)["choices"][0]["text"] == "abc"
     body = codecs.BOM_UTF8 + b'\r\n{"prompt": "a",\r\n"deep": %b}' % str(nested(63)).encode()
     assert server.http.post(COMPLETIONS, content=body).status_code == 200
+
+
+def test_punctuation_inside_strings_is_not_counted(server):
+    assert server.complete(PROMPT, max_tokens=1, unknown='\\"[{,' * 200_000)["choices"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ({"max_tokens": 3.0, "n": 1.0, "seed": 1e3, "logprobs": 1.0}, "abc"),
+        ({"prompt": [[float(token_id("d"))]], "stop_token_ids": [float(token_id("g"))]}, "ef"),
+        ({"temperature": 100, "top_p": 0, "max_tokens": 8}, "abcdefgh"),
+        ({"temperature": 100, "top_p": 1e-300, "max_tokens": 8}, "abcdefgh"),
+        ({"n_predict": 2}, "ab"),
+        ({"n_predict": -1, "max_tokens": 2, "grammar": "", "mirostat": 0, "typical_p": 1}, "ab"),
+        ({"grammar": 'root ::= "zy"'}, "zy"),
+        ({"ebnf": 'root ::= "zy"'}, "zy"),
+        ({"regex": "zy"}, "zy"),
+        ({"json_schema": {"const": "zy"}}, '"zy"'),
+        ({"json_schema": '{"const": "zy"}'}, '"zy"'),
+        ({"response_format": {"type": "json_object", "schema": {"const": "zy"}}}, '"zy"'),
+        ({"response_format": {"type": "json_schema", "json_schema": {}}, "max_tokens": 1}, "{"),
+    ],
+    ids=str,
+)
+def test_other_servers_spellings_are_honoured(server, fields, text):
+    assert server.complete(**{"prompt": PROMPT, **fields})["choices"][0]["text"] == text
+
+
+def test_render_gives_the_prompts_that_would_run(server):
+    chat = {"messages": MESSAGES, "max_tokens": 1, "response_format": {"type": "json_object"}}
+    completion = {"prompt": [PROMPT, "dog"], "max_tokens": 1}
+    generated = server.metric("generated_tokens_total")
+    rendered = [server.http.post(f"{CHAT}/render", json=chat).json()]
+    rendered += server.http.post(f"{COMPLETIONS}/render", json=completion).json()
+    assert server.metric("generated_tokens_total") == generated
+    assert rendered == [
+        {"token_ids": choice["prompt_token_ids"]}
+        for path, body in ((CHAT, chat), (COMPLETIONS, completion))
+        for choice in server.http.post(path, json=body | {"return_token_ids": True}).json()[
+            "choices"
+        ]
+    ]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_of_many_blocks_arrives_whole(client, stream):
+    prompt = "the cat 聪 " * 400
+    reply = complete(client, prompt, echo=True, n=128, max_tokens=1, stream=stream)
+    choices = [chunk.choices[0] for chunk in reply] if stream else reply.choices
+    assert sorted((c.index, c.text) for c in choices) == [(i, prompt + "a") for i in range(128)]
 
 
 def test_a_prefill_reply_tells_the_decode_worker_to_receive(server):
@@ -138,7 +190,16 @@ def test_a_prefill_reply_tells_the_decode_worker_to_receive(server):
         (CHAT, {"stop_token_ids": [999]}, "token id 999"),
         (CHAT, {"n": 129}, "128"),
         (CHAT, {"temperature": "hot"}, "temperature"),
-        (CHAT, {"top_p": 1e-300}, "top_p"),
+        (CHAT, {"top_p": -0.1}, "top_p"),
+        (CHAT, {"max_tokens": 8.5}, "max_tokens"),
+        (CHAT, {"response_format": MISPLACED}, "belongs in response_format.json_schema.schema"),
+        (CHAT, {"grammar": 'root ::= "a"', "json_schema": {}}, "only one"),
+        (CHAT, {"mirostat": 2}, "mirostat is not supported"),
+        (CHAT, {"repeat_penalty": 1.1}, "repeat_penalty is not supported"),
+        (CHAT, {"stop_regex": "a+"}, "stop_regex is not supported"),
+        (CHAT, {"unknown": [[]] * 131_072}, "more than 131072 strings, keys, arrays"),
+        (CHAT, {"unknown": ["\\"] * 131_072}, "more than 131072 strings, keys, arrays"),
+        (COMPLETIONS, {"prompt": [1] * 1_200_000}, "more than 1114112 values"),
         (CHAT, {"max_tokens": 10**30}, "max_tokens"),
         (CHAT, {"max_tokens": 0}, "at least 1"),
         (CHAT, {"max_tokens": 2, "min_tokens": 3}, "min_tokens 3 exceeds"),
@@ -215,6 +276,7 @@ def test_nan_logits_fail_only_their_request(server, client):
         *({}, {"n": 2}, {"n": 0}, {"n": "2"}, {"seed": None}, {"stop": "a"}, {"stop": [""]}),
         *({"unknown": 1}, {"logit_bias": {"5": 1}}, {"logit_bias": {"x": 1}}, {"best_of": 2}),
         *({"prompt": [[1]]}, {"prompt": [1, "a"]}, {"temperature": 1}, {"stream": 1}),
+        *({"n": 2.0}, {"n": 1.5}, {"top_p": 0}, {"mirostat": 0}, {"mirostat": 1}),
     ],
     ids=str,
 )

@@ -81,21 +81,6 @@ def test_chats_with_no_max_tokens_run_side_by_side(scripted_engine):
         server.wait_for_metric("requests_running", 12)
 
 
-def test_a_full_queue_gets_429(guarded):
-    with contextlib.ExitStack() as stack:
-        for _ in range(3):  # a request holds its place from its headers on
-            connection = http.client.HTTPConnection("127.0.0.1", guarded.port)
-            stack.callback(connection.close)
-            headers = {"authorization": "Bearer sesame", "content-length": "10"}
-            connection.request("POST", "/v1/completions", headers=headers)
-        guarded.wait_for_metric("held_sequences", 3)
-        with pytest.raises(openai.RateLimitError) as refusal:
-            guarded.client("sesame").completions.create(model=MODEL, prompt=PROMPT)
-        assert refusal.value.response.headers["retry-after"] == "1"
-    guarded.wait_for_metric("held_sequences", 0)
-    assert guarded.complete(PROMPT, max_tokens=1)["choices"][0]["text"] == "a"
-
-
 def test_a_prompt_that_nearly_fills_the_pool_runs(guarded):
     limit = guarded.http.get("/v1/models").json()["data"][0]["max_model_len"]
     assert limit <= 256
@@ -200,6 +185,9 @@ def test_the_drain_timeout_ends_requests_with_an_error(scripted_engine):
     ("options", "complaint"),
     [
         (["--api-key", ""], "API key is empty"),
+        (["--api-key", "a", "--api-key", " \n"], "API key is empty"),
+        (["--api-key", "a\bc"], "no client can send"),
+        (["--api-key-file", os.devnull], "API key is empty"),
         (["--max-body-size", "lots"], "not a size"),
         (["--disk-cache-size", "1G"], "needs --disk-cache"),
         (["--max-draft-len", 4], "needs --speculate-ngram"),

@@ -22,7 +22,7 @@ class Server:
     With `wait=False` several can start at once: call `wait_until_ready` on each.
     """
 
-    def __init__(self, engine, *options, env=None, wait=True):
+    def __init__(self, engine, *options, env=None, wait=True, max_files=None):
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115 (closed by __exit__)
         defaults = ["--port", 0, "--threads", 1, "--served-model-name", MODEL]
         arguments = ["serve", engine, *defaults, *options]
@@ -31,8 +31,12 @@ class Server:
             for name, value in os.environ.items()
             if name not in ("TRTSTACK_API_KEY", "TRTSTACK_KV_STORE")
         }
+        program = "from trtstack.cli import main; main()"
+        if max_files is not None:
+            limit = f"import resource as r; r.setrlimit(r.RLIMIT_NOFILE, [{max_files}] * 2)"
+            program = f"{limit}; {program}"
         self.process = subprocess.Popen(
-            [sys.executable, "-c", "from trtstack.cli import main; main()", *map(str, arguments)],
+            [sys.executable, "-c", program, *map(str, arguments)],
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,

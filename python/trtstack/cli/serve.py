@@ -18,8 +18,10 @@ from trtstack.extras import require_extra
 from trtstack.llm import LLM
 from trtstack.serve.settings import Settings
 from trtstack.serve.tool_conventions import CONVENTIONS
+from trtstack.text_files import read_text
 
 _KEY_VARIABLE = "TRTSTACK_API_KEY"
+_BLANKS = " \t\r\ufeff"
 
 
 @click.command()
@@ -38,7 +40,17 @@ _KEY_VARIABLE = "TRTSTACK_API_KEY"
     metavar="NAME",
 )
 @option(
-    "--api-key", "Require this bearer token.", metavar="KEY", envvar=_KEY_VARIABLE, show_envvar=True
+    "--api-key",
+    "Require this bearer token. Repeat it for several, whose prompts stay apart.  "
+    f"[default: the lines of ${_KEY_VARIABLE}]",
+    metavar="KEY",
+    multiple=True,
+)
+@option(
+    "--api-key-file",
+    "Keys, one a line, which `ps` does not show as it does --api-key.",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
 )
 @option("--max-body-size", "Larger requests get 413.  [default: 8MiB]", type=Size())
 @option(
@@ -69,6 +81,13 @@ _KEY_VARIABLE = "TRTSTACK_API_KEY"
     "think separates <think> text from the answer.  [default: auto, from the template]",
     type=click.Choice(["auto", "think", "none"]),
 )
+@option(
+    "--generation-config",
+    "Sampling for requests that set none: auto is the model's own, vllm is temperature 1 with "
+    "no cut.  [default: auto]",
+    type=click.Choice(["auto", "vllm"]),
+    default="auto",
+)
 @option("--access-log", "Print each request's path and status.", is_flag=True)
 @model_options
 @runtime_options
@@ -78,7 +97,10 @@ def command(
     host: str,
     port: int,
     served_model_name: str | None,
+    api_key: tuple[str, ...],
+    api_key_file: tuple[Path, ...],
     chat_template: Path | None,
+    generation_config: str,
     model_keywords: dict[str, Any],
     runtime: RuntimeOptions,
     **options: Any,
@@ -90,20 +112,43 @@ def command(
     require_extra("serve", "the server", "fastapi", "prometheus_client", "pydantic", "uvicorn")
     from trtstack.serve.server import bind, serve
 
-    # An unset shell variable must not leave the server open.
-    if not options["api_key"] and "" in (options["api_key"], os.environ.get(_KEY_VARIABLE)):
-        raise click.UsageError(f"the API key is empty: check --api-key and {_KEY_VARIABLE}")
     name = served_model_name or engine_or_model
     settings = Settings(
         model_name=name,
+        api_keys=_api_keys(api_key, api_key_file),
         chat_template=_read_template(chat_template) if chat_template else None,
         **{key: value for key, value in options.items() if value is not None},
     )
     with (
         bind(host, port) as listener,
-        LLM(engine_or_model, **model_keywords, **runtime.llm_keywords()) as llm,
+        LLM(
+            engine_or_model,
+            generation_config=generation_config,
+            **model_keywords,
+            **runtime.llm_keywords(),
+        ) as llm,
     ):
         serve(llm, settings, listener, lambda url: click.echo(f"Serving {name} at {url}"))
+
+
+def _api_keys(given: tuple[str, ...], files: tuple[Path, ...]) -> tuple[str, ...]:
+    sources = [("--api-key", text.split("\n")) for text in given]
+    for path in files:
+        lines = read_text(path).split("\n")
+        sources.append(
+            (str(path), [line for line in lines if not line.lstrip(_BLANKS).startswith("#")])
+        )
+    if not sources and _KEY_VARIABLE in os.environ:
+        sources.append((_KEY_VARIABLE, os.environ[_KEY_VARIABLE].split("\n")))
+    keys: list[str] = []
+    for source, lines in sources:
+        found = [key for line in lines if (key := line.strip(_BLANKS))]
+        if not found:  # an unset shell variable must not leave the server open
+            raise click.UsageError(f"the API key is empty: check {source}")
+        if not all(key.isprintable() for key in found):
+            raise click.UsageError(f"a key of {source} has a character that no client can send")
+        keys += found
+    return tuple(keys)
 
 
 def _read_template(path: Path) -> str:

@@ -16,8 +16,9 @@ from trtstack.serve.completions import CompletionReply
 from trtstack.serve.conversation import ChatFormat
 from trtstack.serve.errors import ApiError
 from trtstack.serve.protocol import CompletionRequest, DetokenizeRequest
-from trtstack.serve.reply import json_response
+from trtstack.serve.reply import Reply
 from trtstack.serve.service import Service
+from trtstack.serve.writer import json_response
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -35,25 +36,39 @@ def _add_model_routes(app: FastAPI, service: Service) -> None:
     llm, name = service.llm, service.settings.model_name
     chat_format = ChatFormat(llm, service.settings)
 
-    @app.post("/v1/chat/completions", **openapi.takes(ChatRequest))
-    async def chat_completions(request: Request) -> Response:
-        make_reply = functools.partial(ChatReply, llm, name, chat_format)
-        return await service.generate(request, ChatRequest, make_reply)
+    chat_reply = functools.partial(ChatReply, llm, name, chat_format)
+    completion_reply = functools.partial(CompletionReply, llm, name)
 
-    @app.post("/v1/completions", **openapi.takes(CompletionRequest))
+    @app.post("/v1/chat/completions", **openapi.takes(ChatRequest, streams=True))
+    async def chat_completions(request: Request) -> Response:
+        return service.answer(request, ChatRequest, chat_reply)
+
+    @app.post("/v1/completions", **openapi.takes(CompletionRequest, streams=True))
     async def completions(request: Request) -> Response:
-        make_reply = functools.partial(CompletionReply, llm, name)
-        return await service.generate(request, CompletionRequest, make_reply)
+        return service.answer(request, CompletionRequest, completion_reply)
+
+    @app.post("/v1/chat/completions/render", **openapi.takes(ChatRequest))
+    async def render_chat(request: Request) -> Response:
+        return service.answer(request, ChatRequest, lambda chat: _rendered(chat_reply(chat))[0])
+
+    @app.post("/v1/completions/render", **openapi.takes(CompletionRequest))
+    async def render_completion(request: Request) -> Response:
+        return service.answer(request, CompletionRequest, lambda c: _rendered(completion_reply(c)))
 
     @app.post("/tokenize", **openapi.takes(TokenizeRequest))
     async def tokenize(request: Request) -> Response:
         work = functools.partial(tokenization.tokenize, llm, chat_format)
-        return json_response(await service.accept(request, TokenizeRequest, work))
+        return service.answer(request, TokenizeRequest, work)
 
     @app.post("/detokenize", **openapi.takes(DetokenizeRequest))
     async def detokenize(request: Request) -> Response:
         work = functools.partial(tokenization.detokenize, llm)
-        return json_response(await service.accept(request, DetokenizeRequest, work))
+        return service.answer(request, DetokenizeRequest, work)
+
+
+def _rendered(reply: Reply) -> list[dict[str, Any]]:
+    """The prompts that would run, by which vllm-router finds the worker that has them."""
+    return [{"token_ids": prompt.token_ids} for prompt in reply.prompts]
 
 
 def _add_status_routes(app: FastAPI, service: Service) -> None:
@@ -65,14 +80,14 @@ def _add_status_routes(app: FastAPI, service: Service) -> None:
         "max_model_len": service.llm.limits.max_seq_len,
     }
 
-    @app.get("/v1/models", responses=openapi.errors(401))
+    @app.get("/v1/models", responses=openapi.errors(401, 403))
     async def models(request: Request) -> Response:
-        service.authorize(request)
+        service.credentials.identify(request)
         return json_response({"object": "list", "data": [card]})
 
-    @app.get("/v1/models/{name:path}", responses=openapi.errors(401, 404))
+    @app.get("/v1/models/{name:path}", responses=openapi.errors(401, 403, 404))
     async def model(request: Request, name: str) -> Response:
-        service.authorize(request)
+        service.credentials.identify(request)
         service.check_model(name)
         return json_response(card)
 
@@ -82,13 +97,18 @@ def _add_status_routes(app: FastAPI, service: Service) -> None:
             return json_response(ApiError(failure, status=503).to_json(), 503)
         return json_response({"status": "ok"})
 
-    @app.get("/metrics", response_class=PlainTextResponse)
-    async def metrics() -> Response:
+    @app.get("/metrics", response_class=PlainTextResponse, responses=openapi.errors(403))
+    async def metrics(request: Request) -> Response:
+        service.credentials.refuse_web_pages(request)
         return Response(service.metrics.render(), media_type=_PROMETHEUS_TEXT)
+
+    @functools.cache  # it takes a while, and anyone may ask
+    def described() -> Response:
+        return json_response(openapi.describe(app, needs_key=bool(service.settings.api_keys)))
 
     @app.get("/openapi.json", include_in_schema=False)
     async def description() -> Response:
-        return json_response(openapi.describe(app, needs_key=service.settings.api_key is not None))
+        return described()
 
 
 def _add_error_handlers(app: FastAPI, service: Service) -> None:

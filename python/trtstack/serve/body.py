@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import pydantic
@@ -11,29 +11,37 @@ from starlette.requests import ClientDisconnect, Request
 
 from trtstack.serve.errors import ApiError
 from trtstack.serve.protocol import NOT_SUPPORTED, Model
-from trtstack.serve.settings import MAX_BODY_SECONDS, MAX_NESTING
+from trtstack.serve.settings import MAX_BODY_SECONDS, MAX_NESTING, MAX_STRUCTURES, MAX_VALUES
 
 M = TypeVar("M", bound=Model)
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    too_large = ApiError(f"the body is larger than the limit of {limit} bytes", status=413)
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
+async def read_body(request: Request, limit: int, admit: Callable[[int], None]) -> bytes:
+    """`admit` is told of each size that the body grows to, and may refuse it."""
+    _check_size(int(request.headers.get("content-length", 0)), limit)
     body = bytearray()
     try:
         async with asyncio.timeout(MAX_BODY_SECONDS):
             async for chunk in request.stream():
+                _check_size(len(body) + len(chunk), limit)
+                admit(len(body) + len(chunk))
                 body += chunk
-                if len(body) > limit:
-                    raise too_large
-    except (TimeoutError, ClientDisconnect):
+        return bytes(body)
+    except TimeoutError:
         raise ApiError(f"the body did not arrive within {MAX_BODY_SECONDS} s", status=408) from None
-    return bytes(body)
+    except ClientDisconnect:
+        raise ApiError("the client has gone", status=499) from None
+    finally:
+        body.clear()  # an error's traceback would keep it
 
 
-def parse_body(body: bytes, model: type[M]) -> M:
-    data = parse_json(body.removeprefix(codecs.BOM_UTF8), "the body")
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ApiError(f"the body is larger than the limit of {limit} bytes", status=413)
+
+
+def parse_body(body: bytes, model: type[M], max_values: int) -> M:
+    data = parse_json(body.removeprefix(codecs.BOM_UTF8), "the body", max_values)
     if not isinstance(data, dict):
         raise ApiError("the body must be a JSON object")
     try:
@@ -42,14 +50,15 @@ def parse_body(body: bytes, model: type[M]) -> M:
         raise _explain(error, model, data) from None
 
 
-def parse_json(text: bytes | str, name: str) -> Any:
+def parse_json(text: bytes | str, name: str, max_values: int = MAX_VALUES) -> Any:
     """Refuses NaN, lone surrogates and deep nesting, so that no later step meets them."""
-    too_deep = ApiError(f"{name} is nested more than {MAX_NESTING} levels deep")
+    _check_counts(text.encode() if isinstance(text, str) else text, name, max_values)
+    too_deep = f"{name} is nested more than {MAX_NESTING} levels deep"
     try:
         data = pydantic_core.from_json(text, allow_inf_nan=False)
     except ValueError as error:
         if "recursion limit" in str(error):
-            raise too_deep from None
+            raise ApiError(too_deep) from None
         raise ApiError(f"{name} is not valid JSON: {error}") from None
     level: list[Any] = [[data]]
     for _ in range(MAX_NESTING + 1):
@@ -57,11 +66,23 @@ def parse_json(text: bytes | str, name: str) -> Any:
             item
             for container in level
             for item in (container.values() if isinstance(container, dict) else container)
-            if isinstance(item, dict | list)
+            if type(item) in (dict, list)
         ]
         if not level:
             return data
-    raise too_deep
+    raise ApiError(too_deep)
+
+
+def _check_counts(text: bytes, name: str, max_values: int) -> None:
+    """The parser limits only depth, and holds the interpreter while it makes every value."""
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    pieces = unescaped.split(b'"', 2 * MAX_STRUCTURES + 2)
+    outside_strings = b"".join(pieces[::2])
+    strings = len(pieces) // 2
+    if strings + outside_strings.count(b"[") + outside_strings.count(b"{") > MAX_STRUCTURES:
+        raise ApiError(f"{name} has more than {MAX_STRUCTURES} strings, keys, arrays and objects")
+    if outside_strings.count(b",") >= max_values:
+        raise ApiError(f"{name} has more than {max_values} values")
 
 
 def _explain(error: pydantic.ValidationError, model: type[Model], data: Any) -> ApiError:

@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 
 from trtstack.executor import IterationStats
 from trtstack.llm import LLM
+from trtstack.serve.admission import Admission
 
 _SECONDS = [round(step * 10.0**power, 4) for power in range(-3, 3) for step in (1, 2, 3, 5, 7.5)]
 _TIER_TOTALS = {
@@ -45,17 +46,17 @@ class Histogram:
 
 
 class Metrics(Collector):
-    def __init__(self, llm: LLM) -> None:
+    def __init__(self, llm: LLM, admission: Admission) -> None:
         self.time_to_first_token = Histogram()
         self.inter_token_latency = Histogram()
         self.request_duration = Histogram()
         self.prompt_tokens = 0
         self.cached_tokens = 0
         self.generated_tokens = 0
-        self.held_sequences = 0
         self.finish_reasons: Counter[str] = Counter()
         self.error_statuses: Counter[str] = Counter()
         self._llm = llm
+        self._admission = admission
         self._preemptions = 0
         self._latest: IterationStats | None = None
         self._registry = CollectorRegistry()
@@ -88,7 +89,7 @@ class Metrics(Collector):
         yield _totals("sequences", "Ended sequences", "finish_reason", self.finish_reasons)
         yield _totals("errors", "Requests that got an error", "status", self.error_statuses)
         yield _total("preemptions", "Sequences paused for lack of KV blocks", self._preemptions)
-        yield _gauge("held_sequences", "Accepted and not yet answered", self.held_sequences)
+        yield _gauge("held_sequences", "Accepted and not yet answered", self._admission.sequences)
         if self._latest is not None:
             yield from _executor_metrics(self._latest)
             yield from _tier_metrics(self._latest)

@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
 from trtstack.serve.chat_protocol import ChatRequest, TokenizeRequest
-from trtstack.serve.protocol import CompletionRequest, DetokenizeRequest, GenerationRequest, Model
+from trtstack.serve.protocol import CompletionRequest, DetokenizeRequest, Model
 
 _REQUESTS: list[type[Model]] = [ChatRequest, CompletionRequest, TokenizeRequest, DetokenizeRequest]
 _REFERENCE = "#/components/schemas/{model}"
@@ -30,6 +30,7 @@ _ERROR = {
 _ERRORS = {
     400: "The request is refused",
     401: "The API key is missing or wrong",
+    403: "A web page of another origin sent it",
     404: "There is no such model",
     408: "The body came too slowly",
     413: "The body is too large",
@@ -43,10 +44,10 @@ def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"description": _ERRORS[status], **_json("Error")} for status in statuses}
 
 
-def takes(model: type[Model]) -> dict[str, Any]:
+def takes(model: type[Model], *, streams: bool = False) -> dict[str, Any]:
     """The keywords of a route that reads a `model`."""
     responses = errors(*_ERRORS)
-    if issubclass(model, GenerationRequest):
+    if streams:
         responses[200] = {"content": {"text/event-stream": {}}}
     body = {"required": True, **_json(model.__name__)}
     return {"responses": responses, "openapi_extra": {"requestBody": body}}

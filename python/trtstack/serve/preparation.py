@@ -1,16 +1,18 @@
 """What both generating routes do to turn a request into `LLM`'s terms."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from trtstack.executor import KvTransfer
 from trtstack.llm import LLM, PreparedRequest, SamplingParams, StructuredOutputsParams
-from trtstack.llm.requests import check_prompt_text
 from trtstack.serve import settings
 from trtstack.serve.errors import ApiError
-from trtstack.serve.protocol import GenerationRequest, KvTransferParams
-from trtstack.text import Tokenizer
+from trtstack.serve.protocol import GenerationRequest, KvTransferParams, ResponseFormat
+from trtstack.serve.workers import stop_if_abandoned
+from trtstack.text import Tokenizer, TooManyTokens
 
+_LEAST_TOP_P = 1e-9  # the likeliest token alone has more, in any vocabulary
 _SAME_NAMES = (
     *("n", "min_tokens", "temperature", "top_k", "top_p", "min_p", "seed", "bad_words"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
@@ -25,16 +27,18 @@ def require_tokenizer(llm: LLM) -> Tokenizer:
 
 
 def encode(llm: LLM, text: str, *, add_special_tokens: bool) -> list[int]:
+    stop_if_abandoned()
     try:
-        check_prompt_text(text, llm.limits.max_seq_len)
-    except ValueError as error:
+        return require_tokenizer(llm).encode(
+            text, add_special_tokens=add_special_tokens, max_tokens=llm.limits.max_seq_len
+        )
+    except TooManyTokens as error:
         raise ApiError(str(error), code="context_length_exceeded") from None
-    return require_tokenizer(llm).encode(text, add_special_tokens=add_special_tokens)
 
 
 def asked_max_tokens(request: GenerationRequest) -> int | None:
-    given = [n for n in (request.max_tokens, request.max_completion_tokens) if n is not None]
-    return min(given, default=None)
+    given = (request.max_tokens, request.max_completion_tokens, request.n_predict)
+    return min((count for count in given if count is not None and count >= 0), default=None)
 
 
 def structured_outputs(request: GenerationRequest) -> StructuredOutputsParams | None:
@@ -43,19 +47,31 @@ def structured_outputs(request: GenerationRequest) -> StructuredOutputsParams | 
         (name, getattr(request, f"guided_{name}"))
         for name in ("json", "regex", "choice", "grammar")
     ]
+    given += [("json", request.json_schema), ("regex", request.regex)]
+    given += [("grammar", text or None) for text in (request.grammar, request.ebnf)]
     if request.structured_outputs is not None:
         given += request.structured_outputs.model_dump(by_alias=True).items()
-    if (wanted := request.response_format) is not None:
-        if wanted.type == "json_object":
-            given.append(("json_object", True))
-        elif wanted.type == "json_schema":
-            if wanted.json_schema is None:
-                raise ApiError("response_format needs a json_schema", param="response_format")
-            given.append(("json", wanted.json_schema.json_schema))
+    if request.response_format is not None and request.response_format.type != "text":
+        schema = _schema(request.response_format)
+        given.append(("json_object", True) if schema is None else ("json", schema))
     given = [(name, value) for name, value in given if value is not None and value is not False]
     if len(given) > 1:
         raise ApiError(f"only one output format may be given, not {[name for name, _ in given]}")
     return StructuredOutputsParams(**dict(given)) if given else None
+
+
+def _schema(wanted: ResponseFormat) -> dict[str, Any] | None:
+    """None is any object."""
+    named = wanted.json_schema if wanted.type == "json_schema" else None
+    if named is not None and named.json_schema is not None:
+        return named.json_schema
+    if wanted.type == "json_schema" and wanted.bare_schema is None:
+        if named is None:
+            raise ApiError("response_format needs a json_schema", param="response_format")
+        if named.model_extra:
+            message = "the schema belongs in response_format.json_schema.schema"
+            raise ApiError(message, param="response_format")
+    return wanted.bare_schema
 
 
 def prepare(
@@ -71,6 +87,8 @@ def prepare(
     for _, token_ids in prompts:
         _check_length(len(token_ids), max_tokens or request.min_tokens or 1, llm.limits.max_seq_len)
     fields |= {name: value for name in _SAME_NAMES if (value := getattr(request, name)) is not None}
+    if request.top_p is not None and request.top_p < _LEAST_TOP_P:
+        fields |= {"top_p": 1.0, "top_k": 1}
     if request.logit_bias:
         fields["logit_bias"] = {int(token): bias for token, bias in request.logit_bias.items()}
     kv_transfer = _kv_transfer(request.kv_transfer_params or KvTransferParams())
@@ -78,18 +96,20 @@ def prepare(
         fields["min_tokens"] = min(request.min_tokens or 0, max_tokens)
     if max_tokens is None and default_max_tokens is not None:
         max_tokens = max(default_max_tokens, request.min_tokens or 0)
-    params = SamplingParams(max_tokens=None if max_tokens is None else max(1, max_tokens), **fields)
+    fields["max_tokens"] = None if max_tokens is None else max(1, max_tokens)
+    params = dataclasses.replace(llm.get_default_sampling_params(), **fields)
 
-    prepared = [
-        llm.prepare(
+    def prepare_one(text: str | None, token_ids: list[int]) -> PreparedRequest:
+        stop_if_abandoned()
+        return llm.prepare(
             {"prompt": text, "prompt_token_ids": token_ids},
             params,
             priority=request.priority or 0,
             cache_salt=request.cache_salt,
             kv_transfer=kv_transfer,
         )
-        for text, token_ids in prompts
-    ]
+
+    prepared = [prepare_one(*prompt) for prompt in prompts]
     _check_size(prepared, params)
     if not request.stream and not params.stop:  # then Python need not see each token
         for each in prepared:

@@ -1,43 +1,24 @@
 """Writes a run to its client, whole or as server-sent events."""
 
 import abc
-import asyncio
-import json
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
-
-import pydantic_core
-from starlette.responses import Response
-from starlette.types import Receive, Send
 
 from trtstack.executor import KvTransfer
 from trtstack.llm import PreparedRequest
+from trtstack.serve.encoded import Encoded, array_in_parts, in_parts, to_json
 from trtstack.serve.errors import ApiError
 from trtstack.serve.protocol import GenerationRequest, StreamOptions
 from trtstack.serve.run import Piece, Run
+from trtstack.serve.writer import EVENTS, JSON, Writer
 
-_EVENT_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),  # nginx would hold the events back
-]
-_DONE = "data: [DONE]\n\n"
+_DONE = b"data: [DONE]\n\n"
 # The router hands this to the decode worker, which finds the KV by its hash.
 _FOR_THE_DECODE_WORKER = {"do_remote_prefill": True, "do_remote_decode": False}
-
-
-def to_json(value: Any) -> str:
-    """ASCII only: some readers of events also end a line at U+2028 or U+0085."""
-    try:
-        return pydantic_core.to_json(value).decode("ascii")  # several times faster
-    except ValueError:  # other characters, or a lone surrogate
-        return json.dumps(value, separators=(",", ":"))
-
-
-def json_response(content: Any, status: int = 200, **headers: str) -> Response:
-    return Response(to_json(content), status, headers, "application/json")
+# About what a token, and each of its log-probabilities, adds to a reply.
+_TOKEN_BYTES, _SCORE_BYTES = 8, 64
 
 
 class Reply(abc.ABC):
@@ -55,6 +36,7 @@ class Reply(abc.ABC):
         self._scored = prompts[0].params.logprobs is not None
         self._stream_options = request.stream_options or StreamOptions()
         self._return_token_ids = request.return_token_ids
+        self._shows_prompt = request.echo or request.return_token_ids
         self._started: set[int] = set()
         self._head: dict[str, Any] = {
             "id": f"{self.ID_PREFIX}-{secrets.token_hex(16)}",
@@ -69,63 +51,69 @@ class Reply(abc.ABC):
     def word(self, run: Run, index: int, piece: Piece, first: bool) -> dict[str, Any] | None:
         """The route's own fields of a choice, or None while there is nothing to show.
 
-        A reply that is not streamed has one piece for each choice.
+        A reply that is not streamed has one piece for each choice. A field may be `Encoded`.
         """
 
     def usage(self, run: Run) -> dict[str, Any]:
         return run.usage()
 
-    async def write(self, run: Run, receive: Receive, send: Send) -> ApiError | None:
-        """Raises an error that comes before the first token. Returns one that ended the stream."""
-        watcher = asyncio.create_task(_end_on_disconnect(run, receive))
-        try:
-            if self._streamed:
-                # In a task of its own, a token does not resume every layer of the framework.
-                return await asyncio.create_task(self._write_events(run, send))
-            choices = await self._choices(run, await run.read(to_the_end=True))
-            whole = {**self._head, "choices": choices, "usage": self.usage(run)}
-            await json_response(whole)({"type": "http"}, receive, send)
-            return None
-        finally:
-            watcher.cancel()
-
-    async def _write_events(self, run: Run, send: Send) -> ApiError | None:
-        pieces = await run.read()  # before the status line, so that a refusal gets its own status
-        finished = run.finished
-        await send({"type": "http.response.start", "status": 200, "headers": _EVENT_HEADERS})
-        opening = f'data: {to_json(self._head)[:-1]},"choices":['
-        options = self._stream_options
-        closing = '],"usage":null}\n\n' if options.include_usage else "]}\n\n"
+    async def write(self, run: Run, writer: Writer) -> None:
+        """Raises the error that ended the run. A stream that had begun has been told of it."""
+        # Before the status line, so that a refusal gets its own status.
+        pieces = await run.read(to_the_end=not self._streamed)
+        if not self._streamed:
+            choices = Encoded(array_in_parts(self._choices(run, pieces)))
+            whole = in_parts({**self._head, "choices": choices, "usage": self.usage(run)})
+            await writer.write(JSON, whole, self._size(run, pieces), last=True)
+            return
+        opening = b'data: %b,"choices":[' % to_json(self._head)[:-1]
         while True:
-            if options.continuous_usage_stats:
-                closing = self._closing_with_usage(run)
-            choices = await self._choices(run, pieces)
-            events = "".join([opening + to_json(choice) + closing for choice in choices])
-            if finished:
-                if options.include_usage:
-                    events += opening + self._closing_with_usage(run)
-                await send(_body(events + _DONE, more=False))
-                return None
-            if events:
-                await send(_body(events, more=True))
+            last = run.finished
+            events = self._events(run, pieces, opening, self._closing(run), last)
+            await writer.write(EVENTS, events, self._size(run, pieces), last=last)
+            if last:
+                return
             try:
                 pieces = await run.read()
             except ApiError as error:
-                await send(_body(f"data: {to_json(error.to_json())}\n\n{_DONE}", more=False))
-                return error
-            finished = run.finished
+                event = b"data: %b\n\n" % to_json(error.to_json())
+                await writer.write(EVENTS, iter([event, _DONE]), 0, last=True)
+                raise
 
-    def _closing_with_usage(self, run: Run) -> str:
-        return f'],"usage":{to_json(self.usage(run))}}}\n\n'
+    def _events(
+        self, run: Run, pieces: dict[int, Piece], opening: bytes, closing: bytes, last: bool
+    ) -> Iterator[bytes]:
+        for choice in self._choices(run, pieces):
+            yield opening
+            yield from in_parts(choice)
+            yield closing
+        if last:
+            if self._stream_options.include_usage:
+                yield opening + self._closing_with_usage(run)
+            yield _DONE
 
-    async def _choices(self, run: Run, pieces: dict[int, Piece]) -> list[dict[str, Any]]:
-        # A first piece may score a whole prompt or a whole answer.
-        if self._scored and not self._started >= pieces.keys():
-            return await asyncio.to_thread(self._word_all, run, pieces)
-        return self._word_all(run, pieces)
+    def _closing(self, run: Run) -> bytes:
+        if self._stream_options.continuous_usage_stats:
+            return self._closing_with_usage(run)
+        return b'],"usage":null}\n\n' if self._stream_options.include_usage else b"]}\n\n"
 
-    def _word_all(self, run: Run, pieces: dict[int, Piece]) -> list[dict[str, Any]]:
-        return [c for index in sorted(pieces) if (c := self._choice(run, index, pieces[index]))]
+    def _closing_with_usage(self, run: Run) -> bytes:
+        return b'],"usage":%b}\n\n' % to_json(self.usage(run))
+
+    def _size(self, run: Run, pieces: dict[int, Piece]) -> int:
+        tokens = sum(len(piece.token_ids) for piece in pieces.values())
+        if self._shows_prompt:
+            firsts = pieces.keys() - self._started
+            tokens += sum(len(self.prompts[index // run.n].token_ids) for index in firsts)
+        alternatives = self.prompts[0].params.logprobs
+        scores = 0 if alternatives is None else 1 + alternatives
+        return tokens * (_TOKEN_BYTES + scores * _SCORE_BYTES)
+
+    def _choices(self, run: Run, pieces: dict[int, Piece]) -> Iterator[dict[str, Any]]:
+        """One at a time, so that each is freed before the next is worded."""
+        for index in sorted(pieces):
+            if choice := self._choice(run, index, pieces.pop(index)):
+                yield choice
 
     def _choice(self, run: Run, index: int, piece: Piece) -> dict[str, Any] | None:
         first = index not in self._started
@@ -145,13 +133,3 @@ class Reply(abc.ABC):
     def _is_due(self, piece: Piece) -> bool:
         """Whether a piece makes a chunk even though it has no text."""
         return bool(piece.finish_reason or piece.scored_tokens or self._return_token_ids)
-
-
-def _body(events: str, *, more: bool) -> dict[str, Any]:
-    return {"type": "http.response.body", "body": events.encode(), "more_body": more}
-
-
-async def _end_on_disconnect(run: Run, receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    run.end(ApiError("the client has gone", status=499))

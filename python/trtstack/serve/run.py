@@ -50,6 +50,7 @@ class Run:
         self._reader: asyncio.Future[None] | None = None
 
     def start(self, llm: LLM) -> None:
+        """Runs on a thread, since each prompt and its settings are copied."""
         self._submitted = time.monotonic()
         for index, prompt in enumerate(self.prompts):
             receive = functools.partial(self._receive, index)
@@ -60,14 +61,18 @@ class Run:
                 raise ApiError.of(error) from None
             except RuntimeError as error:
                 raise ApiError(f"the engine takes no requests: {error}", status=503) from None
+            if self._error is not None:  # `end` may have missed this job
+                job.cancel()
+                return
 
     def end(self, error: ApiError) -> None:
         """Cancels what is unfinished. The reader gets `error` in its place."""
+        jobs, self._jobs = self._jobs, []  # they refer to this run, and would keep its prompts
         if self.finished or self._error is not None:
             return
         self._error = error
         self._metrics.finish_reasons["abort"] += self._unfinished
-        for job in self._jobs:
+        for job in jobs:
             job.cancel()
         self._wake_reader()
 

@@ -1,22 +1,28 @@
 """Runs the routes under uvicorn, until a signal has drained them."""
 
 import asyncio
+import contextlib
+import functools
 import gc
 import signal
 import socket
+import sys
 from collections.abc import Callable
 
 import uvicorn
 
 from trtstack.llm import LLM
 from trtstack.serve.app import create_app
+from trtstack.serve.connections import Connection, Connections, raise_file_limit
 from trtstack.serve.service import Service
-from trtstack.serve.settings import Settings
+from trtstack.serve.settings import MAX_HEADER_BYTES, Settings
 
 _KEEP_ALIVE_SECONDS = 120  # longer than routers keep an idle connection, so that they close it
 _STALLED_READER_MS = 120_000
 _TICKS_PER_POLL = 5  # a tick is 0.1 s
-_SECONDS_FOR_LAST_WORDS = 2
+_SECONDS_FOR_LAST_WORDS = 0.5
+# The event loop waits this long for a worker thread each time that it wakes; Python's is 5 ms.
+_SWITCH_SECONDS = 0.0005
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -43,20 +49,28 @@ def serve(
     """`on_ready` gets the server's URL once it accepts requests."""
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    server = _Server(Service(llm, settings), lambda: on_ready(url))
-    # After draining, uvicorn raises the signal again, which must not kill us with the engine open.
-    previous = signal.signal(signal.SIGTERM, server.handle_exit)
-    try:
+    raise_file_limit()
+    service = Service(llm, settings)
+    server = _Server(service, lambda: on_ready(url))
+    with contextlib.ExitStack() as stack:
+        # After draining, uvicorn raises the signal again, which must not end us just yet.
+        hangs_up = signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN  # nohup ignores it
+        for number in (signal.SIGTERM, signal.SIGHUP) if hangs_up else (signal.SIGTERM,):
+            stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        stack.callback(service.preparers.join)  # abandoned work may still be using the engine
         server.run([listener])
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 class _Server(uvicorn.Server):
     def __init__(self, service: Service, on_ready: Callable[[], object]) -> None:
         settings = service.settings
+        self._connections = Connections(service.max_connections, service.overload_log)
         config = uvicorn.Config(
             create_app(service),
+            http=functools.partial(Connection, self._connections),  # type: ignore[arg-type]
+            h11_max_incomplete_event_size=MAX_HEADER_BYTES,
             lifespan="off",
             ws="none",
             log_level="info" if settings.access_log else "warning",
@@ -64,7 +78,6 @@ class _Server(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=settings.drain_timeout + _SECONDS_FOR_LAST_WORDS,
         )
         super().__init__(config)
         self._service = service
@@ -78,9 +91,12 @@ class _Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         if counter % _TICKS_PER_POLL == 0:
             self._service.metrics.poll()
+            self._connections.drop_overdue()
+            self._service.overload_log.write_what_is_due()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        loop = asyncio.get_running_loop()
-        loop.call_later(self._service.settings.drain_timeout, self._service.abort_all)
+        loop, timeout = asyncio.get_running_loop(), self._service.settings.drain_timeout
+        loop.call_later(timeout, self._service.abort_all)
+        loop.call_later(timeout + _SECONDS_FOR_LAST_WORDS, self._connections.drop_all)
         await super().shutdown(sockets)

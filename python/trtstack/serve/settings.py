@@ -2,8 +2,15 @@
 
 from dataclasses import dataclass, field
 
-MAX_NESTING = 64  # levels of a JSON body
+MAX_SPARE_CONNECTIONS = 4096  # beyond one for each sequence that is accepted
+MAX_HEADER_SECONDS = 10
+MAX_HEADER_BYTES = 16 * 1024  # the request line included
+MAX_HEADERS = 128
 MAX_BODY_SECONDS = 60  # for a body to arrive
+MAX_HELD_BYTES = 128 << 20  # of all bodies and prompts; more with a larger max_body_size
+MAX_NESTING = 64  # levels of a JSON body
+MAX_VALUES = 1 << 20  # in a JSON body, beyond one context's token ids
+MAX_STRUCTURES = 1 << 17  # its strings, keys, arrays and objects
 MAX_SEQUENCES = 128  # n, times the number of prompts
 MAX_MESSAGES = 4096
 MAX_STOPS = 32
@@ -19,7 +26,7 @@ MAX_LOGPROBS = 4_000_000  # in one reply, alternatives included
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     model_name: str
-    api_key: str | None = field(default=None, repr=False)
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
     max_body_size: int = 8 << 20
     max_queue_size: int = 1024  # sequences accepted beyond one full batch
     drain_timeout: int = 30  # seconds
