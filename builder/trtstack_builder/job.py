@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from trtstack_builder import engine_dir, passes
-from trtstack_builder.checkpoint.config import Config, read_json
 from trtstack_builder.checkpoint.source import Source, locate
-from trtstack_builder.checkpoint.tensors import Naming, RandomTensors, StoredTensors, Tensors
+from trtstack_builder.checkpoint.tensors import (
+    Naming,
+    RandomTensors,
+    StoredTensors,
+    Tensors,
+    UntiedError,
+)
 from trtstack_builder.checkpoint.tokenizer import TextAssets, read_text_assets
 from trtstack_builder.errors import BuildError, Notify
 from trtstack_builder.importers import find_scheme
-from trtstack_builder.importers.early_checks import check_scheme
+from trtstack_builder.importers.fused import check_scheme, decode_misfits
 from trtstack_builder.importers.tensors import QuantizedTensors
 from trtstack_builder.models import find_family
 from trtstack_builder.models.network import Dimensions, Network
@@ -74,7 +79,7 @@ def outline(name: str | Path, output_dir: str | Path, options: BuildOptions) -> 
     Under `--dtype auto` it takes them to be of 16 bits, so its sizes may be too small.
     """
     engine_dir.check_destination(Path(output_dir).expanduser().resolve())
-    source = locate(name, options.revision)
+    source = locate(name, options.revision, options.tokenizer)
     return _job(source, output_dir, options, {}, lambda notice: None, opens=False).outline
 
 
@@ -86,7 +91,13 @@ def prepare(
     notify: Notify,
 ) -> Job:
     """Fetches the weights. The graph is made anew, as fusing must know which are quantized."""
-    return _job(outlined.source, output_dir, options, qformats, notify, opens=True)
+    source = outlined.source
+    try:
+        return _job(source, output_dir, options, qformats, notify, opens=True)
+    except UntiedError as error:
+        notify(f"{error}: using both, as transformers does")
+    source = replace(source, config=source.config.with_fields(tie_word_embeddings=False))
+    return _job(source, output_dir, options, qformats, notify, opens=True)
 
 
 def _job(
@@ -117,6 +128,8 @@ def _job(
     passes.fuse(model.graph)
     if imported and not opens:
         check_scheme(model.graph, imported, target)
+    elif imported:
+        decode_misfits(model.graph, imported, notify)
     if imported and options.kv_cache_dtype == "fp8":
         set_kv_scales(model.graph, imported.kv_scales)
     choosers = {
@@ -137,26 +150,30 @@ def _job(
 
 
 def _define(source: Source, options: BuildOptions, notify: Notify) -> Model:
-    config = Config(read_json(source.config_path))
-    family = find_family(config, notify)
+    config = source.config
+    family = find_family(config, notify, ignore_model_code=options.ignore_model_code)
     dims = family.read_dimensions(config, options.max_seq_len)
-    tensors = _tensors(source, config, family.naming, options)
+    tensors = _tensors(source, family.naming, options, notify)
     network = Network(dims, tensors, notify)
     graph = network.finish(family.define(network, config))
-    text = read_text_assets(source.folder, config, dims.vocab_size, notify)
+    text = read_text_assets(source, dims.vocab_size, notify)
     return Model(source, family.architecture, dims, graph, tensors, text)
 
 
-def _tensors(source: Source, config: Config, naming: Naming, options: BuildOptions) -> Tensors:
-    scheme = find_scheme(config, source.folder)
+def _tensors(source: Source, naming: Naming, options: BuildOptions, notify: Notify) -> Tensors:
+    scheme = find_scheme(source)
     if scheme is None:
-        return RandomTensors(config) if options.random_weights else StoredTensors(source, naming)
+        return (
+            RandomTensors(source.config)
+            if options.random_weights
+            else StoredTensors(source, naming)
+        )
     if options.random_weights:
         raise BuildError(
             "--random-weights cannot stand in for a quantized checkpoint: give the unquantized "
             "model's config, and --qformat"
         )
-    return QuantizedTensors(source, naming, scheme)
+    return QuantizedTensors(source, naming, scheme, notify)
 
 
 def _check_group_size(options: BuildOptions, dims: Dimensions) -> None:

@@ -1,6 +1,8 @@
 """What a user may ask of a build."""
 
+import os
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 from trtstack_builder.errors import BuildError
@@ -44,6 +46,8 @@ class BuildOptions:
     gpu_arch: str | None = None
     keep_onnx: bool = False
     awq_block_size: int | None = None
+    tokenizer: str | None = None  # a folder or a hub name, in place of the model's own files
+    ignore_model_code: bool = False
 
     @property
     def stored_format(self) -> str:
@@ -59,6 +63,10 @@ class BuildOptions:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "qformat", _QFORMAT_ALIASES.get(self.qformat, self.qformat))
+        if isinstance(self.tokenizer, os.PathLike):
+            object.__setattr__(self, "tokenizer", str(Path(self.tokenizer).expanduser().absolute()))
+        if self.tokenizer is not None and not (self.tokenizer and isinstance(self.tokenizer, str)):
+            raise BuildError(f"--tokenizer must be a folder or a hub name, not {self.tokenizer!r}")
         for name, choices in _CHOICES.items():
             _check_choice(name, getattr(self, name), choices)
         for name, most in _LARGEST.items():

@@ -7,7 +7,6 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from trtstack_builder.errors import BuildError, listing
 from trtstack_builder.quantize.merging import JoinRows, merge_weights
 from trtstack_builder.quantize.weight import QuantizedWeight
 
@@ -25,7 +24,7 @@ class Parameter(ir.LazyTensor):
         self.dims = tuple(dims)
         self.read_rows = read_rows
         self.sources: tuple[str, ...] = (name,)  # the checkpoint's tensors whose rows it holds
-        # Set, before any pass, on a matrix that is already quantized. It replaces `read_rows`.
+        # Set, before any pass, on a matrix that is already quantized. `read_rows` decodes it.
         self.prequantized: Callable[[], QuantizedWeight] | None = None
 
     @property
@@ -63,13 +62,6 @@ def row_range(name: str, whole: Parameter, first: int, count: int) -> Parameter:
     return part
 
 
-def dequantized(matrix: Parameter) -> Parameter:
-    """For small matrices: each read decodes all of one that is already quantized."""
-    if (read := matrix.prequantized) is None:
-        return matrix
-    return Parameter(str(matrix.name), matrix.dims, lambda a, b: read().dequantize()[a:b])
-
-
 def concatenated(name: str, parts: Sequence[Parameter]) -> Parameter:
     """All rows of the first part, then all of the second, and so on."""
 
@@ -102,12 +94,6 @@ def interleaved(name: str, parts: Sequence[Parameter]) -> Parameter:
     return merged
 
 
-def partly_quantized(names: Sequence[str]) -> BuildError:
-    return BuildError(
-        f"{listing(names)} run as one product, so either all or none of them must be quantized"
-    )
-
-
 def _sources_of(parts: Sequence[Parameter]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(source for part in parts for source in part.sources))
 
@@ -120,8 +106,6 @@ def _merged_prequantized(
     parts: Sequence[Parameter], join: JoinRows
 ) -> Callable[[], QuantizedWeight] | None:
     readers = {str(part.name): part.prequantized for part in parts if part.prequantized}
-    if not readers:
-        return None
     if len(readers) < len(parts):
-        raise partly_quantized([str(part.name) for part in parts])
+        return None
     return lambda: merge_weights({name: read() for name, read in readers.items()}, join)

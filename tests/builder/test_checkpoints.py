@@ -1,18 +1,17 @@
 """The many ways in which one model can be saved, and what travels with it."""
 
-import json
-
 import numpy as np
 import pytest
 from tokenizers import Tokenizer, models
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
-from support.checkpoints import SMOLLM2, edit_json, edit_tensors
+from accuracy.comparison import engine_logits, reference_logits
+from support.checkpoints import edit_json, edit_tensors
 from support.plans import operations_of, read_constant, read_plan
 from trtstack.engine import Engine
-from trtstack_builder.checkpoint.source import locate
 
+INDEX = "model.safetensors.index.json"
 LLAMA3 = {
     "factor": 8.0,
     "low_freq_factor": 1.0,
@@ -93,34 +92,53 @@ def test_files_saved_on_windows_read_like_clean_ones(with_tokenizer, build):
     assert Engine.open(build(with_tokenizer).path).config == clean
 
 
-def test_eos_ids_are_joined_from_all_three_places(with_tokenizer, build):
-    edit_json(with_tokenizer / "config.json", eos_token_id=2)
-    edit_json(with_tokenizer / "generation_config.json", eos_token_id=[5, 2, 50256])
-    edit_json(with_tokenizer / "tokenizer_config.json", eos_token={"content": "</s>"})
-    result = build(with_tokenizer)
-    assert Engine.open(result.path).eos_token_ids == [2, 5, 7]
-    assert ["50256" in notice for notice in result.notices] == [True]
+def test_a_tied_head_that_differs_is_used(tiny_llama, copy_of, build):
+    head = np.random.default_rng(0).normal(0, 0.1, (300, 256)).astype(np.float32)
+    edit_tensors(folder := copy_of(tiny_llama), lambda t: t.update({"lm_head.weight": head}))
+    result, ids = build(folder), [5, 6, 7]
+    wanted = reference_logits(AutoModelForCausalLM.from_pretrained(folder), ids)
+    np.testing.assert_allclose(engine_logits(result.path, ids), wanted, atol=1e-3)
+    assert any("using both" in notice for notice in result.notices)
 
 
-def test_template_and_special_tokens_travel(with_tokenizer, build):
-    edit_json(with_tokenizer / "tokenizer_config.json", chat_template="{{ 'é' }}", eos_token=None)
-    (with_tokenizer / "special_tokens_map.json").write_text(
-        '{"eos_token": "</s>", "bos_token": "a"}'
-    )
-    engine = build(with_tokenizer).path
-    settings = json.loads((engine / "tokenizer_config.json").read_text())
-    assert settings == {"bos_token": "<s>", "eos_token": "</s>", "chat_template": "{{ 'é' }}"}
-    assert Engine.open(engine).eos_token_ids == [7]
+def with_stale_index(folder):
+    (folder / INDEX).write_text('{"weight_map": {"a": "model-00001-of-00002.safetensors"}}')
 
 
-def test_template_files_travel(with_tokenizer, build):
-    (with_tokenizer / "chat_template.jinja").write_text("plain")
-    (with_tokenizer / "additional_chat_templates").mkdir()
-    (with_tokenizer / "additional_chat_templates" / "tool_use.jinja").write_text("tools")
-    engine = build(with_tokenizer).path
-    assert (engine / "chat_template.jinja").read_text() == "plain"
-    listed = json.loads((engine / "tokenizer_config.json").read_text())["chat_template"]
-    assert {t["name"]: t["template"] for t in listed} == {"default": "plain", "tool_use": "tools"}
+def renamed(folder):
+    (folder / "model.safetensors").rename(folder / "gptq_model-4bit-128g.safetensors")
+    (folder / "adapter_model.safetensors").touch()
+    (folder / "._gptq_model-4bit-128g.safetensors").touch()
+
+
+def named_in_the_config(folder):
+    (folder / "model.safetensors").rename(folder / "tuned.safetensors")
+    (folder / "model.safetensors").touch()
+    edit_json(folder / "config.json", transformers_weights="tuned.safetensors")
+
+
+def with_stale_settings(folder):
+    (folder / "quantize_config.json").write_text('{"bits": 4}')
+
+
+def pruned(folder):
+    settings = {"quant_method": "compressed-tensors", "sparsity_config": {"format": "dense"}}
+    edit_json(folder / "config.json", quantization_config=settings)
+
+
+@pytest.mark.parametrize(
+    "change", [with_stale_index, renamed, named_in_the_config, with_stale_settings, pruned]
+)
+def test_other_arrangements_of_files(change, tiny_llama, copy_of, build, engine_for):
+    change(folder := copy_of(tiny_llama))
+    assert engine_bytes(build(folder).path) == engine_bytes(engine_for(tiny_llama))
+
+
+def test_two_files_of_other_names_are_not_guessed_between(config_only, refusal):
+    folder = config_only()
+    for name in ("a.safetensors", "b.safetensors"):
+        (folder / name).touch()
+    assert "but a.safetensors, b.safetensors: keep the one" in refusal(folder)
 
 
 def test_a_model_with_no_tokenizer_builds_with_a_notice(tiny_llama, build):
@@ -129,21 +147,23 @@ def test_a_model_with_no_tokenizer_builds_with_a_notice(tiny_llama, build):
     assert ["token ids only" in notice for notice in result.notices] == [True]
 
 
-def test_a_checkpoints_code_is_never_run(config_only, build):
-    model = config_only(auto_map={"AutoModelForCausalLM": "modeling.Custom"})
+@pytest.mark.parametrize("family", ["llama", "phi3"])
+def test_a_checkpoints_code_is_never_run(family, config_only, build, refusal):
+    model = config_only(family, auto_map={"AutoModelForCausalLM": "modeling.Custom"})
     (model / "modeling.py").write_text("raise SystemExit('the code ran')")
-    assert any("never run" in notice for notice in build(model, random_weights=True).notices)
+    assert "trtstack build --ignore-model-code" in refusal(model, random_weights=True)
+    notices = build(model, random_weights=True, ignore_model_code=True).notices
+    assert any("never run" in notice for notice in notices)
 
 
-@pytest.mark.slow  # it goes to the hub each time
-def test_the_hub_is_asked_for_no_weights_until_they_are_needed(tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    source = locate(SMOLLM2, "main")
-    assert source.folder.is_relative_to(tmp_path) and len(source.commit) == 40
-    assert sorted(path.name for path in source.folder.iterdir()) == [
-        "config.json",
-        "generation_config.json",
-        "special_tokens_map.json",
-        "tokenizer.json",
-        "tokenizer_config.json",
-    ]
+@pytest.mark.parametrize(
+    ("family", "auto_map"),
+    [
+        ("phi3", {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}),
+        ("phi3", {"AutoModelForCausalLM": "microsoft/Phi-4-mini--modeling_phi3.Phi3ForCausalLM"}),
+        ("llama", {"AutoModelForSequenceClassification": "modeling.Reward"}),
+    ],
+)
+def test_code_that_changes_nothing_is_no_obstacle(family, auto_map, config_only, build):
+    notices = build(config_only(family, auto_map=auto_map), random_weights=True).notices
+    assert not any("auto_map" in notice for notice in notices)

@@ -15,7 +15,7 @@ UP = "model.layers.1.mlp.up_proj.weight"
         ("llama", {"model_type": None}, "names no model"),
         ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
         ("llama", {"model_type": "own", "auto_map": {"AutoModel": "a.B"}}, "auto_map is never run"),
-        ("llama", {"quantization_config": {"quant_method": "fp8"}}, "quantization_config"),
+        ("llama", {"quantization_config": {"quant_method": "hqq"}}, "quantization_config"),
         ("llama", {"sliding_window": 128}, "sliding_window = 128"),
         ("llama", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ("llama", {"is_causal": False}, "is_causal"),
@@ -95,7 +95,7 @@ def test_options(options, fields, named, config_only, refusal):
     [
         ({"model.layers.0.self_attn.q_norm.weight": np.ones(64, np.float32)}, "unexpected tensors"),
         ({"model.layers.0.self_attn.q_proj.bias": np.ones(256, np.float32)}, "unexpected tensors"),
-        ({"lm_head.weight": np.ones((300, 256), np.float32)}, "stores different values"),
+        ({"lm_head.weight": np.ones((299, 256), np.float32)}, "[299, 256], not [300, 256]"),
         ({UP: np.ones((352, 128), np.float32)}, "[352, 128], not [352, 256]"),
         ({UP: np.ones((352, 256), np.int8)}, "is I8"),
         ({UP: np.full((352, 256), np.nan, np.float32)}, "NaN or infinite"),

@@ -152,15 +152,27 @@ def llmcompressor(name, work, out):
 
 
 def auto_round(name, work, out):
+    os.environ["AR_ALLOW_W8_ASYM"] = "1"
     from auto_round import AutoRound
 
-    layout, symmetric, group_size = {
-        "auto_round_gptq": ("auto_gptq", True, 32),
-        "auto_round_awq": ("auto_awq", False, 64),
+    mixed = {
+        "model.layers.0.self_attn.v_proj": {"bits": 8, "group_size": 32},
+        "model.layers.1.mlp.down_proj": {"bits": 8},
+        "model.layers.1.mlp.up_proj": {"bits": 16},
+    }
+    layout, settings = {
+        "auto_round_gptq": ("auto_gptq", {"bits": 4, "sym": True, "group_size": 32}),
+        "auto_round_gptq_8bit": ("auto_gptq", {"bits": 8, "sym": False, "group_size": 64}),
+        "auto_round_awq": ("auto_awq", {"bits": 4, "sym": False, "group_size": 64}),
+        "auto_round_mixed": (
+            "auto_round",
+            {"bits": 4, "sym": False, "group_size": 64, "layer_config": mixed},
+        ),
     }[name]
     source = save_source(work, torch.float16)
-    rounder = AutoRound(source, bits=4, group_size=group_size, sym=symmetric, iters=0,
-                        disable_opt_rtn=True, device_map="cpu")  # fmt: skip
+    rounder = AutoRound(
+        source, iters=0, disable_opt_rtn=True, device_map="cpu", amp=False, **settings
+    )
     model, _ = rounder.quantize()
     matrices = {layer: module.weight.clone() for layer, module in projections(model).items()}
     rounder.save_quantized(str(out), format=layout)
@@ -192,7 +204,7 @@ PRODUCTS = {
         "compressed_fp8_dynamic",
         "compressed_fp8_static",
     ),
-    auto_round: ("auto_round_gptq", "auto_round_awq"),
+    auto_round: ("auto_round_gptq", "auto_round_gptq_8bit", "auto_round_awq", "auto_round_mixed"),
     gptqmodel: ("gptqmodel_act_order",),
 }
 

@@ -12,7 +12,6 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from accuracy.comparison import reference_logits
 from accuracy.cuda_reference import round_rows_to_e4m3, to_e4m3
-from trtstack_builder.checkpoint.config import Config, read_json
 from trtstack_builder.checkpoint.source import locate
 from trtstack_builder.importers import find_scheme
 from trtstack_builder.importers.tensors import QuantizedTensors
@@ -66,10 +65,9 @@ def gpu_bound(name, in_fp8):
 
 def imported_weights(folder):
     """Each quantized layer's QuantizedWeight, before any fusion."""
-    config = Config(read_json(folder / "config.json"))
-    tensors = QuantizedTensors(
-        locate(folder, None), llama.FAMILY.naming, find_scheme(config, folder)
-    )
+    source = locate(folder, None)
+    config = source.config
+    tensors = QuantizedTensors(source, llama.FAMILY.naming, find_scheme(source), print)
     network = Network(llama.FAMILY.read_dimensions(config), tensors)
     graph = network.finish(llama.FAMILY.define(network, config))
     tensors.open()

@@ -43,10 +43,9 @@ ACT_ORDER = {
         ("modelopt_fp8", MIXTRAL, {}, "cuda", NO_WEIGHTS),
         ("auto_round_awq", ODD_WIDTH, {}, "cpu", "groups of 64 do not divide the 160 inputs"),
         ("auto_round_awq", ODD_WIDTH, {"modules_to_not_convert": ["down"]}, "cpu", NO_WEIGHTS),
-        ("auto_round_gptq", {"tie_word_embeddings": False}, {"lm_head": True}, "cpu", "or a head"),
-        ("compressed_w8a8", {"tie_word_embeddings": False}, {"ignore": []}, "cpu", "or a head"),
-        ("compressed_w8a8", {}, {"ignore": ["lm_head", "re:.*k_proj"]}, "cpu", "all or none"),
-        ("modelopt_fp8", MIXTRAL, {"ignore": ["*.experts.1.w2"]}, "cpu", "all or none"),
+        ("auto_round_gptq", {"tie_word_embeddings": False}, {"lm_head": True}, "cpu", NO_WEIGHTS),
+        ("compressed_w8a8", {}, {"ignore": ["lm_head", "re:.*k_proj"]}, "cpu", NO_WEIGHTS),
+        ("modelopt_fp8", MIXTRAL, {"ignore": ["*.experts.1.w2"]}, "cpu", NO_WEIGHTS),
     ],
 )
 def test_quantized_checkpoints(name, model, scheme, target, cause, tmp_path):

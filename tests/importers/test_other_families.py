@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from accuracy.comparison import engine_logits
-from importers.reference import FIXTURES, NAMES, edit_tensors, ids_of, relative_error
+from importers.reference import FIXTURES, NAMES, edit_tensors, expected, ids_of, relative_error
 from support.checkpoints import edit_json
 from trtstack_builder import BuildError
 
@@ -80,12 +80,21 @@ def test_the_gpu_kernels_take_no_input_transform_in_experts(name, named, copy_of
         engine_for(config.parent, target="cuda")
 
 
-def test_a_layers_experts_must_be_quantized_alike(copy_of, engine_for):
+def test_experts_of_which_one_is_unquantized(copy_of, engine_for):
     def unquantize_one(tensors):
         layer = "model.layers.1.block_sparse_moe.experts.2.w2"
         scales = tensors.pop(f"{layer}.weight_scale")
         tensors[f"{layer}.weight"] = tensors[f"{layer}.weight"].float() * scales
 
     edit_tensors(folder := as_mixtral(copy_of(FIXTURES / "compressed_fp8_dynamic")), unquantize_one)
-    with pytest.raises(BuildError, match=r"experts\.2\.down_proj.* cannot differ in element"):
+    name = "compressed_fp8_dynamic"
+    logits = engine_logits(engine_for(folder, dtype="float32"), ids_of(name))
+    assert relative_error(logits, expected(name)["logits"]) < 1e-5
+
+
+def test_a_layers_experts_must_be_quantized_alike(copy_of, engine_for):
+    name = "model.layers.1.block_sparse_moe.experts.2.w2.qzeros"
+    folder = as_mixtral(copy_of(FIXTURES / "gptqmodel_act_order"))
+    edit_tensors(folder, lambda tensors: tensors[name].fill_(0x77777777))
+    with pytest.raises(BuildError, match=r"experts\.2\.down_proj.* cannot differ in zero_points"):
         engine_for(folder)

@@ -32,13 +32,16 @@ def refuses(tmp_path):
         ("auto_round_gptq", "bits", 3),
         ("auto_round_gptq", "group_size", 16),
         ("auto_round_gptq", "checkpoint_format", "marlin"),
+        ("auto_round_mixed", "packing_format", "auto_round:mlx"),
+        ("auto_round_mixed", "data_type", "mx_fp"),
+        ("compressed_w8a8", "sparsity_config.format", "sparse-24-bitmask"),
         ("auto_round_awq", "version", "gemv"),
         ("modelopt_fp8", "quant_algo", "NVFP4"),
         ("modelopt_fp8", "kv_cache_scheme", "NVFP4"),
         ("modelopt_fp8", "kv_cache_scheme.type", "int"),
         ("modelopt_int4_awq", "quant_algo", "W4A8_AWQ"),
         ("compressed_w4a16", "format", "nvfp4-pack-quantized"),
-        ("compressed_w4a16", f"{GROUP}.weights.num_bits", 8),
+        ("compressed_w4a16", f"{GROUP}.weights.num_bits", 2),
         ("compressed_w4a16", f"{GROUP}.input_activations", {"num_bits": 8}),
         ("compressed_w4a16", "transform_config", {"config_groups": 1}),
         ("compressed_w4a16", "config_groups", {"a": {"weights": 1}, "b": {"weights": 2}}),
@@ -51,7 +54,7 @@ def test_other_schemes(name, field, value, copy_of, refuses):
     section = config = json.loads(path.read_text())
     *parents, last = f"quantization_config.{field}".split(".")
     for parent in parents:
-        section = section[parent]
+        section = section.setdefault(parent, {})
     section[last] = value
     path.write_text(json.dumps(config))
     refuses(path.parent, f"quantization_config.{field} = {json.dumps(value)} is not supported")
@@ -61,16 +64,6 @@ def test_conflicting_options(refuses):
     folder = FIXTURES / "auto_round_awq"
     refuses(folder, "--qformat fp8 conflicts with the checkpoint", qformat="fp8")
     refuses(folder, "--random-weights cannot stand in", random_weights=True)
-
-
-def unquantize_q(tensors):
-    del tensors[f"{Q}.weight_scale"]
-    tensors[f"{Q}.weight"] = tensors[f"{Q}.weight"].bfloat16()
-
-
-def quantize_embedding(tensors):
-    tensors["model.embed_tokens.weight"] = tensors[f"{K}.weight"].clone()
-    tensors["model.embed_tokens.weight_scale"] = tensors[f"{K}.weight_scale"].clone()
 
 
 def changed(name, change):
@@ -97,8 +90,18 @@ def changed(name, change):
             lambda tensors: tensors.update({f"{Q}.bias": torch.ones(128)}),
             f"unexpected tensors: {Q}.bias",
         ),
-        ("compressed_w8a8", unquantize_q, "either all or none of them must be quantized"),
-        ("compressed_w8a8", quantize_embedding, "not supported for an embedding or a head"),
+        ("gptqmodel_act_order", lambda tensors: tensors.pop(f"{Q}.g_idx"), "g_idx is missing"),
+        ("auto_round_gptq", changed(f"{K}.qzeros", torch.zeros_like), "config.json says sym"),
+        (
+            "compressed_w4a16_asymmetric",
+            lambda tensors: tensors.pop(f"{Q}.weight_zero_point"),
+            "weight_zero_point is missing",
+        ),
+        (
+            "compressed_w8a8",
+            lambda tensors: tensors.update({f"{Q}.weight_zero_point": torch.ones(128, 1).char()}),
+            "config.json says symmetric",
+        ),
     ],
 )
 def test_tensors(name, change, cause, copy_of, refuses):

@@ -22,10 +22,6 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_optional_json(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.exists() else {}
-
-
 def _is_positive(value: Any) -> bool:
     return type(value) in (int, float) and 0 < value < FLOAT32_MAX
 
@@ -46,8 +42,13 @@ class Config:
         """Fills in the fields that are left out. A null stays, as it may turn a feature off."""
         return Config(defaults | self.fields, self.prefix, self.file)
 
-    def with_fields(self, **fields: object) -> "Config":
+    def with_fields(self, /, **fields: object) -> "Config":
         return Config(self.fields | fields, self.prefix, self.file)
+
+    def lowered(self, name: str) -> "Config":
+        """For a field that is written in either case."""
+        value = self.get(name)
+        return self.with_fields(**{name: value.lower()}) if isinstance(value, str) else self
 
     def size(
         self, name: str, default: int | None = None, most: int = INT32_MAX, least: int = 1

@@ -1,6 +1,8 @@
-"""How a model's publisher asks for it to be sampled."""
+"""How a model's publisher asks for it to be sampled, and where its answers end."""
 
 from collections.abc import Callable
+
+from tokenizers import Tokenizer
 
 from trtstack_builder.checkpoint.config import FLOAT32_MAX, Config
 from trtstack_builder.errors import Notify
@@ -25,3 +27,44 @@ def sampling_defaults(generation: Config, notify: Notify) -> dict[str, float | i
         elif value is not None:
             notify(str(generation.error(name, f"is not {wanted}, and is left out")))
     return defaults
+
+
+def eos_ids(
+    generation: Config,
+    config: Config,
+    tokenizer: Tokenizer | None,
+    tokenizer_eos: int | None,
+    vocab_size: int,
+    notify: Notify,
+) -> list[int]:
+    """Those of generation_config.json, or else of config.json; and the tokenizer's."""
+    ids = _eos_ids(generation)
+    stated = _eos_ids(config) or _eos_ids(config.section("text_config"))
+    if tokenizer is not None and tokenizer_eos is not None:
+        markers = {*tokenizer.get_added_tokens_decoder(), tokenizer_eos}
+        texts = {i: tokenizer.decode([i]) for i in (ids or stated) if 0 <= i < vocab_size}
+        for index, text in texts.items():
+            if index in markers or not text:
+                continue
+            if ids:
+                notify(
+                    f"{generation.file} ends answers at {text!r} (id {index}), which is plain text"
+                )
+            else:  # left over from another tokenizer
+                notify(f"config.json's EOS id {index} is the plain text {text!r}, and is left out")
+                stated.remove(index)
+    ids = list(
+        dict.fromkeys([*(ids or stated), *([] if tokenizer_eos is None else [tokenizer_eos])])
+    )
+    for index in ids:
+        if not 0 <= index < vocab_size:
+            notify(f"EOS id {index} lies outside the vocabulary of {vocab_size} and is left out")
+    return [index for index in ids if 0 <= index < vocab_size]
+
+
+def _eos_ids(file: Config) -> list[int]:
+    value = file.get("eos_token_id", [])
+    ids = value if isinstance(value, list) else [value]
+    if any(type(index) is not int for index in ids):
+        raise file.error("eos_token_id", "must be an integer or a list of them")
+    return list(dict.fromkeys(ids))

@@ -21,6 +21,10 @@ _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _ROWS_PER_COMPARISON = 1024
 
 
+class UntiedError(BuildError):
+    """The model has to be defined again, with a head of its own."""
+
+
 class Tensors(Protocol):
     """A family declares its parameters first, so a bad config fails before any download."""
 
@@ -112,9 +116,9 @@ class StoredTensors:
             return
         first = self._stored.setdefault(name, second)
         if first is not second and not _are_equal(first, second):
-            raise BuildError(
+            raise UntiedError(
                 f"config.json ties {twin} to {name}, but the checkpoint stores different values "
-                "for them: set tie_word_embeddings to false to use both"
+                "for them"
             )
 
     def _check_against_declarations(self) -> None:

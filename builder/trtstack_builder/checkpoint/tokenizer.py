@@ -1,15 +1,25 @@
-"""What travels with a model so that it can serve text: tokenizer, chat template and EOS ids."""
+"""What travels with a model so that it can serve text: tokenizer, chat templates and defaults.
+
+Where a checkpoint's files disagree, they are settled here as transformers settles them, so that an
+engine's tokenizer.json can be run as it stands.
+"""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tokenizers import Tokenizer
 
-from trtstack_builder.checkpoint.config import Config, read_optional_json
-from trtstack_builder.checkpoint.generation import sampling_defaults
-from trtstack_builder.errors import BuildError, Notify
+from trtstack_builder.checkpoint import added_tokens, generation, templates
+from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.checkpoint.small_files import SmallFiles
+from trtstack_builder.checkpoint.source import Source
+from trtstack_builder.checkpoint.tokenizer_kinds import Kind, kind_of, set_leading_space
+from trtstack_builder.checkpoint.vocabularies import convert_vocabulary
+from trtstack_builder.errors import BuildError, Notify, listing
+
+_DEFINITION, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
+_GENERATION = "generation_config.json"
 
 
 @dataclass(frozen=True)
@@ -17,90 +27,94 @@ class TextAssets:
     files: dict[str, bytes]  # by their names in the engine: UTF-8 with no byte-order mark
     eos_token_ids: list[int]
     sampling_defaults: dict[str, float | int]  # only those that the checkpoint sets
+    sources: list[Path]  # the files that these were read from
 
 
-def read_text_assets(folder: Path, config: Config, vocab_size: int, notify: Notify) -> TextAssets:
-    texts = {
-        name: _read_text(folder / name)
-        for name in ("tokenizer.json", "chat_template.jinja")
-        if (folder / name).exists()
-    }
-    settings = _tokenizer_settings(folder)
-    if settings:
-        texts["tokenizer_config.json"] = json.dumps(settings, indent=2) + "\n"
-
-    generation_config = read_optional_json(folder / "generation_config.json")
-    ids = _eos_ids(config.fields, "config.json")
-    ids += _eos_ids(generation_config, "generation_config.json")
-    if "tokenizer.json" in texts:
-        ids += _tokenizer_eos_ids(texts["tokenizer.json"], settings)
-        if config.get("model_type") == "llama":
-            texts["tokenizer.json"] = _with_llama_spaces(texts["tokenizer.json"], settings)
-    else:
-        notify("the checkpoint has no tokenizer.json, so the engine serves token ids only")
-
-    ids = list(dict.fromkeys(ids))
-    usable = [token for token in ids if 0 <= token < vocab_size]
-    for token in sorted(set(ids) - set(usable)):
-        notify(f"EOS id {token} lies outside the vocabulary of {vocab_size} and is left out")
-    generation = Config(generation_config, file="generation_config.json")
-    defaults = sampling_defaults(generation if generation_config else config, notify)
-    return TextAssets({name: text.encode() for name, text in texts.items()}, usable, defaults)
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BuildError(f"{path} is not UTF-8 text: {error}") from None
-
-
-def _tokenizer_settings(folder: Path) -> dict[str, Any]:
-    """tokenizer_config.json, with the special tokens and templates that lie in other files."""
-    settings = read_optional_json(folder / "tokenizer_config.json")
-    for name, token in read_optional_json(folder / "special_tokens_map.json").items():
-        if settings.get(name) is None:
-            settings[name] = token
-    paths = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
-    if paths:
-        if (folder / "chat_template.jinja").exists():
-            paths["default"] = folder / "chat_template.jinja"
-        settings["chat_template"] = [
-            {"name": name, "template": _read_text(path)} for name, path in paths.items()
-        ]
-    return settings
-
-
-def _with_llama_spaces(definition: str, settings: dict[str, Any]) -> str:
-    """For a LlamaTokenizer, transformers takes the rule for leading spaces from the settings."""
-    if settings.get("tokenizer_class") not in ("LlamaTokenizer", "LlamaTokenizerFast"):
-        return definition
-    fields = json.loads(definition)
-    if not fields["model"].get("byte_fallback"):  # a byte-level vocabulary under the wrong class
-        return definition
-    scheme = "always" if settings.get("legacy") else "first"
-    if settings.get("add_prefix_space") is False:
-        scheme = "never"
-    spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
-    return json.dumps(fields | {"normalizer": None, "pre_tokenizer": spaces}, ensure_ascii=False)
-
-
-def _eos_ids(fields: dict[str, Any], file_name: str) -> list[int]:
-    value = fields.get("eos_token_id")
-    ids = [] if value is None else value if isinstance(value, list) else [value]
-    if any(type(token) is not int for token in ids):
-        raise BuildError(
-            f"{file_name}: eos_token_id = {json.dumps(value)} must be an integer or a list of them"
+def read_text_assets(source: Source, vocab_size: int, notify: Notify) -> TextAssets:
+    own, files = SmallFiles(source.files), SmallFiles(source.tokenizer_files)
+    is_borrowed = source.tokenizer_files is not source.files
+    settings = added_tokens.with_special_tokens_map(files.json(_SETTINGS), files)
+    texts, settings = templates.read_templates(files, settings)
+    kind = kind_of(_config_beside(files, source) if is_borrowed else source.config, settings)
+    tokenizer, eos = None, None
+    if (found := _read_tokenizer(files, settings, kind, notify)) is not None:
+        tokenizer, texts[_DEFINITION], settings = found
+        eos = added_tokens.id_of(tokenizer, settings, "eos_token")
+    elif not is_borrowed:
+        notify(
+            "the checkpoint has no tokenizer, so the engine serves token ids only: see --tokenizer"
         )
-    return list(ids)
+    if is_borrowed:
+        _check_borrowed(files.folder.name, tokenizer, vocab_size)
+    if settings.fields:
+        texts[_SETTINGS] = json.dumps(settings.fields, indent=2) + "\n"
+
+    wishes = own.json(_GENERATION)
+    ids = generation.eos_ids(wishes, source.config, tokenizer, eos, vocab_size, notify)
+    defaults = generation.sampling_defaults(wishes if wishes.fields else source.config, notify)
+    _note_uncached(source, "chat_template" in settings.fields or templates.DEFAULT in texts, notify)
+    contents = {name: text.encode() for name, text in texts.items()}
+    return TextAssets(contents, ids, defaults, [*own.read, *files.read])
 
 
-def _tokenizer_eos_ids(definition: str, settings: dict[str, Any]) -> list[int]:
+def _config_beside(files: SmallFiles, source: Source) -> Config:
+    """An engine has no model's config, and can lend its tokenizer all the same."""
+    config = files.json("config.json")
+    return source.config if "pretrained_config" in config.fields else config
+
+
+def _read_tokenizer(
+    files: SmallFiles, settings: Config, kind: Kind, notify: Notify
+) -> tuple[Tokenizer, str, Config] | None:
+    """Also its definition, and the settings with the special tokens that they left unsaid."""
+    settings.refuse_unless(fast_tokenizer_files=[])
+    definition = files.text(_DEFINITION)
+    if definition is None:
+        files.folder.insist_on(_DEFINITION)
+    tokenizer = (
+        convert_vocabulary(files, settings, kind) if definition is None else _load(definition)
+    )
+    if tokenizer is None:
+        return None
+    if settings.get("auto_map"):
+        notify(f"the tokenizer's code that {_SETTINGS} names in auto_map is never run")
+    settings = settings.with_defaults(
+        **{
+            name: text
+            for name, text in kind.tokens.items()
+            if tokenizer.token_to_id(text) is not None
+        }
+    )
+    is_changed = set_leading_space(tokenizer, kind, settings)
+    is_changed |= added_tokens.add_listed_tokens(tokenizer, settings, files, notify)
+    if definition is None:
+        added_tokens.add_ends_to_prompts(tokenizer, settings)
+    return tokenizer, tokenizer.to_str() if is_changed or not definition else definition, settings
+
+
+def _load(definition: str) -> Tokenizer:
     try:
-        tokenizer = Tokenizer.from_str(definition)
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise BuildError(f"tokenizer.json cannot be loaded: {error}") from None
-    token = settings.get("eos_token")
-    text = token.get("content") if isinstance(token, dict) else token
-    found = tokenizer.token_to_id(text) if isinstance(text, str) else None
-    return [] if found is None else [found]
+        return Tokenizer.from_str(definition)
+    except BaseException as error:  # the library raises Exception, or else Rust's panic
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            raise
+        raise BuildError(f"{_DEFINITION} cannot be loaded: {error}") from None
+
+
+def _check_borrowed(name: str, tokenizer: Tokenizer | None, vocab_size: int) -> None:
+    if tokenizer is None:
+        raise BuildError(f"--tokenizer {name} has no {_DEFINITION}, tokenizer.model or vocab.json")
+    if (size := tokenizer.get_vocab_size(with_added_tokens=False)) > vocab_size:
+        raise BuildError(
+            f"--tokenizer {name} is another model's: it has {size} tokens, not {vocab_size}"
+        )
+
+
+def _note_uncached(source: Source, has_template: bool, notify: Notify) -> None:
+    wanted = [(source.files, _GENERATION), (source.tokenizer_files, _SETTINGS)]
+    wanted += [] if has_template else [(source.tokenizer_files, templates.DEFAULT)]
+    if names := [name for folder, name in wanted if folder.may_lack(name)]:
+        notify(
+            f"the hub is out of reach, and its cache lacks {listing(names)}: "
+            "if the model has any of these, build again when online"
+        )

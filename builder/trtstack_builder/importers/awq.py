@@ -3,7 +3,7 @@
 from functools import partial
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.importers import coverage, int4
+from trtstack_builder.importers import coverage, packed
 from trtstack_builder.importers.scheme import Scheme, read_group_size
 from trtstack_builder.importers.stored_layer import StoredLayer
 from trtstack_builder.quantize.weight import QuantizedWeight
@@ -12,21 +12,22 @@ _NIBBLE_OF_OUTPUT = [0, 4, 1, 5, 2, 6, 3, 7]
 
 
 def read_scheme(config: Config) -> Scheme:
-    config.refuse_unless(bits=4)
-    if str(config.get("version", "gemm")).lower() != "gemm":
-        raise config.error("version", "is not supported (supported: gemm)")
+    config.refuse_unless(bits=4, w_bit=4)
+    config.lowered("version").choice("version", ["gemm"], "gemm")
+    config = config.with_defaults(group_size=config.get("q_group_size"))  # AutoAWQ's own file's
     group_size, covers = read_group_size(config), coverage.of_gptq_or_awq(config)
-    read, tensors = partial(_read, group_size=group_size), ("qweight", "qzeros", "scales")
+    read = partial(_read, group_size=group_size, varies=coverage.has_overrides(config))
+    tensors = ("qweight", "qzeros", "scales")
     return Scheme("awq", "int4_awq", tensors, read, covers, group_size=group_size)
 
 
-def _read(layer: StoredLayer, group_size: int | None) -> QuantizedWeight:
-    def codes(tensor: str, count: int) -> int4.Codes:
-        nibbles = int4.unpack(layer.array(tensor, ["I32"], (count, int4.words_for(layer.rows))))
-        ordered = nibbles.reshape(count, -1, 8)[..., _NIBBLE_OF_OUTPUT]
+def _read(layer: StoredLayer, group_size: int | None, varies: bool) -> QuantizedWeight:
+    def codes(tensor: str, count: int) -> packed.Codes:
+        words = layer.array(tensor, ["I32"], (count, packed.words_for(layer.rows, 4)))
+        ordered = packed.unpack(words, 4).reshape(count, -1, 8)[..., _NIBBLE_OF_OUTPUT]
         return ordered.reshape(count, -1)[:, : layer.rows].T
 
-    groups = layer.groups(group_size)
+    groups = layer.groups(layer.group_size_of("scales") if varies else group_size)
     scales = layer.floats("scales", (groups, layer.rows)).T
     # The zero points are stored, and meant, even where the config says that there are none.
-    return int4.weight_of(codes("qweight", layer.columns), scales, codes("qzeros", groups))
+    return packed.weight_of(codes("qweight", layer.columns), scales, codes("qzeros", groups), 4)

@@ -1,22 +1,23 @@
-"""compressed-tensors, as llmcompressor writes it: W4A16, W8A8 and FP8."""
+"""compressed-tensors, as llmcompressor writes it: W4A16, W8A16, W8A8 and FP8."""
 
 from functools import partial
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.importers import coverage, int4
+from trtstack_builder.importers import coverage, packed
 from trtstack_builder.importers.scheme import Scheme, read_group_size
 from trtstack_builder.importers.stored_layer import StoredLayer
 from trtstack_builder.quantize.weight import ActivationFormat, ElementType, QuantizedWeight
 
 _METHOD = "compressed-tensors"
 _FORMATS = ("pack-quantized", "int-quantized", "float-quantized", "naive-quantized")
-_INT4_TENSORS = (
+_PACKED_TENSORS = (
     "weight_packed",
     "weight_scale",
     "weight_shape",
     "weight_zero_point",
     "weight_g_idx",
 )
+_ZERO_POINTS = ("weight_zero_point", "input_zero_point")
 # By the type of number, and whether its scale is found at run time.
 _ACTIVATIONS: dict[tuple[str, bool], ActivationFormat] = {
     ("int", False): "int8_static",
@@ -26,32 +27,35 @@ _ACTIVATIONS: dict[tuple[str, bool], ActivationFormat] = {
 }
 
 
-def read_scheme(config: Config) -> Scheme:
-    packed = config.choice("format", _FORMATS, "") == "pack-quantized"
-    for name in ("sparsity_config", "transform_config"):
-        if config.get(name):
-            raise config.error(name, "is not supported")
+def read_scheme(config: Config) -> Scheme | None:
+    """None for a model that is only pruned, and stored as any other."""
+    config.section("sparsity_config").refuse_unless(format="dense")
+    if config.get("transform_config"):
+        raise config.error("transform_config", "is not supported")
+    if not (config.get("config_groups") or config.get("kv_cache_scheme")):
+        return None
+    is_packed = config.choice("format", _FORMATS, "") == "pack-quantized"
     group = _only_group(config)
     group.refuse_unless(output_activations=None)
     weights = group.section("weights")
-    kv_scales = ("k_scale", "v_scale") if has_fp8_cache(config) else None
-    covers = coverage.of_compressed_tensors(config)
-    if packed:
+    covers, cache = coverage.of_compressed_tensors(config), has_fp8_cache(config)
+    if is_packed:
         group.refuse_unless(input_activations=None)
-        weights.refuse_unless(num_bits=4, type="int")
+        weights.refuse_unless(type="int")
+        bits = packed.read_bits(weights, "num_bits")
         grouped = weights.choice("strategy", ("group", "channel"), "group") == "group"
         size = read_group_size(weights) if grouped else None
-        read = partial(_read_int4, group_size=size)
-        is_permuted = size and weights.get("actorder") in (True, "group", "dynamic")
+        is_permuted = bool(size) and weights.get("actorder") in (True, "group", "dynamic")
+        read = partial(_read_packed, bits, size, weights.flag("symmetric", True), is_permuted)
         transform = "act-order" if is_permuted else None
-        return Scheme(_METHOD, "int4", _INT4_TENSORS, read, covers, kv_scales, size, transform)
+        return Scheme(_METHOD, f"int{bits}", _PACKED_TENSORS, read, covers, cache, size, transform)
     weights.refuse_unless(num_bits=8, symmetric=True)
     weights.choice("strategy", ("channel", "tensor"), "tensor")
     kind = weights.choice("type", ("int", "float"), "int")
     element: ElementType = "int8" if kind == "int" else "float8_e4m3"
     read = partial(_read_8bit, element=element, activations=_activations(group, kind))
-    tensors = ("weight_scale", "weight", "input_scale")
-    return Scheme(_METHOD, "int8" if kind == "int" else "fp8", tensors, read, covers, kv_scales)
+    tensors = ("weight_scale", "weight", "input_scale", *_ZERO_POINTS)
+    return Scheme(_METHOD, "int8" if kind == "int" else "fp8", tensors, read, covers, cache)
 
 
 def has_fp8_cache(config: Config) -> bool:
@@ -82,6 +86,8 @@ def _activations(group: Config, kind: str) -> ActivationFormat:
 def _read_8bit(
     layer: StoredLayer, element: ElementType, activations: ActivationFormat
 ) -> QuantizedWeight:
+    for tensor in _ZERO_POINTS:
+        layer.check_zero(tensor)
     shape = (layer.rows, layer.columns)
     return QuantizedWeight(
         element,
@@ -92,13 +98,21 @@ def _read_8bit(
     )
 
 
-def _read_int4(layer: StoredLayer, group_size: int | None) -> QuantizedWeight:
+def _read_packed(
+    bits: packed.Bits,
+    group_size: int | None,
+    is_symmetric: bool,
+    is_permuted: bool,
+    layer: StoredLayer,
+) -> QuantizedWeight:
     rows, columns, groups = layer.rows, layer.columns, layer.groups(group_size)
-    words = layer.array("weight_packed", ["I32"], (rows, int4.words_for(columns)))
-    zero_points = None
-    if layer.has("weight_zero_point"):
-        zeros = layer.array("weight_zero_point", ["I32"], (int4.words_for(rows), groups))
-        zero_points = int4.unpack(zeros.T)[:, :rows].T
+    words = layer.array("weight_packed", ["I32"], (rows, packed.words_for(columns, bits)))
+    zero_points, name = None, "weight_zero_point"
+    if layer.has(name) and layer.tensors[name].dtype == "I8":  # older releases leave them unpacked
+        zero_points = layer.array(name, ["I8"], (rows, groups))
+    elif layer.has(name) or not is_symmetric:
+        zeros = layer.array(name, ["I32"], (packed.words_for(rows, bits), groups))
+        zero_points = packed.unpack(zeros.T, bits)[:, :rows].T
     scales = layer.floats("weight_scale", (rows, groups))
-    weight = int4.weight_of(int4.unpack(words)[:, :columns], scales, zero_points)
-    return int4.in_group_order(weight, layer, "weight_g_idx")
+    weight = packed.weight_of(packed.unpack(words, bits)[:, :columns], scales, zero_points, bits)
+    return packed.in_group_order(weight, layer, "weight_g_idx", is_permuted)

@@ -10,7 +10,10 @@ from trtstack_builder.checkpoint.config import Config
 # Takes a layer's name in the checkpoint. None: the config leaves it open, so the tensors decide.
 Coverage = Callable[[str], bool | None]
 
-HEAD = "lm_head"
+
+def has_overrides(config: Config) -> bool:
+    """Whether some layers of a GPTQ or AWQ checkpoint have settings of their own."""
+    return bool(config.get("dynamic") or config.get("extra_config"))
 
 
 def of_gptq_or_awq(config: Config) -> Coverage:
@@ -24,13 +27,16 @@ def of_gptq_or_awq(config: Config) -> Coverage:
     def covers(layer: str) -> bool | None:
         if any(part in layer for part in excluded) or any(_matches(p, layer) for p in overrides):
             return None
-        if layer == HEAD:
-            return config.get(HEAD) is True or None
         is_included = not included or layer.endswith(tuple(included))
         is_in_a_block = not blocks or any(f"{block}." in layer for block in blocks)
         return (is_included and is_in_a_block) or None
 
     return covers
+
+
+def of_fp8(config: Config) -> Coverage:
+    ignored = _strings([config.get("ignored_layers"), config.get("modules_to_not_convert")])
+    return lambda layer: False if layer in ignored else None
 
 
 def of_compressed_tensors(config: Config) -> Coverage:
@@ -53,13 +59,13 @@ def of_compressed_tensors(config: Config) -> Coverage:
 
 
 def of_modelopt(config: Config) -> Coverage:
-    """An entry is a name with wildcards. Older releases leave the head out without saying so."""
+    """An entry is a name with wildcards."""
     ignored = _strings([config.get("ignore"), config.get("exclude_modules")])
 
     def covers(layer: str) -> bool | None:
         if any(fnmatchcase(layer, entry) for entry in ignored):
             return False
-        return None if layer == HEAD or any(entry in layer for entry in ignored) else True
+        return None if any(entry in layer for entry in ignored) else True
 
     return covers
 

@@ -1,35 +1,31 @@
 """The Hugging Face checkpoints that NVIDIA's Model Optimizer exports."""
 
 import dataclasses
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.importers import coverage, int4
+from trtstack_builder.importers import coverage, packed
 from trtstack_builder.importers.compressed_tensors import has_fp8_cache
-from trtstack_builder.importers.scheme import Scheme, read_group_size
+from trtstack_builder.importers.scheme import Reader, Scheme, read_group_size
 from trtstack_builder.importers.stored_layer import StoredLayer
 from trtstack_builder.quantize.weight import QuantizedWeight
 
 _QFORMATS = {"FP8": "fp8", "W4A16_AWQ": "int4_awq", "W8A8_SQ_PER_CHANNEL": "int8_sq"}
-
-_Reader = Callable[[StoredLayer], QuantizedWeight]
 
 
 def read_scheme(config: Config) -> Scheme:
     qformat = _QFORMATS[config.choice("quant_algo", _QFORMATS, "")]
     config.refuse_unless(has_zero_point=False)
     tensors = ["weight_scale", "weight", "pre_quant_scale"]
-    read: _Reader
+    read: Reader
     group_size = read_group_size(config) if qformat == "int4_awq" else None
     if qformat == "int4_awq":
         read = partial(_read_int4, group_size=group_size)
     else:
         read = _read_fp8 if qformat == "fp8" else _read_int8
         tensors.append("input_scale")
-    kv_scales = ("k_proj.k_scale", "v_proj.v_scale") if _has_fp8_cache(config) else None
     # An MLP's last matrix has no norm before it to take its scales, so it always keeps them.
     is_smoothed = qformat != "fp8" and config.get("pre_quant_scale") is not False
     return Scheme(
@@ -38,7 +34,7 @@ def read_scheme(config: Config) -> Scheme:
         tuple(tensors),
         partial(_read_smoothed, read),
         coverage.of_modelopt(config),
-        kv_scales,
+        _has_fp8_cache(config),
         group_size,
         "pre_quant_scale" if is_smoothed else None,
     )
@@ -52,7 +48,7 @@ def _has_fp8_cache(config: Config) -> bool:
     return has_fp8_cache(config)
 
 
-def _read_smoothed(read: _Reader, layer: StoredLayer) -> QuantizedWeight:
+def _read_smoothed(read: Reader, layer: StoredLayer) -> QuantizedWeight:
     """Where the export could fold a layer's input scales into the norm before it, it has none."""
     weight = read(layer)
     if not layer.has("pre_quant_scale"):
@@ -86,4 +82,4 @@ def _read_int4(layer: StoredLayer, group_size: int | None) -> QuantizedWeight:
     pairs = layer.array("weight", ["U8"], (-(-layer.rows // 2), layer.columns)).view(np.int8)
     values = np.stack([pairs << 4, pairs], axis=1).reshape(-1, layer.columns)[: layer.rows] >> 4
     scales = layer.floats("weight_scale", (layer.rows, layer.groups(group_size)))
-    return int4.weight_of(values, scales, None)
+    return packed.weight_of(values, scales, None, 4)

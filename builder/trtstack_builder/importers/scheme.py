@@ -1,17 +1,18 @@
 """What a checkpoint's config says about its quantization."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.errors import BuildError
+from trtstack_builder.errors import BuildError, Notify
 from trtstack_builder.importers.coverage import Coverage
-from trtstack_builder.importers.stored_layer import StoredLayer
+from trtstack_builder.importers.stored_layer import GROUP_MULTIPLE, StoredLayer
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.quantize.weight import ElementType, QuantizedWeight
 
-_GROUP_MULTIPLE = 32
+Reader = Callable[[StoredLayer], QuantizedWeight]
+
 _ELEMENTS: dict[str, ElementType] = {"int4": "int4", "int8": "int8", "fp8": "float8_e4m3"}
 
 
@@ -19,14 +20,15 @@ _ELEMENTS: dict[str, ElementType] = {"int4": "int4", "int8": "int8", "fp8": "flo
 class Scheme:
     method: str  # the checkpoint's quant_method
     qformat: str  # our name for it
-    # A quantized layer's tensors, named within the layer. One that has the first is quantized.
+    # A quantized layer's tensors, named within the layer. A plain one has only `weight`.
     tensors: tuple[str, ...]
-    read: Callable[[StoredLayer], QuantizedWeight]
+    read: Reader
     covers: Coverage
-    # Where it is calibrated for an FP8 cache: K's scale and V's, named within the attention.
-    kv_scales: tuple[str, str] | None = None
+    has_fp8_cache: bool = False  # whether it is calibrated for one
     group_size: int | None = None
     input_transform: str | None = None  # what is done to a layer's inputs first, such as act-order
+    # Sees all quantized layers, and gives what replaces `read` if they contradict the config.
+    reader_for: Callable[[Sequence[StoredLayer], Notify], Reader] | None = None
 
     @property
     def element(self) -> ElementType:
@@ -40,7 +42,7 @@ class Scheme:
                 f"--qformat {options.qformat} conflicts with the checkpoint, which is already "
                 f"{self.qformat} ({self.method}): leave the flag out, or give the unquantized model"
             )
-        if self.kv_scales and options.kv_cache_dtype == "auto" and options.dtype != "float32":
+        if self.has_fp8_cache and options.kv_cache_dtype == "auto" and options.dtype != "float32":
             return dataclasses.replace(options, kv_cache_dtype="fp8")
         return options
 
@@ -50,8 +52,8 @@ def read_group_size(config: Config) -> int | None:
     if config.get("group_size") == -1:
         return None
     size = config.size("group_size", 128)
-    if size % _GROUP_MULTIPLE:
+    if size % GROUP_MULTIPLE:
         raise config.error(
-            "group_size", f"is not supported: it must be a multiple of {_GROUP_MULTIPLE}"
+            "group_size", f"is not supported: it must be a multiple of {GROUP_MULTIPLE}"
         )
     return size

@@ -11,6 +11,7 @@ from trtstack_builder.checkpoint.raw import RawTensor
 from trtstack_builder.errors import BuildError
 from trtstack_builder.parameter import Floats
 
+GROUP_MULTIPLE = 32
 _FLOAT_TYPES = ("F32", "F16", "BF16")
 _E4M3_NAN = 0x7F
 
@@ -34,14 +35,27 @@ class StoredLayer:
     def has(self, tensor: str) -> bool:
         return tensor in self.tensors
 
+    def spelling(self, names: Sequence[str]) -> str:
+        """That of a tensor's names which the layer has, or else the first."""
+        return next(filter(self.has, names), names[0])
+
+    def length(self, tensor: str) -> int:
+        return self._stored(tensor).shape[0] if self._stored(tensor).shape else 0
+
+    def group_size_of(self, scales: str) -> int | None:
+        """As scales of [groups, rows] show it."""
+        if (groups := self.length(scales)) <= 1:
+            return None
+        if self.columns % (groups * GROUP_MULTIPLE):
+            raise self.error(scales, f"has groups that are no multiple of {GROUP_MULTIPLE} inputs")
+        return self.columns // groups
+
     def groups(self, group_size: int | None) -> int:
         return count_groups(self.name, self.columns, group_size)
 
     def array(self, tensor: str, dtypes: Sequence[str], *shapes: Shape) -> NDArray[Any]:
         """`dtypes` are safetensors' names. The tensor may have any of the shapes."""
-        stored = self.tensors.get(tensor)
-        if stored is None:
-            raise self.error(tensor, "is missing")
+        stored = self._stored(tensor)
         if stored.dtype not in dtypes or stored.shape not in shapes:
             raise self.error(
                 tensor,
@@ -57,14 +71,14 @@ class StoredLayer:
         return floats
 
     def scale(self, tensor: str) -> float:
-        scale = float(self.floats(tensor, (), (1,)).item())
+        scale = float(self.floats(tensor, (), (1,), (1, 1)).item())
         if scale <= 0:
             raise self.error(tensor, f"is {scale:g}, but must be positive")
         return scale
 
     def row_scales(self, tensor: str) -> Floats:
         """[rows, 1], from a scale for each row or one for the whole matrix."""
-        scales = self.floats(tensor, (self.rows, 1), (self.rows,), (), (1,))
+        scales = self.floats(tensor, (self.rows, 1), (self.rows,), (), (1,), (1, 1))
         return np.broadcast_to(scales.reshape(-1, 1), (self.rows, 1)).copy()
 
     def e4m3(self, tensor: str) -> NDArray[Any]:
@@ -73,5 +87,16 @@ class StoredLayer:
             raise self.error(tensor, "holds NaN")
         return values
 
+    def check_zero(self, tensor: str) -> None:
+        """For the zero points that some releases save with a symmetric scheme."""
+        stored = self.tensors.get(tensor)
+        if stored and (not stored.is_readable or stored.read(dtype=np.float32).any()):
+            raise self.error(tensor, "is not all zeros, but config.json says symmetric")
+
     def error(self, tensor: str, problem: str) -> BuildError:
         return BuildError(f"the checkpoint's {self.name}.{tensor} {problem}")
+
+    def _stored(self, tensor: str) -> RawTensor:
+        if tensor not in self.tensors:
+            raise self.error(tensor, "is missing")
+        return self.tensors[tensor]

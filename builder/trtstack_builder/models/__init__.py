@@ -31,7 +31,13 @@ FAMILIES = (
 )
 
 
-def find_family(config: Config, notify: Notify) -> Family:
+# The classes under which a checkpoint's own code would compute the logits.
+_MODEL_CLASSES = ("AutoModel", "AutoModelForCausalLM", "AutoModelForImageTextToText")
+# By model_type: where the publisher ships a copy of transformers' code.
+_PUBLISHED_COPIES = {"phi3": "modeling_phi3.Phi3"}
+
+
+def find_family(config: Config, notify: Notify, *, ignore_model_code: bool = False) -> Family:
     if "pretrained_config" in config.fields:
         raise BuildError("the model is a built engine: give the checkpoint that it was built from")
     if "mapping" in config.fields and "architecture" in config.fields:
@@ -43,15 +49,29 @@ def find_family(config: Config, notify: Notify) -> Family:
     if family is None:
         raise _unsupported(config)
     config.refuse_unless(is_causal=True, is_encoder_decoder=False)
-    if config.get("auto_map"):
+    if (code := _own_code(config, family)) is not None:
+        if not ignore_model_code:
+            raise BuildError(
+                f"config.json: auto_map names the model's own code, {code}, which is never run and "
+                f"may compute something else than {family.architecture} does. If it does not, make "
+                "an engine with `trtstack build --ignore-model-code`"
+            )
         notify(f"the code named in auto_map is never run: building a plain {family.architecture}")
     return family
+
+
+def _own_code(config: Config, family: Family) -> str | None:
+    """An entry of auto_map is `module.Class`, after `repository--` if the code lies elsewhere."""
+    entries, copy = config.section("auto_map"), _PUBLISHED_COPIES.get(family.model_type)
+    copies = (f"{copy}ForCausalLM", f"{copy}Model") if copy else ()
+    named = [str(entries.get(name)) for name in _MODEL_CLASSES if entries.get(name)]
+    return next((code for code in named if code.rpartition("--")[2] not in copies), None)
 
 
 def _describes(config: Config, family: Family) -> bool:
     """Either of the two fields may be absent, but neither may disagree."""
     matches = [
-        config.get(name) == expected
+        str(config.get(name)).lower() == str(expected).lower()  # as in LLaMAForCausalLM
         for name, expected in (
             ("architectures", [family.architecture]),
             ("model_type", family.model_type),

@@ -6,8 +6,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
-from trtstack_builder.errors import BuildError, Notify
-from trtstack_builder.parameter import dequantized
+from trtstack_builder.errors import Notify
 from trtstack_builder.passes.experts import EXPERTS, is_router
 from trtstack_builder.quantize.formats import Role, WeightFormat
 
@@ -23,20 +22,10 @@ def assign_formats(
         parameter = g.parameter_of(value)
         if len(parameter.dims) == 2:
             value.meta[_KEY] = chosen = choose(str(value.name), role_of(value), parameter.columns)
-            if role_of(value) == "router":  # a rounded input would change which experts run
-                value.const_value = parameter = dequantized(parameter)
-            if parameter.prequantized is not None and role_of(value) not in ("linear", "expert"):
-                raise quantized_vocabulary(str(value.name))
             if chosen.caveat is not None and parameter.prequantized is None:
                 fallbacks[chosen.caveat] += 1
     for caveat, count in fallbacks.items():
         notify(f"{caveat} ({count} of the model's matrices)")
-
-
-def quantized_vocabulary(name: str) -> BuildError:
-    return BuildError(
-        f"{name} is already quantized, which is not supported for an embedding or a head"
-    )
 
 
 def format_of(weight: ir.Value) -> WeightFormat:

@@ -1,6 +1,7 @@
 """Joins matrices that read the same input and are already quantized, keeping every code."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +13,12 @@ from trtstack_builder.quantize.weight import QuantizedWeight
 
 JoinRows = Callable[[Sequence[NDArray[Any]]], NDArray[Any]]
 
-_SHARED_FIELDS = ("element", "group_size", "activations", "permutation", "pre_quant_scale")
+_SHARED_FIELDS = ("element", "activations", "permutation", "pre_quant_scale")
 
 
 def merge_weights(parts: Mapping[str, QuantizedWeight], join: JoinRows) -> QuantizedWeight:
     """Each row keeps its scales. Of static activation scales, the largest serves all parts."""
-    weights = list(parts.values())
+    weights = _alike(list(parts.values()))
     first = weights[0]
     for field in _SHARED_FIELDS:
         if not all(np.array_equal(getattr(w, field), getattr(first, field)) for w in weights):
@@ -36,6 +37,25 @@ def merge_weights(parts: Mapping[str, QuantizedWeight], join: JoinRows) -> Quant
         zero_points=zero_points,
         activation_scale=max(activation_scales, default=None),
     )
+
+
+def _alike(weights: list[QuantizedWeight]) -> list[QuantizedWeight]:
+    """A code of 4 bits is also one of 8, and a group is also several smaller ones."""
+    size = math.gcd(*(weight.group_size for weight in weights))
+    is_mixed = {weight.element for weight in weights} == {"int4", "int8"}
+
+    def split(weight: QuantizedWeight, array: NDArray[Any] | None) -> NDArray[Any] | None:
+        return None if array is None else array.repeat(weight.group_size // size, axis=1)
+
+    return [
+        dataclasses.replace(
+            weight,
+            element="int8" if is_mixed else weight.element,
+            scales=split(weight, weight.scales),
+            zero_points=split(weight, weight.zero_points),
+        )
+        for weight in weights
+    ]
 
 
 def _zero_points_of(weight: QuantizedWeight) -> NDArray[np.int8]:

@@ -73,6 +73,8 @@ class CudaTarget:
     def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
         if weight.element == "int4":
             weight = _regrouped(weight, dtype)
+        elif weight.group_size != weight.columns or weight.zero_points is not None:
+            return _decoded(weight, dtype)  # the 8-bit kernels take just one scale a row
         return weight if weight.element == "float8_e4m3" else weight.with_activations("unquantized")
 
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
@@ -120,3 +122,11 @@ def _regrouped(weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
     return dataclasses.replace(
         weight, scales=scales.repeat(repeats, axis=1), zero_points=zero_points
     )
+
+
+def _decoded(weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
+    with np.errstate(over="ignore"):
+        values = weight.dequantize().astype(NUMPY_TYPES[dtype])
+    if not np.isfinite(values).all():
+        raise ValueError(f"its values overflow {dtype}")
+    return QuantizedWeight(cast(ElementType, dtype), values)

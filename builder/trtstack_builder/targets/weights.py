@@ -1,6 +1,6 @@
 """Quantizes a graph's matrices one at a time, and packs each rank's part into its file."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -21,6 +21,12 @@ from trtstack_builder.quantize.weight import ElementType, QuantizedWeight
 from trtstack_builder.targets.engine_file import Json, WeightFile
 from trtstack_builder.targets.target import Target
 
+_SPREAD_BY_ACT_ORDER = (
+    "act-order spreads each rank's attention heads over all groups of the output projection, "
+    "so the ranks hold it"
+)
+_NO_KERNEL = "this target has no kernel for int8 with groups or zero points, so it holds those"
+
 
 @dataclass(frozen=True)
 class _Packed:
@@ -28,7 +34,7 @@ class _Packed:
 
     fields: Json
     arrays: dict[str, NDArray[Any]]
-    is_widened: bool  # by a cut that its groups did not survive
+    why_widened: str | None  # to the engine's type, from the checkpoint's codes
 
 
 _Parts = Iterable[tuple[int, _Packed]]  # of one matrix, each with the rank that holds it
@@ -50,26 +56,22 @@ class WeightWriter:
         total, done = sum(g.parameter_of(matrix).size for matrix in matrices), 0
         self.progress(done, total)
         weights: list[dict[str, Json]] = [{} for _ in ranks]
-        widened = set()
+        widened: dict[str, str] = {}
         with rounding_threads() as threads:
             pack = self._pack_samples if self.random else self._pack_each
             for matrix, parts in zip(matrices, pack(matrices, ranks, threads), strict=True):
                 name = str(matrix.name)
                 for rank, part in parts:
                     weights[rank][name] = part.fields | files[rank].add_weight(name, part.arrays)
-                    widened |= {name} if part.is_widened else set()
+                    widened |= {name: part.why_widened} if part.why_widened else {}
                 done += g.parameter_of(matrix).size
                 self.progress(done, total)
         every_ranks = ChainMap(*weights)
         for node in g.nodes_of(graph, EXPERTS):
             for siblings in zip(*experts_of(node), strict=True):
                 _check_alike({str(m.name): every_ranks[str(m.name)] for m in siblings})
-        if widened:
-            self.notify(
-                "act-order spreads each rank's attention heads over all groups of the output "
-                f"projection, so the ranks hold it as {self.dtype} ({len(widened)} of the model's "
-                "matrices)"
-            )
+        for why, count in Counter(widened.values()).items():
+            self.notify(f"{why} as {self.dtype} ({count} of the model's matrices)")
         return weights
 
     def _pack_each(
@@ -113,15 +115,17 @@ class WeightWriter:
             if matrix.name in rank.graph.initializers:
                 cut = rank.cuts.get(str(matrix.name))
                 part = whole if cut is None else cut.apply(whole, self.dtype)
-                yield index, self._pack(matrix, part, is_widened=part.element != whole.element)
+                why_widened = _SPREAD_BY_ACT_ORDER if part.element != whole.element else None
+                yield index, self._pack(matrix, part, why_widened)
 
-    def _pack(self, matrix: ir.Value, weight: QuantizedWeight, *, is_widened: bool) -> _Packed:
+    def _pack(self, matrix: ir.Value, weight: QuantizedWeight, why_widened: str | None) -> _Packed:
         is_expert = role_of(matrix) == "expert"
         try:
             if g.parameter_of(matrix).prequantized is not None:
                 # All of a layer's experts read one input, which none may round in its own way.
                 weight = weight.with_activations("unquantized") if is_expert else weight
-                weight = self.target.adopt(weight, self.dtype)
+                stored, weight = weight.element, self.target.adopt(weight, self.dtype)
+                why_widened = _NO_KERNEL if weight.element != stored else why_widened
             packed = (self.target.pack_expert if is_expert else self.target.pack)(
                 weight, self.dtype
             )
@@ -145,7 +149,7 @@ class WeightWriter:
             "permutation": weight.permutation,
             "pre_quant_scale": weight.pre_quant_scale,
         }
-        return _Packed(without_none(fields), without_none(arrays), is_widened)
+        return _Packed(without_none(fields), without_none(arrays), why_widened)
 
 
 def _check_alike(experts: dict[str, Json]) -> None:

@@ -33,6 +33,12 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_option("--output-dir", "-o", required=True, metavar="DIR", help="Where the engine goes.")
 @_option("--model-dir", "--checkpoint_dir", metavar="DIR", help="Another way to give MODEL.")
 @_option("--revision", metavar="NAME", help="A hub model's branch, tag or commit.")
+@_option("--tokenizer", metavar="MODEL", help="Take the tokenizer and chat templates from here.")
+@_option(
+    "--ignore-model-code",
+    is_flag=True,
+    help="Build the standard architecture, though the config names code of its own.",
+)
 @_choice("--target", "auto|cpu|cuda|tensorrt", "auto takes cuda where there is a usable GPU.")
 @_choice("--dtype", "auto|float32|bfloat16|float16", "auto takes the checkpoint's type.")
 @_choice("--qformat", "full_prec|fp8|int8|int4|int8_sq|int4_awq", "How the weights are quantized.")

@@ -1,31 +1,25 @@
-"""Refuses from a quantized checkpoint's config what its tensors would show once downloaded."""
+"""Fits a quantized checkpoint's layers to the fused graph, in which several may run as one."""
 
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
-from trtstack_builder.errors import BuildError
-from trtstack_builder.importers.coverage import HEAD
+from trtstack_builder.errors import BuildError, Notify, listing
 from trtstack_builder.importers.stored_layer import count_groups
 from trtstack_builder.importers.tensors import QuantizedTensors
-from trtstack_builder.parameter import partly_quantized
 from trtstack_builder.passes.experts import EXPERTS, experts_of
-from trtstack_builder.passes.formats import quantized_vocabulary, role_of
+from trtstack_builder.passes.formats import role_of
 from trtstack_builder.targets.target import Target
 
 
 def check_scheme(graph: ir.Graph, tensors: QuantizedTensors, target: Target) -> None:
-    """`graph` is fused, and `tensors` need not be open."""
-    scheme, head = tensors.scheme, f"{HEAD}.weight"
-    if head in graph.initializers and tensors.is_said_to_be_quantized(head):
-        raise quantized_vocabulary(head)
+    """Refuses from the config what the tensors would show once downloaded."""
+    scheme = tensors.scheme
     for matrices in _matrices_that_run_as_one(graph):
         sources = [(name, m) for m in matrices for name in g.parameter_of(m).sources]
         said = {tensors.is_said_to_be_quantized(name): (name, m) for name, m in reversed(sources)}
-        if True not in said:
+        if True not in said or False in said:
             continue
         name, matrix = said[True]
-        if False in said:
-            raise partly_quantized([name, said[False][0]])
         layer = name.removesuffix(".weight")
         count_groups(layer, g.parameter_of(matrix).columns, scheme.group_size)
         is_last_of_expert = role_of(matrix) == "expert" and len(sources) == len(matrices)
@@ -34,6 +28,28 @@ def check_scheme(graph: ir.Graph, tensors: QuantizedTensors, target: Target) -> 
                 f"config.json gives {layer} {scheme.input_transform}, but on the {target.name} "
                 f"target {scheme.input_transform} is not supported in experts: use --target cpu"
             )
+
+
+def decode_misfits(graph: ir.Graph, tensors: QuantizedTensors, notify: Notify) -> None:
+    """Has those layers read as plain numbers whose codes no kernel could run."""
+    kept = {
+        matrix
+        for matrices in _matrices_that_run_as_one(graph)
+        if all(g.parameter_of(matrix).prequantized for matrix in matrices)
+        for matrix in matrices
+    }
+    decoded = []
+    for matrix in graph.initializers.values():
+        parameter = g.parameter_of(matrix)
+        if matrix not in kept and (names := list(filter(tensors.is_quantized, parameter.sources))):
+            parameter.prequantized = None
+            # A router is small, and a rounded input would change which experts run.
+            decoded += [] if role_of(matrix) == "router" else names
+    if decoded:
+        notify(
+            "quantized layers are decoded where they are an embedding or a head, or run as one "
+            f"with unquantized layers: {listing(decoded, 3)}"
+        )
 
 
 def _matrices_that_run_as_one(graph: ir.Graph) -> list[tuple[ir.Value, ...]]:
