@@ -87,10 +87,9 @@ def test_a_model_is_built_once(scripted_checkpoint):
     assert trtstack_command(*command) == (0, answer, "")
 
 
-def test_interactive_chat_keeps_and_clears_its_history(scripted_engine, copy_of):
-    engine = copy_of(scripted_engine)
+def test_interactive_chat_keeps_and_clears_its_history(engine_with_script):
     # The prompt's last letter, and so the answer's first, tells how many messages there are.
-    (engine / "chat_template.jinja").write_text("{{ ' abcdef'[messages | length] }}")
+    engine = engine_with_script(chat_template="{{ ' abcdef'[messages | length] }}")
     keyboard, terminal = pty.openpty()
     with started("run", engine, "--system", "hi", "--max-tokens", 1, stdin=terminal) as process:
         os.write(keyboard, b"one\n\ntwo\n/clear\nthree\n\x04")
@@ -118,7 +117,7 @@ def test_ctrl_c_and_a_closed_pipe_are_quiet(endless_engine, ending):
         (["run", "./nowhere", "a"], b"", "./nowhere does not exist"),
         (["run", "", "a"], b"", "is empty"),
         (["run", "ENGINE"], b"", "there is no prompt"),
-        (["run", "ENGINE"], b"\xff\xfe", "not UTF-8"),
+        (["run", "ENGINE"], b"caf\xe9", "not UTF-8"),
         (["run", "ENGINE", "a", "--temperature", "-1"], b"", "temperature"),
         (["run", "ENGINE", "a", "--threads", "0"], b"", "threads"),
         (["run", "ENGINE", "a", "--qformat", "int4"], b"", "already an engine"),

@@ -1,64 +1,154 @@
-"""What the server tells a chat template, where published templates are particular."""
+"""Reasoning, calls and stops, through the server and through `LLM.chat`."""
+
+import json
 
 import pytest
+from tokenizers import AddedToken
 
-from trtstack import LLM
-from trtstack.serve.chat import ChatReply
-from trtstack.serve.chat_protocol import ChatRequest
-from trtstack.serve.conversation import ChatFormat
-from trtstack.serve.errors import ApiError
-from trtstack.serve.settings import Settings
+from api.scripted_model import END_OF_TURN_ID
+from api.text_fixtures import sentencepiece_tokenizer
+from support.server import MODEL, Server
+from trtstack import LLM, SamplingParams
 
-# These two behave as Llama 3.1's and Qwen3's do.
-ONE_CALL = """{# <|start_header_id|> "parameters" #}{% for m in messages %}
-{%- if m.tool_calls | length > 1 %}{{ raise_exception("one call at a time") }}{% endif %}
-{{- m.tool_calls[0].function.name if m.tool_calls else m.content }} {% endfor %}"""
-THINKS = """{# tools <tool_call> #}{{ messages[0].content }}
-{%- if enable_thinking is false %}<think></think>{% endif %}"""
-QUESTION = {"role": "user", "content": "ask"}
+F = '{"name": "f", "arguments": {"text": "a\\n\\nb"}}'
+G = '{"name": "g", "arguments": {}}'
+CALLS = [("g", "{}"), ("f", '{"text": "a\\n\\nb"}')]
+# The tags are special tokens, which the text would otherwise lack.
+SPECIAL = ["<think>", "</think>", "<s>", "[TOOL_CALLS]"]
+PIECES = [
+    "<think>",
+    "One\n\nTwo",
+    "</think>",
+    "o",
+    "k",
+    "<s>",
+    "\n\nSo",
+    "[TOOL_CALLS]",
+    f"[{G}, {F}]",
+]
+TEMPLATE = """{# [TOOL_CALLS] #}{{ tools[0].function.name if tools }}
+{% for m in messages %}{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}{% endfor %}
+{{ '<think>' if opened }}
+"""
+TOOLS = [{"type": "function", "function": {"name": name}} for name in "fg"]
+ASK = [{"role": "user", "content": "a"}]
 
 
 @pytest.fixture(scope="module")
-def prompt_of(scripted_engine):
-    with LLM(scripted_engine, num_threads=1) as llm:
-
-        def render(template, messages, **fields):
-            chat_format = ChatFormat(llm, Settings(model_name="m", chat_template=template))
-            request = ChatRequest.model_validate({"messages": messages, **fields})
-            return ChatReply(llm, "m", chat_format, request).prompts[0].prompt
-
-        yield render
+def engine(engine_with_script):
+    tokenizer = sentencepiece_tokenizer()
+    new = [piece for piece in PIECES if tokenizer.token_to_id(piece) is None]
+    tokenizer.add_tokens([AddedToken(p, special=p in SPECIAL, normalized=False) for p in new])
+    script = [*map(tokenizer.token_to_id, PIECES), END_OF_TURN_ID]
+    return engine_with_script(script=script, tokenizer=tokenizer)
 
 
-@pytest.mark.parametrize(
-    ("ids", "answered", "told"),
-    [
-        ("ab", "ab", "ask f A g B"),
-        ("ab", "ba", "ask g B f A"),
-        ("ab", "a", "ask f A g"),
-        ("aa", "aa", "ask f g A A"),
-    ],
-)
-def test_llama_takes_back_a_turn_of_several_calls(ids, answered, told, prompt_of):
-    calls = [
-        {"id": call_id, "function": {"name": name, "arguments": "{}"}}
-        for call_id, name in zip(ids, "fg", strict=True)
+@pytest.fixture(scope="module")
+def chat_server(engine, tmp_path_factory):
+    template = tmp_path_factory.mktemp("template") / "template.jinja"
+    template.write_text(TEMPLATE, "utf-8-sig", newline="\r\n")
+    with Server(engine, "--chat-template", template) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def create(chat_server):
+    defaults = {"model": MODEL, "messages": ASK, "tools": TOOLS, "temperature": 0}
+    with chat_server.client() as client:
+        yield lambda **fields: client.chat.completions.create(**defaults | fields)
+
+
+@pytest.fixture(scope="module")
+def llm(engine):
+    with LLM(engine, chat_template=TEMPLATE, num_threads=1) as llm:
+        yield llm
+
+
+def test_a_model_that_reasons_and_then_calls_a_tool(create):
+    whole = create(store=True, reasoning_effort="medium")
+    opened = create(extra_body={"chat_template_kwargs": {"opened": True}})
+    assert opened.usage.prompt_tokens == whole.usage.prompt_tokens + 1
+    for [choice] in (whole.choices, opened.choices):
+        message = choice.message
+        assert (message.reasoning_content, message.content) == ("One\n\nTwo", "ok\n\nSo")
+        assert [(c.function.name, c.function.arguments) for c in message.tool_calls] == CALLS
+        assert choice.finish_reason == "tool_calls"
+    assert len(create(parallel_tool_calls=False).choices[0].message.tool_calls) == 1
+
+    deltas = [chunk.choices[0].delta for chunk in create(stream=True)]
+    assert "".join(getattr(delta, "reasoning_content", "") for delta in deltas) == "One\n\nTwo"
+    streamed = [call for delta in deltas for call in delta.tool_calls or ()]
+    assert [(c.index, (c.function.name, c.function.arguments)) for c in streamed] == [
+        *enumerate(CALLS)
     ]
-    results = [{"role": "tool", "tool_call_id": x, "content": x.upper()} for x in answered]
-    messages = [QUESTION, {"role": "assistant", "tool_calls": calls}, *results]
-    assert prompt_of(ONE_CALL, messages).strip() == told
-    assert prompt_of(ONE_CALL, [*messages, QUESTION]).strip() == f"{told} ask"
+
+
+def test_llm_chat_keeps_the_whole_text_and_parses_it_too(llm):
+    params = SamplingParams(temperature=0)
+    [output] = llm.chat(ASK, params, tools=TOOLS)[0].outputs
+    assert output.text == "".join(piece for piece in PIECES if piece not in SPECIAL)
+    assert (output.reasoning, output.content) == ("One\n\nTwo", "ok\n\nSo")
+    assert [(call.name, call.arguments) for call in output.tool_calls] == CALLS
+    deltas = [d.outputs[0] for d in llm.stream(llm.chat_prompt(ASK, tools=TOOLS), params)]
+    assert "".join(delta.content for delta in deltas) == output.content
 
 
 @pytest.mark.parametrize(
-    "fields",
+    ("stop", "content", "reason"),
     [
-        {"response_format": {"type": "json_object"}},
-        {"tools": [{"type": "function", "function": {"name": "f", "strict": True}}]},
+        ("\n\n", "ok", "stop"),
+        ("<s>", "ok", "stop"),
+        ("k<s>\n", "o", "stop"),
+        ("</think>", "", "stop"),
+        ("<s>never", "ok\n\nSo", "tool_calls"),
+        ("text", "ok\n\nSo", "tool_calls"),
     ],
 )
-def test_a_grammar_turns_thinking_off(fields, prompt_of):
-    assert prompt_of(THINKS, [QUESTION]) == "ask"
-    assert prompt_of(THINKS, [QUESTION], **fields) == "ask<think></think>"
-    with pytest.raises(ApiError, match="enable_thinking cannot go with"):
-        prompt_of(THINKS, [QUESTION], **fields, chat_template_kwargs={"enable_thinking": True})
+def test_stops_apply_to_the_answer_unless_they_hold_a_tag(create, llm, stop, content, reason):
+    [choice] = create(stop=stop).choices
+    assert (choice.message.reasoning_content, choice.message.content) == ("One\n\nTwo", content)
+    assert choice.finish_reason == reason
+    chunks = [chunk.choices[0].delta.content or "" for chunk in create(stop=stop, stream=True)]
+    assert "".join(chunks) == content
+    [output] = llm.chat(ASK, SamplingParams(temperature=0, stop=stop), tools=TOOLS)[0].outputs
+    assert output.content == content
+    assert reason != "stop" or output.text == f"One\n\nTwo{content}"
+
+
+@pytest.mark.parametrize(("include", "end"), [(False, ""), (True, "<s>")])
+def test_a_special_token_stops_a_plain_prompt(llm, include, end):
+    params = SamplingParams(temperature=0, stop="<s>", include_stop_str_in_output=include)
+    [output] = llm.generate("a", params)[0].outputs
+    assert (output.text, output.stop_reason) == (f"One\n\nTwook{end}", "<s>")
+
+
+def test_the_server_and_llm_make_one_prompt(create, llm):
+    calls = [
+        {"id": "call_1", "type": "function", "function": {"name": "f", "arguments": arguments}}
+        for arguments in ('{"city": "Oslo"}', '{"ci')
+    ]
+    messages = [
+        {
+            "role": "user",
+            "content": [{"type": "text", "text": "the"}, {"type": "text", "text": "<s>"}],
+        },
+        {"role": "assistant", "content": None, "tool_calls": calls},
+        {"role": "tool", "tool_call_id": "call_1", "content": "<s>"},
+    ]
+    [choice] = create(messages=messages, extra_body={"return_token_ids": True}).choices
+    prompt = llm.chat_prompt(messages, tools=TOOLS)
+    assert choice.prompt_token_ids == prompt["prompt_token_ids"]
+    assert "the\n<s>" in prompt["prompt"] and '"arguments": {"city": "Oslo"}' in prompt["prompt"]
+    assert llm.tokenizer.special_ids.isdisjoint(choice.prompt_token_ids)
+
+
+def test_a_format_binds_after_the_reasoning(create):
+    schema = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]}
+    wanted = {"name": "n", "schema": schema | {"additionalProperties": False}}
+    [choice] = create(
+        tools=None,
+        response_format={"type": "json_schema", "json_schema": wanted},
+        extra_body={"chat_template_kwargs": {"enable_thinking": True}},
+    ).choices
+    assert choice.message.reasoning_content == "One\n\nTwo"
+    assert (json.loads(choice.message.content), choice.finish_reason) == ({"a": 1}, "stop")

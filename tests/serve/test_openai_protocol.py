@@ -212,7 +212,6 @@ def test_a_prefill_reply_tells_the_decode_worker_to_receive(server):
         (CHAT, {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "'text'"),
         (CHAT, {"chat_template": "{{ 1 }}"}, "chat_template is not supported"),
         (CHAT, {"modalities": ["audio"]}, "is not supported"),
-        (CHAT, {"reasoning_effort": "high"}, "reasoning_effort is not supported"),
         (CHAT, {"tool_choice": "required"}, "not in tools"),
         (CHAT, {"tools": [TOOL, TOOL]}, "same name"),
         (CHAT, {"response_format": {"type": "json_schema"}}, "needs a json_schema"),

@@ -265,7 +265,7 @@ def test_a_required_tool_is_one_of_those_offered(smol):
         jsonschema.validate(json.loads(call.function.arguments), schema)
 
 
-def test_tools_that_the_template_would_drop_are_refused(smol):
-    with pytest.raises(openai.BadRequestError, match="no known way to call tools"):
-        chat(smol, tools=TOOLS)
+def test_tools_reach_a_model_whose_template_has_none(smol):
+    with_tools, without = (chat(smol, max_tokens=1, **fields) for fields in ({"tools": TOOLS}, {}))
+    assert with_tools.usage.prompt_tokens > without.usage.prompt_tokens + 50
     assert chat(smol, tools=TOOLS, tool_choice="none", max_tokens=1).choices[0].message.content

@@ -2,8 +2,9 @@
 
 import contextlib
 import io
+import json
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import click
@@ -32,7 +33,7 @@ _RANDOM_SAMPLING_OPTIONS = ("top_k", "top_p", "min_p", "seed")
 @click.option(
     "--temperature",
     type=float,
-    help="0 is greedy.  [default: 0, or 1 with --top-k, --top-p, --min-p or --seed]",
+    help="0 is greedy.  [default: 0, or the model's own with --top-k, --top-p, --min-p or --seed]",
 )
 @click.option("--top-k", "--top_k", type=int, help="Sample from this many of the likeliest tokens.")
 @click.option("--top-p", "--top_p", type=float, help="Sample from this share of the probability.")
@@ -57,7 +58,8 @@ def command(
 
     A model (a hub name or a checkpoint folder) is built into the cache folder on first use.
     """
-    params = _sampling_params(options)
+    given = {name: value for name, value in options.items() if value is not None}
+    SamplingParams(**given)  # a mistake shows before the engine loads
     if raw and system is not None:
         raise click.UsageError("--system needs the chat template, which --raw turns off")
     if prompt is None and not sys.stdin.isatty():
@@ -73,7 +75,7 @@ def command(
                 raise ValueError(f"--system needs a chat template, and {engine_or_model} has none")
             _note("This model has no chat template, so it continues the text.")
             raw = True
-        conversation = _Conversation(llm, params, raw, system)
+        conversation = _Conversation(llm, _sampling_params(llm, given), raw, system)
         if prompt is None:
             _chat(conversation)
         else:
@@ -138,20 +140,20 @@ def _read_line() -> str | None:
 
 
 def _read_piped_prompt() -> str:
+    data = sys.stdin.buffer.read()
     try:
-        text = sys.stdin.buffer.read().decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         raise ValueError(f"the input is not UTF-8 text (see byte {error.start})") from None
     if not text.strip():
         raise click.UsageError("there is no prompt: give one as an argument, or pipe one in")
-    return text.replace("\r\n", "\n").removesuffix("\n")
+    return text.removesuffix("\n")
 
 
-def _sampling_params(options: dict[str, Any]) -> SamplingParams:
-    given = {name: value for name, value in options.items() if value is not None}
-    if not any(name in given for name in _RANDOM_SAMPLING_OPTIONS):
-        given.setdefault("temperature", 0.0)
-    return SamplingParams(**given)
+def _sampling_params(llm: LLM, given: dict[str, Any]) -> SamplingParams:
+    if given.get("temperature") or any(name in given for name in _RANDOM_SAMPLING_OPTIONS):
+        return replace(llm.get_default_sampling_params(), **given)
+    return SamplingParams(**given | {"temperature": 0.0})
 
 
 def _note(message: str) -> None:

@@ -14,14 +14,15 @@ from trtstack.cli.runtime_options import (
     runtime_options,
 )
 from trtstack.cli.tensorrt_llm_flags import SERVE_FLAGS, tensorrt_llm_flags
+from trtstack.conversation import CONVENTIONS
 from trtstack.extras import require_extra
 from trtstack.llm import LLM
 from trtstack.serve.settings import Settings
-from trtstack.serve.tool_conventions import CONVENTIONS
 from trtstack.text_files import read_text
 
 _KEY_VARIABLE = "TRTSTACK_API_KEY"
 _BLANKS = " \t\r\ufeff"
+_LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", "generation_config")
 
 
 @click.command()
@@ -75,11 +76,18 @@ _BLANKS = " \t\r\ufeff"
     "How the model writes tool calls.  [default: auto, from the template]",
     "--tool_parser",
     type=click.Choice(["auto", *CONVENTIONS]),
+    default="auto",
 )
 @option(
     "--reasoning-parser",
     "think separates <think> text from the answer.  [default: auto, from the template]",
     type=click.Choice(["auto", "think", "none"]),
+    default="auto",
+)
+@option(
+    "--trust-special-tokens",
+    "Encode special tokens in messages as tokens, so that a client can write turns of its own.",
+    is_flag=True,
 )
 @option(
     "--generation-config",
@@ -100,7 +108,6 @@ def command(
     api_key: tuple[str, ...],
     api_key_file: tuple[Path, ...],
     chat_template: Path | None,
-    generation_config: str,
     model_keywords: dict[str, Any],
     runtime: RuntimeOptions,
     **options: Any,
@@ -112,21 +119,17 @@ def command(
     require_extra("serve", "the server", "fastapi", "prometheus_client", "pydantic", "uvicorn")
     from trtstack.serve.server import bind, serve
 
+    keywords = {key: options.pop(key) for key in _LLM_OPTIONS} | model_keywords
+    keywords["chat_template"] = chat_template and _read_template(chat_template)
     name = served_model_name or engine_or_model
     settings = Settings(
         model_name=name,
         api_keys=_api_keys(api_key, api_key_file),
-        chat_template=_read_template(chat_template) if chat_template else None,
         **{key: value for key, value in options.items() if value is not None},
     )
     with (
         bind(host, port) as listener,
-        LLM(
-            engine_or_model,
-            generation_config=generation_config,
-            **model_keywords,
-            **runtime.llm_keywords(),
-        ) as llm,
+        LLM(engine_or_model, **keywords, **runtime.llm_keywords()) as llm,
     ):
         serve(llm, settings, listener, lambda url: click.echo(f"Serving {name} at {url}"))
 
@@ -152,7 +155,7 @@ def _api_keys(given: tuple[str, ...], files: tuple[Path, ...]) -> tuple[str, ...
 
 
 def _read_template(path: Path) -> str:
-    from trtstack.text.chat_template import check_template
+    from trtstack.conversation.template import check_template
 
     try:
         source = path.read_text("utf-8-sig")

@@ -44,7 +44,7 @@ class GuidedDecodingParams(Options):
             wanted = "needs a" if self.guide is None else "takes no"
             raise ValueError(f"the guide type {self.guide_type.name} {wanted} guide")
         if self.guide_type is self.GuideType.EBNF_GRAMMAR:
-            return {"guide_type": _executor.GuideType.LARK_GRAMMAR, "guide": _as_lark(self.guide)}
+            return {"guide_type": _executor.GuideType.LARK_GRAMMAR, "guide": as_lark(self.guide)}
         return {"guide_type": _executor.GuideType[self.guide_type.name], "guide": self.guide}
 
 
@@ -97,7 +97,7 @@ def _eos_token_ids(engine_dir: Path) -> list[int]:
 
 
 @functools.lru_cache(maxsize=16)
-def _as_lark(grammar: str) -> str:
+def as_lark(grammar: str) -> str:
     if len(grammar) > _LONGEST_GRAMMAR:  # converting takes most of a second for each megabyte
         raise ValueError(
             f"the grammar has {len(grammar)} characters; the limit is {_LONGEST_GRAMMAR}"

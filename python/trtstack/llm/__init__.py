@@ -1,7 +1,8 @@
 """Text generation, with vLLM's names and defaults."""
 
+from trtstack.conversation import TextOptions
 from trtstack.llm.dispatcher import Job
-from trtstack.llm.generation import TextOptions, Update
+from trtstack.llm.generation import Update
 from trtstack.llm.llm import LLM
 from trtstack.llm.outputs import CompletionOutput, Logprob, RequestError, RequestOutput
 from trtstack.llm.requests import PreparedRequest

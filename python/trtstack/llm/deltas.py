@@ -20,6 +20,7 @@ class Deltas:
     def of(self, update: Update) -> RequestOutput:
         prepared, result = self._prepared, update.result
         output = CompletionOutput(result.sequence_index, update.text, update.token_ids)
+        output.parts += update.parts
         if update.finish_reason is not None:
             output.finish_reason = update.finish_reason
             output.stop_reason = prepared.stop_reason(update)
@@ -89,6 +90,7 @@ def join(deltas: Iterable[RequestOutput]) -> RequestOutput:
 def _join_sequence(pieces: list[CompletionOutput]) -> CompletionOutput:
     whole = pieces[-1]
     whole.text = "".join(piece.text for piece in pieces)
+    whole.parts = [part for piece in pieces for part in piece.parts]
     whole.token_ids = [token_id for piece in pieces for token_id in piece.token_ids]
     if whole.logprobs is not None:
         whole.logprobs = [position for piece in pieces for position in piece.logprobs or ()]

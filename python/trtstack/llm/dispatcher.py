@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from trtstack.conversation import TextOptions
 from trtstack.executor import ErrorKind, Executor, FinishReason, Request, Response, Result
-from trtstack.llm.generation import Generation, TextOptions, Update
+from trtstack.llm.generation import Generation, Update
 from trtstack.llm.outputs import RequestError
 from trtstack.text import Tokenizer
 

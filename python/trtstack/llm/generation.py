@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from trtstack.executor import FinishReason, Request, Result, ScoredToken
-from trtstack.llm.sampling_params import require_words
-from trtstack.text import Detokenizer, StopMatcher, Tokenizer
+from trtstack.conversation import OutputReader, Part, TextOptions
+from trtstack.executor import FinishReason, Request, Result
+from trtstack.executor.scored_tokens import ScoredTokens
+from trtstack.text import Detokenizer, Tokenizer
 
 _FINISH_REASONS: dict[FinishReason, Literal["stop", "length", "abort"]] = {
     FinishReason.END_ID: "stop",
@@ -17,20 +18,6 @@ _FINISH_REASONS: dict[FinishReason, Literal["stop", "length", "abort"]] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class TextOptions:
-    """How a request's tokens become text. Most fields are those of `SamplingParams`."""
-
-    stop: Sequence[str] = ()
-    include_stop_str_in_output: bool = False
-    skip_special_tokens: bool = True
-    kept_special_tokens: Sequence[str] = ()  # shown all the same
-    min_tokens: int = 0  # a stop string that ends within this many tokens is plain text
-
-    def __post_init__(self) -> None:
-        require_words("stop", self.stop)
-
-
 @dataclass(slots=True)
 class Update:
     """What is new in one sequence of a request."""
@@ -39,14 +26,15 @@ class Update:
     result: Result  # as the executor gave it, so it may run past a stop string
     token_ids: list[int]  # up to the stop string, and with the end id that ended the sequence
     text: str = ""
+    parts: Sequence[Part] = ()  # `text`, parsed; none without a turn in the options
     finish_reason: Literal["stop", "length", "abort"] | None = None
     stop_string: str | None = None
     finished: bool = False  # the request's last update
 
     @property
-    def scored_tokens(self) -> list[ScoredToken]:
+    def scored_tokens(self) -> ScoredTokens:
         """One for each of `token_ids`, if the request asked for `top_log_probs`."""
-        return (self.result.top_log_probs or [])[: len(self.token_ids)]
+        return (self.result.top_log_probs or ScoredTokens())[: len(self.token_ids)]
 
 
 class Generation:
@@ -71,7 +59,7 @@ class Generation:
         """Returns what is new in one sequence, or None if a stop string has already ended it."""
         sequence = self._sequences.get(result.sequence_index)
         if sequence is None:
-            sequence = _Sequence(self._new_detokenizer(), self._options)
+            sequence = _Sequence(self._new_reader(), self._options)
             self._sequences[result.sequence_index] = sequence
         elif sequence.finished:
             return None
@@ -82,55 +70,41 @@ class Generation:
             update.finished = self._unfinished == 0
         return update
 
-    def _new_detokenizer(self) -> Detokenizer | None:
+    def _new_reader(self) -> OutputReader | None:
         if self._tokenizer is None:
             return None
-        return Detokenizer(
-            self._tokenizer,
-            list(map(int, self._prompt[-Detokenizer.PROMPT_TAIL :])),
-            skip_special_tokens=self._options.skip_special_tokens,
-            kept_special_tokens=self._options.kept_special_tokens,
-        )
+        prompt = list(map(int, self._prompt[-Detokenizer.PROMPT_TAIL :]))
+        return OutputReader(self._tokenizer, prompt, self._options)
 
 
 class _Sequence:
-    def __init__(self, detokenizer: Detokenizer | None, options: TextOptions) -> None:
-        self._detokenizer = detokenizer
-        self._options = options
-        self._stops = StopMatcher(options.stop, include_match=options.include_stop_str_in_output)
-        self._length = 0
+    def __init__(self, reader: OutputReader | None, options: TextOptions) -> None:
+        self._reader = reader
+        self._shows_end_token = options.include_stop_str_in_output
         self.finished = False
 
     def advance(self, update: Update) -> None:
-        self._read(update.result.output_token_ids[0], update)
-        if update.result.is_sequence_final and self._stops.match is None:
+        reader, result = self._reader, update.result
+        self._read(result.output_token_ids[0], update)
+        if result.is_sequence_final and not (reader and reader.stop_string):
             self._end(update)
-        if self._stops.match is not None:
-            update.finish_reason, update.stop_string = "stop", self._stops.match
+        if reader is not None:
+            update.parts = reader.take_parts()
+            if reader.stop_string is not None:
+                update.finish_reason, update.stop_string = "stop", reader.stop_string
         self.finished = update.finish_reason is not None
 
     def _read(self, token_ids: list[int], update: Update) -> None:
-        if self._detokenizer is None or not self._options.stop:
-            update.token_ids += token_ids
-            update.text += self._detokenizer.push(token_ids) if self._detokenizer else ""
-            return
-        # Token by token, to drop exactly those that the executor made after the stop string.
-        for token_id in token_ids:
-            self._length += 1
-            update.token_ids.append(token_id)
-            update.text += self._match(self._detokenizer.push([token_id]))
-            if self._stops.match is not None:
-                return
+        text, count = self._reader.read(token_ids) if self._reader else ("", len(token_ids))
+        update.text += text
+        update.token_ids += token_ids[:count]  # the executor may have run past a stop string
 
     def _end(self, update: Update) -> None:
         update.finish_reason = _FINISH_REASONS[update.result.finish_reasons[0]]
         if (end_token := update.result.end_token) is not None:
-            if self._options.include_stop_str_in_output:
+            if self._shows_end_token:
                 self._read([end_token], update)
             else:
                 update.token_ids.append(end_token)
-        if self._detokenizer:
-            update.text += self._match(self._detokenizer.flush()) + self._stops.flush()
-
-    def _match(self, text: str) -> str:
-        return self._stops.push(text, may_stop=self._length > self._options.min_tokens)
+        if self._reader and not self._reader.stop_string:
+            update.text += self._reader.finish(cut=update.finish_reason != "stop")

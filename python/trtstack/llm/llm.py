@@ -4,23 +4,22 @@ import os
 import queue
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from trtstack.conversation import ChatFormat, TextOptions
 from trtstack.engine import Engine, EngineError
 from trtstack.engine_cache import find_or_build_engine
 from trtstack.executor import (
-    CapacitySchedulerPolicy,
     Executor,
     ExecutorConfig,
     IterationStats,
     KvTransfer,
     Request,
-    SchedulerConfig,
 )
 from trtstack.llm.batch import run_batch
 from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
-from trtstack.llm.generation import TextOptions, Update
+from trtstack.llm.generation import Update
 from trtstack.llm.outputs import RequestError, RequestOutput, as_request_error
 from trtstack.llm.requests import (
     PreparedRequest,
@@ -30,17 +29,19 @@ from trtstack.llm.requests import (
 )
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.text import Tokenizer
-from trtstack.text.tokenizer import Message
 
 if TYPE_CHECKING:
     import asyncio
+
+Message: TypeAlias = Mapping[str, Any]
 
 
 class LLM:
     """Generates text. Any thread or event loop may call it; their requests share each step.
 
     `model` is an engine directory, or a hub name or checkpoint folder to build one from. `target`,
-    `qformat`, `dtype`, `revision` and `tensor_parallel_size` are the options of that build. Other
+    `qformat`, `dtype`, `revision` and `tensor_parallel_size` are the options of that build.
+    `chat_template`, the two parsers and `trust_special_tokens` are those of `ChatFormat`. Other
     keywords are fields of `trtstack.executor.ExecutorConfig`, such as `max_batch_size`.
     """
 
@@ -54,13 +55,14 @@ class LLM:
         revision: str | None = None,
         tensor_parallel_size: int | None = None,
         generation_config: str = "auto",
+        chat_template: str | None = None,
+        tool_call_parser: str = "auto",
+        reasoning_parser: str = "auto",
+        trust_special_tokens: bool = False,
         **executor_options: Any,
     ) -> None:
         if generation_config not in ("auto", "vllm"):
             raise ValueError(f"generation_config is 'auto' or 'vllm', not {generation_config!r}")
-        # Text often has no max_tokens, and reserving the whole context would run few at a time.
-        scheduler = SchedulerConfig(CapacitySchedulerPolicy.MAX_UTILIZATION)
-        executor_options.setdefault("scheduler_config", scheduler)
         config = ExecutorConfig(**executor_options)
         self.engine = Engine.open(
             find_or_build_engine(
@@ -74,6 +76,13 @@ class LLM:
         )
         self._sampling = self.engine.sampling_defaults if generation_config == "auto" else {}
         self.tokenizer = Tokenizer(self.engine) if "tokenizer.json" in self.engine.files else None
+        self._chat_format = self.tokenizer and ChatFormat(
+            self.tokenizer,
+            chat_template=chat_template,
+            tool_call_parser=tool_call_parser,
+            reasoning_parser=reasoning_parser,
+            trust_special_tokens=trust_special_tokens,
+        )
         executor = Executor(self.engine.path, executor_config=config)
         if Engine.open(self.engine.path).config != self.engine.config:
             executor.shutdown(cancel=True)  # or the old tokenizer would meet the new weights
@@ -118,7 +127,7 @@ class LLM:
                 prepared = self.prepare(
                     prompt, params, priority=rank, cache_salt=cache_salt, kv_transfer=kv_transfer
                 )
-            prepared.request.streaming = bool(prepared.params.stop)  # stops are matched as text
+            prepared.request.streaming = prepared.needs_each_token
             requests.append(prepared)
         return run_batch(self._open_dispatcher(), requests)
 
@@ -149,28 +158,15 @@ class LLM:
             kv_transfer=kv_transfer,
         )
 
-    def chat_prompt(
-        self,
-        messages: Sequence[Message],
-        *,
-        add_generation_prompt: bool = True,
-        tools: Sequence[Mapping[str, Any]] | None = None,
-        chat_template: str | None = None,
-        chat_template_kwargs: Mapping[str, Any] | None = None,
-    ) -> dict[str, Any]:
-        """Applies the chat template. The result is a prompt for any of the other methods."""
-        tokenizer = self._factory.require_tokenizer("conversations")
-        text = tokenizer.render_chat(
-            messages,
-            add_generation_prompt=add_generation_prompt,
-            tools=tools,
-            chat_template=chat_template,
-            variables=chat_template_kwargs,
-        )
-        token_ids = tokenizer.encode(
-            text, add_special_tokens=False, max_tokens=self.limits.max_seq_len
-        )
-        return {"prompt": text, "prompt_token_ids": token_ids}
+    def chat_prompt(self, messages: Sequence[Message], **options: Any) -> dict[str, Any]:
+        """The prompt for any of the other methods. Keywords are those of `ChatFormat.prompt`."""
+        prompt = self.chat_format.prompt(messages, max_tokens=self.limits.max_seq_len, **options)
+        fields = {"prompt": prompt.text, "prompt_token_ids": prompt.token_ids}
+        return fields if prompt.turn is None else {**fields, "turn": prompt.turn}
+
+    @property
+    def chat_format(self) -> ChatFormat:
+        return self._chat_format or ChatFormat(self._factory.require_tokenizer("conversations"))
 
     def stream(
         self,
@@ -194,6 +190,7 @@ class LLM:
         job = self._open_dispatcher().job(prepared.request, prepared.text, events.put)
         with self._open_dispatcher().running([job]):
             while True:
+                job.check_can_wait()
                 yield (delta := deltas.of(_unwrap(events.get())))
                 if delta.finished:
                     return
@@ -223,6 +220,7 @@ class LLM:
         job = self._open_dispatcher().job(prepared.request, prepared.text, events.put_nowait, loop)
         with self._open_dispatcher().running([job]):
             while True:
+                job.check_can_wait(loop=asyncio.get_running_loop())
                 yield (delta := deltas.of(_unwrap(await events.get())))
                 if delta.finished:
                     return

@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
+
+from trtstack.conversation import Kind, Part, ToolCall
 
 
 class RequestError(ValueError):
@@ -45,6 +47,23 @@ class CompletionOutput:
     logprobs: list[PositionLogprobs] | None = None
     finish_reason: Literal["stop", "length", "abort"] | None = None
     stop_reason: int | str | None = None  # the stop token id or stop string; None for EOS
+    parts: list[Part] = field(default_factory=list, repr=False, compare=False)
+
+    @property
+    def content(self) -> str:
+        """A chat's `text`, without its reasoning and its calls."""
+        return self._joined(Kind.TEXT) if self.parts else self.text
+
+    @property
+    def reasoning(self) -> str:
+        return self._joined(Kind.REASONING)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part.call for part in self.parts if part.call]
+
+    def _joined(self, kind: Kind) -> str:
+        return "".join(part.text for part in self.parts if part.kind is kind)
 
     def finished(self) -> bool:
         return self.finish_reason is not None

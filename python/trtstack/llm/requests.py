@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from numbers import Number
 from typing import Any, TypeAlias
 
+from trtstack.conversation import TextOptions, Turn, bind
 from trtstack.executor import ExecutorLimits, KvTransfer, OutputConfig, Request
-from trtstack.llm.generation import TextOptions, Update
+from trtstack.llm.generation import Update
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.text import Tokenizer
-from trtstack.text.length import check_characters
 
 # Text, token ids, or a dict with "prompt" or "prompt_token_ids", and optionally "cache_salt".
+# `LLM.chat_prompt` may add "turn", which says how to read the output.
 Prompt: TypeAlias = str | Iterable[int] | Mapping[str, Any]
 
-_PROMPT_KEYS = {"prompt", "prompt_token_ids", "cache_salt"}
+_PROMPT_KEYS = {"prompt", "prompt_token_ids", "cache_salt", "turn"}
 # Integers up to this size map to distinct float32 values in the executor's range of [0, 1].
 _MAX_PRIORITY = 1 << 23
 
@@ -33,16 +34,17 @@ class PreparedRequest:
     token_ids: list[int]
     params: SamplingParams
 
+    @property
+    def needs_each_token(self) -> bool:
+        """Stops are matched as text, and parsing a long output at once would hold up others."""
+        return self.text is not None and bool(self.text.stop or self.text.turn)
+
     def stop_reason(self, update: Update) -> int | str | None:
         """The stop string or stop token id that ended a sequence; None for EOS."""
         if update.stop_string is not None:
             return update.stop_string
         end_token, stop_token_ids = update.result.end_token, self.params.stop_token_ids
         return end_token if stop_token_ids is not None and end_token in stop_token_ids else None
-
-
-def check_prompt_text(text: str, max_seq_len: int) -> None:
-    check_characters(len(text), max_seq_len)
 
 
 def as_batch(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
@@ -95,9 +97,13 @@ class RequestFactory:
             cache_salt=_joined_salt(cache_salt, fields.get("cache_salt")),
             kv_transfer=kv_transfer,
         )
-        if params.structured_outputs is not None:
-            request.guided_decoding_params = params.structured_outputs.to_guided_decoding_params()
-        text = _text_options(params) if params.detokenize and self.tokenizer else None
+        guide = params.structured_outputs and params.structured_outputs.to_guided_decoding_params()
+        if (turn := fields.get("turn")) is not None:
+            if not isinstance(turn, Turn):
+                raise ValueError("a prompt's 'turn' must be the one that chat_prompt gave")
+            turn, guide = bind(turn, guide, self.require_tokenizer("conversations"))
+        request.guided_decoding_params = guide
+        text = _text_options(params, turn) if params.detokenize and self.tokenizer else None
         return PreparedRequest(request, text, fields.get("prompt"), token_ids, params)
 
     def require_tokenizer(self, feature: str) -> Tokenizer:
@@ -139,12 +145,13 @@ class RequestFactory:
         ]
 
 
-def _text_options(params: SamplingParams) -> TextOptions:
+def _text_options(params: SamplingParams, turn: Turn | None) -> TextOptions:
     return TextOptions(
         stop=params.stop_strings,
         include_stop_str_in_output=params.include_stop_str_in_output,
         skip_special_tokens=params.skip_special_tokens,
         min_tokens=params.min_tokens,
+        turn=turn if turn and turn.markers else None,
     )
 
 

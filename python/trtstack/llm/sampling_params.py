@@ -7,6 +7,7 @@ from numbers import Integral
 
 from trtstack.executor import SamplingConfig
 from trtstack.llm.structured_outputs import StructuredOutputsParams
+from trtstack.text.words import require_words
 
 _GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow the logits
 _SEED_BITS = 64
@@ -96,8 +97,3 @@ class SamplingParams:
         value = getattr(self, name)
         if not isinstance(value, Integral) or int(value) < least:
             raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
-
-
-def require_words(name: str, words: Sequence[str]) -> None:
-    if isinstance(words, str) or not all(isinstance(word, str) and word for word in words):
-        raise ValueError(f"{name} must be a list of non-empty strings, not {words!r}")

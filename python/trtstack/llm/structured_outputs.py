@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from trtstack._executor import MAX_GUIDE_BYTES
 from trtstack.executor import GuidedDecodingParams
 
-_LONGEST = 1 << 18
 _GuideType = GuidedDecodingParams.GuideType
 _ESCAPES = {code: rf"\x{code:02x}" for code in range(0x80) if not chr(code).isalnum()}
 
@@ -59,8 +59,10 @@ def _any_of(choices: Sequence[str]) -> str:
         raise ValueError(
             f"structured_outputs.choice must list one or more strings, not {reprlib.repr(choices)}"
         )
-    if len(choices) > _LONGEST or len(choices) + sum(map(len, choices)) > _LONGEST:
-        raise ValueError(f"structured_outputs.choice has more than {_LONGEST} characters in all")
+    if len(choices) > MAX_GUIDE_BYTES or len(choices) + sum(map(len, choices)) > MAX_GUIDE_BYTES:
+        raise ValueError(
+            f"structured_outputs.choice has more than {MAX_GUIDE_BYTES} characters in all"
+        )
     # Not re.escape: llguidance reads Rust's syntax, in which other characters are special.
     return "|".join(choice.translate(_ESCAPES) for choice in choices)
 

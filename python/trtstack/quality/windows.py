@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trtstack.conversation import ChatFormat
 from trtstack.progress import Notice, show_notice
 from trtstack.quality.documents import read_documents
 from trtstack.quality.records import Document
@@ -111,5 +112,5 @@ def _as_text(document: Document, tokenizer: Tokenizer) -> str:
     if isinstance(document, str):
         return document
     if tokenizer.has_chat_template:
-        return tokenizer.render_chat(document, add_generation_prompt=False)
+        return ChatFormat(tokenizer).prompt(document, add_generation_prompt=False).text
     return "\n".join(f"{message['role']}: {message['content']}" for message in document)

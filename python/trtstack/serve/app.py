@@ -13,7 +13,6 @@ from trtstack.serve import openapi, tokenization
 from trtstack.serve.chat import ChatReply
 from trtstack.serve.chat_protocol import ChatRequest, TokenizeRequest
 from trtstack.serve.completions import CompletionReply
-from trtstack.serve.conversation import ChatFormat
 from trtstack.serve.errors import ApiError
 from trtstack.serve.protocol import CompletionRequest, DetokenizeRequest
 from trtstack.serve.reply import Reply
@@ -34,9 +33,8 @@ def create_app(service: Service) -> FastAPI:
 
 def _add_model_routes(app: FastAPI, service: Service) -> None:
     llm, name = service.llm, service.settings.model_name
-    chat_format = ChatFormat(llm, service.settings)
 
-    chat_reply = functools.partial(ChatReply, llm, name, chat_format)
+    chat_reply = functools.partial(ChatReply, llm, name)
     completion_reply = functools.partial(CompletionReply, llm, name)
 
     @app.post("/v1/chat/completions", **openapi.takes(ChatRequest, streams=True))
@@ -57,7 +55,7 @@ def _add_model_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/tokenize", **openapi.takes(TokenizeRequest))
     async def tokenize(request: Request) -> Response:
-        work = functools.partial(tokenization.tokenize, llm, chat_format)
+        work = functools.partial(tokenization.tokenize, llm)
         return service.answer(request, TokenizeRequest, work)
 
     @app.post("/detokenize", **openapi.takes(DetokenizeRequest))

@@ -1,22 +1,16 @@
 """/v1/chat/completions."""
 
 import dataclasses
-import secrets
-import string
 from typing import Any
 
-from trtstack.llm import LLM, PreparedRequest, StructuredOutputsParams
-from trtstack.serve import preparation, reasoning
+from trtstack.conversation import Kind, Part
+from trtstack.llm import LLM
+from trtstack.serve import preparation
 from trtstack.serve.chat_protocol import ChatRequest
-from trtstack.serve.conversation import ChatFormat
 from trtstack.serve.errors import ApiError
 from trtstack.serve.logprobs import chat_logprobs
 from trtstack.serve.reply import Reply
 from trtstack.serve.run import Piece, Run
-from trtstack.serve.tool_calls import CallDelta, ToolCallParser
-from trtstack.serve.tool_choice import ToolUse
-
-_CALL_ID_LENGTH = 9  # Mistral's templates accept nothing but nine letters and digits
 
 
 class ChatReply(Reply):
@@ -24,48 +18,43 @@ class ChatReply(Reply):
     OBJECT = "chat.completion"
     CHUNK_OBJECT = "chat.completion.chunk"
 
-    def __init__(
-        self, llm: LLM, model_name: str, chat_format: ChatFormat, request: ChatRequest
-    ) -> None:
+    def __init__(self, llm: LLM, model_name: str, request: ChatRequest) -> None:
         if request.max_tokens == 0:
             raise ApiError("max_tokens must be at least 1", param="max_tokens")
         if request.top_logprobs and not request.logprobs:
             raise ApiError("top_logprobs needs logprobs: true", param="top_logprobs")
         self._tokenizer = preparation.require_tokenizer(llm)
-        self._tools = ToolUse.of(request, chat_format)
-        constraint = preparation.structured_outputs(request)
-        if self._tools is not None:
-            constraint = self._tools.constrain(constraint, self._tokenizer)
-
-        text = chat_format.render(request.messages, request, has_grammar=constraint is not None)
-        self._opened = chat_format.reasons and reasoning.is_opened_by(text)
-        self._reasons = chat_format.reasons and constraint is None
-        if self._opened and constraint is not None:  # a grammar binds from the first token on
-            text += f"\n{reasoning.CLOSE}\n\n"
-        prepared = self._prepare(llm, request, text, constraint)
+        prompt = llm.chat_prompt(**request.conversation())
+        if request.add_special_tokens:
+            token_ids = self._tokenizer.with_special_tokens(prompt["prompt_token_ids"])
+            prompt["prompt_token_ids"] = token_ids
+        [prepared] = preparation.prepare(
+            llm,
+            request,
+            [prompt],
+            default_max_tokens=None,
+            structured_outputs=preparation.structured_outputs(request),
+            logprobs=(request.top_logprobs or 0) if request.logprobs else None,
+        )
+        if request.stream and prepared.text is not None:
+            text = dataclasses.replace(prepared.text, partial_calls=True)
+            prepared = dataclasses.replace(prepared, text=text)
         super().__init__(request, [prepared], model_name)
-
-        self._reasoning_parsers: dict[int, reasoning.ReasoningParser] = {}
-        self._call_parsers: dict[int, ToolCallParser] = {}
+        self._shows_reasoning = request.include_reasoning is not False
+        self._calls_begun = [0] * prepared.params.n  # by choice
+        self._has_called: set[int] = set()
 
     def word(self, run: Run, index: int, piece: Piece, first: bool) -> dict[str, Any] | None:
-        if first:
-            self._start_parsers(index)
         message: dict[str, Any] = {"role": "assistant", "content": ""} if first else {}
-        content, last = "".join(piece.texts), piece.finish_reason is not None
-        if self._reasons:
-            thought, content = self._reasoning_parsers[index].push(content, last=last)
-            if thought:  # clients know it by either name
-                message["reasoning_content"] = message["reasoning"] = thought
-        if self._tools is not None:
-            parser = self._call_parsers[index]
-            content, deltas = parser.push(content, last=last)
-            if calls := [self._call(d) for d in deltas if self._tools.several or d.index == 0]:
-                message["tool_calls"] = calls
-                if first:
-                    message["content"] = None
-            if parser.count and piece.finish_reason == "stop":
-                piece.finish_reason = "tool_calls"
+        content = _joined(piece.parts, Kind.TEXT) if piece.parts else "".join(piece.texts)
+        if self._shows_reasoning and (thought := _joined(piece.parts, Kind.REASONING)):
+            message["reasoning_content"] = message["reasoning"] = thought  # clients know either
+        if calls := self._calls(index, piece.parts):
+            message["tool_calls"] = calls
+            if first:
+                message["content"] = None
+        if index in self._has_called and piece.finish_reason == "stop":
+            piece.finish_reason = "tool_calls"
         if content:
             message["content"] = content
         if not message and not self._is_due(piece):
@@ -73,43 +62,26 @@ class ChatReply(Reply):
         logprobs = chat_logprobs(self._tokenizer, piece.scored_tokens) if self._scored else None
         return {"delta" if self._streamed else "message": message, "logprobs": logprobs}
 
-    def _prepare(
-        self, llm: LLM, request: ChatRequest, text: str, constraint: StructuredOutputsParams | None
-    ) -> PreparedRequest:
-        add_special_tokens = bool(request.add_special_tokens)
-        [prepared] = preparation.prepare(
-            llm,
-            request,
-            [(text, preparation.encode(llm, text, add_special_tokens=add_special_tokens))],
-            default_max_tokens=None,
-            structured_outputs=constraint,
-            logprobs=(request.top_logprobs or 0) if request.logprobs else None,
-        )
-        # The parsers must see their markers, even where these are special tokens.
-        markers = [reasoning.OPEN, reasoning.CLOSE] if self._reasons else []
-        markers += self._tools.convention.markers if self._tools else []
-        if not markers or prepared.text is None:
-            return prepared
-        options = dataclasses.replace(prepared.text, kept_special_tokens=markers)
-        return dataclasses.replace(prepared, text=options)
-
-    def _start_parsers(self, index: int) -> None:
-        if self._reasons:
-            self._reasoning_parsers[index] = reasoning.ReasoningParser(opened=self._opened)
-        if self._tools is not None:
-            self._call_parsers[index] = ToolCallParser(
-                self._tools.convention, self._tools.functions
-            )
-
-    def _call(self, delta: CallDelta) -> dict[str, Any]:
-        function = {"arguments": delta.arguments}
-        call: dict[str, Any] = {"index": delta.index} if self._streamed else {}
-        if delta.name is not None:
-            function["name"] = delta.name
-            call |= {"id": _new_call_id(), "type": "function"}
-        return call | {"function": function}
+    def _calls(self, index: int, parts: list[Part]) -> list[dict[str, Any]]:
+        heads: dict[int, dict[str, Any]] = {}
+        arguments: dict[int, list[str]] = {}
+        for part in parts:
+            if call := part.call:
+                self._calls_begun[index] += 1
+            number = self._calls_begun[index] - 1
+            if call:
+                heads[number] = {"id": call.id, "type": "function", "function": {"name": call.name}}
+            if call or part.kind is Kind.ARGUMENTS:
+                arguments.setdefault(number, []).append(call.arguments if call else part.text)
+            elif part.kind is Kind.CALL_END:
+                self._has_called.add(index)
+        calls = []
+        for number, texts in arguments.items():
+            fields = heads.get(number, {"function": {}})
+            fields["function"]["arguments"] = "".join(texts)
+            calls.append({"index": number, **fields} if self._streamed else fields)
+        return calls
 
 
-def _new_call_id() -> str:
-    alphabet = string.ascii_letters + string.digits
-    return "".join(secrets.choice(alphabet) for _ in range(_CALL_ID_LENGTH))
+def _joined(parts: list[Part], kind: Kind) -> str:
+    return "".join([part.text for part in parts if part.kind is kind])

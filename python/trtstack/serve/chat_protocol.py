@@ -1,6 +1,6 @@
 """The requests that hold a conversation."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
@@ -19,6 +19,11 @@ class TextPart(Model):
     text: str
 
 
+class RefusalPart(Model):
+    type: Literal["refusal"]
+    refusal: str
+
+
 class FunctionCall(Model):
     name: str
     arguments: str | JsonObject
@@ -32,7 +37,8 @@ class ToolCall(Model):
 
 class Message(Model):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[list[TextPart], Field(fail_fast=True)] | str | None = None
+    content: Annotated[list[TextPart | RefusalPart], Field(fail_fast=True)] | str | None = None
+    refusal: str | None = None
     name: str | None = None
     tool_calls: Annotated[list[ToolCall], Field(fail_fast=True)] | None = None
     tool_call_id: str | None = None
@@ -61,6 +67,17 @@ class NamedToolChoice(Model):
     function: FunctionName
 
 
+class AllowedTools(Model):
+    mode: Literal["auto", "required"]
+    tools: list[NamedToolChoice] = Field(max_length=settings.MAX_TOOLS)
+
+
+class AllowedToolsChoice(Model):
+    type: Literal["allowed_tools"]
+    allowed_tools: AllowedTools
+
+
+_ToolChoice: TypeAlias = Literal["none", "auto", "required"] | NamedToolChoice | AllowedToolsChoice
 _Messages: TypeAlias = Annotated[
     list[Message], Field(min_length=1, max_length=settings.MAX_MESSAGES, fail_fast=True)
 ]
@@ -68,6 +85,8 @@ _Messages: TypeAlias = Annotated[
 
 class TemplateOptions(ModelRequest):
     tools: list[Tool] | None = Field(default=None, max_length=settings.MAX_TOOLS)
+    tool_choice: _ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
     chat_template_kwargs: JsonObject | None = None
@@ -76,16 +95,25 @@ class TemplateOptions(ModelRequest):
     chat_template: None = not_supported()  # a template is a program: only the operator gives one
     documents: None = not_supported()
 
+    def conversation(self) -> dict[str, Any]:
+        """The arguments of `LLM.chat_prompt`, for a request with messages."""
+        names = {"messages", *TemplateOptions.model_fields} - {"model"}
+        given = self.model_dump(include=names, exclude_none=True)
+        return {"tool_choice": "auto", **given, "tools": given.get("tools") or None}
+
 
 class ChatRequest(GenerationRequest, TemplateOptions):
     messages: _Messages
-    tool_choice: Literal["none", "auto", "required"] | NamedToolChoice | None = None
-    parallel_tool_calls: bool | None = None
+    include_reasoning: bool | None = None
+    store: bool | None = None  # nothing is kept, and no answer depends on that
     logprobs: bool | None = None
     top_logprobs: int | None = Field(default=None, ge=0, le=settings.MAX_TOP_LOGPROBS)
 
     echo: Literal[False] | None = not_supported()
-    store: Literal[False] | None = not_supported()
+    separate_reasoning: Literal[True] | None = not_supported()
+    stream_reasoning: Literal[True] | None = not_supported()
+    reasoning_format: Literal["auto", "deepseek"] | None = not_supported()
+    parse_tool_calls: Literal[True] | None = not_supported()
     modalities: list[Literal["text"]] | None = not_supported(max_length=1)
     verbosity: Literal["medium"] | None = not_supported()
     function_call: Literal["none"] | None = not_supported()

@@ -31,7 +31,7 @@ class CompletionReply(Reply):
         prompts = preparation.prepare(
             llm,
             request,
-            _prompts(llm, request),
+            [{"prompt": text, "prompt_token_ids": ids} for text, ids in _prompts(llm, request)],
             default_max_tokens=_DEFAULT_MAX_TOKENS,
             structured_outputs=preparation.structured_outputs(request),
             logprobs=request.logprobs,

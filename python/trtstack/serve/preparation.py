@@ -1,16 +1,17 @@
 """What both generating routes do to turn a request into `LLM`'s terms."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from trtstack.conversation import schema_as_hint
 from trtstack.executor import KvTransfer
 from trtstack.llm import LLM, PreparedRequest, SamplingParams, StructuredOutputsParams
 from trtstack.serve import settings
 from trtstack.serve.errors import ApiError
 from trtstack.serve.protocol import GenerationRequest, KvTransferParams, ResponseFormat
 from trtstack.serve.workers import stop_if_abandoned
-from trtstack.text import Tokenizer, TooManyTokens
+from trtstack.text import Tokenizer
 
 _LEAST_TOP_P = 1e-9  # the likeliest token alone has more, in any vocabulary
 _SAME_NAMES = (
@@ -28,12 +29,9 @@ def require_tokenizer(llm: LLM) -> Tokenizer:
 
 def encode(llm: LLM, text: str, *, add_special_tokens: bool) -> list[int]:
     stop_if_abandoned()
-    try:
-        return require_tokenizer(llm).encode(
-            text, add_special_tokens=add_special_tokens, max_tokens=llm.limits.max_seq_len
-        )
-    except TooManyTokens as error:
-        raise ApiError(str(error), code="context_length_exceeded") from None
+    return require_tokenizer(llm).encode(
+        text, add_special_tokens=add_special_tokens, max_tokens=llm.limits.max_seq_len
+    )
 
 
 def asked_max_tokens(request: GenerationRequest) -> int | None:
@@ -64,7 +62,7 @@ def _schema(wanted: ResponseFormat) -> dict[str, Any] | None:
     """None is any object."""
     named = wanted.json_schema if wanted.type == "json_schema" else None
     if named is not None and named.json_schema is not None:
-        return named.json_schema
+        return schema_as_hint(named.json_schema) if named.strict is False else named.json_schema
     if wanted.type == "json_schema" and wanted.bare_schema is None:
         if named is None:
             raise ApiError("response_format needs a json_schema", param="response_format")
@@ -77,15 +75,16 @@ def _schema(wanted: ResponseFormat) -> dict[str, Any] | None:
 def prepare(
     llm: LLM,
     request: GenerationRequest,
-    prompts: Sequence[tuple[str | None, list[int]]],
+    prompts: Sequence[Mapping[str, Any]],
     *,
     default_max_tokens: int | None,
     **fields: Any,
 ) -> list[PreparedRequest]:
-    """`prompts` are (text, token ids). `fields` are those of SamplingParams that a route sets."""
+    """`prompts` have their ids. `fields` are those of SamplingParams that a route sets."""
     max_tokens = asked_max_tokens(request)
-    for _, token_ids in prompts:
-        _check_length(len(token_ids), max_tokens or request.min_tokens or 1, llm.limits.max_seq_len)
+    for prompt in prompts:
+        length = len(prompt["prompt_token_ids"])
+        _check_length(length, max_tokens or request.min_tokens or 1, llm.limits.max_seq_len)
     fields |= {name: value for name in _SAME_NAMES if (value := getattr(request, name)) is not None}
     if request.top_p is not None and request.top_p < _LEAST_TOP_P:
         fields |= {"top_p": 1.0, "top_k": 1}
@@ -99,19 +98,19 @@ def prepare(
     fields["max_tokens"] = None if max_tokens is None else max(1, max_tokens)
     params = dataclasses.replace(llm.get_default_sampling_params(), **fields)
 
-    def prepare_one(text: str | None, token_ids: list[int]) -> PreparedRequest:
+    def prepare_one(prompt: Mapping[str, Any]) -> PreparedRequest:
         stop_if_abandoned()
         return llm.prepare(
-            {"prompt": text, "prompt_token_ids": token_ids},
+            prompt,
             params,
             priority=request.priority or 0,
             cache_salt=request.cache_salt,
             kv_transfer=kv_transfer,
         )
 
-    prepared = [prepare_one(*prompt) for prompt in prompts]
+    prepared = [prepare_one(prompt) for prompt in prompts]
     _check_size(prepared, params)
-    if not request.stream and not params.stop:  # then Python need not see each token
+    if not request.stream and not prepared[0].needs_each_token:
         for each in prepared:
             each.request.streaming = False
             each.request.output_config.return_perf_metrics = True

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from trtstack.conversation import Part
 from trtstack.executor import Result, ScoredToken
 from trtstack.llm import LLM, Job, PreparedRequest, RequestError, Update
 from trtstack.serve.errors import ApiError
@@ -18,6 +19,7 @@ class Piece:
     """What one choice has generated since it was last read."""
 
     texts: list[str] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list)
     scored_tokens: list[ScoredToken] = field(default_factory=list)
     finish_reason: str | None = None
@@ -110,6 +112,7 @@ class Run:
         if piece is None:
             piece = self._pieces[choice] = Piece()
         piece.texts.append(event.text)
+        piece.parts += event.parts
         piece.token_ids += event.token_ids
         if result.top_log_probs:
             piece.scored_tokens += event.scored_tokens

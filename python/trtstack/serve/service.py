@@ -25,6 +25,7 @@ from trtstack.serve.run import Run
 from trtstack.serve.settings import MAX_HELD_BYTES, MAX_SEQUENCES, MAX_VALUES, Settings
 from trtstack.serve.workers import Workers
 from trtstack.serve.writer import JSON, Writer, json_response
+from trtstack.text import TooManyTokens
 
 R = TypeVar("R", bound=ModelRequest)
 
@@ -165,6 +166,8 @@ class _Exchange(Response, Generic[R]):
     def _do_work(self, parsed: R) -> Reply | bytes:
         try:
             result = self._work(parsed)
+        except TooManyTokens as error:
+            raise ApiError(str(error), code="context_length_exceeded") from None
         except ValueError as error:
             raise ApiError(str(error)) from None
         return result if isinstance(result, Reply) else to_json(result)

@@ -30,7 +30,4 @@ class Settings:
     max_body_size: int = 8 << 20
     max_queue_size: int = 1024  # sequences accepted beyond one full batch
     drain_timeout: int = 30  # seconds
-    chat_template: str | None = None  # Jinja source, in place of the model's own
-    tool_call_parser: str = "auto"
-    reasoning_parser: str = "auto"
     access_log: bool = False

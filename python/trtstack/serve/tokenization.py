@@ -4,21 +4,24 @@ from typing import Any
 
 from trtstack.llm import LLM
 from trtstack.serve.chat_protocol import TokenizeRequest
-from trtstack.serve.conversation import ChatFormat
 from trtstack.serve.errors import ApiError
 from trtstack.serve.logprobs import token_name
-from trtstack.serve.preparation import encode, require_tokenizer
+from trtstack.serve.preparation import require_tokenizer
 from trtstack.serve.protocol import DetokenizeRequest
 
+_LEAST_LIMIT = 1 << 17  # tokens
 
-def tokenize(llm: LLM, chat_format: ChatFormat, request: TokenizeRequest) -> dict[str, Any]:
+
+def tokenize(llm: LLM, request: TokenizeRequest) -> dict[str, Any]:
+    tokenizer = require_tokenizer(llm)
+    limit = max(2 * llm.limits.max_seq_len, _LEAST_LIMIT)  # clients count a text in order to cut it
     if request.messages is not None and request.prompt is None:
-        text = chat_format.render(request.messages, request)
-        tokens = encode(llm, text, add_special_tokens=bool(request.add_special_tokens))
+        tokens = llm.chat_format.prompt(**request.conversation(), max_tokens=limit).token_ids
+        if request.add_special_tokens:
+            tokens = tokenizer.with_special_tokens(tokens)
     elif request.prompt is not None and request.messages is None:
-        tokens = encode(
-            llm, request.prompt, add_special_tokens=request.add_special_tokens is not False
-        )
+        adds = request.add_special_tokens is not False
+        tokens = tokenizer.encode(request.prompt, add_special_tokens=adds, max_tokens=limit)
     else:
         raise ApiError("give either prompt or messages")
     names = [token_name(llm.tokenizer, t) for t in tokens] if request.return_token_strs else None

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,6 @@ from trtstack.engine import Engine, is_engine
 from trtstack.text.length import check_characters, check_slices
 from trtstack.text.token_bytes import TokenBytes
 
-Message = Mapping[str, Any]
-
 
 class Tokenizer:
     """Reads an engine's or a folder's files, and runs tokenizer.json as it stands. Thread-safe."""
@@ -21,17 +19,17 @@ class Tokenizer:
     def __init__(self, source: Engine | Path) -> None:
         if isinstance(source, Path) and is_engine(source):
             source = Engine.open(source)
-        self._tokenizer = _read_tokenizer(source)
-        added = self._tokenizer.get_added_tokens_decoder()
+        self.backend = _read_tokenizer(source)
+        added = self.backend.get_added_tokens_decoder()
         self.added_ids = {token.content: token_id for token_id, token in added.items()}
         self.special_ids = frozenset(token_id for token_id in added if added[token_id].special)
-        self.is_byte_level = isinstance(self._tokenizer.decoder, tokenizers.decoders.ByteLevel)
-        self.token_bytes = TokenBytes(self._tokenizer)
+        self.is_byte_level = isinstance(self.backend.decoder, tokenizers.decoders.ByteLevel)
+        self.token_bytes = TokenBytes(self.backend)
         self._token_texts: dict[int, str] = {}  # decoding costs ten times a look-up
         # A request's prompts share its bad words. The cache holds no reference to self.
-        self.spellings = functools.lru_cache(1024)(functools.partial(_spellings, self._tokenizer))
+        self.spellings = functools.lru_cache(1024)(functools.partial(_spellings, self.backend))
         config = _read_config(source)
-        self._special_tokens = _named_special_tokens(config)
+        self.named_tokens = _named_special_tokens(config)
         self.chat_templates = _read_templates(source, config)
 
     @property
@@ -42,64 +40,48 @@ class Tokenizer:
         self, text: str, *, add_special_tokens: bool = True, max_tokens: int | None = None
     ) -> list[int]:
         """Raises TooManyTokens early for a text that is well beyond `max_tokens`."""
-        return encode(self._tokenizer, text, add_special_tokens, max_tokens)
+        return encode(self.backend, text, add_special_tokens, max_tokens)
 
     def decode(self, token_ids: Sequence[int]) -> str:
         """Special tokens are kept. An id that the tokenizer lacks has no text."""
         if len(token_ids) != 1:
-            return self._tokenizer.decode(token_ids, skip_special_tokens=False)
+            return self.backend.decode(token_ids, skip_special_tokens=False)
         text = self._token_texts.get(token_ids[0])
         if text is None:
-            text = self._tokenizer.decode(token_ids, skip_special_tokens=False)
+            text = self.backend.decode(token_ids, skip_special_tokens=False)
             self._token_texts[token_ids[0]] = text
         return text
 
+    def check_length(self, text: str, max_tokens: int) -> None:
+        """Raises TooManyTokens, as `encode` would."""
+        _check(self.backend, text, max_tokens)
+
+    def with_special_tokens(self, token_ids: list[int]) -> list[int]:
+        """Adds what `add_special_tokens` adds."""
+        sample = self.backend.encode("a")
+        own = [place for place, added in enumerate(sample.special_tokens_mask) if not added]
+        return [*sample.ids[: own[0]], *token_ids, *sample.ids[own[-1] + 1 :]]
+
     def spans(self, text: str, *, add_special_tokens: bool = True) -> list[tuple[int, int]]:
         """Where each of `encode`'s tokens lies in `text`. One that was added has (0, 0)."""
-        [encoding] = self._tokenizer.encode_batch([text], add_special_tokens=add_special_tokens)
+        [encoding] = self.backend.encode_batch([text], add_special_tokens=add_special_tokens)
         return list(encoding.offsets)
 
     def knows(self, token_id: int) -> bool:
         """A model's vocabulary may be padded beyond its tokenizer's."""
-        return self._tokenizer.id_to_token(token_id) is not None
-
-    def render_chat(
-        self,
-        messages: Sequence[Message],
-        *,
-        add_generation_prompt: bool = True,
-        tools: Sequence[Mapping[str, Any]] | None = None,
-        chat_template: str | None = None,
-        variables: Mapping[str, Any] | None = None,
-    ) -> str:
-        """`chat_template` is the name of one of the model's templates, or Jinja source.
-
-        The text has its special tokens already: encode it with `add_special_tokens=False`.
-        """
-        from trtstack.text.chat_template import render  # here: plain prompts need no Jinja
-
-        context = {"tools": tools, "documents": None, **self._special_tokens, **(variables or {})}
-        context["add_generation_prompt"] = add_generation_prompt
-        return render(self._choose_template(chat_template, tools is not None), messages, context)
-
-    def _choose_template(self, requested: str | None, with_tools: bool) -> str:
-        if requested is not None and "{" in requested:
-            return requested
-        name = requested or (
-            "tool_use" if with_tools and "tool_use" in self.chat_templates else "default"
-        )
-        if name in self.chat_templates:
-            return self.chat_templates[name]
-        if not self.chat_templates:
-            raise ValueError("this model has no chat template: pass one, or use a plain prompt")
-        raise ValueError(
-            f"this model has no chat template named {name!r}; it has {sorted(self.chat_templates)}"
-        )
+        return self.backend.id_to_token(token_id) is not None
 
 
 def encode(
     tokenizer: tokenizers.Tokenizer, text: str, add_special_tokens: bool, max_tokens: int | None
 ) -> list[int]:
+    _check(tokenizer, text, max_tokens)
+    # The batch form releases the GIL, so a long prompt holds up no other request.
+    [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+    return list(encoding.ids)
+
+
+def _check(tokenizer: tokenizers.Tokenizer, text: str, max_tokens: int | None) -> None:
     if max_tokens is not None:
         check_characters(len(text), max_tokens)
     try:
@@ -108,9 +90,6 @@ def encode(
         raise ValueError(f"the text is not valid Unicode at character {error.start}") from None
     if max_tokens is not None:
         check_slices(tokenizer, text, max_tokens)
-    # The batch form releases the GIL, so a long prompt holds up no other request.
-    [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)
-    return list(encoding.ids)
 
 
 def _spellings(tokenizer: tokenizers.Tokenizer, word: str) -> list[list[int]]:

@@ -8,7 +8,7 @@ import contextvars
 import functools
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -36,8 +36,8 @@ def check_template(source: str) -> None:
         raise ValueError(f"line {error.lineno}: {error.message}") from None
 
 
-def render(source: str, messages: Sequence[Mapping[str, Any]], context: Mapping[str, Any]) -> str:
-    variables = _plain_data({**context, "messages": _checked_messages(messages)})
+def render(source: str, variables: Mapping[str, Any]) -> str:
+    """`variables` must be plain data."""
     _deadline.set(time.thread_time() + MAX_SECONDS)
     pieces, length = [], 0
     try:
@@ -79,17 +79,8 @@ class _Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
 
-def _checked_messages(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    if isinstance(messages, str) or not isinstance(messages, Sequence) or not messages:
-        raise ValueError("a conversation must be a list of one or more messages")
-    for index, message in enumerate(messages):
-        if not isinstance(message, Mapping) or "role" not in message:
-            raise ValueError(f"message {index} must be a dict with a 'role'")
-    # Templates test for missing keys, and would print a None.
-    return [{key: value for key, value in m.items() if value is not None} for m in messages]
-
-
-def _plain_data(variables: dict[str, Any]) -> Any:
+def plain_data(variables: Any) -> Any:
+    """A copy with no methods for a template to call."""
     try:
         return json.loads(json.dumps(variables))
     except (TypeError, ValueError, RecursionError) as error:

@@ -6,6 +6,7 @@ import pytest
 from transformers import PreTrainedTokenizerFast
 
 from api.text_fixtures import byte_level_folder, save_sentencepiece, sentencepiece_tokenizer
+from trtstack.conversation import ChatFormat
 from trtstack.text import Tokenizer
 
 MESSAGES = [
@@ -33,17 +34,16 @@ TEMPLATE = """{{ bos_token }}
 
 
 def our_ids(folder, messages=MESSAGES, **options):
-    tokenizer = Tokenizer(folder)
-    return tokenizer.encode(tokenizer.render_chat(messages, **options), add_special_tokens=False)
+    return ChatFormat(Tokenizer(folder)).prompt(messages, **options).token_ids
 
 
-def their_ids(folder, add_generation_prompt=True, variables=None, **options):
+def their_ids(folder, add_generation_prompt=True, chat_template_kwargs=None, **options):
     return PreTrainedTokenizerFast.from_pretrained(folder).apply_chat_template(
         MESSAGES,
         add_generation_prompt=add_generation_prompt,
         return_dict=False,
         **options,
-        **(variables or {}),
+        **(chat_template_kwargs or {}),
     )
 
 
@@ -53,7 +53,12 @@ def test_a_real_template():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"tools": TOOLS}, {"add_generation_prompt": False}, {"variables": {"mood": " calmly"}}],
+    [
+        {},
+        {"tools": TOOLS},
+        {"add_generation_prompt": False},
+        {"chat_template_kwargs": {"mood": " calmly"}},
+    ],
 )
 def test_the_dialect_and_one_bos(tmp_path, options):
     save_sentencepiece(tmp_path, chat_template=TEMPLATE)
@@ -64,7 +69,7 @@ def test_the_dialect_and_one_bos(tmp_path, options):
 
 @pytest.mark.parametrize("options", [{}, {"tools": TOOLS}, {"chat_template": "terse"}])
 def test_named_templates(tmp_path, options):
-    named = {"default": "the cat", "tool_use": "the mat", "terse": "hello"}
+    named = {"default": "the cat", "tool_use": "the mat {{ tools }}", "terse": "hello"}
     saved = [{"name": name, "template": template} for name, template in named.items()]
     save_sentencepiece(tmp_path, chat_template=saved)
     assert our_ids(tmp_path, **options) == their_ids(tmp_path, **options)
@@ -80,7 +85,7 @@ def test_a_template_file_wins_and_may_come_from_windows(tmp_path):
 def test_a_template_can_read_the_clock(tmp_path):
     tokenizer = Tokenizer(save_sentencepiece(tmp_path, chat_template="{{ strftime_now('%Y') }}"))
     year = datetime.now().year
-    assert int(tokenizer.render_chat(MESSAGES)) in (year, year + 1)
+    assert int(ChatFormat(tokenizer).prompt(MESSAGES).text) in (year, year + 1)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +101,9 @@ def test_a_template_can_read_the_clock(tmp_path):
         (MESSAGES, "missing", "no chat template named 'missing'"),
         ([], None, "one or more messages"),
         (["hello"], None, "message 0 must be a dict"),
-        ([{"role": "user", "content": object()}], None, "plain JSON data"),
+        ([{"role": "user", "content": "", "a": object()}], None, "plain JSON data"),
+        ([{"role": "user", "content": [{"type": "image"}]}], None, "text, or a list of text parts"),
+        ([{"role": "user"}], None, "needs content"),
     ],
 )
 def test_failures_are_explained(tmp_path, messages, template, complaint):
@@ -113,9 +120,9 @@ def test_failures_are_explained(tmp_path, messages, template, complaint):
     ],
 )
 def test_an_endless_template_is_stopped(tmp_path, monkeypatch, template):
-    monkeypatch.setattr("trtstack.text.chat_template.MAX_SECONDS", 0.01)
+    monkeypatch.setattr("trtstack.conversation.template.MAX_SECONDS", 0.01)
     with pytest.raises(ValueError, match="takes more than"):
-        Tokenizer(save_sentencepiece(tmp_path)).render_chat(MESSAGES, chat_template=template)
+        our_ids(save_sentencepiece(tmp_path), chat_template=template)
 
 
 @pytest.mark.parametrize(

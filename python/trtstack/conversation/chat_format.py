@@ -1,0 +1,220 @@
+"""From messages and tools to the prompt that the model's template makes of them."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from trtstack.conversation.conventions import (
+    CONVENTIONS,
+    END_THINK,
+    STOCK,
+    THINK,
+    detect_convention,
+)
+from trtstack.conversation.fitting import fit
+from trtstack.conversation.mask import Mask
+from trtstack.conversation.messages import Message, functions_called, json_object, plain_messages
+from trtstack.conversation.template import plain_data, render
+from trtstack.conversation.tools import Tool, ToolChoice, choose_tools
+from trtstack.conversation.traits import Traits
+from trtstack.conversation.turn import Turn
+from trtstack.text import Tokenizer
+from trtstack.text.control_tokens import ControlTokens
+
+_TO_CLOSE = {
+    None: "",
+    "not begun": f"{THINK}\n\n{END_THINK}\n\n",
+    "open": f"\n{END_THINK}\n\n",
+    "closed": "",
+}
+
+
+@dataclass(frozen=True)
+class ChatPrompt:
+    text: str
+    token_ids: list[int]
+    turn: Turn | None  # None: the output is all answer
+
+
+class ChatFormat:
+    """How a model converses: its template, its tool calls and its reasoning. Thread-safe.
+
+    `chat_template` is the name of one of the model's templates, or Jinja source. With
+    `trust_special_tokens`, a message may hold control tokens, and so write turns of its own.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        *,
+        chat_template: str | None = None,
+        tool_call_parser: str = "auto",
+        reasoning_parser: str = "auto",
+        trust_special_tokens: bool = False,
+    ) -> None:
+        if tool_call_parser not in (parsers := ["auto", *CONVENTIONS]):
+            raise ValueError(f"tool_call_parser is one of {parsers}, not {tool_call_parser!r}")
+        if reasoning_parser not in (parsers := ["auto", "think", "none"]):
+            raise ValueError(f"reasoning_parser is one of {parsers}, not {reasoning_parser!r}")
+        self._tokenizer = tokenizer
+        self._chat_template = chat_template
+        self._trusts = trust_special_tokens
+        self._study = functools.lru_cache(8)(
+            functools.partial(_Template, tokenizer, tool_call_parser, reasoning_parser)
+        )
+
+    def prompt(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice | None = None,
+        parallel_tool_calls: bool = True,
+        reasoning_effort: str | None = None,
+        chat_template: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        max_tokens: int | None = None,
+    ) -> ChatPrompt:
+        """Raises TooManyTokens early for a prompt that is well beyond `max_tokens`."""
+        template = self._study(self._source(chat_template or self._chat_template, tools))
+        if isinstance(tools, str | Mapping) or not isinstance(chat_template_kwargs, Mapping | None):
+            raise ValueError("tools must be a list, and chat_template_kwargs a dict")
+        variables = template.effort_variables(reasoning_effort) | dict(chat_template_kwargs or {})
+        plain = self._with_arguments(plain_messages(messages), max_tokens)
+        data = plain_data([plain, tools, variables])
+        use = choose_tools(
+            data[1] or (), tool_choice, template.convention, several=parallel_tool_calls
+        )
+
+        mask = Mask(template.masked_tokens, [template.traits.source, data])
+        try:
+            told, tools, variables = mask.apply(data)
+        except RecursionError:
+            raise ValueError("the messages or tools are nested too deeply") from None
+        for message, original in zip(told, data[0], strict=True):
+            if message["role"] == "assistant":  # the model's own words may hold its own tags
+                message["content"] = mask.apply(original["content"], keep=template.tags)
+        final = told[-1].get("content", "")
+        if continue_final_message:
+            if not isinstance(final, str):
+                raise ValueError("continue_final_message needs a final message of text")
+            told[-1]["content"] = f"{final}{mask.end} "
+
+        # Left to itself, a template shows tools its own way, even if we cannot read the calls.
+        teaches = use is not None and not (
+            template.traits.shows_tools and (template.is_understood or tool_choice is None)
+        )
+        context = {
+            "tools": None if teaches else tools,
+            "documents": None,
+            **self._tokenizer.named_tokens,
+            **variables,
+            "add_generation_prompt": add_generation_prompt and not continue_final_message,
+            "messages": fit(
+                told,
+                template.traits,
+                template.convention,
+                described=(tools or ()) if teaches else (),
+                own_calls=template.traits.shows_calls and (template.is_understood or not teaches),
+            ),
+        }
+        masked = mask.unescape(render(template.traits.source, context))
+        begun = ""
+        if continue_final_message:
+            masked = _cut_at(masked, mask.end)
+            begun = final if told[-1]["role"] == "assistant" else ""
+        reasoning = _reasoning_before(masked, begun) if template.reasons else None
+        if (
+            reasoning_effort == "none"
+            and template.always_reasons
+            and context["add_generation_prompt"]
+        ):
+            masked, reasoning = masked + _TO_CLOSE[reasoning], reasoning and "closed"
+
+        text = mask.remove(masked)
+        turn = Turn(reasoning=reasoning, tools=use, begun=mask.remove(begun))
+        if self._trusts:
+            token_ids = self._tokenizer.encode(
+                text, add_special_tokens=False, max_tokens=max_tokens
+            )
+        else:
+            token_ids = template.control_tokens.encode(text, masked, max_tokens)
+        return ChatPrompt(text, token_ids, turn if turn.markers else None)
+
+    def _source(self, requested: str | None, tools: object) -> str:
+        if requested is not None and "{" in requested:
+            return requested
+        templates = self._tokenizer.chat_templates
+        uses_tools = tools is not None and "tool_use" in templates
+        if (name := requested or ("tool_use" if uses_tools else "default")) in templates:
+            return templates[name]
+        if not templates:
+            raise ValueError("this model has no chat template: give one, or use a plain prompt")
+        raise ValueError(
+            f"this model has no chat template named {name!r}; it has {sorted(templates)}"
+        )
+
+    def _with_arguments(self, messages: list[Message], max_tokens: int | None) -> list[Message]:
+        """OpenAI sends a call's arguments as text, and templates expect an object."""
+        functions = [f for f in functions_called(messages) if isinstance(f.get("arguments"), str)]
+        if max_tokens is not None:  # parsed, they can take forty times the memory
+            texts = "".join(function["arguments"] for function in functions)
+            self._tokenizer.check_length(texts, max_tokens)
+        for function in functions:
+            if (arguments := json_object(function["arguments"] or "{}")) is not None:
+                function["arguments"] = arguments
+        return messages
+
+
+class _Template:
+    """What follows from one template's source."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, tool_call_parser: str, reasoning_parser: str, source: str
+    ) -> None:
+        self.traits = Traits(source, tokenizer.named_tokens)
+        known = CONVENTIONS.get(tool_call_parser) or detect_convention(source)
+        self.convention = known or STOCK
+        # False: it writes calls in a way of its own, which we cannot read.
+        self.is_understood = known is not None or not self.traits.shows_calls
+        self.reasons = reasoning_parser == "think" or (
+            reasoning_parser == "auto" and (THINK in source or END_THINK in source)
+        )
+        self.always_reasons = "enable_thinking" not in source and "reasoning_effort" not in source
+        self.tags = [THINK, END_THINK, *self.convention.markers]
+
+        # Some tokenizers do not call the tokens of their roles special.
+        written = source + self.traits.sample
+        controls = [
+            text
+            for text, token_id in tokenizer.added_ids.items()
+            if token_id in tokenizer.special_ids
+            or (text[0] in "<[" and text in written and text not in self.tags)
+        ]
+        self.control_tokens = ControlTokens(tokenizer, controls)
+        self.masked_tokens = [*controls, THINK]
+
+    def effort_variables(self, effort: str | None) -> dict[str, Any]:
+        """A model with no such setting thinks as much as it does."""
+        if effort is None:
+            return {}
+        return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+
+
+def _cut_at(prompt: str, end: str) -> str:
+    """`end` and a space follow the final text. A template that trims the space trims the text."""
+    before, found, after = prompt.rpartition(end)
+    if not found:
+        raise ValueError("continue_final_message needs a final message that the template shows")
+    return before if after.startswith(" ") else before.rstrip()
+
+
+def _reasoning_before(masked: str, begun: str) -> Literal["not begun", "open", "closed"]:
+    """As the template left it, before any text of the final message."""
+    end = masked.rstrip().removesuffix(begun.strip()).rstrip()
+    if begun.strip() and not masked.rstrip().endswith(begun.strip()):  # the template rearranged it
+        return "not begun"
+    return "open" if end.endswith(THINK) else "closed" if end.endswith(END_THINK) else "not begun"

@@ -1,0 +1,158 @@
+"""Retells a conversation in the terms that its template can take."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from trtstack.conversation.conventions import Convention
+from trtstack.conversation.messages import Message, functions_called
+from trtstack.conversation.parts import ID_LENGTH
+from trtstack.conversation.tools import Tool, function_of
+from trtstack.conversation.traits import Traits, as_parts
+
+
+def fit(
+    messages: list[Message],
+    traits: Traits,
+    convention: Convention,
+    *,
+    described: Sequence[Tool],
+    own_calls: bool,
+) -> list[Message]:
+    """`described` go into the system turn. With `own_calls`, the template writes past calls."""
+    if "developer" not in traits.source:
+        messages = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
+    has_calls = any("tool_calls" in message for message in messages)
+    if has_calls and own_calls:
+        messages = _fit_calls(messages, traits)
+    elif has_calls:
+        messages = [_calls_as_text(message, convention) for message in messages]
+    if (has_calls or described) and not own_calls and (described or not traits.shows_results):
+        messages = _results_as_text(messages)
+    if described:
+        messages = _with_instruction(messages, _describe(described, convention))
+    if messages[0]["role"] == "system" and traits.drops_system:
+        messages = _without_system(messages)
+    return as_parts(messages) if traits.needs_text_parts else messages
+
+
+def _fit_calls(messages: list[Message], traits: Traits) -> list[Message]:
+    for function in functions_called(messages):
+        arguments = function.get("arguments")
+        if isinstance(arguments, str):  # no JSON object, as when max_tokens has cut the call
+            if not traits.takes_arguments_as_text:
+                function["arguments"] = {}
+        elif traits.needs_arguments_as_text:
+            function["arguments"] = _json(arguments or {})
+    if traits.needs_short_ids:
+        _shorten_ids(messages)
+    return _one_call_a_turn(messages) if traits.one_call_a_turn else messages
+
+
+def _shorten_ids(messages: list[Message]) -> None:
+    """A result with no id answers the first call that has none and no result."""
+    unanswered: list[str] = []
+    for index, message in enumerate(messages):
+        for place, call in enumerate(message.get("tool_calls", ())):
+            if not call.get("id"):
+                unanswered.append(_short_id(f"{index} {place}"))
+            call["id"] = _short_id(call.get("id") or unanswered[-1])
+        if message["role"] == "tool":
+            given = message.get("tool_call_id") or (unanswered.pop(0) if unanswered else index)
+            message["tool_call_id"] = _short_id(given)
+
+
+def _short_id(call_id: object) -> str:
+    text = str(call_id)
+    if len(text) == ID_LENGTH and text.isascii() and text.isalnum():
+        return text
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:ID_LENGTH]
+
+
+def _one_call_a_turn(messages: list[Message]) -> list[Message]:
+    """Retells a turn of several calls as a turn for each, followed by its own result."""
+    told: list[Message] = []
+    untold: dict[str, Message] = {}  # turns that await their results, by call id
+    for message in messages:
+        if message["role"] != "tool":
+            told += untold.values()
+            untold = {}
+        elif (turn := untold.pop(str(message.get("tool_call_id")), None)) is not None:
+            told.append(turn)
+        calls = message.get("tool_calls", ())
+        turns = {str(call.get("id")): message | {"tool_calls": [call]} for call in calls}
+        if len(calls) < 2:
+            told.append(message)
+        elif len(turns) < len(calls):  # no result can be matched
+            told += [message | {"tool_calls": [call]} for call in calls]
+        else:
+            untold = turns
+    return [*told, *untold.values()]
+
+
+def _calls_as_text(message: Message, convention: Convention) -> Message:
+    if "tool_calls" not in message:
+        return message
+    calls = [
+        _json({"name": f["name"], convention.arguments_key: f.get("arguments") or {}})
+        for f in functions_called([message])
+    ]
+    content = "\n".join(filter(None, [message.get("content"), convention.write(calls)]))
+    return {key: message[key] for key in message if key != "tool_calls"} | {"content": content}
+
+
+def _results_as_text(messages: list[Message]) -> list[Message]:
+    """Results join the user's turn, since many templates want the roles to alternate."""
+    turns: list[list[Message]] = []
+    for message in messages:
+        previous = turns[-1][-1]["role"] if turns else None
+        if {previous, message["role"]} in ({"tool"}, {"tool", "user"}):
+            turns[-1].append(message)
+        else:
+            turns.append([message])
+    return [
+        {"role": "user", "content": "\n".join(map(_result_text, turn))}
+        if any(message["role"] == "tool" for message in turn)
+        else turn[0]
+        for turn in turns
+    ]
+
+
+def _result_text(message: Message) -> str:
+    content = message["content"]
+    text = content if isinstance(content, str) else _json(content)
+    return f"<tool_response>\n{text}\n</tool_response>" if message["role"] == "tool" else text
+
+
+def _describe(tools: Sequence[Tool], convention: Convention) -> str:
+    shown = [{k: v for k, v in function_of(tool).items() if k != "strict"} for tool in tools]
+    example = f'{{"name": "TOOL_NAME", "{convention.arguments_key}": {{"ARGUMENT": "VALUE"}}}}'
+    return "\n".join(
+        [
+            "You can call these tools. Each line gives one, with the JSON Schema of its arguments:",
+            *map(_json, shown),
+            "",
+            "To call a tool, answer in exactly this form, and then wait for its result:",
+            convention.write([example]),
+        ]
+    )
+
+
+def _with_instruction(messages: list[Message], text: str) -> list[Message]:
+    first, *rest = messages
+    if first["role"] in ("system", "developer"):
+        return [first | {"content": f"{first['content']}\n\n{text}"}, *rest]
+    return [{"role": "system", "content": text}, *messages]
+
+
+def _without_system(messages: list[Message]) -> list[Message]:
+    """The opening system messages become the start of the user's turn."""
+    count = next((i for i, m in enumerate(messages) if m["role"] != "system"), len(messages))
+    count += count < len(messages) and messages[count]["role"] == "user"
+    text = "\n\n".join(message["content"] for message in messages[:count])
+    return [messages[count - 1] | {"role": "user", "content": text}, *messages[count:]]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,100 @@
+"""Finds how much of a JSON Schema llguidance can enforce."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from trtstack._executor import MAX_GUIDE_BYTES
+
+Schema: TypeAlias = dict[str, Any]
+
+_ONE_SCHEMA = {"items", "additionalItems", "additionalProperties", "prefixItems"}
+_ONE_SCHEMA |= {"anyOf", "oneOf", "allOf"}  # or a list of them
+_NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
+_NOTES = {"title", "description", "default", "examples", "$comment"}
+_STRUCTURE = {"type", "properties", "required", "items", "enum", "const", "anyOf", "oneOf"}
+_STRUCTURE |= {"$ref", "$defs", "definitions", "x-guidance"}
+
+
+def grammar_error(grammar: str) -> str:
+    """Why llguidance refuses a grammar, or "" if it does not."""
+    try:
+        from llguidance import LLMatcher
+    except ImportError:
+        raise ValueError(
+            "grammars need llguidance: install trtstack with its [serve] extra, "
+            "or `pip install llguidance`"
+        ) from None
+    return LLMatcher.validate_grammar(grammar)[:1000]
+
+
+def schema_error(schema: Mapping[str, Any]) -> str:
+    return _cached_error(json.dumps({"grammars": [{"json_schema": schema}]}, allow_nan=False))
+
+
+def schema_as_hint(schema: Mapping[str, Any]) -> Schema:
+    """The most of a schema that can be enforced. Whatever fits the schema fits the result."""
+    if len(json.dumps(schema)) > MAX_GUIDE_BYTES:
+        return {}
+    hint = _rewritten(dict(schema), _without_notes)
+    options = hint.get("x-guidance")
+    hint["x-guidance"] = (options if isinstance(options, dict) else {}) | {"lenient": True}
+    for loosen in (_without_bad_patterns, _structure_alone, _without_references):
+        if not schema_error(hint):
+            return hint
+        hint = _rewritten(hint, loosen)
+    return {} if schema_error(hint) else hint
+
+
+@functools.lru_cache(maxsize=256)  # an agent sends the same tools with every turn
+def _cached_error(grammar: str) -> str:
+    return grammar_error(grammar)
+
+
+def _rewritten(schema: Any, change: Callable[[Schema], Schema]) -> Any:
+    """Applies `change` to a schema and to each one inside it."""
+    if isinstance(schema, list):
+        return [_rewritten(each, change) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    schema = change(schema)
+    for key, value in schema.items():
+        if key in _ONE_SCHEMA:
+            schema[key] = _rewritten(value, change)
+        elif key in _NAMED_SCHEMAS and isinstance(value, dict):
+            schema[key] = {name: _rewritten(each, change) for name, each in value.items()}
+    return schema
+
+
+def _without(schema: Schema, keys: set[str]) -> Schema:
+    return {key: value for key, value in schema.items() if key not in keys}
+
+
+def _without_notes(schema: Schema) -> Schema:
+    return _without(schema, _NOTES)
+
+
+def _without_bad_patterns(schema: Schema) -> Schema:
+    """Such as those with lookarounds. References to other documents go too."""
+    bad = set()
+    if "pattern" in schema and schema_error({"type": "string", "pattern": schema["pattern"]}):
+        bad.add("pattern")
+    patterns = schema.get("patternProperties")
+    if isinstance(patterns, dict) and schema_error(
+        {"type": "object", "patternProperties": {pattern: {} for pattern in patterns}}
+    ):
+        bad |= {"patternProperties", "additionalProperties"}
+    if not str(schema.get("$ref", "#")).startswith("#"):
+        bad.add("$ref")
+    return _without(schema, bad)
+
+
+def _structure_alone(schema: Schema) -> Schema:
+    return _without(
+        schema, set(schema) - _STRUCTURE | ({"items"} if "prefixItems" in schema else set())
+    )
+
+
+def _without_references(schema: Schema) -> Schema:
+    return _without(schema, {"$ref", "$defs", "definitions"})
