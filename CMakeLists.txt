@@ -20,6 +20,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/compiler.cmake)
+include(cmake/code_hash.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/tensorrt.cmake)

@@ -1,6 +1,5 @@
 """One build, from start to end: define, fuse, choose formats, shard, lower, install."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from trtstack_builder import engine_dir
+from trtstack_builder.checkpoint.origin import hashes_of
+from trtstack_builder.engine_access import audience_of
 from trtstack_builder.engine_config import describe_engine, write_config
 from trtstack_builder.errors import BuildError, Notify, Progress
 from trtstack_builder.job import Job, outline, prepare
@@ -16,6 +17,7 @@ from trtstack_builder.outline import Outline, Tuning
 from trtstack_builder.passes.kv_scales import set_kv_scales
 from trtstack_builder.passes.shard import shard
 from trtstack_builder.quantize.calibration import apply_to_weights
+from trtstack_builder.targets.engine_file import Json
 from trtstack_builder.targets.rank_files import (
     Lowering,
     flat_plans,
@@ -24,6 +26,7 @@ from trtstack_builder.targets.rank_files import (
 from trtstack_builder.targets.tensorrt.engine import TensorRtBuild, onnx_file_names
 from trtstack_builder.targets.tensorrt.target import TensorRtTarget
 from trtstack_builder.targets.weights import WeightWriter
+from trtstack_machine.text_hashes import text_sha256
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def build_engine(
     notices: list[str] = []
     tuning = tuning or Tuning()
     with as_build_errors(model, output_dir):
-        outlined = outline(model, output_dir, options)
+        outlined = outline_build(model, output_dir, options)
         if options.needs_calibration and not (tuning.calibration or outlined.is_prequantized):
             raise BuildError(
                 f"{options.qformat} needs calibration: build it with trtstack.quality.build_engine"
@@ -60,7 +63,12 @@ def build_engine(
 def outline_build(model: str | Path, output_dir: str | Path, options: BuildOptions) -> Outline:
     """Makes the checks that need no weights. It fetches none, and writes nothing."""
     with as_build_errors(model, output_dir):
-        return outline(model, output_dir, options)
+        outlined = outline(model, output_dir, options)
+        destination = Path(output_dir).expanduser().resolve()
+        if destination.exists() and destination.samefile(outlined.source.folder):
+            raise BuildError(f"{destination} holds the checkpoint: choose another output folder")
+        engine_dir.check_edits(destination, outlined.text_files.get)
+        return outlined
 
 
 @contextmanager
@@ -98,18 +106,33 @@ def _write(job: Job, tuning: Tuning, progress: Progress, notify: Notify) -> None
     engine_dir.check_free_space(job.destination, job.outline.stored_bytes)
     kept, random = onnx_file_names(options), options.random_weights
     ranks = shard(model.graph, model.dims, job.shares)
-    with engine_dir.staged(job.destination, durable=not random) as staging:
+    source, weights = model.source, [] if random else model.source.weight_files()
+    texts = filter(Path.exists, map(source.folder.joinpath, model.text.files))
+    sources = [source.folder, source.config_path, *texts, *weights]
+    origin: Json = {"readable_by": audience_of(sources)}
+    versions = _versions_of(weights)
+    if weights and source.commit is None:
+        origin["sha256"] = hashes_of(source)
+    with engine_dir.staged(job.destination, sources, notify, durable=not random) as staging:
         lowering = _lowering(job, tuning, staging, progress, notify)
         digests = write_rank_files(staging, model.graph, ranks, lowering, progress, hold=random)
+        if _versions_of(weights) != versions:
+            raise BuildError(
+                f"the weights of {source.model} changed during the build"
+            )
         for name, content in model.text.files.items():
             (staging / name).write_bytes(content)
-            digests[name] = hashlib.sha256(content).hexdigest()
+            digests[name] = text_sha256(content)
         files = {
             name: {"size": (staging / name).stat().st_size, "sha256": digest}
             for name, digest in digests.items()
         } | {name: {"size": (staging / name).stat().st_size, "optional": True} for name in kept}
-        config = describe_engine(job, files)
+        config = describe_engine(job, files, origin)
         write_config(staging, config)
         if tuning.assess is not None:
             write_config(staging, config | tuning.assess(staging))
     progress("Writing the engine", 1, 1)
+
+
+def _versions_of(files: list[Path]) -> list[tuple[int, int, int]]:
+    return [(found.st_ino, found.st_size, found.st_mtime_ns) for found in map(Path.stat, files)]

@@ -1,6 +1,5 @@
 """An engine's config.json, in TensorRT-LLM's layout where that has the field."""
 
-import json
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,13 +9,15 @@ from trtstack_builder.importers.tensors import QuantizedTensors
 from trtstack_builder.job import Job
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.targets.engine_file import FORMAT_VERSION, Json
+from trtstack_machine.text_hashes import dump_config
 
 
 def write_config(folder: Path, config: Json) -> None:
-    (folder / engine_dir.CONFIG_NAME).write_text(json.dumps(config, indent=2) + "\n")
+    (folder / engine_dir.CONFIG_NAME).write_text(dump_config(config))
 
 
-def describe_engine(job: Job, files: Json) -> Json:
+def describe_engine(job: Job, files: Json, origin: Json) -> Json:
+    """`origin` has further entries for `source`."""
     model, options, dims = job.model, job.options, job.model.dims
     return {
         "format": engine_dir.FORMAT_NAME,
@@ -27,6 +28,7 @@ def describe_engine(job: Job, files: Json) -> Json:
             "model": model.source.model,
             "revision": model.source.commit,
             "random_weights": options.random_weights,
+            **origin,
         },
         "pretrained_config": {
             "architecture": model.architecture,

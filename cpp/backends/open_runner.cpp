@@ -1,10 +1,13 @@
 // Chooses the back end that an engine was built for.
 #include <cstdlib>
+#include <iostream>
 #include <stdexcept>
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/gpu_backend.h"
 #include "backends/self_test/card_check.h"
+#include "runtime/engine_notices.h"
+#include "runtime/file_hashes.h"
 #include "runtime/message.h"
 #include "runtime/plan_runner.h"
 
@@ -33,6 +36,10 @@ std::unique_ptr<Runner> open_runner(const std::filesystem::path& engine_dir,
   std::vector<std::unique_ptr<Device>> devices;
   devices.reserve(engine.plans.size());
   for (const Plan& plan : engine.plans) devices.push_back(open_device(plan, config));
+  verify_rank_files(engine);  // after the quick refusals
+  for (const std::string& notice : engine_notices(engine)) {
+    std::cerr << message("trtstack: ", notice, "\n");
+  }
   // Before the engine takes the card's memory.
   if (is_gpu_target(engine.plans.front().target) && !skips_self_test()) {
     self_test::CardCheck().require_sound(engine.plans);

@@ -20,6 +20,7 @@
 #include "bindings/python_store.h"
 #include "bindings/self_test.h"
 #include "bindings/to_python.h"
+#include "runtime/engine_notices.h"
 #include "trtstack/executor.h"
 
 namespace trtstack::bindings {
@@ -167,6 +168,15 @@ void bind_module(py::module_& module) {
       "validate_sampling_config",
       [](const py::dict& fields) { to_sampling_config(fields).validate(); }, "fields"_a);
   module.attr("MAX_GUIDE_BYTES") = kMaxGuideBytes;
+  module.def(
+      "engine_notices",
+      [](const std::string& folder) {
+        py::list notices;
+        for (const std::string& text : engine_notices(open_engine(folder)))
+          notices.append(py::bytes(text));
+        return notices;
+      },
+      "folder"_a);
   module.def("cpu_info", &cpu_info);
 }
 

@@ -1,25 +1,17 @@
+// The user's cache, which trtstack_machine/cache.py finds and trusts by the same rules.
 #pragma once
 
-#include <cstdlib>
 #include <filesystem>
+#include <string_view>
 
 namespace trtstack {
 
-// The user's cache, which trtstack_machine/cache.py finds by the same rule. It may not exist.
-// Empty where it would lie in the home folder, and there is none.
-inline std::filesystem::path cache_folder() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::filesystem::path(value != nullptr ? value : "");
-  };
-  std::filesystem::path folder = variable("TRTSTACK_CACHE");
-  if (folder.empty()) {
-    const std::filesystem::path caches = variable("XDG_CACHE_HOME");
-    folder = (caches.empty() ? "~/.cache" : caches) / "trtstack";
-  }
-  if (*folder.begin() != "~") return folder;
-  const std::filesystem::path home = variable("HOME");
-  return home.empty() ? home : home / folder.lexically_relative("~");
-}
+// A folder in the cache, made private if it is new. Empty where there can be none, or where
+// another user could write to it.
+std::filesystem::path open_cache_folder(std::string_view part);
+
+// Replaces a file there in one step, with one that only this user can read. A cache only saves
+// time, so a failure is no more than the result.
+bool write_cache_file(const std::filesystem::path& path, std::string_view content);
 
 }  // namespace trtstack

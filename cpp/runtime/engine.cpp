@@ -7,12 +7,15 @@
 #include "runtime/json_fields.h"
 #include "runtime/plan_reader.h"
 #include "runtime/rank_check.h"
+#include "runtime/text_hashes.h"
 
 namespace trtstack {
 namespace {
 
 constexpr std::string_view kFormatName = "trtstack-engine";
 constexpr std::string_view kMagic = "TRTSTACK";
+constexpr const char* kTextFiles[] = {"tokenizer.json", "tokenizer_config.json",
+                                      "chat_template.jinja"};
 constexpr std::int32_t kMinTokensPerBlock = 16;
 constexpr std::int32_t kMaxTokensPerBlock = 256;
 
@@ -38,6 +41,15 @@ struct ListedFile {
 struct EngineConfig {
   BuildLimits limits;
   std::vector<ListedFile> rank_files;
+  std::vector<ListedFile> text_files;
+  std::string architecture;
+  bool is_of_first_release = false;
+};
+
+// A user may have meant it.
+struct TextChanged : std::runtime_error {
+  TextChanged()
+      : std::runtime_error("it is damaged or edited, and does not have the hash in config.json") {}
 };
 
 void check_format_version(std::uint32_t version) {
@@ -61,6 +73,22 @@ std::vector<ListedFile> read_rank_files(const Json& json) {
     const std::string name = message("rank", rank, ".engine");
     const Json& entry = field(field(json, "files"), name);
     files.push_back({name, get<std::size_t>(entry, "size"), get<std::string>(entry, "sha256")});
+  }
+  return files;
+}
+
+std::vector<ListedFile> read_text_files(const Json& json, std::span<const ListedFile> rank_files) {
+  std::vector<ListedFile> files;
+  for (const auto& item : field(json, "files").items()) {
+    const std::string& name = item.key();
+    if (std::ranges::count(rank_files, name, &ListedFile::name) > 0 ||
+        get_optional<bool>(item.value(), "optional").value_or(false)) {
+      continue;
+    }
+    if (name.find('/') != std::string::npos) {
+      throw std::runtime_error(message("it lists ", name, ", which is outside the engine"));
+    }
+    files.push_back({.name = name, .sha256 = get<std::string>(item.value(), "sha256")});
   }
   return files;
 }
@@ -93,7 +121,12 @@ EngineConfig read_config(const MappedFile& file) {
     throw std::runtime_error(message("'tokens_per_block' must be a power of two from ",
                                      kMinTokensPerBlock, " to ", kMaxTokensPerBlock));
   }
-  return {limits, read_rank_files(json)};
+  const std::vector<ListedFile> rank_files = read_rank_files(json);
+  const auto own_hash = get_optional<std::string>(json, "config_sha256");
+  if (own_hash && !config_has_sha256(file, *own_hash)) throw TextChanged();
+  return {limits, rank_files, read_text_files(json, rank_files),
+          get_optional<std::string>(field(json, "pretrained_config"), "architecture").value_or(""),
+          find_field(json, "sampling_defaults") == nullptr};
 }
 
 std::span<const std::byte> section(std::span<const std::byte> file, std::string_view name,
@@ -168,6 +201,10 @@ template <class Read>
 auto read_file(const std::filesystem::path& path, const Read& read) {
   try {
     return read(MappedFile(path));
+  } catch (const TextChanged& error) {
+    throw std::runtime_error(message(
+        "cannot use ", path.string(), ": ", error.what(), ". To keep an edit, run `trtstack seal ",
+        path.parent_path().string(), "`, or else delete it and run `trtstack build` again."));
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(message("cannot use ", path.string(), ": ", error.what(),
                                      ". Make an engine with `trtstack build MODEL -o DIR`."));
@@ -180,11 +217,26 @@ Engine open_engine(const std::filesystem::path& directory) {
   const auto config_path = directory / "config.json";
   const EngineConfig config = read_file(config_path, read_config);
   const auto world_size = static_cast<std::int32_t>(config.rank_files.size());
-  Engine engine{.limits = config.limits};
+  Engine engine{.limits = config.limits,
+                .directory = directory,
+                .architecture = config.architecture,
+                .is_of_first_release = config.is_of_first_release};
   for (const ListedFile& listed : config.rank_files) {
     read_file(directory / listed.name,
               [&](MappedFile file) { add_rank(engine, std::move(file), listed, world_size); });
     engine.files.back().path = directory / listed.name;
+  }
+  for (const ListedFile& listed : config.text_files) {
+    read_file(directory / listed.name, [&](const MappedFile& file) {
+      if (!text_has_sha256(file, listed.sha256)) throw TextChanged();
+    });
+  }
+  for (const char* name : kTextFiles) {
+    if (std::error_code absent;
+        std::ranges::count(config.text_files, std::string_view(name), &ListedFile::name) == 0 &&
+        std::filesystem::exists(directory / name, absent)) {
+      engine.unlisted_text_files.emplace_back(name);
+    }
   }
   // A build may have swapped the directory, and files of one size need not be of one engine.
   if (read_file(config_path, read_config).rank_files != config.rank_files) {

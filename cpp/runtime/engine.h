@@ -44,8 +44,14 @@ struct Engine {
   // For each rank:
   std::vector<Plan> plans;
   std::vector<RankFile> files;
+
+  std::filesystem::path directory;
+  std::string architecture;
+  bool is_of_first_release = false;
+  std::vector<std::string> unlisted_text_files;  // in the directory, but no part of the engine
 };
 
+// Checks all but the hashes of the rank files, which are verify_rank_files()'s.
 // Throws std::runtime_error with the file's name, the fault and what to do.
 Engine open_engine(const std::filesystem::path& directory);
 

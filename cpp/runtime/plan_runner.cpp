@@ -31,6 +31,7 @@ StepProfile shape_of(const Batch& batch) {
 // The public constructor delegates here, so that the destructor runs if its body throws.
 PlanRunner::PlanRunner(Engine engine, const ExecutorConfig& config)
     : engine_(std::move(engine)),
+      watch_(engine_),
       group_(static_cast<int>(engine_.plans.size())),
       threads_(group_),
       ranks_(engine_.plans.size()),
@@ -63,6 +64,8 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
     info_.kv_pools.push_back({pool_sizes[group], plan.kv_groups[group].window});
   }
   threads_.run([&](int rank) { ranks_[rank]->place_kv_pools(pool_sizes); });
+  watch_->check_after_reading();
+  if (plan.target != "cpu") watch_.reset();  // a GPU has its own copy
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): run() passes on only what its job throws
@@ -80,6 +83,7 @@ MemoryUsage PlanRunner::memory_usage() const {
 }
 
 void PlanRunner::submit(const Batch& batch) {
+  if (watch_) watch_->check_before_reading();
   run_in_step([&](int rank) { ranks_[rank]->submit(batch); });
   if (profiler_) profiled_steps_.push_back(shape_of(batch));
 }
@@ -96,6 +100,7 @@ StepResult PlanRunner::collect() {
     profiler_->record(std::move(step));
     profiled_steps_.pop_front();
   }
+  if (watch_) watch_->check_after_reading();
   return result;
 }
 

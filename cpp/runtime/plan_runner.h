@@ -3,10 +3,12 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/device.h"
 #include "runtime/engine.h"
+#include "runtime/file_hashes.h"
 #include "runtime/kv_sizing.h"
 #include "runtime/pool_access.h"
 #include "runtime/rank.h"
@@ -40,6 +42,7 @@ class PlanRunner final : public Runner {
 
   // Each member may refer to those above it.
   Engine engine_;
+  std::optional<FileWatch> watch_;  // for as long as the files are read
   StepLimits limits_;
   RankGroup group_;
   RankThreads threads_;

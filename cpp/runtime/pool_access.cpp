@@ -1,38 +1,20 @@
 #include "runtime/pool_access.h"
 
-#include <algorithm>
 #include <stdexcept>
 
+#include "runtime/code_hashes.h"
 #include "runtime/message.h"
 
 namespace trtstack {
-namespace {
 
-// FNV-1a of evenly spread stretches. Nothing checks config.json's hash against the file, which
-// would take seconds; this tells apart a file that was replaced by another of the same size.
-std::uint64_t sampled_hash(std::span<const std::byte> file) {
-  constexpr std::size_t kStretches = 256;
-  constexpr std::size_t kStretchBytes = 256;
-  std::uint64_t hash = 0xCBF29CE484222325;
-  for (std::size_t i = 0; i < kStretches; ++i) {
-    const auto rest = file.subspan(file.size() * i / kStretches);
-    for (const std::byte byte : rest.first(std::min(rest.size(), kStretchBytes))) {
-      hash = (hash ^ std::to_integer<std::uint64_t>(byte)) * 0x100000001B3;
-    }
-  }
-  return hash;
-}
-
-}  // namespace
-
-// Another release, or another compiler, may round differently.
+// open_runner() has verified the hashes, and no step is collected from a file that has lost its
+// own.
 std::string PoolAccess::identity() const {
-  std::string text = message("trtstack " TRTSTACK_VERSION ", compiler " __VERSION__ ", target ",
-                             engine_.plans.front().target, ", blocks of ", info_.tokens_per_block);
+  std::string text = message("code ", host_code_hash(), ", target ", engine_.plans.front().target,
+                             ", blocks of ", info_.tokens_per_block);
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const RankFile& file = engine_.files[rank];
-    text += message("\nrank ", rank, ": ", file.sha256, " ", sampled_hash(file.mapping.bytes()),
-                    " on ", ranks_[rank]->device().kv_identity());
+    text += message("\nrank ", rank, ": ", engine_.files[rank].sha256, " on ",
+                    ranks_[rank]->device().kv_identity());
   }
   return text;
 }

@@ -3,16 +3,19 @@
 docs/engine-format.md describes what is read here.
 """
 
-import hashlib
 import json
 import os
+import shlex
 import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trtstack_machine.text_hashes import config_was_changed, text_has_sha256
+
 FORMAT_NAME = "trtstack-engine"
 FORMAT_VERSIONS = (1, 2)
+TEXT_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
 _HEADER = struct.Struct("<8sIIQQQQ")
 _REBUILD = "rebuild it with `trtstack build`"
@@ -45,7 +48,7 @@ def rank_file(rank: int) -> str:
 def is_engine(path: str | os.PathLike[str]) -> bool:
     """Whether a folder claims to be an engine. Opening it says if it is a sound one."""
     try:
-        return _read_config(Path(path)).get("format") == FORMAT_NAME
+        return _read_config(Path(path))[0].get("format") == FORMAT_NAME
     except EngineError:
         return os.path.isfile(Path(path) / rank_file(0))  # noqa: PTH113  # this one never raises
 
@@ -57,13 +60,27 @@ class Engine:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Engine":
-        """Checks config.json, that its files are there, and the sizes of the engine files."""
-        engine = cls(Path(path), _read_config(Path(path)))
+        """Checks config.json, that its files are there, and the sizes of the engine files.
+
+        Their hashes are checked by what reads them: `read_file`, and the executor.
+        """
+        engine, edited = cls.open_edited(path)
+        if edited:
+            raise engine.changed(edited)
+        engine._check_present(engine.files)
+        return engine
+
+    @classmethod
+    def open_edited(cls, path: str | os.PathLike[str]) -> tuple["Engine", list[str]]:
+        """Lets text files be missing, and lists config.json if that has been changed."""
+        config, content = _read_config(Path(path))
+        engine = cls(Path(path), config)
         engine._check_format()
-        engine._check_shape(engine.config, _CONFIG_SHAPE, "")
+        engine._check_shape(config, _CONFIG_SHAPE, "")
+        engine._check_shape(config.get("edited", []), [str], "edited")
         engine._check_sampling_defaults()
         engine._check_files()
-        return engine
+        return engine, ["config.json"] if config_was_changed(content) else []
 
     @property
     def target(self) -> str:
@@ -113,8 +130,8 @@ class Engine:
         if name not in self.files:
             return None
         content = (self.path / name).read_bytes()
-        if hashlib.sha256(content).hexdigest() != self.config["files"][name].get("sha256"):
-            raise self.damaged(f"{name} does not have the hash in config.json")
+        if not text_has_sha256(content, self.config["files"][name]["sha256"]):
+            raise self.changed([name])
         return content
 
     def read_plan(self, rank: int = 0) -> dict[str, Any]:
@@ -137,6 +154,16 @@ class Engine:
 
     def damaged(self, problem: str) -> EngineError:
         return EngineError(f"the engine {self.path} is damaged: {problem}; {_REBUILD}")
+
+    def changed(self, names: list[str]) -> EngineError:
+        """For files that do not have their hashes. Only text can have been edited on purpose."""
+        problem = ", and ".join(f"{name} does not have the hash in config.json" for name in names)
+        if not set(names) <= {"config.json", *TEXT_FILES}:
+            return self.damaged(problem)
+        return EngineError(
+            f"the engine {self.path} is damaged or edited: {problem}; to keep an edit, run "
+            f"`trtstack seal {shlex.quote(str(self.path))}`, or else delete it and {_REBUILD}"
+        )
 
     def _check_format(self) -> None:
         if self.config.get("format") != FORMAT_NAME:
@@ -174,18 +201,26 @@ class Engine:
     def _check_files(self) -> None:
         for name, entry in self.config["files"].items():
             self._check_shape(entry, dict, f"files.{name}")
-            if not entry.get("optional") and not (self.path / name).is_file():
-                raise self.damaged(f"{name} is missing")
+            if Path(name).name != name:
+                raise self.damaged(f"config.json lists {name}, which is outside the engine")
+            if not entry.get("optional") and not isinstance(entry.get("sha256"), str):
+                raise self.damaged(f"config.json has no hash for {name}")
+        self._check_present([name for name in self.files if name not in TEXT_FILES])
         for name in map(rank_file, range(self.world_size)):
             entry = self.config["files"].get(name)
             self._check_shape(entry, {"size": int}, f"files.{name}")
             if (size := (self.path / name).stat().st_size) != entry["size"]:
                 raise self.damaged(f"{name} has {size} bytes instead of {entry['size']}")
 
+    def _check_present(self, names: list[str]) -> None:
+        for name in names:
+            if not (self.path / name).is_file():
+                raise self.damaged(f"{name} is missing")
 
-def _read_config(folder: Path) -> dict[str, Any]:
+
+def _read_config(folder: Path) -> tuple[dict[str, Any], bytes]:
     try:
-        config = _parse_object((folder / "config.json").read_bytes())
+        content = (folder / "config.json").read_bytes()
     except FileNotFoundError:
         if not folder.exists():
             raise EngineError(
@@ -200,11 +235,11 @@ def _read_config(folder: Path) -> dict[str, Any]:
         raise EngineError(
             f"cannot read {folder / 'config.json'}: {error.strerror}; mend that, or {_REBUILD}"
         ) from None
-    if config is None:
+    if (config := _parse_object(content)) is None:
         raise EngineError(
             f"{folder / 'config.json'} is damaged: it is not a JSON object; {_REBUILD}"
         )
-    return config
+    return config, content
 
 
 def _parse_object(text: bytes) -> dict[str, Any] | None:

@@ -3,16 +3,22 @@
 import contextlib
 import fcntl
 import hashlib
+import importlib.util
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
 from trtstack import __version__
-from trtstack.engine import Engine, EngineError, is_engine
-from trtstack_machine.cache import cache_folder
-from trtstack_machine.gpu import resolve_target
+from trtstack.engine import Engine, is_engine
+from trtstack.engine_hashes import verify_hashes
+from trtstack_machine.cache import cache_folder, check_trusted, open_cache_folder
+from trtstack_machine.file_hashes import has_sha256, sha256_of
+from trtstack_machine.gpu import probe_gpus, resolve_target
+
+_SMALL_FILES = ("*.json", "*.jinja", "*.model", "merges.txt", "additional_chat_templates/*.jinja")
 
 
 def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | int | None) -> Path:
@@ -59,47 +65,98 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
     options = {"qformat": "full_prec", "dtype": "auto", **options, "target": target.name}
     if options.get("tp_size") == 1:  # the default, under either spelling, has one folder
         del options["tp_size"]
-    key = json.dumps([str(source), __version__, options], sort_keys=True)
+    key = json.dumps([str(source), __version__, options, _card_for(target.name)], sort_keys=True)
     name = f"{Path(source).name[:64]}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     engine, stamp = cache_folder() / name, cache_folder() / f"{name}.stamp"
+    _check_cache(engine, stamp)
 
-    def fingerprint() -> str | None:
+    def inputs() -> dict[str, Any]:
         if isinstance(source, Path):
-            return _folder_fingerprint(source)
-        return _downloaded_commit(source, options.get("revision"))
+            return {"builder": _builder_sha256(), "source": _small_files_of(source)}
+        commit = _downloaded_commit(source, options.get("revision"))
+        # Where the download has been deleted, any engine built from it serves.
+        return {"builder": _builder_sha256()} | ({"source": commit} if commit else {})
 
-    if _is_current(engine, stamp, fingerprint()):
+    if _is_current(engine, stamp, source, inputs()):
         return engine
-    engine.parent.mkdir(parents=True, exist_ok=True)
-    with (cache_folder() / f"{name}.lock").open("w") as lock:
+    with open(cache_folder() / f"{name}.lock", "w", opener=_private) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # another process may be building the same engine
-        before = fingerprint()
-        if not _is_current(engine, stamp, before):
+        before = inputs()
+        if not _is_current(engine, stamp, source, before):
             stamp.unlink(missing_ok=True)
             _build(source, engine, options)
+            for path in (engine, *engine.iterdir()):  # whatever the umask is
+                if (mode := path.stat().st_mode) & 0o022:
+                    path.chmod(mode & ~0o022)
             # A folder may have changed meanwhile; a hub model has only now been downloaded.
-            stamp.write_text((before if isinstance(source, Path) else fingerprint()) or "")
+            with open(stamp, "w", opener=_private) as file:
+                json.dump(before if isinstance(source, Path) else inputs(), file)
+            shutil.copymode(engine / "config.json", stamp)
     return engine
 
 
-def _is_current(engine: Path, stamp: Path, fingerprint: str | None) -> bool:
-    """With no fingerprint the download has been deleted, and any engine built from it serves."""
-    with contextlib.suppress(EngineError, FileNotFoundError):
-        Engine.open(engine)
-        return fingerprint in (stamp.read_text(), None)
+def _check_cache(*entries: Path) -> None:
+    try:
+        open_cache_folder()
+        for entry in filter(Path.exists, entries):
+            check_trusted(entry)
+    except OSError as error:
+        raise ValueError(
+            f"the engine cache cannot be used: {error}. Mend that, as with `chmod -R go-w`, or set "
+            "TRTSTACK_CACHE to a folder that only you can write to"
+        ) from None
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _is_current(folder: Path, stamp: Path, source: Path | str, inputs: dict[str, Any]) -> bool:
+    with contextlib.suppress(ValueError, OSError, LookupError, TypeError):
+        engine, built_from = Engine.open(folder), json.loads(stamp.read_text())
+        if any(built_from[name] != value for name, value in inputs.items()):
+            return False
+        if isinstance(source, Path):
+            weights = engine.config["source"]["sha256"]["weights"]
+            if not all(has_sha256(_folder_of(source) / n, weights[n]) for n in weights):
+                return False
+        verify_hashes(engine)
+        return True
     return False
 
 
-def _folder_fingerprint(source: Path) -> str:
-    """Sizes and times stand for the contents, which are too large to hash at every start."""
-    folder = source if source.is_dir() else source.parent
-    files = {
-        str(path.relative_to(folder)): (path.stat().st_size, path.stat().st_mtime_ns)
-        for pattern in ("*.json", "*.jinja", "*.safetensors", "*/*.jinja", "*/*.safetensors")
-        for path in folder.glob(pattern)
-        if path.is_file()
-    }
-    return json.dumps(files, sort_keys=True)
+def _folder_of(source: Path) -> Path:
+    return source if source.is_dir() else source.parent
+
+
+def _small_files_of(source: Path) -> dict[str, str | None]:
+    """Their hashes, and the names of the weights: the engine has the hashes of those it took."""
+    folder = _folder_of(source)
+    files = (path for pattern in _SMALL_FILES for path in folder.glob(pattern))
+    readable = (path for path in files if path.is_file() and os.access(path, os.R_OK))
+    hashes: dict[str, str | None] = {str(p.relative_to(folder)): sha256_of(p) for p in readable}
+    return hashes | {path.name: None for path in folder.glob("*.safetensors")}
+
+
+def _builder_sha256() -> str:
+    """Of the code that decides what a build writes, which the version does not follow."""
+    builder = importlib.util.find_spec("trtstack_builder")
+    assert builder is not None and builder.origin is not None
+    digest = hashlib.sha256()
+    for package in (Path(builder.origin).parent, Path(__file__).with_name("quality")):
+        for path in sorted(package.rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _card_for(target: str) -> list[object]:
+    """Only TensorRT's engines are made for one kind of processor, and by one release of it."""
+    if target != "tensorrt":
+        return []
+    from trtstack_machine.tensorrt_install import compiled_headers
+
+    gpu = probe_gpus().usable_gpu
+    return [gpu and gpu.name, compiled_headers()]
 
 
 def _downloaded_commit(model: str, revision: str | None) -> str | None:

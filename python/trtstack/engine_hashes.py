@@ -1,37 +1,70 @@
-"""Checks an engine's files against the hashes in its config.json, which opening it does not."""
+"""Checks an engine's files against the hashes in its config.json, or records the user's edits."""
 
-import hashlib
+import os
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from trtstack.engine import Engine
+from trtstack.engine import TEXT_FILES, Engine, EngineError
+from trtstack_machine.file_hashes import has_sha256, sha256_of
+from trtstack_machine.safe_writes import keep_access
+from trtstack_machine.text_hashes import dump_config, text_has_sha256, text_sha256
 
 
-def verify_hashes(engine: Engine) -> list[str]:
-    """Returns the names of the files that it checked. Raises EngineError naming every bad one."""
-    names = [name for name, entry in engine.config["files"].items() if not _is_optional(entry)]
+def verify_hashes(engine: Engine, *, reread: bool = False) -> list[str]:
+    """Returns the names of the files that it checked. Raises EngineError naming every bad one.
+
+    With `reread`, it does not take the cache's word that a file has not changed.
+    """
+    names = engine.files
     with ThreadPoolExecutor() as pool:  # hashing releases the GIL
-        problems = [problem for problem in pool.map(partial(_problem, engine), names) if problem]
-    if problems:
-        raise engine.damaged(", and ".join(problems))
+        verdicts = list(pool.map(partial(_is_sound, engine, reread), names))
+    if bad := [name for name, is_sound in zip(names, verdicts, strict=True) if not is_sound]:
+        raise engine.changed(bad)
     return names
 
 
-def _is_optional(entry: object) -> bool:
-    """What --keep-onnx leaves has no hash, and is never run."""
-    return isinstance(entry, dict) and bool(entry.get("optional")) and "sha256" not in entry
-
-
-def _problem(engine: Engine, name: str) -> str | None:
-    entry = engine.config["files"][name]
-    if Path(name).name != name:
-        return f"config.json lists {name}, which is outside the engine"
-    if not isinstance(entry, dict) or not isinstance(entry.get("sha256"), str):
-        return f"config.json has no hash for {name}"
+def _is_sound(engine: Engine, reread: bool, name: str) -> bool:
+    path, digest = engine.path / name, engine.config["files"][name]["sha256"]
     try:
-        with (engine.path / name).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if name in TEXT_FILES:
+            return text_has_sha256(path.read_bytes(), digest)
+        return sha256_of(path, reread=True) == digest if reread else has_sha256(path, digest)
     except OSError as error:
-        return f"{name} cannot be read ({error.strerror})"
-    return None if digest == entry["sha256"] else f"{name} does not have the hash in config.json"
+        raise EngineError(f"cannot read {path}: {error.strerror}") from None
+
+
+def seal(folder: str | os.PathLike[str]) -> list[str]:
+    """Makes edited, added and deleted text files, and an edited config.json, part of an engine.
+
+    Returns their names. The weights are never vouched for.
+    """
+    engine, edited = Engine.open_edited(folder)
+    files: dict[str, Any] = dict(engine.config["files"])
+    for name in TEXT_FILES:
+        if (engine.path / name).is_file():
+            content = (engine.path / name).read_bytes()
+            if not text_has_sha256(content, files.get(name, {}).get("sha256")):
+                files[name] = {"size": len(content), "sha256": text_sha256(content)}
+                edited.append(name)
+        elif files.pop(name, None) is not None:
+            edited.append(name)
+    earlier = engine.config.get("edited", [])
+    config = engine.config | {"files": files, "edited": sorted({*earlier, *edited})}
+    verify_hashes(Engine(engine.path, config))
+    if edited:
+        _replace_config(engine.path / "config.json", dump_config(config))
+    return edited
+
+
+def _replace_config(path: Path, text: str) -> None:
+    """Never in place: a copy of the engine that links to this file has not been edited."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".trtstack-") as folder:
+        with (draft := Path(folder, path.name)).open("w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        keep_access(draft, path)
+        draft.replace(path)

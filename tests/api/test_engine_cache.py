@@ -1,13 +1,17 @@
 """A model given in place of an engine is built once."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
 
+import trtstack_builder
+from robustness.stored import flip_a_bit
 from support.checkpoints import edit_json
 from trtstack import LLM
 from trtstack.engine import Engine
@@ -35,6 +39,8 @@ def test_what_matters_rebuilds_and_nothing_else_does(builds, copy_of, tiny_gpt2,
     edit_json(checkpoint / "config.json", eos_token_id=7)
     assert builds(checkpoint) == 1
     os.utime(checkpoint / "model.safetensors", (0, 0))
+    assert builds(checkpoint) == 0
+    flip_a_bit(checkpoint / "model.safetensors")
     assert [builds(checkpoint), builds(checkpoint)] == [1, 0]
     with LLM(checkpoint, target="cpu") as llm:
         assert llm.engine.eos_token_ids == [7]
@@ -45,6 +51,36 @@ def test_a_damaged_engine_is_rebuilt(builds, tiny_gpt2, engine_cache):
     [engine_file] = engine_cache.glob("*/rank0.engine")
     engine_file.write_bytes(b"cut short")
     assert builds(tiny_gpt2) == 1
+    flip_a_bit(engine_file)
+    assert builds(tiny_gpt2) == 1
+
+
+def test_a_change_to_the_builders_code_rebuilds(builds, tiny_gpt2, tmp_path, monkeypatch):
+    builds(tiny_gpt2)
+    spec = trtstack_builder.__spec__
+    code = shutil.copytree(Path(spec.origin).parent, tmp_path / "code")
+    monkeypatch.setattr(spec, "origin", str(code / "__init__.py"))
+    assert builds(tiny_gpt2) == 0
+    with (code / "quantize" / "rounding.py").open("a") as file:
+        file.write("ROUNDS_TO_EVEN = False\n")
+    assert [builds(tiny_gpt2), builds(tiny_gpt2)] == [1, 0]
+
+
+def test_the_cache_is_private_and_one_that_is_not_is_refused(builds, tiny_gpt2, engine_cache):
+    umask = os.umask(0)
+    try:
+        builds(tiny_gpt2)
+    finally:
+        os.umask(umask)
+    assert engine_cache.stat().st_mode & 0o777 == 0o700
+    assert not any(path.stat().st_mode & 0o022 for path in engine_cache.rglob("*"))
+    [engine] = engine_cache.glob("*/rank0.engine")
+    for folder in (engine_cache, engine.parent):
+        folder.chmod(0o1777)
+        with pytest.raises(ValueError, match=f"other users can write to {folder}"):
+            builds(tiny_gpt2)
+        folder.chmod(0o755)
+    assert builds(tiny_gpt2) == 0
 
 
 def test_callers_that_start_together_share_one_build(tiny_gpt2, capsys):

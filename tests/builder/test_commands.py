@@ -141,7 +141,7 @@ def set_config(**fields):
         (rewrite("rank0.engine", lambda data: data[:-1] + b"X"), "not a JSON object"),
         (rewrite("rank0.engine", lambda data: data.replace(b'"values"', b'"valves"')), "values"),
         (rewrite("config.json", lambda data: data[:50]), "config.json is damaged"),
-        (set_config(format_version=2), "format version 2"),
+        (set_config(format_version=3), "format version 3"),
         (set_config(eos_token_ids=["2"]), "eos_token_ids"),
         (set_config(remove=["build_config"]), "build_config"),
         (set_config(remove=["format"]), "TensorRT-LLM engine"),

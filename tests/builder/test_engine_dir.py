@@ -1,6 +1,7 @@
 """An engine appears whole, and nobody's files are lost."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -124,3 +125,35 @@ def test_builds_that_race_leave_one_whole_engine(tmp_path, tiny_llama):
     recorded = Engine.open(tmp_path / "engine").config["files"]["rank0.engine"]["sha256"]
     assert sha256((tmp_path / "engine" / "rank0.engine").read_bytes()).hexdigest() == recorded
     assert [path.name for path in tmp_path.iterdir()] == ["engine"]
+
+
+@pytest.mark.parametrize("name", ["lost+found", ".gitkeep", ".DS_Store"])
+def test_what_systems_leave_in_an_empty_folder_is_no_obstacle(name, tmp_path, tiny_llama):
+    (tmp_path / name).write_text("theirs")
+    for options in (BuildOptions(), INT8):
+        build_engine(tiny_llama, tmp_path, options)
+    assert set(snapshot(tmp_path)) == {name, "config.json", "rank0.engine"}
+
+
+def test_a_bind_mount_is_rebuilt_in_place(engine, tiny_llama, tmp_path):
+    if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
+        pytest.skip("this user cannot make a mount namespace")
+    (mounted := tmp_path / "mounted").mkdir()
+    script = 'mount --bind "$1" "$2" && "$0" -m trtstack build "$3" -o "$2" --target cpu $4'
+    arguments = [sys.executable, engine, mounted, tiny_llama, "--qformat=int8"]
+    subprocess.run(["unshare", "-rm", "sh", "-c", script, *arguments], check=True)
+    assert Engine.open(engine).qformat == "int8"
+
+
+def test_an_engine_is_not_built_into_the_folder_that_it_is_read_from(engine, tiny_llama):
+    shutil.copy(tiny_llama / "config.json", engine / "model.json")
+    shutil.copy(tiny_llama / "model.safetensors", engine)
+    with pytest.raises(BuildError, match="holds the checkpoint"):
+        build_engine(engine / "model.json", engine, INT8)
+
+
+def test_weights_that_change_during_the_build_fail_it(tiny_llama, copy_of, tmp_path):
+    weights = copy_of(tiny_llama) / "model.safetensors"
+    with pytest.raises(BuildError, match="changed during the build"):
+        build_engine(weights.parent, tmp_path / "engine", INT8, lambda *_: weights.touch())
+    assert not (tmp_path / "engine").exists()

@@ -13,6 +13,7 @@ from accuracy.comparison import random_ids, reference_logits
 from accuracy.cuda_reference import LIMITS, rounded_reference
 from api import invariance
 from api.executor_helpers import complete, final_results, open_executor
+from support.checkpoints import edit_json
 
 PROMPT = random_ids(45)
 NARROW = {"hidden_size": 64, "intermediate_size": 192, "head_dim": 64, "num_hidden_layers": 1}
@@ -158,7 +159,7 @@ def test_rank_files_that_were_swapped_are_refused(narrow_on, copy_of):
     config = json.loads((engine / "config.json").read_text())
     files, (first, second) = config["files"], ("rank1.engine", "rank2.engine")
     files[first], files[second] = files[second], files[first]
-    (engine / "config.json").write_text(json.dumps(config))
+    edit_json(engine / "config.json", files=files)
     for old, new in ((first, "spare"), (second, first), ("spare", second)):
         (engine / old).rename(engine / new)
     with pytest.raises(RuntimeError, match=r"rank1\.engine: it holds rank 2 of 3, not rank 1"):

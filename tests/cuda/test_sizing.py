@@ -127,9 +127,7 @@ def test_defaults_follow_the_card_and_given_limits_stay(
     assert limits_of(engine_for(tiny_llama, target="cuda", max_num_tokens=8192)) == (batch, 8192)
 
     older = copy_of(engine) / "config.json"
-    config = json.loads(older.read_text())
-    del config["given_limits"]
-    older.write_text(json.dumps(config))
+    edit_json(older, remove=["given_limits"])
     assert limits_of(older.parent) == (2048, 8192)
 
 

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from accuracy.comparison import engine_logits, load_reference, reference_logits
+from robustness.stored import flip_a_bit
+from support.checkpoints import edit_tensors
 from trtstack.engine import Engine
 from trtstack.quality import evaluate
 from trtstack.text import Tokenizer
@@ -77,3 +79,25 @@ def test_eval_refuses_what_it_cannot_compare(
         status, out, err = trtstack("eval", *arguments)
         assert (status, out) == (1, "") and message in err.splitlines()[-1]
     assert trtstack("eval", orphan, "--reference", engine_for(model))[0] == 0
+
+
+def test_eval_notices_that_the_checkpoint_has_changed(model, engine_for, copy_of, trtstack):
+    def change(tensors):
+        tensors["model.norm.weight"] *= 2
+
+    engine, few = engine_for(checkpoint := copy_of(model)), ("--windows", 1, "--length", 8)
+    (checkpoint / "model.safetensors").touch()
+    status, _, err = trtstack("eval", engine, *few)
+    assert status == 0 and "another" not in err
+    edit_tensors(checkpoint, change)
+    status, out, err = trtstack("eval", engine, *few)
+    assert (status, out) == (1, "") and "the reference is another" in err
+    for reference, is_another in ((model, False), (engine_for(model), False), (checkpoint, True)):
+        status, _, err = trtstack("eval", engine, "--reference", reference, *few)
+        assert status == 0 and ("the reference is another" in err) == is_another
+
+
+def test_eval_of_a_damaged_engine_fails_before_any_work(model, engine_for, copy_of, trtstack):
+    flip_a_bit((engine := copy_of(engine_for(model))) / "rank0.engine")
+    status, _, err = trtstack("eval", engine)
+    assert status == 1 and err.count("\n") == 1 and "rank0.engine" in err

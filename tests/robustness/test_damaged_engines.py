@@ -6,10 +6,11 @@ import struct
 
 import pytest
 
-from robustness.stored import ONE_RANK, TWO_RANKS, edit_plan
+from robustness.stored import ONE_RANK, TWO_RANKS, edit_plan, flip_a_bit
 from support.checkpoints import edit_json
 from trtstack import LLM, SamplingParams
-from trtstack.executor import Executor, ExecutorConfig
+from trtstack.engine_hashes import seal
+from trtstack.executor import Executor, ExecutorConfig, SpeculativeConfig
 from trtstack.llm import RequestError
 
 REMEDY = r"`trtstack build|upgrade trtstack"
@@ -61,7 +62,7 @@ def check_refused_by_text_doors(engine, name, trtstack):
     with pytest.raises((ValueError, RuntimeError)) as refusal:
         LLM(engine)
     check_advice(str(refusal.value), name)
-    for command in (("run", engine, "Hello"), ("inspect", engine, "--verify")):
+    for command in (("run", engine, "Hello"), ("inspect", engine)):
         status, output, error = trtstack(*command)
         assert (status, output) == (1, "")
         check_advice(error, name)
@@ -108,9 +109,12 @@ def first_weight(plan):
     ],
     ids=["operation", "arena", "weight outside", "weight too short", "layout"],
 )
-def test_a_plan_that_no_kernel_may_see(engine, change, trtstack):
+def test_a_plan_that_no_kernel_may_see(engine, change):
     edit_plan(engine, "rank1.engine", change)
-    check_refused_everywhere(engine, "rank1.engine", trtstack)
+    with pytest.raises(RuntimeError) as refusal:
+        LLM(engine)
+    check_advice(str(refusal.value), "rank1.engine")
+    assert "hash" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -120,23 +124,48 @@ def test_a_plan_that_no_kernel_may_see(engine, change, trtstack):
 )
 def test_a_damaged_tokenizer(engine, name, kind, trtstack):
     ANY_FILE[kind](engine / name)
-    check_refused_by_text_doors(engine, name, trtstack)
+    check_refused_everywhere(engine, name, trtstack)
 
 
 @pytest.mark.parametrize("template", [5, [1], [{"name": "default"}], {"default": 5}])
 def test_a_malformed_template_entry(engine, template, trtstack):
     edit_json(engine / "tokenizer_config.json", chat_template=template)
-    check_refused_by_text_doors(engine, "tokenizer_config.json", trtstack)
+    seal(engine)
+    with pytest.raises(ValueError, match="chat_template") as refusal:
+        LLM(engine)
+    check_advice(str(refusal.value), "tokenizer_config.json")
+
+
+@pytest.mark.parametrize("name", [path.name for path in sorted(TWO_RANKS.glob("[rt]*"))])
+def test_one_changed_bit_is_refused_by_default(engine, name, trtstack):
+    flip_a_bit(engine / name)
+    check_refused_everywhere(engine, name, trtstack)
+
+
+def test_one_changed_letter_of_the_template(engine, trtstack):
+    template = engine / "chat_template.jinja"
+    template.write_text(template.read_text().replace("assistant", "assistent"))
+    check_refused_everywhere(engine, "chat_template.jinja", trtstack)
+
+
+def test_one_changed_digit_of_the_config(tiny_llama, engine_for, copy_of, trtstack):
+    config = copy_of(engine_for(tiny_llama)) / "config.json"
+    config.write_text(config.read_text().replace('"max_batch_size": 64', '"max_batch_size": 65'))
+    check_refused_everywhere(config.parent, "config.json", trtstack)
+
+
+def test_a_damaged_draft_engine(engine):
+    flip_a_bit(engine / "rank1.engine")
+    config = ExecutorConfig(speculative_config=SpeculativeConfig(draft_engine=engine))
+    with pytest.raises(RuntimeError, match=r"draft_engine: .*rank1\.engine.*hash"):
+        Executor(TWO_RANKS, executor_config=config)
 
 
 def test_verify_finds_one_changed_bit_in_each_file(engine, trtstack):
     names = list(json.loads((engine / "config.json").read_text())["files"])
     assert len(names) == 5
     for name in names:
-        content = bytearray((engine / name).read_bytes())
-        content[len(content) // 3] ^= 1
-        (engine / name).write_bytes(content)
-    assert trtstack("inspect", engine)[0] == 0
+        flip_a_bit(engine / name)
     status, _, error = trtstack("inspect", engine, "--verify")
     assert status == 1 and all(f"{name} does not have the hash" in error for name in names)
 
@@ -159,17 +188,20 @@ def test_weights_that_became_nan_fail_the_request_and_not_the_process(copy_of):
     file = copy_of(ONE_RANK) / "rank0.engine"
     offset, size = struct.unpack_from("<QQ", file.read_bytes(), 16)
     overwrite(file, offset, b"\xff" * size)
+    edit_plan(file.parent, file.name, lambda plan: None)  # so that it has its hash
     with LLM(file.parent, num_threads=1) as llm, pytest.raises(RequestError, match=r"finite|NaN"):
         llm.generate("Hello", SamplingParams(max_tokens=2))
 
 
-@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "tokenizer_config.json"])
-def test_an_engines_json_may_be_saved_on_windows(engine, name):
+def test_an_engines_text_may_be_saved_on_windows(scripted_engine, copy_of):
     def greet():
         with LLM(engine, num_threads=1) as llm:
-            return llm.generate("Hi", SamplingParams(temperature=0))[0].outputs[0].text
+            [output] = llm.chat([{"role": "user", "content": "Hi"}], SamplingParams(temperature=0))
+            return output.prompt_token_ids, output.outputs[0].text
 
+    engine = copy_of(scripted_engine)
     before = greet()
-    text = json.dumps(json.loads((engine / name).read_text()), indent=2)
-    (engine / name).write_text(f"\n{text}\n\n", encoding="utf-8-sig", newline="\r\n")
+    (config := engine / "config.json").write_text(json.dumps(json.loads(config.read_text())))
+    for path in (*engine.glob("*.json"), *engine.glob("*.jinja")):
+        path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert greet() == before

@@ -101,7 +101,9 @@ def save_tiny_checkpoint(folder, family, *, dtype="float32", max_shard_size="1GB
 
 
 def edit_json(path, *, remove=(), **fields):
+    """An engine's config.json is left with no hash of its own, as the first release wrote it."""
     content = json.loads(path.read_text()) | fields
+    content.pop("config_sha256", None)
     path.write_text(json.dumps({key: content[key] for key in content if key not in remove}))
 
 

@@ -47,7 +47,7 @@ def write_hollow_engine(config: Json, folder: Path, **options: Any) -> Path:
         path = job.destination / f"rank{index}.engine"
         _write_rank(job, rank, index, path)
         files[path.name] = {"size": path.stat().st_size, "sha256": ""}
-    write_config(job.destination, describe_engine(job, files))
+    write_config(job.destination, describe_engine(job, files, {}))
     return job.destination
 
 

@@ -19,6 +19,14 @@ trtstack_add_cuda_library(trtstack_gpu_device SOURCES
   block_copier.cpp card.cpp decode_graphs.cpp gpu_collective.cpp gpu_device.cpp memory.cpp
   staging_buffer.cpp step_inputs.cpp step_outputs.cpp step_timer.cpp)
 
+if(TARGET trtstack_cutlass)
+  get_target_property(cutlass trtstack_cutlass INTERFACE_INCLUDE_DIRECTORIES)
+  file(SHA256 ${cutlass}/cutlass/version.h cutlass_version)
+  trtstack_add_code_hash(gpu_code_hash
+    FOLDERS cpp/runtime cpp/backends/cuda cpp/backends/tensorrt plugins
+    SETTINGS ${CMAKE_CUDA_COMPILER_VERSION} $CACHE{CMAKE_CUDA_FLAGS} ${cutlass_version})
+endif()
+
 foreach(flavour IN ITEMS "" _emulated)
   if(TARGET trtstack_gpu_device${flavour})
     target_include_directories(trtstack_communicator${flavour} SYSTEM PUBLIC ${TRTSTACK_NCCL_FOLDER})
@@ -26,7 +34,7 @@ foreach(flavour IN ITEMS "" _emulated)
     target_link_libraries(trtstack_gpu_device${flavour}
       PUBLIC trtstack_collective${flavour} trtstack_communicator${flavour}
              trtstack_kernel_loading${flavour}
-      PRIVATE trtstack_batch_ops${flavour} trtstack_sampling${flavour})
+      PRIVATE trtstack_batch_ops${flavour} trtstack_gpu_code_hash trtstack_sampling${flavour})
   endif()
 endforeach()
 

@@ -8,6 +8,7 @@
 #include "backends/cuda/card.h"
 #include "batch_ops/batch_ops.h"
 #include "collective/all_reduce.h"
+#include "runtime/code_hashes.h"
 #include "runtime/message.h"
 
 namespace trtstack::cuda {
@@ -67,7 +68,7 @@ void GpuDevice::set_up_steps(const Plan& plan, const StepLimits& limits, const M
 }
 
 std::string GpuDevice::kv_identity() const {
-  return message(kind_of_card(card_), ", CUDA ", CUDART_VERSION);
+  return message(kind_of_card(card_), ", CUDA ", CUDART_VERSION, ", code ", gpu_code_hash());
 }
 
 void GpuDevice::run(std::span<const Kernel> kernels) {

@@ -11,14 +11,13 @@
 namespace trtstack::self_test {
 
 PassRecord::PassRecord(const Processor& card, const std::filesystem::path& library) {
-  const std::filesystem::path folder = cache_folder();
+  const std::filesystem::path folder = open_cache_folder("self-test");
   if (folder.empty()) return;
   const std::hash<std::string_view> hash;
   const MappedFile code(library);
   const auto bytes = code.bytes();
-  path_ = folder / "self-test" /
-          message(std::hex, hash(card.name), "-",
-                  hash({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+  path_ = folder / message(std::hex, hash(card.name), "-",
+                           hash({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
   std::ifstream file(path_);
   for (std::string name; std::getline(file, name);) passed_.insert(name);
 }
@@ -26,13 +25,11 @@ PassRecord::PassRecord(const Processor& card, const std::filesystem::path& libra
 // A line is one write, so processes that start together do not garble the file.
 void PassRecord::add(const std::string& name) {
   if (!passed_.insert(name).second || !is_writable_) return;
-  std::error_code shown_below;
-  std::filesystem::create_directories(path_.parent_path(), shown_below);
   std::ofstream file(path_, std::ios::app);
   is_writable_ = static_cast<bool>(file << name + "\n" << std::flush);
   if (is_writable_) return;
-  std::cerr << "trtstack: the cache folder cannot be written, so every start repeats this check. "
-               "TRTSTACK_CACHE chooses another.\n";
+  std::cerr << "trtstack: the cache folder cannot be written, or others can write to it, so every "
+               "start repeats this check. TRTSTACK_CACHE chooses another.\n";
 }
 
 void PassRecord::clear() {

@@ -1,7 +1,5 @@
 #include "backends/tensorrt/context_factory.h"
 
-#include <unistd.h>
-
 #include <fstream>
 #include <iterator>
 #include <stdexcept>
@@ -32,11 +30,10 @@ using Specialization = nvinfer1::DynamicShapesKernelSpecializationStrategy;
 
 // TensorRT-RTX takes only a cache of its own version and of the same model of card.
 fs::path kernels_file_for(const TensorRtEngine& built) {
-  const fs::path folder = cache_folder();
+  const fs::path folder = open_cache_folder("tensorrt");
   if (folder.empty()) return {};
-  return folder / "tensorrt" /
-         message("kernels-", built.version, "-sm", built.sm, "x",
-                 cuda::current_device_properties().multiprocessors);
+  return folder / message("kernels-", built.version, "-sm", built.sm, "x",
+                          cuda::current_device_properties().multiprocessors);
 }
 
 std::unique_ptr<nvinfer1::IRuntimeConfig> make_config(nvinfer1::ICudaEngine& engine,
@@ -87,14 +84,7 @@ void ContextFactory::save_kernels() const noexcept {
   if (kernels_file_.empty()) return;
   const std::unique_ptr<nvinfer1::IHostMemory> bytes(kernels_->serialize());
   if (bytes == nullptr) return;
-  std::error_code failed;
-  fs::create_directories(kernels_file_.parent_path(), failed);
-  const fs::path draft = message(kernels_file_.string(), ".", gettid());  // ranks are threads
-  std::ofstream file(draft, std::ios::binary);
-  file.write(static_cast<const char*>(bytes->data()), static_cast<std::streamsize>(bytes->size()));
-  file.close();
-  if (file) fs::rename(draft, kernels_file_, failed);
-  fs::remove(draft, failed);
+  write_cache_file(kernels_file_, {static_cast<const char*>(bytes->data()), bytes->size()});
 }
 
 #else

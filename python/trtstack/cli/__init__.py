@@ -16,7 +16,7 @@ import click
 
 from trtstack import __version__
 
-_SUBCOMMANDS = ("build", "run", "serve", "triton", "eval", "bench", "inspect", "doctor")
+_SUBCOMMANDS = ("build", "run", "serve", "triton", "eval", "bench", "inspect", "seal", "doctor")
 
 
 class _LazyGroup(click.Group):

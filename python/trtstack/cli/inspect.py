@@ -1,11 +1,13 @@
 """`trtstack inspect`."""
 
 import json
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from trtstack import _executor
 from trtstack.cli.plan_listing import plan_lines
 from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.engine import Engine
@@ -22,23 +24,25 @@ _WEIGHT_ARRAYS = ("data", "scales", *_WEIGHT_EXTRAS)
 @click.argument("engine_dir", metavar="ENGINE")
 @click.option("--plan", "whole_plan", is_flag=True, help="List every layer's operations.")
 @click.option("--rank", type=int, default=0, metavar="N", help="Whose plan to show.  [default: 0]")
-@click.option("--verify", is_flag=True, help="Check every file's hash first.")
+@click.option("--verify", is_flag=True, help="Hash even the files that are known to be unchanged.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the whole plan.")
 def command(engine_dir: str, whole_plan: bool, rank: int, verify: bool, as_json: bool) -> None:
     """Show an engine's model, limits, formats, sizes and plan."""
     engine = Engine.open(engine_dir)
-    checks = {"verified": verify_hashes(engine)} if verify else {}
     plan = engine.read_plan(rank)
     plans = [plan if r == rank else engine.read_plan(r) for r in range(engine.world_size)]
     try:
         report: Json = engine.config | {"formats": _formats(plans), "sizes": _sizes(engine, plans)}
-        report |= checks
+        report |= {"verified": engine.files} if verify else {}
         report["fp8_tensor_cores"] = _fp8_tensor_cores(plan)
         report["ranks"] = list(map(_share, plans, engine.rank_bytes))
         steps = _tensorrt_lines(plan) if "tensorrt" in plan else plan_lines(plan, whole_plan)
         lines = [*_summary(engine, report, plan), *_rank_lines(report["ranks"]), *steps]
     except (LookupError, TypeError, AttributeError) as error:
         raise engine.damaged(f"a field is missing or has the wrong type ({error})") from None
+    verify_hashes(engine, reread=verify)
+    for notice in _executor.engine_notices(os.fsencode(engine.path)):
+        click.echo(b"note: " + notice, err=True)
     click.echo(json.dumps(report | {"plan": plan}, indent=2) if as_json else "\n".join(lines))
 
 
@@ -162,6 +166,8 @@ def _quality_rows(report: Json) -> Iterator[tuple[str, str]]:
         yield "Calibrated", "on " + (report["calibration"]["text"] or "the model's own samples")
     if "evaluation" in report:
         yield from evaluation_rows(report["evaluation"])
+    if report.get("edited"):
+        yield "Edited", ", ".join(report["edited"])
     if "verified" in report:
         yield "Verified", f"the hashes of {len(report['verified'])} files"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trtstack.engine import Engine
 from trtstack.quality.distance import Distance, measure
+from trtstack.quality.origin import check_origin
 from trtstack.quality.reference import Reference, check_same_model, open_reference
 from trtstack.quality.running import EVALUATION_SEED, check_it_runs, place_of, sample_windows
 from trtstack.quality.windows import SHORTEST_WINDOW, Fingerprint, Window, read_windows
@@ -47,13 +48,13 @@ def evaluate(
     if text is not None:  # read first, so that a bad file fails at once
         tuned_on = Fingerprint.from_json(engine.config.get("tuned_on"))
         scored = read_windows(Path(text), tokenizer_of(engine), windows, length, tuned_on)
+    model, revision = _source_of(engine) if reference is None else (reference, None)
+    check_it_runs(engine, length)  # before the reference takes hours, or is even downloaded
     with tempfile.TemporaryDirectory(prefix="trtstack-reference-") as folder:
-        model, revision = _source_of(engine) if reference is None else (reference, None)
         positions = engine.config["pretrained_config"]["max_position_embeddings"]
         standard = open_reference(model, revision, positions, Path(folder), progress)
         check_same_model(engine.config["pretrained_config"], standard)
-        if engine.target != "cpu":  # before the reference takes hours, or is even downloaded
-            check_it_runs(engine, length)
+        check_origin(engine, Path(model).expanduser(), is_named=reference is not None)
         if scored is None:
             with standard.writer() as writer:
                 scored = fresh_samples(writer, windows, length, progress)

@@ -36,11 +36,11 @@ std::vector<Plan> plans_for(int ranks) {
   return plans;
 }
 
-std::unique_ptr<Runner> runner_for(std::vector<Plan> plans, const std::string& content = "weights",
-                                   const std::string& sha256 = "0123", int tokens_per_block = 16) {
+std::unique_ptr<Runner> runner_for(std::vector<Plan> plans, const std::string& sha256 = "0123",
+                                   int tokens_per_block = 16) {
   const auto path =
       std::filesystem::temp_directory_path() / ("ranks_test." + std::to_string(getpid()));
-  std::ofstream(path) << content;
+  std::ofstream(path) << "weights";
   Engine engine{.limits = {64, 64, 4, 16, tokens_per_block}, .plans = std::move(plans)};
   std::vector<std::unique_ptr<Device>> devices;
   for (const Plan& plan : engine.plans) {
@@ -154,9 +154,8 @@ TEST_CASE("the identity follows the files, the block size and the kernels") {
     return runner_for(plans_for(2), arguments...)->block_access()->identity();
   };
   CHECK(identity() == identity());
-  CHECK(identity() != identity("weighty"));
-  CHECK(identity() != identity("weights", "4567"));
-  CHECK(identity() != identity("weights", "0123", 32));
+  CHECK(identity() != identity("4567"));
+  CHECK(identity() != identity("0123", 32));
   CHECK(identity().find(cpu::describe().kernels) != std::string::npos);
 }
 

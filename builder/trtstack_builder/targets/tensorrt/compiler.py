@@ -15,7 +15,7 @@ from trtstack_builder.targets.engine_file import Json
 from trtstack_builder.targets.tensorrt.interface import Interface
 from trtstack_builder.targets.tensorrt.target import TensorRtTarget
 from trtstack_machine import tensorrt_install
-from trtstack_machine.cache import cache_folder
+from trtstack_machine.cache import open_cache_folder
 from trtstack_machine.gpu import find_library
 from trtstack_machine.tensorrt_install import RTX
 
@@ -40,7 +40,7 @@ def compile_onnx(
         "inputs": interface.inputs(),
         "profiles": list(interface.profiles().values()),
         # TensorRT-RTX times nothing as it builds, and a cache would make it look for a GPU.
-        "timing_caches": None if target.flavour == RTX else str(cache_folder() / "tensorrt"),
+        "timing_caches": None if target.flavour == RTX else _timing_caches(),
         "sm": target.sm,
     } | _find_plugins(target.flavour, notify)
     progress(_STAGE, 0, 1)
@@ -53,6 +53,13 @@ def compile_onnx(
             raise BuildError(f"TensorRT could not build the engine: {_cause(outcome, log)}")
     progress(_STAGE, 1, 1)
     return str(outcome["version"])
+
+
+def _timing_caches() -> str | None:
+    try:
+        return str(open_cache_folder("tensorrt"))
+    except OSError:  # a cache only saves time
+        return None
 
 
 def _find_plugins(flavour: str, notify: Notify) -> Json:

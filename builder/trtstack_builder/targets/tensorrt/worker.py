@@ -96,9 +96,9 @@ def _timing_cache(config: Any, job: Json, version: str) -> Iterator[None]:
             break
     yield
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f"{path.name}.{os.getpid()}")
         draft.write_bytes(config.get_timing_cache().serialize())
+        draft.chmod(0o600)
         draft.replace(path)
 
 
