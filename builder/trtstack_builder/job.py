@@ -156,6 +156,7 @@ def _define(source: Source, options: BuildOptions, notify: Notify) -> Model:
     tensors = _tensors(source, family.naming, options, notify)
     network = Network(dims, tensors, notify)
     graph = network.finish(family.define(network, config))
+    source.note_adapter(notify)
     text = read_text_assets(source, dims.vocab_size, notify)
     return Model(source, family.architecture, dims, graph, tensors, text)
 

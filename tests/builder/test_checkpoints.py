@@ -134,6 +134,13 @@ def test_other_arrangements_of_files(change, tiny_llama, copy_of, build, engine_
     assert engine_bytes(build(folder).path) == engine_bytes(engine_for(tiny_llama))
 
 
+def test_an_adapter_is_not_passed_over_in_silence(config_only, build, refusal):
+    ((folder := config_only()) / "adapter_config.json").write_text("{}")
+    assert any("not applied" in notice for notice in build(folder, random_weights=True).notices)
+    (folder / "config.json").unlink()
+    assert "is an adapter" in refusal(folder)
+
+
 def test_two_files_of_other_names_are_not_guessed_between(config_only, refusal):
     folder = config_only()
     for name in ("a.safetensors", "b.safetensors"):

@@ -113,16 +113,21 @@ def test_a_vocabulary_and_merges(family, settings, keeps_definition, config_only
     assert_same(ours(folder), AutoTokenizer.from_pretrained(folder))
 
 
-def save_sentencepiece_model(folder, **changes):
+LLAMAS = {
+    "model_type": "bpe",
+    "byte_fallback": True,
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+}
+
+
+def save_sentencepiece_model(folder, **settings):
     saved = io.BytesIO()
-    settings = {"model_type": "bpe", "normalization_rule_name": "identity"} | changes
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(PROSE),
         model_writer=saved,
         vocab_size=340,
         hard_vocab_limit=False,
-        byte_fallback=True,
-        remove_extra_whitespaces=False,
         user_defined_symbols=["<other>"],
         minloglevel=2,
         **settings,
@@ -132,18 +137,25 @@ def save_sentencepiece_model(folder, **changes):
 
 
 @pytest.mark.parametrize(
-    ("family", "leads"), [("llama", True), ("mistral", True), ("gemma2", False)]
+    ("family", "settings"),
+    [
+        ("llama", LLAMAS),
+        ("gemma2", LLAMAS | {"add_dummy_prefix": False}),
+        ("mistral", {"model_type": "bpe", "add_dummy_prefix": False}),
+        ("llama", {"model_type": "unigram", "byte_fallback": True}),
+    ],
+    ids=str,
 )
-def test_a_sentencepiece_model_gives_its_own_ids(family, leads, config_only, ours):
-    theirs = save_sentencepiece_model(folder := config_only(family), add_dummy_prefix=leads)
+def test_a_sentencepiece_model_gives_its_own_ids(family, settings, config_only, ours):
+    theirs = save_sentencepiece_model(folder := config_only(family), **settings)
     tokenizer = ours(write(folder, {SETTINGS: {"bos_token": "<s>", "add_bos_token": True}}))
-    for text in [*PROSE[::20], "It's é聪\n\n  that"]:
+    for text in [*PROSE[::20], "It's é聪\N{FULLWIDTH DIGIT ONE}\n\n  that  "]:
         assert tokenizer.encode(text) == theirs.encode(text, add_bos=True)
-        assert tokenizer.decode(theirs.encode(text)) == text
+    assert tokenizer.decode(theirs.encode("the cats sat")) == "the cats sat"
 
 
 def test_a_sentencepiece_model_takes_the_settings(config_only, ours):
-    size = save_sentencepiece_model(folder := config_only()).vocab_size()
+    size = save_sentencepiece_model(folder := config_only(), **LLAMAS).vocab_size()
     settings = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "legacy": True}
     write(folder, {SETTINGS: settings, ADDED: {"<new>": size}})
     tokenizer, theirs = ours(folder), AutoTokenizer.from_pretrained(folder)
@@ -151,12 +163,13 @@ def test_a_sentencepiece_model_takes_the_settings(config_only, ours):
 
 
 def test_vocabularies_that_cannot_be_converted(config_only, refusal):
-    save_sentencepiece_model(unigram := config_only(), model_type="unigram")
+    save_sentencepiece_model(words := config_only(), model_type="word")
     pointer = write(
         config_only(), {"tokenizer.model": "version https://git-lfs.github.com/spec/v1"}
     )
     half = write(config_only("gpt2"), {"vocab.json": {"a": 0}})
-    for folder in (unigram, pointer, half):
+    cut = write(config_only("gpt2"), {"vocab.json": {"a": 0, "aa": 1}, "merges.txt": ""})
+    for folder in (words, pointer, half, cut):
         assert "--tokenizer" in refusal(folder)
 
 

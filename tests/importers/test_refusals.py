@@ -91,6 +91,11 @@ def changed(name, change):
             f"unexpected tensors: {Q}.bias",
         ),
         ("gptqmodel_act_order", lambda tensors: tensors.pop(f"{Q}.g_idx"), "g_idx is missing"),
+        (
+            "compressed_w4a16",
+            lambda tensors: tensors.update({f"{Q}.weight_zero_point": torch.zeros(16, 1).int()}),
+            "config.json says symmetric",
+        ),
         ("auto_round_gptq", changed(f"{K}.qzeros", torch.zeros_like), "config.json says sym"),
         (
             "compressed_w4a16_asymmetric",

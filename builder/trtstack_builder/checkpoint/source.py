@@ -6,11 +6,11 @@ from pathlib import Path, PurePosixPath
 
 from trtstack_builder.checkpoint.config import Config, read_json
 from trtstack_builder.checkpoint.folder import Folder, open_folder
-from trtstack_builder.errors import BuildError, listing
+from trtstack_builder.errors import BuildError, Notify, listing
 
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
-_ADAPTER = "adapter_model.safetensors"
+_ADAPTER, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _PICKLES = ("*.bin", "*.pt", "*.pth", "*.ckpt", "*.pkl")
 
 
@@ -43,6 +43,13 @@ class Source:
         if missing := [name for name in names if not self.files.has(name)]:
             raise BuildError(f"{self.model} is incomplete: it lacks {listing(missing)}")
         return self.files.fetch(names)
+
+    def note_adapter(self, notify: Notify) -> None:
+        """transformers applies one if peft is installed, and vLLM never does."""
+        if self.files.has(_ADAPTER_CONFIG):
+            notify(
+                f"the adapter of {_ADAPTER_CONFIG} is not applied: merge it first, if it should be"
+            )
 
     def _entry_names(self) -> list[str]:
         """An index, or the weights themselves."""
@@ -82,6 +89,8 @@ def locate(model: str | Path, revision: str | None, tokenizer: str | None = None
         path = files.path / "config.json"
     elif path.suffix.lower() != ".json":
         raise BuildError(f"{model} is a file: give the checkpoint's folder")
+    if not path.is_file() and files.has(_ADAPTER_CONFIG):
+        raise BuildError(f"{model} is an adapter: merge it into its base model, and build that")
     if not path.is_file():
         raise BuildError(f"{model} is not a checkpoint: it has no config.json")
     config = Config(read_json(path))

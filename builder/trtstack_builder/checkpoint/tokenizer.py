@@ -51,7 +51,7 @@ def read_text_assets(source: Source, vocab_size: int, notify: Notify) -> TextAss
 
     wishes = own.json(_GENERATION)
     ids = generation.eos_ids(wishes, source.config, tokenizer, eos, vocab_size, notify)
-    defaults = generation.sampling_defaults(wishes if wishes.fields else source.config, notify)
+    defaults = generation.sampling_defaults(wishes, notify)
     _note_uncached(source, "chat_template" in settings.fields or templates.DEFAULT in texts, notify)
     contents = {name: text.encode() for name, text in texts.items()}
     return TextAssets(contents, ids, defaults, [*own.read, *files.read])

@@ -16,12 +16,15 @@ def read_scheme(config: Config) -> Scheme:
     config.lowered("version").choice("version", ["gemm"], "gemm")
     config = config.with_defaults(group_size=config.get("q_group_size"))  # AutoAWQ's own file's
     group_size, covers = read_group_size(config), coverage.of_gptq_or_awq(config)
-    read = partial(_read, group_size=group_size, varies=coverage.has_overrides(config))
+    is_symmetric = config.flag("sym", False) or not config.flag("zero_point", True)
+    read = partial(_read, group_size, coverage.has_overrides(config), is_symmetric)
     tensors = ("qweight", "qzeros", "scales")
     return Scheme("awq", "int4_awq", tensors, read, covers, group_size=group_size)
 
 
-def _read(layer: StoredLayer, group_size: int | None, varies: bool) -> QuantizedWeight:
+def _read(
+    group_size: int | None, varies: bool, is_symmetric: bool, layer: StoredLayer
+) -> QuantizedWeight:
     def codes(tensor: str, count: int) -> packed.Codes:
         words = layer.array(tensor, ["I32"], (count, packed.words_for(layer.rows, 4)))
         ordered = packed.unpack(words, 4).reshape(count, -1, 8)[..., _NIBBLE_OF_OUTPUT]
@@ -29,5 +32,7 @@ def _read(layer: StoredLayer, group_size: int | None, varies: bool) -> Quantized
 
     groups = layer.groups(layer.group_size_of("scales") if varies else group_size)
     scales = layer.floats("scales", (groups, layer.rows)).T
-    # The zero points are stored, and meant, even where the config says that there are none.
-    return packed.weight_of(codes("qweight", layer.columns), scales, codes("qzeros", groups), 4)
+    weight = packed.weight_of(codes("qweight", layer.columns), scales, codes("qzeros", groups), 4)
+    if is_symmetric:
+        packed.check_symmetric(weight, layer, "qzeros")
+    return weight

@@ -115,4 +115,6 @@ def _read_packed(
         zero_points = packed.unpack(zeros.T, bits)[:, :rows].T
     scales = layer.floats("weight_scale", (rows, groups))
     weight = packed.weight_of(packed.unpack(words, bits)[:, :columns], scales, zero_points, bits)
+    if is_symmetric:
+        packed.check_symmetric(weight, layer, name)
     return packed.in_group_order(weight, layer, "weight_g_idx", is_permuted)

@@ -54,10 +54,8 @@ class _Layout:
 
     def read(self, layer: StoredLayer) -> QuantizedWeight:
         weight = self._unpack(layer)
-        if self.is_symmetric and (zero := packed.common_zero_point(weight)):
-            raise layer.error(
-                "qzeros", f"is {zero:+} from the middle throughout, but config.json says sym"
-            )
+        if self.is_symmetric:
+            packed.check_symmetric(weight, layer, "qzeros")
         return packed.in_group_order(weight, layer, "g_idx", self.is_permuted)
 
     def reader_for(self, layers: Sequence[StoredLayer], notify: Notify) -> Reader:

@@ -55,6 +55,13 @@ def common_zero_point(weight: QuantizedWeight) -> int | None:
     return 0 if zeros is None else int(zeros.min()) if zeros.min() == zeros.max() else None
 
 
+def check_symmetric(weight: QuantizedWeight, layer: StoredLayer, tensor: str) -> None:
+    """Zero points that vary are taken to be meant, whatever the config says."""
+    if zero := common_zero_point(weight):
+        problem = f"is {zero:+} from the middle throughout, but config.json says symmetric"
+        raise layer.error(tensor, problem)
+
+
 def in_group_order(
     weight: QuantizedWeight, layer: StoredLayer, tensor: str, is_required: bool
 ) -> QuantizedWeight:
