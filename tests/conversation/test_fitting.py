@@ -120,7 +120,10 @@ def test_a_template_with_no_tools_and_no_system_turn_is_taught(prompt_of):
 
 
 def test_a_convention_that_we_cannot_read_gives_way_when_calls_are_asked_for(prompt_of):
-    template = "{{ tools }}{% for m in messages %}{{ m.content }}{{ m.tool_calls }}{% endfor %}"
+    template = "{{ tools }}{% for m in messages %}{{ '@' if m.tool_calls else m.content }}"
+    template += "{% endfor %}"
+    assert prompt_of(template, [QUESTION], tools=TOOLS, tool_choice="auto").text == f"{TOOLS}ask"
+    template = template.replace("@", "<tool_call><function=f>")
     assert prompt_of(template, [QUESTION], tools=TOOLS).text == f"{TOOLS}ask"
     asked = prompt_of(template, [QUESTION], tools=TOOLS, tool_choice="auto").text
     assert asked.startswith("NoneYou can call") and "Finds" in asked

@@ -153,7 +153,7 @@ def _read_piped_prompt() -> str:
 def _sampling_params(llm: LLM, given: dict[str, Any]) -> SamplingParams:
     if given.get("temperature") or any(name in given for name in _RANDOM_SAMPLING_OPTIONS):
         return replace(llm.get_default_sampling_params(), **given)
-    return SamplingParams(**given | {"temperature": 0.0})
+    return replace(SamplingParams(**given), temperature=0)
 
 
 def _note(message: str) -> None:

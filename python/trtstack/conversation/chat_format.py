@@ -118,7 +118,7 @@ class ChatFormat:
                 template.traits,
                 template.convention,
                 described=(tools or ()) if teaches else (),
-                own_calls=template.traits.shows_calls and (template.is_understood or not teaches),
+                own_calls=template.traits.shows_calls and (not teaches or template.is_understood),
             ),
         }
         masked = mask.unescape(render(template.traits.source, context))
@@ -176,10 +176,8 @@ class _Template:
         self, tokenizer: Tokenizer, tool_call_parser: str, reasoning_parser: str, source: str
     ) -> None:
         self.traits = Traits(source, tokenizer.named_tokens)
-        known = CONVENTIONS.get(tool_call_parser) or detect_convention(source)
-        self.convention = known or STOCK
-        # False: it writes calls in a way of its own, which we cannot read.
-        self.is_understood = known is not None or not self.traits.shows_calls
+        self._known = CONVENTIONS.get(tool_call_parser) or detect_convention(source)
+        self.convention = self._known or STOCK
         self.reasons = reasoning_parser == "think" or (
             reasoning_parser == "auto" and (THINK in source or END_THINK in source)
         )
@@ -196,6 +194,14 @@ class _Template:
         ]
         self.control_tokens = ControlTokens(tokenizer, controls)
         self.masked_tokens = [*controls, THINK]
+
+    @functools.cached_property
+    def is_understood(self) -> bool:
+        """False if it has tags of its own for calls, between which we cannot read."""
+        if self._known is not None:
+            return True
+        traits, tags = self.traits, [STOCK.marker, *self.control_tokens.tokens]
+        return not any(tag in traits.call_sample and tag not in traits.sample for tag in tags)
 
     def effort_variables(self, effort: str | None) -> dict[str, Any]:
         """A model with no such setting thinks as much as it does."""

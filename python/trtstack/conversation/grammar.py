@@ -9,7 +9,7 @@ from typing import Any
 from trtstack._executor import MAX_GUIDE_BYTES
 from trtstack.conversation.conventions import END_THINK, THINK
 from trtstack.conversation.parser import TurnParser
-from trtstack.conversation.schemas import grammar_error, schema_as_hint, schema_error
+from trtstack.conversation.schemas import grammar_error, llguidance, schema_as_hint, schema_error
 from trtstack.conversation.tools import ToolUse
 from trtstack.conversation.turn import Turn
 from trtstack.executor import GuidedDecodingParams
@@ -89,10 +89,7 @@ class _Lark:
         if guide.guide_type is _GuideType.JSON_SCHEMA:
             return self.rule("answer", _json_rule(_checked("the schema", _load(guide.guide))))
         if guide.guide_type is _GuideType.REGEX:
-            grammar_error("")  # says what to install
-            from llguidance import regex_to_lark
-
-            grammar = f"start: /{regex_to_lark(guide.guide, '')}/"
+            grammar = f"start: /{llguidance().regex_to_lark(guide.guide, '')}/"
         else:
             grammar = as_lark(guide.guide)
         if error := grammar_error(grammar):

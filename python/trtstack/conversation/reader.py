@@ -43,7 +43,7 @@ class OutputReader:
         anywhere, in_answer, needed = _sort_stops(tokenizer, tuple(options.stop), markers)
         self._stops = StopMatcher(anywhere, include_match=include) if anywhere else None
         self._answer_stops = StopMatcher(in_answer, include_match=include) if in_answer else None
-        self._parser = turn and TurnParser(turn, partial_calls=options.partial_calls)
+        self._parser = TurnParser(turn, partial_calls=options.partial_calls) if turn else None
         # Special tokens that are decoded for the matcher or the parser alone.
         self._borrowed = needed if options.skip_special_tokens else {}
         self._to_hide: deque[str] = deque()

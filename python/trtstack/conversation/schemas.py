@@ -1,14 +1,17 @@
 """Finds how much of a JSON Schema llguidance can enforce."""
 
 import functools
+import importlib
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from trtstack._executor import MAX_GUIDE_BYTES
+from trtstack.extras import require_extra
 
 Schema: TypeAlias = dict[str, Any]
 
+_LONGEST_ERROR = 1000  # characters: it may quote the whole grammar
 _ONE_SCHEMA = {"items", "additionalItems", "additionalProperties", "prefixItems"}
 _ONE_SCHEMA |= {"anyOf", "oneOf", "allOf"}  # or a list of them
 _NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
@@ -17,16 +20,14 @@ _STRUCTURE = {"type", "properties", "required", "items", "enum", "const", "anyOf
 _STRUCTURE |= {"$ref", "$defs", "definitions", "x-guidance"}
 
 
+def llguidance() -> Any:
+    require_extra("serve", "a grammar", "llguidance")
+    return importlib.import_module("llguidance")
+
+
 def grammar_error(grammar: str) -> str:
     """Why llguidance refuses a grammar, or "" if it does not."""
-    try:
-        from llguidance import LLMatcher
-    except ImportError:
-        raise ValueError(
-            "grammars need llguidance: install trtstack with its [serve] extra, "
-            "or `pip install llguidance`"
-        ) from None
-    return LLMatcher.validate_grammar(grammar)[:1000]
+    return str(llguidance().LLMatcher.validate_grammar(grammar))[:_LONGEST_ERROR]
 
 
 def schema_error(schema: Mapping[str, Any]) -> str:
@@ -37,7 +38,7 @@ def schema_as_hint(schema: Mapping[str, Any]) -> Schema:
     """The most of a schema that can be enforced. Whatever fits the schema fits the result."""
     if len(json.dumps(schema)) > MAX_GUIDE_BYTES:
         return {}
-    hint = _rewritten(dict(schema), _without_notes)
+    hint: Schema = _rewritten(dict(schema), _without_notes)
     options = hint.get("x-guidance")
     hint["x-guidance"] = (options if isinstance(options, dict) else {}) | {"lenient": True}
     for loosen in (_without_bad_patterns, _structure_alone, _without_references):

@@ -33,6 +33,11 @@ class Traits:
         return self._render([_SYSTEM, *turns]) or self._render(turns)
 
     @cached_property
+    def call_sample(self) -> str:
+        """A conversation with a call, up to its result."""
+        return (self._show_calls() or self._show_calls(arguments="{}")).partition("Qxresult")[0]
+
+    @cached_property
     def needs_text_parts(self) -> bool:
         parts = _USER | {"content": [{"type": "text", "text": "Qxuser"}]}
         return "Qxuser" not in self._render([_USER]) and "Qxuser" in self._render([parts])
@@ -85,7 +90,7 @@ class Traits:
             for index, call_id in enumerate(ids)
         ]
         turn = {"role": "assistant", "content": "", "tool_calls": calls}
-        results = [{"role": "tool", "tool_call_id": each, "content": "Done"} for each in ids]
+        results = [{"role": "tool", "tool_call_id": each, "content": "Qxresult"} for each in ids]
         return self._show([_USER, turn, *results], with_tools=True)
 
     def _show(self, messages: list[Message], *, with_tools: bool = False) -> str:

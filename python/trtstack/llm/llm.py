@@ -40,7 +40,7 @@ class LLM:
     """Generates text. Any thread or event loop may call it; their requests share each step.
 
     `model` is an engine directory, or a hub name or checkpoint folder to build one from. `target`,
-    `qformat`, `dtype`, `revision` and `tensor_parallel_size` are the options of that build.
+    `qformat`, `dtype`, `revision`, `tensor_parallel_size` and `tokenizer` are that build's.
     `chat_template`, the two parsers and `trust_special_tokens` are those of `ChatFormat`. Other
     keywords are fields of `trtstack.executor.ExecutorConfig`, such as `max_batch_size`.
     """
@@ -54,6 +54,7 @@ class LLM:
         dtype: str | None = None,
         revision: str | None = None,
         tensor_parallel_size: int | None = None,
+        tokenizer: str | os.PathLike[str] | None = None,
         generation_config: str = "auto",
         chat_template: str | None = None,
         tool_call_parser: str = "auto",
@@ -72,6 +73,7 @@ class LLM:
                 dtype=dtype,
                 revision=revision,
                 tp_size=tensor_parallel_size,
+                tokenizer=None if tokenizer is None else os.fspath(tokenizer),
             )
         )
         self._sampling = self.engine.sampling_defaults if generation_config == "auto" else {}

@@ -97,7 +97,8 @@ class RequestFactory:
             cache_salt=_joined_salt(cache_salt, fields.get("cache_salt")),
             kv_transfer=kv_transfer,
         )
-        guide = params.structured_outputs and params.structured_outputs.to_guided_decoding_params()
+        wanted = params.structured_outputs
+        guide = wanted.to_guided_decoding_params() if wanted else None
         if (turn := fields.get("turn")) is not None:
             if not isinstance(turn, Turn):
                 raise ValueError("a prompt's 'turn' must be the one that chat_prompt gave")

@@ -49,7 +49,7 @@ class ControlTokens:
         twin = tokenizers.Tokenizer(original.model)  # shared, not copied
         twin.normalizer, twin.pre_tokenizer = original.normalizer, original.pre_tokenizer
         added = original.get_added_tokens_decoder()
-        true_ids = {}
+        true_ids: dict[Any, list[int]] = {}
         for token_id in self._ids:
             token = added[token_id]
             added[token_id] = AddedToken(
