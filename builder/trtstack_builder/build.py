@@ -14,7 +14,6 @@ from trtstack_builder.errors import BuildError, Notify, Progress
 from trtstack_builder.job import Job, outline, prepare
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.outline import Outline, Tuning
-from trtstack_builder.passes.kv_scales import set_kv_scales
 from trtstack_builder.passes.shard import shard
 from trtstack_builder.quantize.calibration import apply_to_weights
 from trtstack_builder.targets.engine_file import Json
@@ -55,7 +54,7 @@ def build_engine(
         job = prepare(outlined, output_dir, options, tuning.qformats, notices.append)
         if tuning.calibration is not None:
             apply_to_weights(job.model.graph, tuning.calibration, tuning.qformats)
-            set_kv_scales(job.model.graph, tuning.calibration.kv_scales.get)
+        job.fit_kv_cache(tuning.calibration, notices.append)
         _write(job, tuning, progress or (lambda *_: None), notices.append)
     return BuildResult(job.destination, tuple(dict.fromkeys(notices)))
 

@@ -8,7 +8,7 @@ from trtstack_builder.checkpoint.tensors import Tensors
 from trtstack_builder.importers.tensors import QuantizedTensors
 from trtstack_builder.job import Job
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.targets.engine_file import FORMAT_VERSION, Json
+from trtstack_builder.targets.engine_file import Json
 from trtstack_machine.text_hashes import dump_config
 
 
@@ -21,7 +21,7 @@ def describe_engine(job: Job, files: Json, origin: Json) -> Json:
     model, options, dims = job.model, job.options, job.model.dims
     return {
         "format": engine_dir.FORMAT_NAME,
-        "format_version": FORMAT_VERSION,
+        "format_version": job.format_version,
         "version": version("trtstack"),
         "target": options.target,
         "source": {

@@ -26,12 +26,13 @@ from trtstack_builder.models.network import Dimensions, Network
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.outline import Outline, matrices_of
 from trtstack_builder.passes.formats import assign_formats
-from trtstack_builder.passes.kv_scales import set_kv_scales
+from trtstack_builder.passes.kv_cache import fit_kv_cache
 from trtstack_builder.passes.shard_sizes import Share, deal_shares, granularity_of
+from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.formats import Role, WeightFormat
 from trtstack_builder.targets.cpu import CpuTarget
 from trtstack_builder.targets.cuda import CudaTarget
-from trtstack_builder.targets.engine_file import Json
+from trtstack_builder.targets.engine_file import Json, format_version
 from trtstack_builder.targets.rank_files import (
     rank_file_names,
 )
@@ -71,6 +72,18 @@ class Job:
     shares: list[Share]
     destination: Path
     outline: Outline
+
+    @property
+    def format_version(self) -> int:
+        return format_version(self.model.dims)
+
+    def fit_kv_cache(self, calibration: Calibration | None, notify: Notify) -> None:
+        """Reads the attentions' weights, if the cache has 8 bits."""
+        if self.options.random_weights:
+            return
+        tensors = self.model.tensors
+        stored = tensors.kv_scales if isinstance(tensors, QuantizedTensors) else lambda name: None
+        fit_kv_cache(self.model.graph, self.precision, stored, calibration or Calibration(), notify)
 
 
 def outline(name: str | Path, output_dir: str | Path, options: BuildOptions) -> Outline:
@@ -130,8 +143,6 @@ def _job(
         check_scheme(model.graph, imported, target)
     elif imported:
         decode_misfits(model.graph, imported, notify)
-    if imported and options.kv_cache_dtype == "fp8":
-        set_kv_scales(model.graph, imported.kv_scales)
     choosers = {
         qformat: _TARGETS[options.target](options.with_qformat(qformat), model.dims)
         for qformat in set(qformats.values())

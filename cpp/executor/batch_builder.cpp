@@ -21,7 +21,8 @@ void add_tokens(const StepSlice& slice, TokenSpan drafts, Batch& batch) {
   batch.slices.push_back({.first_token = size_of(batch.tokens),
                           .num_tokens = slice.end - slice.start,
                           .start_position = slice.start,
-                          .first_block = size_of(batch.block_tables.front())});
+                          .first_block = size_of(batch.block_tables.front()),
+                          .is_long = sequence.is_long});
   if (sequence.draws_in_flight > 0) {
     batch.forwarded_tokens.push_back({size_of(batch.tokens), sequence.latest_sample});
     batch.tokens.push_back(0);

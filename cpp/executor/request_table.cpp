@@ -125,7 +125,9 @@ void RequestTable::fail_running(const std::string& message) {
 
 void RequestTable::retire(RequestState& request) {
   if (request.deadline) deadlines_.erase({*request.deadline, request.id});
-  if (request.owns_scope) cache_.forget_scope(*request.scope);
+  if (request.owns_scope) {
+    for (const bool is_long : {false, true}) cache_.forget_scope(*request.scope_of(is_long));
+  }
   if (!request.has_started()) ++num_never_started_;
   ++num_ended_;
   just_ended_.push_back(std::move(live_.extract(request.id).mapped()));

@@ -31,13 +31,14 @@ void insert_in_order(std::vector<Sequence*>& sequences, Sequence& sequence) {
 }  // namespace
 
 Scheduler::Scheduler(KvCache& cache, KvTiers* tiers, const ExecutorConfig& config,
-                     const ExecutorLimits& limits, std::int32_t max_outputs)
+                     const ExecutorLimits& limits, const RunnerInfo& runner)
     : cache_(cache),
       tiers_(tiers),
       config_(config.scheduler_config),
       chunked_context_(config.enable_chunked_context),
       limits_(limits),
-      max_outputs_(max_outputs) {}
+      max_outputs_(runner.max_outputs),
+      max_short_length_(runner.max_short_length) {}
 
 void Scheduler::remove(Sequence& sequence, KvFate fate) {
   if (sequence.phase == Phase::kQueued) {
@@ -73,6 +74,7 @@ void Scheduler::plan(Step& step, bool step_in_flight) {
   has_headroom_ = false;
   forget_ended();
 
+  restart_outgrown();
   plan_decoding(step, step_in_flight);
   step.stats.num_gen_requests = static_cast<std::int32_t>(step.slices.size());
   std::erase_if(contexts_, [](const Sequence* sequence) {
@@ -87,11 +89,29 @@ void Scheduler::plan(Step& step, bool step_in_flight) {
   step.stats.num_scheduled_requests = static_cast<std::int32_t>(step.slices.size());
 }
 
+// Whether its next token would make it long, which voids its KV.
+bool Scheduler::outgrows_short(const Sequence& sequence) const {
+  return sequence.kv.length() == max_short_length_ && !sequence.is_long;
+}
+
+// Each keeps its place in the batch, and starts again once the host has its last token.
+void Scheduler::restart_outgrown() {
+  if (max_short_length_ >= limits_.max_seq_len) return;
+  for (Sequence* sequence : running_) {
+    if (!outgrows_short(*sequence) || sequence->draws_in_flight > 0) continue;
+    release(*sequence);
+    follow({sequence});
+  }
+  std::erase_if(running_, [](const Sequence* sequence) { return !sequence->holds_blocks(); });
+}
+
 void Scheduler::plan_decoding(Step& step, bool step_in_flight) {
   // By index: make_room shortens the list.
   for (std::size_t i = 0; i < running_.size(); ++i) {
     Sequence& sequence = *running_[i];
-    if (sequence.phase != Phase::kDecoding || !can_decode(sequence)) continue;
+    if (sequence.phase != Phase::kDecoding || !can_decode(sequence) || outgrows_short(sequence)) {
+      continue;
+    }
     const std::int32_t start = sequence.kv.length();
     if (cache_.append(sequence.kv, 1) == 1 || (!step_in_flight && make_room(sequence, step))) {
       step.slices.push_back({&sequence, start, start + 1});
@@ -106,13 +126,17 @@ bool Scheduler::make_room(Sequence& sequence, Step& step) {
   do {
     Sequence& victim = *running_.back();
     running_.pop_back();
-    cache_.close(victim.kv, victim.tokens);
-    victim.draft_state.reset();
+    release(victim);
     requeue(victim);
     ++step.stats.num_paused_requests;
     if (&victim == &sequence) return false;
   } while (cache_.append(sequence.kv, 1) == 0);
   return true;
+}
+
+void Scheduler::release(Sequence& sequence) {
+  cache_.close(sequence.kv, sequence.tokens);
+  sequence.draft_state.reset();
 }
 
 void Scheduler::plan_contexts(Step& step) {
@@ -182,7 +206,8 @@ void Scheduler::start_queued() {
 // Makes the sequence a follower or gives it blocks. Returns false if there is no room.
 bool Scheduler::try_start(Sequence& sequence) {
   sequence.prepare();
-  const CacheScope& scope = sequence.request->scope;
+  sequence.is_long = sequence.length() > max_short_length_;
+  const CacheScope scope = sequence.request->scope_of(sequence.is_long);
   const TokenSpan reusable = reusable_tokens(sequence);
   // The token that reaches max_length is never fed back, so it needs no slot.
   const std::int32_t reserved_length = may_preempt() ? sequence.length() : sequence.max_length - 1;
@@ -240,6 +265,7 @@ Scheduler::Follower Scheduler::find_leader(Sequence& sequence, TokenSpan reusabl
                              cache_.reusable_length(prompt_length - 1) > num_cached;
 
   for (const Sequence* other : contexts_) {
+    if (other->is_long != sequence.is_long) continue;
     if (other->request == &request && sibling_helps && other->kv.committed() < prompt_length) {
       return {&sequence, other, prompt_length};
     }

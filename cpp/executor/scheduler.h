@@ -18,9 +18,9 @@ enum class KvFate : std::uint8_t { kKeep, kDiscard };
 
 class Scheduler {
  public:
-  // `max_outputs` is the most rows of one step that can have logits. `tiers` may be null.
+  // `tiers` may be null.
   Scheduler(KvCache& cache, KvTiers* tiers, const ExecutorConfig& config,
-            const ExecutorLimits& limits, std::int32_t max_outputs);
+            const ExecutorLimits& limits, const RunnerInfo& runner);
 
   void add(Sequence& sequence) { queue_.insert(&sequence); }
   // Ends the sequence. It must stay alive until the next forget_ended().
@@ -42,8 +42,11 @@ class Scheduler {
     std::int32_t awaited_length = 0;   // of the leader's committed tokens
   };
 
+  bool outgrows_short(const Sequence& sequence) const;
+  void restart_outgrown();
   void plan_decoding(Step& step, bool step_in_flight);
   bool make_room(Sequence& sequence, Step& step);
+  void release(Sequence& sequence);
   void plan_contexts(Step& step);
 
   void start_followers();
@@ -63,6 +66,7 @@ class Scheduler {
   bool chunked_context_;
   ExecutorLimits limits_;
   std::int32_t max_outputs_;
+  std::int32_t max_short_length_;
 
   std::set<Sequence*, RunsBefore> queue_;
   std::vector<Follower> followers_;

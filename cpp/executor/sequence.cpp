@@ -62,6 +62,10 @@ RequestState::RequestState(RequestId request_id, Request admitted, bool enable_b
   if (spec.allotted_time) deadline = time_after(metrics.arrival_time, *spec.allotted_time);
 }
 
+CacheScope RequestState::scope_of(bool is_long) const {
+  return scope && is_long ? "long:" + *scope : scope;
+}
+
 bool RunsBefore::operator()(const Sequence* a, const Sequence* b) const {
   return std::tie(b->request->spec.priority, a->request->id, a->index) <
          std::tie(a->request->spec.priority, b->request->id, b->index);

@@ -52,6 +52,7 @@ struct Sequence {
   Tokens tokens;  // the prompt and what the host knows of the output; empty until first considered
   std::int32_t max_length = 0;      // of tokens
   std::int32_t context_length = 0;  // of tokens, when it last started
+  bool is_long = false;             // whether that exceeds RunnerInfo::max_short_length
   std::int32_t draws_in_flight = 0;
   std::int32_t latest_sample = 0;  // of its latest draw, in that step's Batch::samples
 
@@ -90,6 +91,8 @@ struct RequestState {
   std::int32_t prompt_length() const {
     return static_cast<std::int32_t>(spec.input_token_ids.size());
   }
+  // Long and short sequences share no KV.
+  CacheScope scope_of(bool is_long) const;
   bool has_started() const { return metrics.first_scheduled_time.has_value(); }
 
   const RequestId id;

@@ -22,14 +22,14 @@ StepLoop::StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner>
       limits_(resolve_limits(config, runner_->info(), cache_.max_sequence_length())),
       tiers_(open_kv_tiers(config.kv_cache_config, cache_, *runner_,
                            [&inbox = channels.inbox] { inbox.wake(); })),
-      scheduler_(cache_, tiers_.get(), config, limits_, runner_->info().max_outputs),
+      scheduler_(cache_, tiers_.get(), config, limits_, runner_->info()),
       requests_(scheduler_, cache_, tiers_.get(), limits_.vocab_size),
       grammars_(config.guided_decoding_config.value_or(GuidedDecodingConfig()), limits_.vocab_size,
                 channels.inbox, requests_),
       masks_(channels.inbox, requests_) {
   if (config.speculative_config) {
     speculator_ = std::make_unique<Speculator>(*config.speculative_config, std::move(draft_runner),
-                                               cache_, limits_, runner_->info().max_outputs);
+                                               cache_, limits_, runner_->info());
   }
   batch_.block_tables.resize(runner_->info().kv_pools.size());
 }

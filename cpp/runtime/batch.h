@@ -23,6 +23,7 @@ struct SequenceSlice {
   // Index into each of Batch::block_tables. The table has an entry for every block up to the one
   // that holds the slice's last token.
   std::int32_t first_block = 0;
+  bool is_long = false;  // see RunnerInfo::max_short_length
 };
 
 // Batch::tokens[token] is not known to the host yet: it is what the step before this one drew

@@ -168,6 +168,7 @@ struct AllReduceOp {
 struct Rope {
   Constant inverse_frequencies;  // float32 [n], 2n <= head size
   float magnitude = 1;
+  std::optional<Constant> long_inverse_frequencies;  // in their place, for SequenceSlice::is_long
 
   std::int32_t num_pairs() const {
     return static_cast<std::int32_t>(inverse_frequencies.size / sizeof(float));
@@ -257,6 +258,8 @@ struct Plan {
   std::int32_t num_logits = 0;
   std::int32_t logits_width = 0;
   std::size_t arena_bytes_per_row = 0;
+  // LongRoPE: every token of a longer sequence turns by Rope::long_inverse_frequencies.
+  std::optional<std::int32_t> max_short_length;
   std::vector<KvGroup> kv_groups;
   std::vector<Operation> operations;
   std::optional<TensorRtEngine> tensorrt;  // for that target, and no other

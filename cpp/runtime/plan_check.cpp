@@ -106,6 +106,10 @@ void check_shapes(const Plan& plan, const AttentionOp& op) {
   const Constant& frequencies = op.rope->inverse_frequencies;
   const std::size_t count = frequencies.size / sizeof(float);
   check_array("inverse_frequencies", frequencies, DataType::kFloat32, count);
+  const std::optional<Constant>& long_frequencies = op.rope->long_inverse_frequencies;
+  check_array("long_inverse_frequencies", long_frequencies, DataType::kFloat32, count);
+  require(!long_frequencies || plan.max_short_length,
+          "'long_inverse_frequencies' needs the plan's 'max_short_length'");
   require(count > 0 && 2 * count <= static_cast<std::size_t>(group.head_size), count,
           " RoPE frequencies do not suit heads of ", group.head_size);
 }
@@ -181,6 +185,7 @@ void check_plan_sizes(const Plan& plan) {
   require(plan.num_logits > 0 && plan.first_logit <= plan.vocab_size - plan.num_logits,
           "its logits are not a range of the vocabulary");
   require(plan.arena_bytes_per_row <= kMaxArenaBytesPerRow, "the arena is too large");
+  require(plan.max_short_length != 0, "'max_short_length' must be at least 1");
   require(!plan.kv_groups.empty(), "the plan has no KV group");
   for (const KvGroup& group : plan.kv_groups) {
     check_range("num_layers", group.num_layers, kMaxLayersOrHeads);

@@ -132,7 +132,8 @@ class OperationReader {
 
   Rope rope(const Json& owner, const std::string& key) const {
     const Json& json = field(owner, key);
-    return {constant(json, "inverse_frequencies"), get<float>(json, "magnitude")};
+    return {constant(json, "inverse_frequencies"), get<float>(json, "magnitude"),
+            optional(&OperationReader::constant, json, "long_inverse_frequencies")};
   }
 
   QkNorm qk_norm(const Json& owner, const std::string& key) const {
@@ -212,7 +213,8 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
             .rank = get_optional<std::int32_t>(json, "rank").value_or(0),
             .world_size = get_optional<std::int32_t>(json, "world_size").value_or(1),
             .first_logit = get_optional<std::int32_t>(json, "first_logit").value_or(0),
-            .arena_bytes_per_row = get<std::size_t>(json, "arena_bytes_per_row")};
+            .arena_bytes_per_row = get<std::size_t>(json, "arena_bytes_per_row"),
+            .max_short_length = get_optional<std::int32_t>(json, "max_short_length")};
   plan.num_logits = get_optional<std::int32_t>(json, "num_logits").value_or(plan.vocab_size);
   for (const Json& group : list_field(json, "kv_groups")) {
     plan.kv_groups.push_back(read_kv_group(group));

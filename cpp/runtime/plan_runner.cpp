@@ -60,6 +60,7 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
            .max_outputs = limits_.max_outputs,
            .max_block_copies = limits_.max_slices * static_cast<std::int32_t>(pool_sizes.size()),
            .max_steps_in_flight = ranks_.front()->device().max_steps_in_flight()};
+  if (plan.max_short_length) info_.max_short_length = *plan.max_short_length;
   for (std::size_t group = 0; group < pool_sizes.size(); ++group) {
     info_.kv_pools.push_back({pool_sizes[group], plan.kv_groups[group].window});
   }

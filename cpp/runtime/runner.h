@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -34,6 +35,9 @@ struct RunnerInfo {
   std::int32_t max_block_copies = 0;  // max_slices for each group
   // 1 where submit() itself computes the step; 2 where the device works while the host plans.
   std::int32_t max_steps_in_flight = 1;
+  // A longer sequence is long: the model computes all of its tokens differently, the first ones
+  // too, so it can use no KV of a short one.
+  std::int32_t max_short_length = std::numeric_limits<std::int32_t>::max();
 };
 
 struct MemoryUsage {

@@ -35,6 +35,16 @@ def prefill_and_decode_logits(engine, ids, count):
     return np.concatenate([result.context_logits, generated]), result.output_token_ids[0][:-1]
 
 
+def error_of_crossing(engine, checkpoint):
+    """The worst token's, as a sequence grows past LongRoPE's short length."""
+    reference = load_reference(checkpoint)
+    short = reference.config.original_max_position_embeddings
+    actual, ids = prefill_and_decode_logits(engine, random_ids(short - 3), 6)
+    expected = reference_logits(reference, ids)
+    expected[:short] = reference_logits(reference, ids[:short])
+    return row_errors(actual, expected).max()
+
+
 def engine_logits(engine, ids):
     with open_executor(engine) as executor:
         return context_logits(executor, ids)

@@ -11,9 +11,9 @@ from accuracy.comparison import (
     random_ids,
     reference_logits,
 )
-from api.executor_helpers import open_executor
 from support.checkpoints import TINY_CONFIGS, WINDOW, edit_json
 from trtstack.engine import Engine
+from trtstack_builder import BuildOptions, build_engine
 
 PROMPT, STEPS = random_ids(2 * WINDOW + 10), WINDOW + 5
 TOLERANCE = 1e-3
@@ -51,6 +51,15 @@ ROPES = {
         {"rope_scaling": YARN | {"rope_type": "yarn", "attention_factor": 0.7}},
     ),
     "new linear": ("qwen3", {"rope_parameters": {"rope_type": "linear", "factor": 3.0}}),
+    "yarn with a null for truncate": (
+        "qwen3",
+        {"rope_scaling": YARN | {"type": "yarn", "truncate": None}},
+    ),
+    "dynamic": ("qwen3", {"rope_theta": 500.0, "rope_scaling": {"type": "dynamic", "factor": 4.0}}),
+    "gemma3 ignores the outer trained length": (
+        "gemma3_text",
+        {"original_max_position_embeddings": 32, "rope_scaling": YARN | {"rope_type": "yarn"}},
+    ),
     "old longrope": ("phi3", {"rope_theta": 500.0, "rope_scaling": LONGROPE}),
     "longrope called yarn": ("phi3", {"rope_scaling": LONGROPE | {"type": "yarn", "factor": 2.0}}),
     "old partial": ("phi3", {"partial_rotary_factor": 0.5}),
@@ -114,13 +123,21 @@ def test_a_small_mistake_would_show(family, fields, tiny_checkpoint, copy_of, en
     assert worst_difference(right, engine_for(wrong)) > 50 * TOLERANCE
 
 
-def test_longrope_is_fixed_by_the_sequence_limit(tiny_checkpoint, engine_for):
-    checkpoint = tiny_checkpoint("phi3")
-    short, long = engine_for(checkpoint, max_seq_len=64), engine_for(checkpoint, max_seq_len=65)
-    assert worst_difference(checkpoint, short, PROMPT[:40], 20) < TOLERANCE
-    assert worst_difference(checkpoint, long, PROMPT[:40], 20) > 50 * TOLERANCE
-    with pytest.raises(ValueError, match="64"):
-        open_executor(short, max_seq_len=65)
+def test_attn_factor_multiplies_yarns_magnitude(tiny_checkpoint, copy_of, tmp_path):
+    """transformers ignores it, so it is given the product."""
+    checkpoint, yarn = copy_of(tiny_checkpoint("qwen3")), YARN | {"rope_type": "yarn"}
+    edit_json(checkpoint / "config.json", rope_parameters=yarn | {"attn_factor": 0.7})
+    built = build_engine(checkpoint, tmp_path / "engine", BuildOptions())
+    assert any("attn_factor" in notice for notice in built.notices)
+    magnitude = float(0.7 * (1 + 0.1 * np.log(YARN["factor"])))
+    edit_json(checkpoint / "config.json", rope_parameters=yarn | {"attention_factor": magnitude})
+    assert worst_difference(checkpoint, built.path) < TOLERANCE
+
+
+def test_gpt2_takes_the_usual_names_of_its_sizes(tiny_gpt2, copy_of, engine_for):
+    edit_json((checkpoint := copy_of(tiny_gpt2)) / "config.json", num_attention_heads=4)
+    assert worst_difference(checkpoint, engine_for(checkpoint)) < TOLERANCE
+    assert worst_difference(checkpoint, engine_for(tiny_gpt2)) > 50 * TOLERANCE
 
 
 def test_yarn_stretches_the_context(tiny_checkpoint, copy_of, engine_for):

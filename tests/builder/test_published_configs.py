@@ -86,15 +86,17 @@ def test_windows_and_frequencies_are_those_of_transformers(name, tmp_path, build
     engine = build(save(tmp_path, fields), random_weights=True).path
     plan, config = read_plan(engine), text_config(tmp_path)
     rotary = AutoModelForCausalLM.from_config(config, trust_remote_code=False).model.rotary_emb
-    last = torch.tensor([[config.max_position_embeddings - 1]])
     kinds = getattr(config, "layer_types", None) or ["full_attention"] * 6
     for attention, kind in zip(operations_of(plan, "attention"), kinds, strict=True):
         window = config.sliding_window if kind == "sliding_attention" else None
         assert plan["kv_groups"][attention["kv_group"]].get("window") == window
         prefix = f"{kind}_" if hasattr(rotary, "layer_types") else ""
-        if not prefix:
-            rotary(torch.zeros(1), last)  # LongRoPE switches to its long factors
-        ours = read_constant(engine, attention["rope"]["inverse_frequencies"])
-        np.testing.assert_allclose(ours, getattr(rotary, f"{prefix}inv_freq"), 1e-5)
+        short = attention["rope"]["inverse_frequencies"]
+        long = attention["rope"].get("long_inverse_frequencies", short)
+        for position, constant in ((0, short), (config.max_position_embeddings - 1, long)):
+            if not prefix:
+                rotary(torch.zeros(1), torch.tensor([[position]]))  # LongRoPE picks its factors
+            ours = read_constant(engine, constant)
+            np.testing.assert_allclose(ours, getattr(rotary, f"{prefix}inv_freq"), 1e-5)
         magnitude = getattr(rotary, f"{prefix}attention_scaling")
         assert attention["rope"]["magnitude"] == pytest.approx(magnitude)

@@ -1,6 +1,6 @@
-"""Made the engines in version-1/, which every later release must open. Never make them again.
+"""Made the engines in version-N/, which every later release must open. Never make them again.
 
-For a new format version, run `PYTHONPATH=tests python tests/compatibility/make_engines.py FOLDER`.
+To add some, run `PYTHONPATH=tests python tests/compatibility/make_engines.py FOLDER NAME...`.
 The soak tests use these engines too.
 """
 
@@ -22,6 +22,7 @@ TEMPLATE = (
     "{% if add_generation_prompt %}assistant: {% endif %}"
 )
 CONVERSATION = [{"role": "user", "content": "Which old engines must still open? Every one, ça va."}]
+SHORT_CONVERSATION = [{"role": "user", "content": "And short ones?"}]
 SMALL = {
     "vocab_size": 257,
     "eos_token_id": 256,
@@ -37,6 +38,19 @@ ENGINES = {
     "experts-int4": ("qwen3_moe", EXPERTS | {"moe_intermediate_size": 32}, {"qformat": "int4"}),
     "windows-int8-tp2": ("gemma2", {"hidden_size": 32}, {"qformat": "int8", "tp_size": 2}),
 }
+# Version 1's has only the long factors. Version 2's has both.
+LONGROPE = {
+    "hidden_size": 32,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "original_max_position_embeddings": 64,
+    "rope_scaling": {
+        "type": "longrope",
+        "short_factor": [1 + pair / 6 for pair in range(6)],
+        "long_factor": [1 + 2 * pair for pair in range(6)],
+    },
+}
+RECIPES = ENGINES | {"longrope": ("phi3", LONGROPE, {})}
 
 
 def save_byte_tokenizer(folder):
@@ -50,17 +64,18 @@ def save_byte_tokenizer(folder):
     (folder / "chat_template.jinja").write_text(TEMPLATE)
 
 
-def observe(engine):
+def observe(engine, conversation=CONVERSATION):
     """A conversation's tokens, and the log-probability of each after those before it."""
     with LLM(engine, num_threads=1) as llm:
-        [output] = llm.chat(CONVERSATION, SamplingParams(max_tokens=1, prompt_logprobs=0))
+        [output] = llm.chat(conversation, SamplingParams(max_tokens=1, prompt_logprobs=0))
     tokens = output.prompt_token_ids
     scored = zip(tokens[1:], output.prompt_logprobs[1:], strict=True)
     return {"tokens": tokens, "logprobs": [round(row[token].logprob, 4) for token, row in scored]}
 
 
-def main(destination):
-    for name, (family, config, options) in ENGINES.items():
+def main(destination, names):
+    for name in names:
+        family, config, options = RECIPES[name]
         with tempfile.TemporaryDirectory() as scratch:
             checkpoint = Path(scratch, family)
             save_tiny_checkpoint(checkpoint, family, dtype="float16", **SMALL, **config)
@@ -70,7 +85,10 @@ def main(destination):
         source = {"model": f"tiny-{family}", "revision": None, "random_weights": False}
         edit_json(engine / "config.json", source=source)  # in place of a temporary path
         (destination / f"{name}.json").write_text(json.dumps(observe(engine)) + "\n")
+        if name == "longrope":
+            short = observe(engine, SHORT_CONVERSATION)
+            (destination / f"{name}-short.json").write_text(json.dumps(short) + "\n")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), sys.argv[2:])

@@ -1,11 +1,11 @@
-"""Engines of format version 1 keep opening and keep their meaning. Never change the files."""
+"""Engines of every format version keep opening and keep their meaning. Never change the files."""
 
 import json
 
 import numpy as np
 import pytest
 
-from compatibility.make_engines import ENGINES, observe
+from compatibility.make_engines import CONVERSATION, ENGINES, SHORT_CONVERSATION, observe
 from robustness.stored import STORED
 
 
@@ -20,6 +20,15 @@ def test_a_stored_engine_scores_a_conversation_as_it_did(name, kernels, monkeypa
     errors = np.abs(np.subtract(seen["logprobs"], expected["logprobs"]))
     assert np.std(expected["logprobs"]) > 1
     assert np.median(errors) < 0.02 and np.quantile(errors, 0.95) < 0.1
+
+
+@pytest.mark.parametrize("version", ["version-1", "version-2"])
+def test_a_stored_longrope_engine_keeps_its_factors(version):
+    folder = STORED.with_name(version)
+    for name, conversation in (("longrope", CONVERSATION), ("longrope-short", SHORT_CONVERSATION)):
+        expected = json.loads((folder / f"{name}.json").read_text())["logprobs"]
+        seen = observe(folder / "longrope", conversation)["logprobs"]
+        np.testing.assert_allclose(seen, expected, atol=0.02)
 
 
 @pytest.mark.parametrize("name", ENGINES)

@@ -4,17 +4,21 @@ import numpy as np
 import pytest
 
 from accuracy.comparison import (
+    engine_logits,
+    error_of_crossing,
     load_reference,
     prefill_and_decode_logits,
     random_ids,
     reference_logits,
 )
 from accuracy.cuda_reference import LIMITS, rounded_reference
+from accuracy.wide_ranges import with_fault
 from api.invariance import CHECKS, Workload, check_batched
 from support.checkpoints import WINDOW
 
 PROMPT = random_ids(WINDOW + 30)
 FLOAT16_BOUND = 1e-2
+E4M3_CACHE_BOUND = 0.1  # four roundings, as docs/emulator.md derives it
 WITHOUT_FP8 = 80  # experts widen their E4M3 weights on every card, as this one does all others
 SLOW = pytest.mark.slow
 NARROW = {
@@ -78,6 +82,24 @@ def test_e4m3_experts(emulate, error_of):
 @pytest.mark.parametrize("family", ["gemma2", "gemma3_text", "qwen3_moe"])
 def test_bfloat16(family, card, error_of):
     assert error_of(family, card, tie=0.05, dtype="bfloat16") < 8 * FLOAT16_BOUND
+
+
+def test_longrope(card, tiny_checkpoint, engine_for):
+    checkpoint = tiny_checkpoint("phi3", **NARROW)
+    engine = engine_for(checkpoint, **LIMITS)
+    assert error_of_crossing(engine, checkpoint) < FLOAT16_BOUND
+    check_batched(Workload(engine, prompt_lengths=(9, 62, 70), max_tokens=6))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["key bias", *(pytest.param(name, marks=SLOW) for name in ("huge keys", "tiny values"))],
+)
+def test_a_wide_range_costs_no_accuracy(fault, card, tiny_checkpoint, engine_for, tmp_path):
+    checkpoint, ids = with_fault(fault, tiny_checkpoint, tmp_path), PROMPT[:40]
+    actual = engine_logits(engine_for(checkpoint, **LIMITS, kv_cache_dtype="fp8"), ids)
+    expected = reference_logits(load_reference(checkpoint), ids)
+    assert np.linalg.norm(actual - expected) / np.linalg.norm(expected) < E4M3_CACHE_BOUND
 
 
 MODELS = {

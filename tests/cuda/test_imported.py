@@ -61,10 +61,9 @@ def test_a_card_without_fp8(name, emulate, engine_for):
     assert error_of(name, engine_for) < gpu_bound(name, in_fp8=False)
 
 
-@pytest.mark.parametrize("ending", ["input_scale", "k_scale", "v_scale"])
-def test_static_scales_are_used(ending, card, copy_of, engine_for):
+def test_static_scales_are_used(card, copy_of, engine_for):
     name, in_fp8 = "modelopt_fp8", card >= FIRST_SM_WITH_FP8
-    folder = shrink_scales(copy_of(FIXTURES / name), ending)
+    folder = shrink_scales(copy_of(FIXTURES / name), "input_scale")
     logits = engine_logits(engine_for(folder, **LIMITS, dtype="float16"), ids_of(name))
     wanted = rounded_logits(name, folder, activations=in_fp8, cache=True)
     assert relative_error(logits, wanted) < gpu_bound(name, in_fp8)

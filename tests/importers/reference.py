@@ -128,13 +128,13 @@ def edit_tensors(folder, change):
     save_file(tensors, folder / "model.safetensors")
 
 
-def shrink_scales(folder, ending):
+def shrink_scales(folder, ending, divisor=8):
     """So that much saturates, and an engine that ignored these scales would be far off."""
 
     def change(tensors):
         for key in tensors:
             if key.endswith(ending):
-                tensors[key] /= 8
+                tensors[key] /= divisor
 
     edit_tensors(folder, change)
     return folder

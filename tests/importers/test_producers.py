@@ -24,6 +24,7 @@ from importers.reference import (
 from support.checkpoints import edit_json
 from support.plans import read_plan
 from trtstack.engine import Engine
+from trtstack_builder import BuildOptions, build_engine
 
 INT8_INPUT_BOUND = 0.03  # eight products in a row, on inputs that are rounded by about 0.6%
 
@@ -61,12 +62,29 @@ def test_engines_hold_only_the_extras_that_they_need(name, extras, engine_for):
 
 
 @pytest.mark.parametrize("name", KV_SCALES)
-def test_cache_has_the_checkpoints_type_and_scales(name, copy_of, engine_for):
-    folder = shrink_scales(copy_of(FIXTURES / name), "k_scale")
-    logits = engine_logits(engine_for(folder), ids_of(name))
-    wanted = rounded_logits(name, folder, activations=False, cache=True)
-    assert relative_error(wanted, expected(name)["logits"]) > 0.2
-    assert relative_error(logits, wanted) < 0.01  # a few values may round to the other neighbour
+def test_cache_has_the_checkpoints_type_and_scales(name, engine_for):
+    logits = engine_logits(engine_for(FIXTURES / name), ids_of(name))
+    wanted, unrounded = (
+        rounded_logits(name, FIXTURES / name, activations=False, cache=on) for on in (True, False)
+    )
+    # A few values may round to the other neighbour. With other scales, nearly all would.
+    assert relative_error(logits, wanted) < relative_error(unrounded, wanted) / 4
+
+
+@pytest.mark.parametrize("divisor", [8, 1e-6], ids=["saturates", "underflows"])
+@pytest.mark.parametrize("ending", ["k_scale", "v_scale"])
+def test_an_unsound_cache_scale_is_replaced(ending, divisor, copy_of, tmp_path):
+    name = "modelopt_fp8"
+    folder = shrink_scales(copy_of(FIXTURES / name), ending, divisor)
+    built = build_engine(folder, tmp_path / "engine", BuildOptions())
+    assert any("KV scales" in notice for notice in built.notices)
+    unrounded = rounded_logits(name, folder, activations=False, cache=False)
+    sound, unsound = (
+        relative_error(rounded_logits(name, each, activations=False, cache=True), unrounded)
+        for each in (FIXTURES / name, folder)
+    )
+    error = relative_error(engine_logits(built.path, ids_of(name)), unrounded)
+    assert error < 1.5 * sound < unsound
 
 
 def test_older_modelopt_exports_have_a_config_of_their_own(copy_of, engine_for):

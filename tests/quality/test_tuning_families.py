@@ -69,5 +69,6 @@ def test_a_budget_raises_a_layers_experts_together(tiny_checkpoint, engine_for, 
     assert all(len(each) == 1 for each in elements) and {"int8"} in elements
 
 
-def test_the_reference_has_the_engines_longrope_factors(tiny_checkpoint, engine_for):
-    assert evaluate(engine_for(tiny_checkpoint("phi3"), max_seq_len=64), windows=1).mean_kl < 1e-9
+@pytest.mark.parametrize("length", [65, 66])  # its last token is not fed
+def test_the_reference_has_the_engines_longrope_factors(length, tiny_checkpoint, engine_for):
+    assert evaluate(engine_for(tiny_checkpoint("phi3")), windows=1, length=length).mean_kl < 1e-9

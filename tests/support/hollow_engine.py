@@ -17,7 +17,7 @@ from trtstack_builder.passes.shard import Rank, shard
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 from trtstack_builder.quantize.weight import QuantizedWeight
 from trtstack_builder.targets.arena import align
-from trtstack_builder.targets.engine_file import FORMAT_VERSION, Json, constant_of
+from trtstack_builder.targets.engine_file import Json, constant_of
 from trtstack_builder.targets.plan import lower
 
 _DATA_OFFSET = 4096
@@ -68,7 +68,7 @@ def _write_rank(job: Job, rank: Rank, index: int, path: Path) -> None:
     text = json.dumps(plan).encode()
     sections = (_DATA_OFFSET, hole.size, _DATA_OFFSET + hole.size, len(text))
     with path.open("wb") as file:
-        file.write(struct.pack("<8sIIQQQQ", b"TRTSTACK", FORMAT_VERSION, 0, *sections))
+        file.write(struct.pack("<8sIIQQQQ", b"TRTSTACK", job.format_version, 0, *sections))
         file.seek(_DATA_OFFSET + hole.size)
         file.write(text)
 

@@ -197,7 +197,9 @@ class RankGraph:
 class Session:
     """Up to two sequences, whose blocks alternate in the pool."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, long=()):
+        """`long` are the sequences that take LongRoPE's long factors."""
+        self._long = long
         engine = Engine.open(folder)
         parts = [None] * engine.world_size
         barrier = threading.Barrier(len(parts), timeout=60)
@@ -209,15 +211,17 @@ class Session:
 
     def step(self, chunks, output_rows):
         """Appends a chunk of tokens to each sequence. Returns every value of each rank's graph."""
-        slices, positions = [], []
+        slices, positions, is_long = [], [], []
         for sequence, chunk in enumerate(chunks):
             start = self._lengths[sequence]
             slices += [len(positions), len(chunk), start, 5 * sequence]
             positions += range(start, start + len(chunk))
+            is_long += [sequence in self._long] * len(chunk)
             self._lengths[sequence] += len(chunk)
         feeds = {
             "input_ids": [token for chunk in chunks for token in chunk],
             "positions": positions,
+            "rope_rows": [row + len(is_long) * long for row, long in enumerate(is_long)],
             "output_rows": output_rows,
             "work_list": slices,
             "block_tables": [9, 7, 5, 3, 1, 0, 2, 4, 6, 8],

@@ -82,8 +82,7 @@ def expected_logits(checkpoint, options, sm, sequences):
         if formats
         else load_reference(checkpoint)
     )
-    # Only past the original context does transformers take LongRoPE's long factors, as engines do.
-    return [reference_logits(reference, ids + [0] * 64)[: len(ids)] for ids in sequences]
+    return [reference_logits(reference, ids) for ids in sequences]
 
 
 def relative_error(actual, expected):

@@ -53,6 +53,14 @@ def test_logits_match_transformers(family, options, tiny_engine, tiny_checkpoint
     check_scales(checkpoint, options, sm, FIRST, actual[: len(FIRST)], first)
 
 
+@pytest.mark.slow
+def test_each_sequence_has_its_own_longrope_factors(tiny_engine, tiny_checkpoint):
+    long, rows = random_ids(70), range(70 + len(SECOND))
+    actual = Session(tiny_engine("phi3"), long=[1]).logits([SECOND, long], rows)
+    expected = expected_logits(tiny_checkpoint("phi3"), {}, 89, [SECOND, long])
+    assert relative_error(actual, np.concatenate(expected)) < FLOAT16_BOUND
+
+
 @pytest.mark.parametrize(
     ("options", "native", "rounded", "plugin"),
     [

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import trtstack.executor as trtllm
-from accuracy.comparison import engine_logits, random_ids
+from accuracy.comparison import engine_logits, error_of_crossing, random_ids
+from accuracy.wide_ranges import with_fault
 from api.executor_helpers import complete, final_results, open_executor
 from api.invariance import CHECKS, Workload, check_batched, check_chunked, check_preempted
 from tensorrt_target.evaluator import Session
@@ -20,6 +21,7 @@ from tensorrt_target.reference import (
     bound_for,
     error_of_engine,
     error_of_logits,
+    expected_logits,
     sm_of,
 )
 from tensorrt_target.stand_in.serialize import ACTIVATION, StandIn, for_stand_in
@@ -117,6 +119,30 @@ def test_windows_experts_and_ranks_change_no_bit(
     emulate(devices=tp_size)
     engine = stand_in(tiny_engine(family, tp_size=tp_size))
     check(Workload(engine, prompt_lengths=(1, 30, 93), max_tokens=6))
+
+
+@pytest.mark.slow
+def test_longrope(emulate, stand_in, tiny_engine, tiny_checkpoint):
+    emulate()
+    engine = stand_in(tiny_engine("phi3"))
+    assert error_of_crossing(engine, tiny_checkpoint("phi3")) < FLOAT16_BOUND
+    check_batched(Workload(engine, prompt_lengths=(9, 62, 70), max_tokens=6))
+
+
+@pytest.mark.slow
+def test_a_layer_with_a_wide_range_keeps_16_bits(
+    emulate, stand_in, build_tiny, tiny_checkpoint, tmp_path
+):
+    emulate()
+    checkpoint, options = (
+        with_fault("key bias", tiny_checkpoint, tmp_path),
+        {"kv_cache_dtype": "fp8"},
+    )
+    engine, ids = stand_in(build_tiny(checkpoint, **options)), random_ids(40)
+    [expected] = expected_logits(checkpoint, {}, 89, [ids])
+    assert error_of_logits(checkpoint, engine_logits(engine, ids), expected) < bound_for(
+        options, 89
+    )
 
 
 def test_graphs_are_captured_again_when_the_inputs_move(

@@ -9,11 +9,13 @@ from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import Naming
 from trtstack_builder.models.family import Family, quotient
 from trtstack_builder.models.network import ACTIVATIONS, Dimensions, Network
-from trtstack_builder.models.rope import Rope
+from trtstack_builder.models.rope import Rope, max_short_length
 from trtstack_builder.models.windows import Windows
 
 NAMING = Naming(optional_prefix="model.", buffers=r"rotary_emb\.inv_freq$")
 MAX_EXPERTS = 1024
+
+_Rotation = tuple[ir.Value, float, ir.Value | None]  # Network.rotate's settings
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,14 @@ def decoder_family(
 
 def _dimensions(decoder: Decoder, max_seq_len: int | None) -> Dimensions:
     config, mixture, depth = decoder.config, decoder.mixture, len(decoder.windows)
+    config.refuse_unless(is_causal=True, attention_chunk_size=None, per_layer_config={})
     hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")
     kv_heads = config.size("num_key_value_heads", heads)
     quotient("num_attention_heads", heads, "num_key_value_heads", kv_heads)
     head_size = config.optional_size("head_dim")
     head_size = head_size or quotient("hidden_size", hidden, "num_attention_heads", heads)
-    ropes = filter(None, (decoder.rope, decoder.window_rope))
+    ropes = [rope for rope in (decoder.rope, decoder.window_rope) if rope]
+    max_positions = min(rope.max_positions(max_seq_len) for rope in ropes)
     return Dimensions(
         vocab_size=config.size("vocab_size"),
         hidden_size=hidden,
@@ -87,11 +91,12 @@ def _dimensions(decoder: Decoder, max_seq_len: int | None) -> Dimensions:
         num_heads=heads,
         num_kv_heads=kv_heads,
         head_size=head_size,
-        max_positions=min(rope.max_positions(max_seq_len) for rope in ropes),
+        max_positions=max_positions,
         num_experts=mixture.num_experts if mixture else 0,
         expert_size=mixture.width if mixture else 0,
         top_k=mixture.top_k if mixture else 0,
         rotated_size=decoder.rope.rotated_size(head_size),
+        max_short_length=max_short_length(ropes, max_positions),
         caps_scores=decoder.score_cap is not None,
         overflows_float16=decoder.overflows_float16,
     )
@@ -102,11 +107,12 @@ class _Definition:
         self._net, self._decoder, self._dims = net, decoder, net.dims
         self._epsilon = decoder.config.positive("rms_norm_eps", 1e-6)
         self._activation = decoder.config.choice(decoder.activation_field, ACTIVATIONS, "silu")
-        self._frequencies: dict[str, tuple[ir.Value, float]] = {}
+        self._rotations: dict[str, _Rotation] = {}
 
     def logits(self) -> ir.Value:
         net, decoder = self._net, self._decoder
-        self._notify()
+        if decoder.notice:
+            net.notify(decoder.notice)
         tied = decoder.config.flag("tie_word_embeddings", False)
         x = net.embed_tokens("model.embed_tokens", tied=tied)
         if decoder.embedding_scale is not None:
@@ -115,15 +121,6 @@ class _Definition:
             x = self._layer(f"model.layers.{layer}", layer, x)
         logits = net.logits(self._norm("model.norm", x))
         return logits if decoder.logit_cap is None else net.soft_cap(logits, decoder.logit_cap)
-
-    def _notify(self) -> None:
-        if self._decoder.notice:
-            self._net.notify(self._decoder.notice)
-        if (rope := self._decoder.rope).is_long(self._dims):
-            self._net.notify(
-                "LongRoPE's long factors apply at every length: for the short ones, which suit "
-                f"short texts better, build with --max-seq-len {rope.trained_positions}"
-            )
 
     def _layer(self, name: str, layer: int, x: ir.Value) -> ir.Value:
         add = self._net.add
@@ -160,14 +157,17 @@ class _Definition:
         )
         return net.linear(f"{name}.o_proj", y, dims.hidden_size, bias=decoder.output_bias)
 
-    def _rotation(self, window: int | None) -> tuple[ir.Value, float]:
+    def _rotation(self, window: int | None) -> _Rotation:
         name, rope = "inverse_frequencies", self._decoder.rope
         if window is not None and self._decoder.window_rope is not None:
             name, rope = "window_inverse_frequencies", self._decoder.window_rope
-        if name not in self._frequencies:
-            frequencies, magnitude = rope.frequencies(self._dims)
-            self._frequencies[name] = self._net.constant(name, frequencies), magnitude
-        return self._frequencies[name]
+        if name not in self._rotations:
+            net, found = self._net, rope.frequencies(self._dims)
+            long = None if found.long is None else net.constant(f"long_{name}", found.long)
+            self._rotations[name] = net.constant(name, found.usual), found.magnitude, long
+            if found.notice:
+                net.notify(found.notice)
+        return self._rotations[name]
 
     def _mlp(self, name: str, layer: int, x: ir.Value) -> ir.Value:
         net, bias, mixture = self._net, self._decoder.mlp_bias, self._decoder.mixture

@@ -28,6 +28,8 @@ def describe(config: Config) -> Decoder:
         rope_local_base_freq=1e4,
     )
     config.refuse_unless(attn_logit_softcapping=None)  # transformers reads it, but never caps
+    # Here, unlike elsewhere, transformers takes this from the RoPE's own section only.
+    config = config.with_fields(original_max_position_embeddings=None)
     ropes = config.section("rope_parameters")
     for name in ropes.fields.keys() - {FULL, SLIDING}:
         raise ropes.error(name, f"is not supported: it belongs under {FULL} or {SLIDING}")

@@ -9,8 +9,19 @@ from trtstack_builder.checkpoint.tensors import Naming
 from trtstack_builder.models.family import MAX_LAYERS, Family, quotient
 from trtstack_builder.models.network import ACTIVATIONS, Dimensions, Network
 
+# transformers takes the usual names too, and they win.
+_USUAL_NAMES = {
+    "n_embd": "hidden_size",
+    "n_head": "num_attention_heads",
+    "n_layer": "num_hidden_layers",
+    "n_positions": "max_position_embeddings",
+}
+
 
 def read_dimensions(config: Config, max_seq_len: int | None = None) -> Dimensions:
+    config = config.with_fields(
+        **{own: config.size(usual) for own, usual in _USUAL_NAMES.items() if config.get(usual)}
+    )
     hidden, heads = config.size("n_embd"), config.size("n_head")
     return Dimensions(
         vocab_size=config.size("vocab_size"),

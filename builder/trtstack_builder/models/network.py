@@ -38,6 +38,7 @@ class Dimensions:
     expert_size: int = 0
     top_k: int = 0  # experts for each token
     rotated_size: int = 0  # of each head
+    max_short_length: int | None = None  # a longer sequence turns by the long frequencies
     caps_scores: bool = False
     overflows_float16: bool = False  # whether its activations are known to
 
@@ -164,11 +165,19 @@ class Network:
         return parts
 
     def rotate(
-        self, x: ir.Value, inverse_frequencies: ir.Value, magnitude: float = 1.0
+        self,
+        x: ir.Value,
+        inverse_frequencies: ir.Value,
+        magnitude: float = 1.0,
+        long_inverse_frequencies: ir.Value | None = None,
     ) -> ir.Value:
         """Only the first two dimensions for each frequency turn; the rest of a head passes."""
-        inputs, size = (self._positions, inverse_frequencies), self.dims.head_size
-        return self._map("trtstack.Rotary", x, *inputs, head_size=size, magnitude=magnitude)
+        inputs = [self._positions, inverse_frequencies]
+        attributes: dict[str, Any] = {"head_size": self.dims.head_size, "magnitude": magnitude}
+        if long_inverse_frequencies is not None:
+            inputs.append(long_inverse_frequencies)
+            attributes["max_short_length"] = self.dims.max_short_length
+        return self._map("trtstack.Rotary", x, *inputs, **attributes)
 
     def attention(
         self,

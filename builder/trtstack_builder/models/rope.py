@@ -1,7 +1,7 @@
 """Rotary position frequencies, from a config in either of transformers' spellings."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +14,21 @@ from trtstack_builder.parameter import Floats
 
 _DEFAULT_THETA = 10000.0
 _TRAINED = "original_max_position_embeddings"
+# What some kind reads. `finetuned`, from YaRN's authors, matters only to their dynamic variant.
+_KNOWN_FIELDS = {
+    *("rope_type", "type", "rope_theta", "partial_rotary_factor", "factor", _TRAINED),
+    *("low_freq_factor", "high_freq_factor", "short_factor", "long_factor", "attention_factor"),
+    *("attn_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate", "finetuned"),
+}
+_NEUTRAL_FIELDS: dict[str, object] = {"extrapolation_factor": 1, "apply_yarn_scaling": True}
 
-Frequencies = tuple[Floats, float]  # and the magnitude of their cosines and sines
+
+@dataclass(frozen=True)
+class Frequencies:
+    usual: Floats
+    magnitude: float = 1.0  # of their cosines and sines
+    long: Floats | None = None  # for every token of a sequence past Dimensions.max_short_length
+    notice: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,24 +72,21 @@ class Rope:
 
     def max_positions(self, max_seq_len: int | None) -> int:
         """The most that an engine built for `max_seq_len` can ever be asked to serve."""
-        if self.kind == "longrope":
-            return min(max_seq_len or INT32_MAX, self.stated_positions)
+        if self.kind == "longrope" and (max_seq_len or INT32_MAX) <= self.trained_positions:
+            return min(self.trained_positions, self.stated_positions)  # it needs no long factors
         if self.kind == "yarn" and self.section.get(_TRAINED):
             # Qwen's instructions add the section, and leave max_position_embeddings alone.
             stretched = int(min(self.trained_positions * self.factor, INT32_MAX))
             return max(stretched, self.stated_positions)
         return self.stated_positions
 
-    def is_long(self, dims: Dimensions) -> bool:
-        return self.kind == "longrope" and dims.max_positions > self.trained_positions
-
     def frequencies(self, dims: Dimensions) -> Frequencies:
         self.config.refuse_unless(rope_interleaved=False)
-        self.section.refuse_unless(mrope_section=None, short_mscale=None, long_mscale=None)
+        unknown = dict.fromkeys(sorted(self.section.fields.keys() - _KNOWN_FIELDS))
+        self.section.refuse_unless(**unknown | _NEUTRAL_FIELDS)
         size = self.rotated_size(dims.head_size)
         plain = (self.theta ** -(np.arange(0, size, 2) / size)).astype(np.float32)
-        scaled, magnitude = _KINDS[self.kind](plain, self, dims)
-        return scaled.astype(np.float32), magnitude
+        return _KINDS[self.kind](plain, self, dims)
 
     def rotated_size(self, head_size: int) -> int:
         field = "partial_rotary_factor"
@@ -98,11 +108,24 @@ def shared_rope(config: Config, *, may_be_partial: bool = False) -> Rope:
     for name, value in section.fields.items():
         if isinstance(value, dict):
             raise section.error(name, "is not supported: all layers must share one RoPE")
+    # transformers would drop the newer section whole, and run the model with another theta.
+    newer = config.section("rope_parameters")
+    is_stated = "rope_theta" in section.fields | config.fields
+    if not is_stated and newer.get("rope_theta", _DEFAULT_THETA) != _DEFAULT_THETA:
+        raise newer.error("rope_theta", "is hidden by rope_scaling: merge the two sections")
     return Rope(config, section, may_be_partial=may_be_partial)
 
 
+def max_short_length(ropes: Sequence[Rope], max_positions: int) -> int | None:
+    """The length past which LongRoPE takes its long factors, if a sequence can get there."""
+    lengths = {rope.trained_positions for rope in ropes if rope.kind == "longrope"}
+    if len(lengths) > 1:
+        raise BuildError(f"config.json: all layers' LongRoPE must have one {_TRAINED}")
+    return next((length for length in lengths if length < max_positions), None)
+
+
 def _linear(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
-    return plain / np.float32(rope.section.positive("factor")), 1.0
+    return Frequencies(plain / np.float32(rope.section.positive("factor")))
 
 
 def _llama3(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
@@ -113,7 +136,7 @@ def _llama3(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
         raise section.error("high_freq_factor", f"must not be below low_freq_factor = {low}")
     turns_in_context = plain * (rope.trained_positions / (2 * math.pi))
     slowing = np.interp(turns_in_context, [low, high], [1 / section.positive("factor"), 1])
-    return np.asarray(plain * slowing, np.float32), 1.0
+    return Frequencies(np.asarray(plain * slowing, np.float32))
 
 
 def _yarn(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
@@ -128,7 +151,7 @@ def _yarn(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
 
     first = pair_that_turns(section.positive("beta_fast", 32))
     last = pair_that_turns(section.positive("beta_slow", 1))
-    if section.flag("truncate", True):
+    if section.with_defaults(truncate=True).flag("truncate", False):  # a null turns it off
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, 2 * pairs - 1)
     slowed = np.clip((np.arange(pairs) - first) / (last - first or 1e-3), 0, 1)
@@ -137,22 +160,32 @@ def _yarn(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
         magnitude = sharpening(section.positive("mscale"))
         magnitude /= sharpening(section.positive("mscale_all_dim"))
     scaled = np.asarray(plain * (1 - slowed + slowed / factor), np.float32)
-    return scaled, section.positive("attention_factor", magnitude)
+    if section.get("attention_factor") is not None:
+        return Frequencies(scaled, section.positive("attention_factor"))
+    if (attn_factor := section.positive("attn_factor", 1)) == 1:
+        return Frequencies(scaled, magnitude)
+    notice = (
+        f"{section.prefix}attn_factor multiplies YaRN's magnitude, as in vLLM. transformers "
+        "ignores it: for its logits, remove it from config.json"
+    )
+    return Frequencies(scaled, magnitude * attn_factor, notice=notice)
 
 
 def _longrope(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
-    """Each pair has a short and a long factor. The sequence limit picks one, for all positions.
-
-    Switching as a sequence grows would void its cached keys.
-    """
-    short, long = (rope.section.positives(f"{n}_factor", len(plain)) for n in ("short", "long"))
+    """Each pair has a short and a long factor. A sequence's length picks one, for all positions."""
+    short, long = (
+        plain / np.array(rope.section.positives(name, len(plain)), np.float32)
+        for name in ("short_factor", "long_factor")
+    )
     magnitude = math.sqrt(1 + math.log(max(rope.factor, 1), max(rope.trained_positions, 2)))
-    factors = np.array(long if rope.is_long(dims) else short, np.float32)
-    return plain / factors, rope.section.positive("attention_factor", magnitude)
+    magnitude = rope.section.positive("attention_factor", magnitude)
+    return Frequencies(short, magnitude, long if dims.max_short_length else None)
 
 
 _KINDS: dict[str, Callable[[Floats, Rope, Dimensions], Frequencies]] = {
-    "default": lambda plain, rope, dims: (plain, 1.0),
+    "default": lambda plain, rope, dims: Frequencies(plain),
+    # It scales only past max_position_embeddings, where no engine goes.
+    "dynamic": lambda plain, rope, dims: Frequencies(plain),
     "linear": _linear,
     "llama3": _llama3,
     "yarn": _yarn,

@@ -1,6 +1,6 @@
 """Q, K and V come from one product, and one operation does the rest:
 
-Attention(qkv, positions, frequencies?, q_norm_scale?, k_norm_scale?)
+Attention(qkv, positions, frequencies?, q_norm_scale?, k_norm_scale?, long_frequencies?)
 """
 
 from dataclasses import dataclass
@@ -44,13 +44,16 @@ def fuse_attention(graph: ir.Graph) -> None:
             continue
         if list(split.outputs) != sources.qkv:
             continue
-        inputs = [split.inputs[0], attend.inputs[2], None, None, None]
+        inputs = [split.inputs[0], attend.inputs[2], None, None, None, None]
         attributes = g.attributes_of(attend) | g.attributes_of(sources.cache_write)
         if sources.rotations:
-            inputs[2] = sources.rotations[0].inputs[2]
-            attributes["rope_magnitude"] = g.attributes_of(sources.rotations[0])["magnitude"]
+            rotary, settings = sources.rotations[0], g.attributes_of(sources.rotations[0])
+            inputs[2], attributes["rope_magnitude"] = rotary.inputs[2], settings["magnitude"]
+            if "max_short_length" in settings:
+                inputs[5] = rotary.inputs[3]
+                attributes["max_short_length"] = settings["max_short_length"]
         if sources.norms:
-            inputs[3:] = [norm.inputs[1] for norm in sources.norms]
+            inputs[3:5] = [norm.inputs[1] for norm in sources.norms]
             attributes["qk_epsilon"] = g.attributes_of(sources.norms[0])["epsilon"]
         op = "trtstack.Attention"
         g.replace(graph, attend, attend.outputs, op, attend.name, inputs, **attributes)

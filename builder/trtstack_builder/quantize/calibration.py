@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtstack_builder import graph as g
 from trtstack_builder.parameter import Floats, Parameter
 from trtstack_builder.quantize.formats import NUMPY_TYPES
+from trtstack_builder.quantize.kv_noise import AttentionInputs
 from trtstack_builder.quantize.weight import QuantizedWeight
 
 # E4M3 ends at 448. Being a floating type, it loses nothing by leaving room for larger values than
@@ -58,6 +59,7 @@ class Calibration:
     channel_scales: dict[str, Floats] = field(default_factory=dict)
     rounded: dict[str, Rounded] = field(default_factory=dict)  # with the channel scales in them
     kv_scales: dict[str, tuple[float, float]] = field(default_factory=dict)
+    attention_inputs: dict[str, AttentionInputs] = field(default_factory=dict)
 
 
 def fp8_scale(peak: float) -> float:

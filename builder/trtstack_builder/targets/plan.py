@@ -43,22 +43,23 @@ def lower(
 
 
 def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvSlots]:
-    """Layers of one window and shape share a group. Full attention comes first."""
-    members: dict[tuple[int, int, int], list[ir.Node]] = {}
+    """Layers of one window, shape and type share a group. Full attention comes first."""
+    members: dict[tuple[int, int, int, str], list[ir.Node]] = {}
     for node in g.nodes_of(graph, "trtstack.Attention"):
         attributes = g.attributes_of(node)
-        key = attributes.get("window", 0), attributes["num_kv_heads"], attributes["head_size"]
-        members.setdefault(key, []).append(node)
+        shape = attributes["num_kv_heads"], attributes["head_size"]
+        dtype = attributes.get("kv_dtype", precision.kv_cache)
+        members.setdefault((attributes.get("window", 0), *shape, dtype), []).append(node)
     groups: list[Json] = []
     slots: KvSlots = {}
-    for window, num_kv_heads, head_size in sorted(members):
-        nodes = members[window, num_kv_heads, head_size]
+    for window, num_kv_heads, head_size, dtype in sorted(members):
+        nodes = members[window, num_kv_heads, head_size, dtype]
         slots |= {node: (len(groups), layer) for layer, node in enumerate(nodes)}
         group = {
             "num_layers": len(nodes),
             "num_kv_heads": num_kv_heads,
             "head_size": head_size,
-            "dtype": precision.kv_cache,
+            "dtype": dtype,
             "window": window or None,
         }
         groups.append(without_none(group))
@@ -151,8 +152,9 @@ class _Operations:
 
     def _attention(self, node: ir.Node) -> Json:
         attributes, (group, layer) = g.attributes_of(node), self._kv_slots[node]
-        frequencies, q_scale, k_scale = map(self._constant, node.inputs[2:])
+        frequencies, q_scale, k_scale, long_frequencies = map(self._constant, node.inputs[2:])
         rope = {"inverse_frequencies": frequencies, "magnitude": attributes.get("rope_magnitude")}
+        rope["long_inverse_frequencies"] = long_frequencies
         qk_norm = {"q_scale": q_scale, "k_scale": k_scale, "epsilon": attributes.get("qk_epsilon")}
         return {
             "op": "attention",
@@ -164,7 +166,7 @@ class _Operations:
             "k_scale": attributes.get("k_scale"),
             "v_scale": attributes.get("v_scale"),
             "qk_norm": q_scale and qk_norm,
-            "rope": frequencies and rope,
+            "rope": frequencies and without_none(rope),
         }
 
     def _constant(self, value: ir.Value | None) -> Json | None:

@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from trtstack_builder.errors import Progress
 from trtstack_builder.passes.shard import Rank
-from trtstack_builder.targets.engine_file import EngineFile, Json
+from trtstack_builder.targets.engine_file import EngineFile, Json, format_version
 from trtstack_builder.targets.plan import lower
 from trtstack_builder.targets.target import Precision
-from trtstack_builder.targets.weights import WeightWriter
+from trtstack_builder.targets.weights import WeightWriter, without_none
 
 # Fills the files' data sections from the whole model's graph, and returns a plan for each rank.
 Lowering = Callable[[ir.Graph, Sequence[Rank], Sequence[EngineFile]], list[Json]]
@@ -52,8 +52,12 @@ def write_rank_files(
         files = [EngineFile(file, hold=hold) for file in opened]
         plans = lowering(graph, ranks, files)
         progress("Writing the engine", 0, 1)
+        dims = ranks[0].dims
+        shared = without_none({"max_short_length": dims.max_short_length})
         return {
-            name: files[index].finish(plans[index] | _place_of(index, ranks))
+            name: files[index].finish(
+                plans[index] | shared | _place_of(index, ranks), format_version(dims)
+            )
             for index, name in enumerate(names)
         }
 

@@ -14,7 +14,7 @@ NARROW_KV_CACHES: dict[str, ElementType] = {"fp8": "float8_e4m3", "int8": "int8"
 class Precision:
     dtype: ElementType  # the engine's: that of its unquantized weights
     values: ElementType  # of the activations between operations
-    kv_cache: ElementType
+    kv_cache: ElementType  # but for an Attention that has a `kv_dtype`
 
 
 class Target(Protocol):

@@ -25,7 +25,7 @@ void write_cache(const AttentionLayer& layer) {
     float* key = layer.scratch(worker);
     for (int token = begin; token < end; ++token) {
       const int position = step.positions[token];
-      if (layer.fills_rope) layer.rope->set_position(token, position);
+      if (layer.fills_rope) layer.rope->set_position(token, position, step.slices[token]->is_long);
       const BlockId block = layer.block_table(token)[position / block_size];
       for (int head = 0; head < num_kv_heads; ++head) {
         layer.copy_rotated(token, layer.op.num_heads + head, key);
@@ -124,14 +124,18 @@ class Attention {
 
 void share_rope_table(const Rope& rope, AttentionLayer& layer) {
   Context& context = layer.context;
-  const std::span frequencies(context.memory->address<float>(rope.inverse_frequencies),
-                              rope.num_pairs());
+  const auto floats = [&](const Constant& frequencies) {
+    return std::span(context.memory->address<float>(frequencies), rope.num_pairs());
+  };
+  const RopeTable::Rotation rotation{
+      floats(rope.inverse_frequencies),
+      floats(rope.long_inverse_frequencies.value_or(rope.inverse_frequencies)), rope.magnitude};
   for (const auto& table : context.rope_tables) {
-    if (table->matches(frequencies, rope.magnitude)) layer.rope = table.get();
+    if (table->matches(rotation)) layer.rope = table.get();
   }
   if (layer.rope != nullptr) return;
-  context.rope_tables.push_back(std::make_unique<RopeTable>(
-      frequencies, rope.magnitude, context.limits.max_tokens, context.host_memory));
+  context.rope_tables.push_back(
+      std::make_unique<RopeTable>(rotation, context.limits.max_tokens, context.host_memory));
   layer.rope = context.rope_tables.back().get();
   layer.fills_rope = true;
 }

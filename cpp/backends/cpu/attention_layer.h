@@ -38,7 +38,7 @@ struct AttentionLayer {
   }
   const KvPool& pool() const { return context.memory->kv_pools[op.kv_group]; }
   const BlockId* block_table(int token) const {
-    return &context.step.batch->block_tables[op.kv_group][context.step.first_blocks[token]];
+    return &context.step.batch->block_tables[op.kv_group][context.step.slices[token]->first_block];
   }
   // Heads are numbered through Q, then K, then V.
   const float* head_of(int token, int head) const {

@@ -21,7 +21,7 @@ struct Step {
   // For each token:
   std::vector<std::int32_t> tokens;  // with the forwarded ones filled in
   std::vector<std::int32_t> positions;
-  std::vector<std::int32_t> first_blocks;  // SequenceSlice::first_block
+  std::vector<const SequenceSlice*> slices;
 
   int num_rows(const Value& value) const {
     return static_cast<int>(value.rows == Rows::kTokens ? tokens.size()

@@ -160,11 +160,11 @@ class CpuDevice final : public Device {
       step.tokens.at(forwarded.token) = sampler_->results().samples[forwarded.sample].token;
     }
     step.positions.clear();
-    step.first_blocks.clear();
+    step.slices.clear();
     for (const SequenceSlice& slice : batch.slices) {
       for (int i = 0; i < slice.num_tokens; ++i) {
         step.positions.push_back(slice.start_position + i);
-        step.first_blocks.push_back(slice.first_block);
+        step.slices.push_back(&slice);
       }
     }
   }

@@ -12,28 +12,36 @@ namespace trtstack::cpu {
 
 class RopeTable {
  public:
-  RopeTable(std::span<const float> frequencies, float magnitude, int max_tokens, HostMemory& memory)
-      : frequencies_(frequencies), magnitude_(magnitude) {
-    table_.reserve(memory, 2 * frequencies.size() * max_tokens);
+  struct Rotation {
+    std::span<const float> frequencies;
+    std::span<const float> long_frequencies;  // the same, but for LongRoPE
+    float magnitude = 1;
+  };
+
+  RopeTable(const Rotation& rotation, int max_tokens, HostMemory& memory) : rotation_(rotation) {
+    table_.reserve(memory, 2 * rotation.frequencies.size() * max_tokens);
   }
 
-  bool matches(std::span<const float> frequencies, float magnitude) const {
-    return magnitude == magnitude_ && std::ranges::equal(frequencies, frequencies_);
+  bool matches(const Rotation& other) const {
+    return other.magnitude == rotation_.magnitude &&
+           std::ranges::equal(other.frequencies, rotation_.frequencies) &&
+           std::ranges::equal(other.long_frequencies, rotation_.long_frequencies);
   }
 
-  void set_position(int token, int position) {
-    const std::size_t n = frequencies_.size();
+  void set_position(int token, int position, bool is_long) {
+    const auto frequencies = is_long ? rotation_.long_frequencies : rotation_.frequencies;
+    const std::size_t n = frequencies.size();
     float* row = table_.data() + 2 * n * token;
     for (std::size_t i = 0; i < n; ++i) {
-      const float angle = static_cast<float>(position) * frequencies_[i];
-      row[i] = std::cos(angle) * magnitude_;
-      row[n + i] = std::sin(angle) * magnitude_;
+      const float angle = static_cast<float>(position) * frequencies[i];
+      row[i] = std::cos(angle) * rotation_.magnitude;
+      row[n + i] = std::sin(angle) * rotation_.magnitude;
     }
   }
 
   // Rotates one head of a token in place.
   void rotate(int token, float* head) const {
-    const std::size_t n = frequencies_.size();
+    const std::size_t n = rotation_.frequencies.size();
     const float* row = table_.data() + 2 * n * token;
     for (std::size_t i = 0; i < n; ++i) {
       const float first = head[i];
@@ -44,8 +52,7 @@ class RopeTable {
   }
 
  private:
-  std::span<const float> frequencies_;
-  float magnitude_;
+  Rotation rotation_;
   Scratch<float> table_;  // [token, cosine or sine, frequency]
 };
 

@@ -61,7 +61,7 @@ void GpuDevice::set_up_steps(const Plan& plan, const StepLimits& limits, const M
   memory_ = &memory;
   attention_ = attention;
   max_decode_rows_ = std::min(limits.max_slices, limits.max_tokens);
-  inputs_.emplace(allocator_, limits, memory, attention);
+  inputs_.emplace(allocator_, plan, limits, memory, attention);
   outputs_.emplace(allocator_, plan, limits,
                    collective_ ? collective_->whole_logits() : memory.logits);
   block_copier_.emplace(card_, plan, limits.tokens_per_block, memory, allocator_);

@@ -73,8 +73,10 @@ SharedWorkspaces shared_workspaces_of(const Plan& plan, int sm) {
   return row;
 }
 
-// Of one row: a cosine and a sine for each frequency.
-std::size_t rope_table_bytes(const Rope& rope) { return 2 * rope.inverse_frequencies.size; }
+// Of one row: a cosine and a sine for each frequency. LongRoPE's table is chosen from two more.
+std::size_t rope_table_bytes(const Rope& rope) {
+  return (rope.long_inverse_frequencies ? 3 : 1) * 2 * rope.inverse_frequencies.size;
+}
 
 }  // namespace
 
@@ -286,11 +288,22 @@ std::pair<const float*, Kernel> KernelBinder::bind_rope(const Rope& rope) {
   if (buffer) return {reinterpret_cast<const float*>(buffer.get()), nullptr};
   buffer = allocator_.device(memory_.arena_rows * rope_table_bytes(rope), kWorkspace);
   auto* table = reinterpret_cast<float*>(buffer.get());
-  return {table, [this, &rope, table] {
-            launch_rope_table(table, step_.positions, step_.num_tokens,
-                              memory_.address<float>(rope.inverse_frequencies), rope.num_pairs(),
-                              rope.magnitude, step_.stream);
-          }};
+  return {table, [this, &rope, table] { launch_rope(rope, table); }};
+}
+
+void KernelBinder::launch_rope(const Rope& rope, float* table) const {
+  const auto fill = [&](float* rows, const Constant& frequencies) {
+    launch_rope_table(rows, step_.positions, step_.num_tokens, memory_.address<float>(frequencies),
+                      rope.num_pairs(), rope.magnitude, step_.stream);
+  };
+  if (!rope.long_inverse_frequencies) return fill(table, rope.inverse_frequencies);
+  const int width = 2 * rope.num_pairs();
+  const std::ptrdiff_t size = std::ptrdiff_t{step_.num_tokens} * width;
+  fill(table + size, rope.inverse_frequencies);
+  fill(table + 2 * size, *rope.long_inverse_frequencies);
+  // It moves bits, so a float passes as two of its 16-bit elements.
+  launch_select_rows(table, table + size, step_.rope_rows, step_.num_tokens, 2 * width,
+                     step_.stream);
 }
 
 Kernel KernelBinder::bind_qk_norm(const AttentionOp& op) const {

@@ -44,6 +44,7 @@ class KernelBinder {
   Kernel bind(const AllReduceOp& op, std::size_t index);
   // The table for this rotation, and a kernel that fills it if no earlier layer does.
   std::pair<const float*, Kernel> bind_rope(const Rope& rope);
+  void launch_rope(const Rope& rope, float* table) const;
   // Null without a QK norm. It works in place, as nothing but attention reads qkv.
   Kernel bind_qk_norm(const AttentionOp& op) const;
 

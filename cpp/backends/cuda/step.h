@@ -29,6 +29,8 @@ struct Step {
   const std::int32_t* real_counts = nullptr;  // [2]: the tokens and the outputs, without padding
   std::int32_t* tokens = nullptr;
   const std::int32_t* positions = nullptr;
+  // With LongRoPE: each token's row in the short table of all tokens followed by the long one.
+  const std::int32_t* rope_rows = nullptr;
   const std::int32_t* output_rows = nullptr;
   const std::int32_t* block_tables = nullptr;  // the work lists hold indices into it
   std::size_t block_table_words = 0;           // those indices are below this

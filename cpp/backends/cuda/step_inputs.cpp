@@ -18,9 +18,11 @@ std::size_t padded(const std::vector<T>& values) {
   return padded(values.size() * sizeof(T));
 }
 
-std::size_t most_fixed_bytes(const StepLimits& limits, std::span<const PagedAttention> attention) {
-  std::size_t bytes = 2 * padded(limits.max_tokens * kWord) + padded(limits.max_outputs * kWord) +
-                      padded(2 * kWord);
+std::size_t most_fixed_bytes(const StepLimits& limits, std::span<const PagedAttention> attention,
+                             bool has_long_rope) {
+  const std::size_t token_arrays = has_long_rope ? 3 : 2;
+  std::size_t bytes = token_arrays * padded(limits.max_tokens * kWord) +
+                      padded(limits.max_outputs * kWord) + padded(2 * kWord);
   for (const PagedAttention& group : attention)
     bytes += padded(group.max_work_list_words() * kWord);
   return bytes;
@@ -38,12 +40,13 @@ std::size_t floating_bytes_of(const Batch& batch) {
 
 }  // namespace
 
-StepInputs::StepInputs(Allocator& allocator, const StepLimits& limits, const MemoryMap& memory,
-                       std::span<PagedAttention> attention)
+StepInputs::StepInputs(Allocator& allocator, const Plan& plan, const StepLimits& limits,
+                       const MemoryMap& memory, std::span<PagedAttention> attention)
     : allocator_(allocator),
       memory_(memory),
       attention_(attention),
-      fixed_bytes_(most_fixed_bytes(limits, attention)),
+      has_long_rope_(plan.max_short_length.has_value()),
+      fixed_bytes_(most_fixed_bytes(limits, attention, has_long_rope_)),
       buffer_(allocator, limits.max_outputs * kBytesPerOutput, fixed_bytes_) {
   slices_.reserve(limits.max_slices);
 }
@@ -65,6 +68,7 @@ void StepInputs::stage(const Batch& batch, std::optional<int> padded_rows, int s
   step.block_table_words = buffer_.floating_bytes() / kWord;
   step.forwarded_tokens = copy_in(batch.forwarded_tokens);
   stage_rows(batch, step);
+  if (has_long_rope_) stage_rope_rows(batch, step);
   step.groups.resize(attention_.size());
   for (std::size_t group = 0; group < attention_.size(); ++group) {
     stage_group(batch, group, step);
@@ -99,6 +103,18 @@ void StepInputs::stage_rows(const Batch& batch, Step& step) {
   counts.host[0] = static_cast<std::int32_t>(batch.tokens.size());
   counts.host[1] = static_cast<std::int32_t>(batch.output_rows.size());
   step.real_counts = counts.device;
+}
+
+void StepInputs::stage_rope_rows(const Batch& batch, Step& step) {
+  const auto rows = buffer_.fixed<std::int32_t>(step.num_tokens);
+  std::iota(rows.host.begin(), rows.host.end(), 0);
+  for (const SequenceSlice& slice : batch.slices) {
+    if (!slice.is_long) continue;
+    for (std::int32_t& row : rows.host.subspan(slice.first_token, slice.num_tokens)) {
+      row += step.num_tokens;
+    }
+  }
+  step.rope_rows = rows.device;
 }
 
 void StepInputs::stage_group(const Batch& batch, std::size_t group, Step& step) {

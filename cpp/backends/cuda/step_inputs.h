@@ -16,9 +16,9 @@ class StepInputs {
   // Room for a slice's table, sample and adjustments in a usual step.
   static constexpr std::size_t kBytesPerOutput = 8192;
 
-  // `attention` has an entry for each KV group. All but `limits` outlive this.
-  StepInputs(Allocator& allocator, const StepLimits& limits, const MemoryMap& memory,
-             std::span<PagedAttention> attention);
+  // `attention` has an entry for each KV group. All but `plan` and `limits` outlive this.
+  StepInputs(Allocator& allocator, const Plan& plan, const StepLimits& limits,
+             const MemoryMap& memory, std::span<PagedAttention> attention);
 
   // Grows the buffer for a batch with unusually long tables or many adjustments. Returns whether
   // it did, which moves every address.
@@ -33,6 +33,7 @@ class StepInputs {
   template <class T>
   const T* copy_in(const std::vector<T>& values);
   void stage_rows(const Batch& batch, Step& step);
+  void stage_rope_rows(const Batch& batch, Step& step);
   void stage_group(const Batch& batch, std::size_t group, Step& step);
   void stage_block_copies(const Batch& batch, std::size_t group, GroupStep& step);
   void stage_sampling(const Batch& batch, Step& step);
@@ -40,6 +41,7 @@ class StepInputs {
   Allocator& allocator_;
   const MemoryMap& memory_;
   std::span<PagedAttention> attention_;
+  bool has_long_rope_;
   std::size_t fixed_bytes_;
   StagingBuffer buffer_;
   std::vector<AttentionSlice> slices_;  // kept for its capacity

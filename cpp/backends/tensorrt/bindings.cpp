@@ -35,6 +35,8 @@ std::span<const Binding> Bindings::of(const cuda::Step& step) {
       {"block_tables", step.block_tables, static_cast<std::int64_t>(step.block_table_words)},
       {"logits", memory_.logits},
   };
+  if (step.rope_rows != nullptr)
+    bindings_.push_back({"rope_rows", step.rope_rows, step.num_tokens});
   for (std::size_t group = 0; group < names_.size(); ++group) add_group(step, group);
   return bindings_;
 }

@@ -28,11 +28,14 @@ struct DraftKv final : DraftState {
       : cache(draft_cache), tokens(sequence_tokens) {}
   DraftKv(const DraftKv&) = delete;
   DraftKv& operator=(const DraftKv&) = delete;
-  ~DraftKv() override {
-    if (is_open()) cache.close(kv, tokens);
-  }
+  ~DraftKv() override { close(); }
 
   bool is_open() const { return !kv.tables().empty(); }
+
+  void close() {
+    if (is_open()) cache.close(kv, tokens);
+    guessed.clear();
+  }
 
   // Keeps the guesses that came true. The last token is always computed, for its logits.
   void settle_guesses() {
@@ -48,6 +51,7 @@ struct DraftKv final : DraftState {
   KvCache& cache;
   const Tokens& tokens;
   SequenceKv kv;
+  bool is_long = false;  // by the draft model's own measure
   Tokens guessed;
   std::int32_t num_proposed = 0;  // for the step in flight
   HitRate acceptance;
@@ -141,6 +145,8 @@ class EngineDrafter final : public Drafter {
       if (budget == 0 || std::ssize(fed_) == runner_->info().max_slices) return;
       const Sequence& sequence = *one.sequence;
       DraftKv& state = state_of(sequence);
+      const bool is_long = sequence.length() > runner_->info().max_short_length;
+      if (std::exchange(state.is_long, is_long) != is_long) state.close();
       if (!state.is_open() && !open(sequence, state)) continue;
       state.settle_guesses();
       const std::int32_t start = state.kv.length();
@@ -151,7 +157,8 @@ class EngineDrafter final : public Drafter {
   }
 
   bool open(const Sequence& sequence, DraftKv& state) {
-    const CacheScope scope = sequence.request->owns_scope ? CacheScope() : sequence.request->scope;
+    const RequestState& request = *sequence.request;
+    const CacheScope scope = request.owns_scope ? CacheScope() : request.scope_of(state.is_long);
     const TokenSpan reusable = TokenSpan(sequence.tokens).first(sequence.length() - 1);
     return cache_.open(state.kv, scope, cache_.find(scope, reusable), sequence.length(),
                        sequence.length());
@@ -177,7 +184,8 @@ class EngineDrafter final : public Drafter {
     const auto size = static_cast<std::int32_t>(tokens.size());
     const auto first_token = static_cast<std::int32_t>(batch_.tokens.size());
     batch_.slices.push_back({first_token, size, kv.length() - size,
-                             static_cast<std::int32_t>(batch_.block_tables.front().size())});
+                             static_cast<std::int32_t>(batch_.block_tables.front().size()),
+                             state_of(sequence).is_long});
     batch_.tokens.insert(batch_.tokens.end(), tokens.begin(), tokens.end());
     cache_.add_to_batch(kv, kv.length() - size, step_ + 1, batch_);
     fed_.push_back(&one);

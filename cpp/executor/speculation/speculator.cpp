@@ -20,9 +20,10 @@ constexpr std::int32_t kHorizon = 128;
 }  // namespace
 
 Speculator::Speculator(const SpeculativeConfig& config, std::unique_ptr<Runner> draft_runner,
-                       KvCache& cache, const ExecutorLimits& limits, std::int32_t max_outputs)
+                       KvCache& cache, const ExecutorLimits& limits, const RunnerInfo& runner)
     : adaptive_(config.adaptive),
-      max_rows_(std::min(limits.max_num_tokens, max_outputs)),
+      max_rows_(std::min(limits.max_num_tokens, runner.max_outputs)),
+      max_short_length_(runner.max_short_length),
       cache_(cache),
       drafter_(draft_runner != nullptr ? make_engine_drafter(std::move(draft_runner), limits)
                                        : make_lookup_drafter()),
@@ -96,8 +97,10 @@ void Speculator::choose(const Step& step) {
 
 void Speculator::add_candidates(Sequence& sequence, std::int32_t slice, Seconds time_per_token) {
   const std::int32_t tokens_left = sequence.max_length - sequence.length();
-  const auto chances =
-      std::span(chances_).first(std::min<std::size_t>(chances_.size(), tokens_left - 1));
+  std::int32_t room = tokens_left - 1;
+  // A draft must not make a short sequence long.
+  if (!sequence.is_long) room = std::min(room, max_short_length_ - sequence.length());
+  const auto chances = std::span(chances_).first(std::min<std::size_t>(chances_.size(), room));
   std::ranges::fill(chances, 0.0F);
   drafter_->forecast(sequence, chances);
   if (chances.empty() || chances.front() == 0) return;

@@ -18,7 +18,7 @@ class Speculator {
  public:
   // With no `draft_runner`, drafts are looked up. `max_outputs` is the target runner's.
   Speculator(const SpeculativeConfig& config, std::unique_ptr<Runner> draft_runner, KvCache& cache,
-             const ExecutorLimits& limits, std::int32_t max_outputs);
+             const ExecutorLimits& limits, const RunnerInfo& runner);
 
   // Lengthens the slices of a planned step, while no other is in flight. Sets Step::started.
   void add_drafts(Step& step);
@@ -42,6 +42,7 @@ class Speculator {
 
   const bool adaptive_;
   const std::int32_t max_rows_;  // of a step in which every token has logits
+  std::int32_t max_short_length_;
   KvCache& cache_;
   std::unique_ptr<Drafter> drafter_;
   StepCosts costs_;

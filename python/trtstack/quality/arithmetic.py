@@ -14,7 +14,7 @@ from trtstack.quality.processor import Array, Processor
 from trtstack_builder import graph as g
 from trtstack_builder.passes.experts import experts_of
 
-# Sees a Linear's or the Experts' "input", or an Attention's "keys" and "values".
+# Sees a Linear's or the Experts' "input", or an Attention's "queries", "keys" and "values".
 Observer = Callable[[ir.Node, str, Array], None]
 
 _CHUNK_ELEMENTS = 1 << 22  # of a matrix, read at once
@@ -122,7 +122,10 @@ class Arithmetic:
             q = self._rms_norm(q, g.operand(node, 3), attributes["qk_epsilon"])
             k = self._rms_norm(k, g.operand(node, 4), attributes["qk_epsilon"])
         if (frequencies := node.inputs[2]) is not None:
+            if length > attributes.get("max_short_length", length):
+                frequencies = g.operand(node, 5)
             q, k = (self._rotated(x, frequencies, attributes["rope_magnitude"]) for x in (q, k))
+        self._observe(node, "queries", q)
         self._observe(node, "keys", k)
         self._observe(node, "values", v)
         output = self._processor.zeros(count, length, heads, attributes["head_size"])

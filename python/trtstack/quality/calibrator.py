@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtstack.quality.arithmetic import Arithmetic
+from trtstack.quality.kv_meter import KvMeter
 from trtstack.quality.layerwise import Activations, Block, blocks_of
 from trtstack.quality.processor import Array, Processor
 from trtstack.quality.windows import Window
@@ -73,9 +74,12 @@ class _Meter:
         self._magnitudes: dict[ir.Node, Floats] = {}  # [columns]
         self._moments: dict[ir.Node, Array] = {}  # the sum of x x^T
         self._tokens: dict[ir.Node, int] = {}
+        self.attention = KvMeter(processor)
 
     def observe(self, node: ir.Node, what: str, x: Array) -> None:
         xp, get = self._processor.xp, self._processor.get
+        if what != "input":
+            self.attention.observe(what, x)
         x = x.reshape(-1, x.shape[-1])
         peak = get(xp.amax(xp.abs(x), axis=0))
         if not np.isfinite(np.square(peak) * len(x)).all():
@@ -115,7 +119,10 @@ class _Calibrator:
         for node in nodes:
             self._round(node, meter)
         for node in block:
-            if g.op_of(node) == "trtstack.Attention" and self.job.options.kv_cache_dtype == "fp8":
+            if g.op_of(node) != "trtstack.Attention":
+                continue
+            self.result.attention_inputs[str(node.name)] = meter.attention.result()
+            if self.job.options.kv_cache_dtype == "fp8":
                 keys, values = (fp8_scale(meter.peak(node, what)) for what in ("keys", "values"))
                 self.result.kv_scales[str(node.name)] = keys, values
 

@@ -52,7 +52,7 @@ def open_reference(
 ) -> Reference:
     """`model` is an engine or a checkpoint, whose weights are not fetched until they are needed.
 
-    `positions` is the ceiling of the engine under test, which picks LongRoPE's factors.
+    `positions` is the ceiling of the engine under test.
     """
     if is_engine(Path(model).expanduser()):
         return _Built(Engine.open(Path(model).expanduser()))

@@ -124,6 +124,7 @@ class Context final : public trt::IExecutionContext, trt::UnimplementedVExecutio
       require(dimensions_.emplace(value.dimension, rows).first->second == rows,
               "the inputs disagree about ", value.dimension);
     }
+    dimensions_["twice_tokens"] = 2 * dimensions_.at("tokens");
   }
 
   // A graph is valid only while its context stays as it was during the capture.

@@ -93,6 +93,9 @@ std::function<float(std::int64_t, std::int64_t)> formula(const Node& node,
     return [&](auto r, auto c) { return x.values.at(y.index(r) * x.width + c); };
   }
   if (node.op == "Gather") return [&](auto r, auto c) { return x(r, y.index(c)); };
+  if (node.op == "Concat" && node.integers.at("axis") == 0) {
+    return [&](auto r, auto c) { return r < x.rows ? x(r, c) : y(r - x.rows, c); };
+  }
   if (node.op == "Slice") {
     return [&](auto r, auto c) { return x(r, y.index(0) + c * in[4].index(0)); };
   }

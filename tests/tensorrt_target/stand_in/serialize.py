@@ -17,7 +17,7 @@ INPUT, OUTPUT, CONSTANT, ACTIVATION = range(4)
 TYPES = {"float32": 0, "float16": 1, "int32": 3, "float8_e4m3fn": 6, "bfloat16": 7, "int64": 8}
 TYPES |= {"bool": 4}
 # One evaluation gives every value's type and shape, and these sizes tell the dimensions apart.
-DIMENSIONS = {7: "tokens", 3: "outputs", POOL_BLOCKS: "blocks"}
+DIMENSIONS = {7: "tokens", 14: "twice_tokens", 3: "outputs", POOL_BLOCKS: "blocks"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ def for_stand_in(tensorrt, engine, destination, change_network=None, **plan_fiel
     for rank, arrays in enumerate(session.step([[1] * 7], [0, 1, 2])):
         plan = Engine.open(engine).read_plan(rank)
         network, constants = describe(session.ranks[rank].model.graph, arrays)
-        network["profiles"] = list(plan["tensorrt"]["profiles"].values())
+        network["profiles"] = [dict(profile) for profile in plan["tensorrt"]["profiles"].values()]
+        for profile in network["profiles"]:
+            profile["twice_tokens"] = [2 * tokens for tokens in profile["tokens"]]
         if change_network is not None:
             change_network(network)
         plan["tensorrt"] |= {"flavour": tensorrt.flavour, "version": tensorrt.version} | plan_fields
@@ -60,7 +62,7 @@ def write(path, plan, serialized):
     with path.open("w+b") as file:
         engine_file = EngineFile(file, hold=False)
         plan["tensorrt"]["serialized"] = engine_file.add(np.frombuffer(serialized, np.uint8))
-        digest = engine_file.finish(plan)
+        digest = engine_file.finish(plan, 2 if "max_short_length" in plan else 1)
     return {"size": path.stat().st_size, "sha256": digest}
 
 

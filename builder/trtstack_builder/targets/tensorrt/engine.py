@@ -82,7 +82,8 @@ class TensorRtBuild:
         file: EngineFile,
     ) -> Json:
         groups, slots = kv_groups_of(rank.graph, self.precision)
-        interface = Interface(groups, slots, self.precision, self.limits)
+        has_long_rope = rank.dims.max_short_length is not None
+        interface = Interface(groups, slots, self.precision, self.limits, has_long_rope)
         model, serialized = folder / _model_name(index), scratch / f"serialized{index}"
         logits_width = write_onnx(rank.graph, weights, interface, model, _data_name(index))
         version = compile_onnx(

@@ -13,6 +13,9 @@ _MIN_OUTPUTS = 64  # the runner's, however small the batch limit
 _MAX_VOLUME = 2**31 - 1
 _MAX_METADATA_WORDS = 2**28
 
+# With LongRoPE: each token's row in the short table of all tokens followed by the long one.
+ROPE_ROWS = "rope_rows"
+
 Range = tuple[int, int, int]  # least, the one that TensorRT tunes for, most
 
 
@@ -45,6 +48,7 @@ class Interface:
     kv_slots: KvSlots
     precision: Precision
     limits: Json  # config.json's build_config
+    has_long_rope: bool
 
     @property
     def max_kv_blocks(self) -> int:
@@ -65,6 +69,8 @@ class Interface:
     def inputs(self) -> dict[str, Shape]:
         """All are int32."""
         lengths = {g.INPUT_IDS: g.TOKENS, g.POSITIONS: g.TOKENS, g.OUTPUT_ROWS: g.OUTPUTS}
+        if self.has_long_rope:
+            lengths[ROPE_ROWS] = g.TOKENS
         for group in range(len(self.kv_groups)):
             lengths |= step_inputs(group)
         return {name: [length] for name, length in lengths.items()} | self.caches()
@@ -99,7 +105,7 @@ class Interface:
 
     def _block_words(self, group: Json) -> int:
         per_token = 2 * group["num_kv_heads"] * group["head_size"]
-        element_bytes = NUMPY_TYPES[self.precision.kv_cache].itemsize
+        element_bytes = NUMPY_TYPES[group["dtype"]].itemsize
         return int(self.limits["tokens_per_block"] * per_token * element_bytes // 4)
 
 

@@ -8,7 +8,7 @@ from trtstack_builder import graph as g
 from trtstack_builder.passes.experts import is_router
 from trtstack_builder.targets.engine_file import Json
 from trtstack_builder.targets.tensorrt import experts, products
-from trtstack_builder.targets.tensorrt.interface import Interface, step_inputs, updated
+from trtstack_builder.targets.tensorrt.interface import ROPE_ROWS, Interface, step_inputs, updated
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
 
 
@@ -176,16 +176,15 @@ class _Lowering:
             qkv = self._out.plugin(
                 "QkNorm", qkv, *scales, **heads, epsilon=attributes["qk_epsilon"]
             )
-        magnitude = attributes.get("rope_magnitude", 1.0)
         return self._out.plugin(
             "PagedAttention",
             qkv,
             cache,
             *step_inputs(group),
-            *([] if frequencies is None else [self._rope_table(frequencies, magnitude)]),
+            *([] if frequencies is None else [self._rope_table(node)]),
             outputs=[None, updated(cache)],
             **heads,
-            fp8_cache=int(interface.precision.kv_cache == "float8_e4m3"),
+            fp8_cache=int(interface.kv_groups[group]["dtype"] == "float8_e4m3"),
             tokens_per_block=limits["tokens_per_block"],
             window=interface.kv_groups[group].get("window") or 0,
             max_sequences=limits["max_batch_size"],
@@ -201,13 +200,18 @@ class _Lowering:
     def _vector(self, parameter: ir.Value) -> str:
         return self._out.constant(g.parameter_of(parameter).numpy(), "float32")
 
-    def _rope_table(self, frequencies: ir.Value, magnitude: float) -> str:
-        if (key := (frequencies, magnitude)) not in self._rope_tables:
-            self._rope_tables[key] = self._out.plugin(
-                "RopeTable",
-                g.POSITIONS,
-                self._vector(frequencies),
-                pairs=g.width_of(frequencies),
-                magnitude=float(magnitude),
-            )
+    def _rope_table(self, attention: ir.Node) -> str:
+        out, magnitude = self._out, float(g.attributes_of(attention)["rope_magnitude"])
+
+        def table_of(frequencies: ir.Value) -> str:
+            vector, pairs = self._vector(frequencies), g.width_of(frequencies)
+            return out.plugin("RopeTable", g.POSITIONS, vector, pairs=pairs, magnitude=magnitude)
+
+        usual, long = g.operand(attention, 2), attention.inputs[5]
+        if (key := (usual, magnitude)) not in self._rope_tables:
+            table = table_of(usual)
+            if long is not None:
+                both = out.op("Concat", table, table_of(long), axis=0)
+                table = out.op("Gather", both, ROPE_ROWS, axis=0)
+            self._rope_tables[key] = table
         return self._rope_tables[key]
