@@ -106,8 +106,8 @@ def _write(job: Job, tuning: Tuning, progress: Progress, notify: Notify) -> None
     kept, random = onnx_file_names(options), options.random_weights
     ranks = shard(model.graph, model.dims, job.shares)
     source, weights = model.source, [] if random else model.source.weight_files()
-    texts = filter(Path.exists, map(source.folder.joinpath, model.text.files))
-    sources = [source.folder, source.config_path, *texts, *weights]
+    folders = source.folder, source.tokenizer_files.path
+    sources = [*folders, source.config_path, *model.text.sources, *weights]
     origin: Json = {"readable_by": audience_of(sources)}
     versions = _versions_of(weights)
     if weights and source.commit is None:

@@ -44,7 +44,12 @@ def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | i
         raise ValueError(
             f"{model} does not exist: give an engine, a checkpoint folder or a hub name"
         )
-    return _cached_engine(path.resolve() if path.exists() else str(model), options)
+    return _cached_engine(_place_of(model), options)
+
+
+def _place_of(name: str | os.PathLike[str]) -> Path | str:
+    """An absolute path, or a hub name."""
+    return path.resolve() if (path := Path(name).expanduser()).exists() else str(name)
 
 
 def _check_ranks(engine: Engine, asked: object) -> None:
@@ -65,17 +70,23 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
     options = {"qformat": "full_prec", "dtype": "auto", **options, "target": target.name}
     if options.get("tp_size") == 1:  # the default, under either spelling, has one folder
         del options["tp_size"]
+    places = {"source": (source, options.get("revision"))}
+    if "tokenizer" in options:
+        places["tokenizer"] = _place_of(options["tokenizer"]), None
+        options["tokenizer"] = str(places["tokenizer"][0])
     key = json.dumps([str(source), __version__, options, _card_for(target.name)], sort_keys=True)
     name = f"{Path(source).name[:64]}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     engine, stamp = cache_folder() / name, cache_folder() / f"{name}.stamp"
     _check_cache(engine, stamp)
 
     def inputs() -> dict[str, Any]:
-        if isinstance(source, Path):
-            return {"builder": _builder_sha256(), "source": _small_files_of(source)}
-        commit = _downloaded_commit(source, options.get("revision"))
-        # Where the download has been deleted, any engine built from it serves.
-        return {"builder": _builder_sha256()} | ({"source": commit} if commit else {})
+        found: dict[str, Any] = {"builder": _builder_sha256()}
+        for role, (place, revision) in places.items():
+            if isinstance(place, Path):
+                found[role] = _small_files_of(place)
+            elif commit := _downloaded_commit(place, revision):
+                found[role] = commit  # where the download has been deleted, any commit serves
+        return found
 
     if _is_current(engine, stamp, source, inputs()):
         return engine
@@ -89,8 +100,9 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
                 if (mode := path.stat().st_mode) & 0o022:
                     path.chmod(mode & ~0o022)
             # A folder may have changed meanwhile; a hub model has only now been downloaded.
+            hashed = {name: value for name, value in before.items() if isinstance(value, dict)}
             with open(stamp, "w", opener=_private) as file:
-                json.dump(before if isinstance(source, Path) else inputs(), file)
+                json.dump(inputs() | hashed, file)
             shutil.copymode(engine / "config.json", stamp)
     return engine
 

@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import constants
 
 import trtstack_builder
-from robustness.stored import flip_a_bit
+from robustness.stored import ONE_RANK, flip_a_bit
 from support.checkpoints import edit_json
 from trtstack import LLM
 from trtstack.engine import Engine
@@ -44,6 +44,13 @@ def test_what_matters_rebuilds_and_nothing_else_does(builds, copy_of, tiny_gpt2,
     assert [builds(checkpoint), builds(checkpoint)] == [1, 0]
     with LLM(checkpoint, target="cpu") as llm:
         assert llm.engine.eos_token_ids == [7]
+
+
+def test_a_borrowed_tokenizer_is_followed(builds, tiny_llama, copy_of):
+    folder = copy_of(ONE_RANK)
+    assert [builds(tiny_llama, tokenizer=str(folder)) for _ in range(2)] == [1, 0]
+    (folder / "chat_template.jinja").write_text("another")
+    assert builds(tiny_llama, tokenizer=str(folder)) == 1
 
 
 def test_a_damaged_engine_is_rebuilt(builds, tiny_gpt2, engine_cache):

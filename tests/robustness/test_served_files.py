@@ -32,6 +32,7 @@ HARMFUL = {
 HARMLESS = {
     "deleted": lambda file: shutil.rmtree(file.parent),
     "replaced": put_another_in_its_place,
+    "linked": lambda file: file.with_name("link").hardlink_to(file),
     "touched": lambda file: file.touch(),
     "chmod": lambda file: file.chmod(0o400),
     "copied over by itself": lambda file: shutil.copyfile(TWO_RANKS / file.name, file),
