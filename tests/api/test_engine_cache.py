@@ -49,7 +49,7 @@ def test_what_matters_rebuilds_and_nothing_else_does(builds, copy_of, tiny_gpt2,
 def test_a_borrowed_tokenizer_is_followed(builds, tiny_llama, copy_of):
     folder = copy_of(ONE_RANK)
     assert [builds(tiny_llama, tokenizer=str(folder)) for _ in range(2)] == [1, 0]
-    (folder / "chat_template.jinja").write_text("another")
+    (folder / "chat_template.jinja").write_text("{{ messages }}")
     assert builds(tiny_llama, tokenizer=str(folder)) == 1
 
 

@@ -17,7 +17,7 @@ def modes_in(folder):
 @pytest.fixture
 def checkpoint(tiny_llama, copy_of):
     (folder := copy_of(tiny_llama)).chmod(0o755)
-    (folder / "chat_template.jinja").write_text("hello")
+    (folder / "chat_template.jinja").write_text("{{ messages }}")
     for path in folder.iterdir():
         path.chmod(0o644)
     umask = os.umask(0o022)

@@ -23,7 +23,7 @@ def prompt_of(engine):
 def checkpoint(tiny_llama, copy_of):
     folder = copy_of(tiny_llama)
     shutil.copy(ONE_RANK / "tokenizer.json", folder)
-    (folder / "chat_template.jinja").write_text("theirs")
+    (folder / "chat_template.jinja").write_text("{{ 'theirs' }}")
     return folder
 
 

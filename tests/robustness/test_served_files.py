@@ -10,6 +10,7 @@ import pytest
 
 from robustness.stored import ONE_RANK, TWO_RANKS, flip_a_bit
 from trtstack import LLM, SamplingParams
+from trtstack.executor import KvCacheConfig
 from trtstack.llm import RequestError
 
 GREEDY = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True, logprobs=1)
@@ -59,6 +60,21 @@ def test_the_old_engine_goes_on(change, copy_of):
         before = answer(llm)
         HARMLESS[change](file)
         assert answer(llm) == before
+
+
+def test_a_changed_file_gives_nothing_to_a_tier(copy_of, tmp_path):
+    engine, prompt = copy_of(ONE_RANK), "abcdefghij" * 10
+    tiers = {"kv_cache_config": KvCacheConfig(disk_cache_path=tmp_path / "kv"), "num_threads": 1}
+    with LLM(engine, **tiers) as llm, pytest.raises(RequestError, match="written over"):
+        flip_a_bit(engine / "rank0.engine")
+        llm.generate(prompt, GREEDY)
+    with pytest.raises(RuntimeError, match="hash"):
+        LLM(engine, **tiers)
+    cached = []
+    for _ in range(2):
+        with LLM(ONE_RANK, **tiers) as llm:
+            cached.append(llm.generate(prompt, GREEDY)[0].num_cached_tokens)
+    assert cached == [0, 96]
 
 
 def test_truncation_during_a_step_is_no_bus_error_but_other_files_still_are(copy_of):
