@@ -116,9 +116,7 @@ def _write(job: Job, tuning: Tuning, progress: Progress, notify: Notify) -> None
         lowering = _lowering(job, tuning, staging, progress, notify)
         digests = write_rank_files(staging, model.graph, ranks, lowering, progress, hold=random)
         if _versions_of(weights) != versions:
-            raise BuildError(
-                f"the weights of {source.model} changed during the build"
-            )
+            raise BuildError(f"the weights of {source.model} changed during the build")
         for name, content in model.text.files.items():
             (staging / name).write_bytes(content)
             digests[name] = text_sha256(content)

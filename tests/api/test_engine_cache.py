@@ -104,6 +104,8 @@ def test_a_hub_model_follows_its_download(builds, tiny_gpt2, tmp_path, monkeypat
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     for commit in ("a" * 40, "b" * 40):
         (repository / "snapshots" / commit).symlink_to(tiny_gpt2)
+        (absent := repository / ".no_exist" / commit).mkdir(parents=True)
+        (absent / "tokenizer.json").touch()  # the hub has said that there is none
         (repository / "refs" / "main").write_text(commit)
         assert [builds("someone/tiny"), builds("someone/tiny")] == [1, 0]
 

@@ -71,7 +71,9 @@ def test_a_users_files_survive_and_the_old_engines_do_not(tmp_path, tiny_llama, 
 
 
 def test_a_users_file_is_not_replaced_by_one_of_the_same_name(engine, tiny_llama, copy_of):
-    (with_template := copy_of(tiny_llama)).joinpath("chat_template.jinja").write_text("{{ theirs }}")
+    (with_template := copy_of(tiny_llama)).joinpath("chat_template.jinja").write_text(
+        "{{ theirs }}"
+    )
     (engine / "chat_template.jinja").write_text("mine")
     with pytest.raises(BuildError, match=r"would overwrite chat_template\.jinja"):
         build_engine(with_template, engine, INT8)
