@@ -75,7 +75,7 @@ BUILD_FLAGS = (
 )
 
 SERVE_FLAGS = (
-    Flag("tokenizer", "leave it out, since an engine holds its tokenizer"),
+    Flag("tokenizer", "give it to `trtstack build`, and serve that engine"),
     Flag("backend", "leave it out, or choose a --target"),
     _BEAMS,
     _PIPELINE,
