@@ -213,7 +213,7 @@ def test_a_processors_template_serves_where_there_is_no_other(model, ours):
         ({"chat_template.jinja": "a\n{% for m in messages %}"}, {}, "jinja is not a chat template"),
         ({"chat_template.jinja": "{{ messages | tojsonn }}"}, {}, "tojsonn"),
         ({"chat_template.jinja": "{% break %}"}, {}, "outside loop"),
-        ({"chat_template.jinja": ""}, {}, "no Jinja"),
+        ({"chat_template.jinja": ""}, {}, "it is empty"),
         ({"additional_chat_templates/a.jinja": "{{"}, {}, "a.jinja is not"),
         ({}, {"chat_template": "\n{% endif %}"}, "line 2"),
         ({}, {"chat_template": [{"name": "default"}]}, "list of named templates"),

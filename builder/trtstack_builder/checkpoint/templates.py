@@ -10,13 +10,15 @@ import jinja2.sandbox
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.small_files import SmallFiles
-from trtstack_builder.errors import BuildError
+from trtstack_builder.errors import BuildError, Notify
 
 DEFAULT = "chat_template.jinja"
 _FIELD = "chat_template"
 
 
-def read_templates(files: SmallFiles, settings: Config) -> tuple[dict[str, str], Config]:
+def read_templates(
+    files: SmallFiles, settings: Config, notify: Notify
+) -> tuple[dict[str, str], Config]:
     """The engine's template file, if it has one, and the settings that hold any others.
 
     Template files replace all that the settings have. A processor's chat_template.json comes last.
@@ -24,14 +26,13 @@ def read_templates(files: SmallFiles, settings: Config) -> tuple[dict[str, str],
     names = [*files.folder.names("additional_chat_templates/*.jinja"), DEFAULT]
     texts = {name: text for name in names if (text := files.text(name)) is not None}
     for name, text in texts.items():
-        _check(text, name)
+        _check(text, name, notify)
     if not texts:
         holder = settings if settings.get(_FIELD) else files.json("chat_template.json")
         for text in _saved_templates(holder):
-            _check(text, f"{holder.file}'s {_FIELD}")
-        return {}, settings.with_fields(chat_template=holder.get(_FIELD)) if holder.get(
-            _FIELD
-        ) else settings
+            _check(text, f"{holder.file}'s {_FIELD}", notify)
+        saved = holder.get(_FIELD)
+        return {}, settings.with_fields(chat_template=saved) if saved else settings
     fields = {name: value for name, value in settings.fields.items() if name != _FIELD}
     if list(texts) != [DEFAULT]:
         fields[_FIELD] = [
@@ -68,7 +69,7 @@ class _Checker(jinja2.sandbox.SandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**"})  # or compiling would work out huge constants
 
 
-def _check(template: str, place: str) -> None:
+def _check(template: str, place: str, notify: Notify) -> None:
     try:
         _Checker(extensions=[_GenerationTag, jinja2.ext.loopcontrols]).from_string(template)
     except jinja2.TemplateSyntaxError as error:
@@ -76,9 +77,11 @@ def _check(template: str, place: str) -> None:
     except (SyntaxError, RecursionError, ValueError) as error:  # from the Python that Jinja makes
         problem = str(error)
     else:
-        if "{" in template:
+        if "{" not in template:
+            notify(f"{place} has no Jinja in it, so it gives every chat the same prompt")
+        if template.strip():
             return
-        problem = "it has no Jinja in it"
+        problem = "it is empty"
     raise BuildError(
         f"{place} is not a chat template ({problem}): mend it, or name other files with --tokenizer"
     )

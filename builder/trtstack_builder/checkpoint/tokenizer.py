@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 
 from trtstack_builder.checkpoint import added_tokens, generation, templates
 from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.checkpoint.folder import Folder
 from trtstack_builder.checkpoint.small_files import SmallFiles
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.tokenizer_kinds import Kind, kind_of, set_leading_space
@@ -34,7 +35,7 @@ def read_text_assets(source: Source, vocab_size: int, notify: Notify) -> TextAss
     own, files = SmallFiles(source.files), SmallFiles(source.tokenizer_files)
     is_borrowed = source.tokenizer_files is not source.files
     settings = added_tokens.with_special_tokens_map(files.json(_SETTINGS), files)
-    texts, settings = templates.read_templates(files, settings)
+    texts, settings = templates.read_templates(files, settings, notify)
     kind = kind_of(_config_beside(files, source) if is_borrowed else source.config, settings)
     tokenizer, eos = None, None
     if (found := _read_tokenizer(files, settings, kind, notify)) is not None:
@@ -42,10 +43,11 @@ def read_text_assets(source: Source, vocab_size: int, notify: Notify) -> TextAss
         eos = added_tokens.id_of(tokenizer, settings, "eos_token")
     elif not is_borrowed:
         notify(
-            "the checkpoint has no tokenizer, so the engine serves token ids only: see --tokenizer"
+            f"the checkpoint has no {_DEFINITION}, so the engine serves token ids only: "
+            "--tokenizer takes one from elsewhere"
         )
     if is_borrowed:
-        _check_borrowed(files.folder.name, tokenizer, vocab_size)
+        _check_borrowed(files.folder, tokenizer, vocab_size)
     if settings.fields:
         texts[_SETTINGS] = json.dumps(settings.fields, indent=2) + "\n"
 
@@ -69,22 +71,17 @@ def _read_tokenizer(
     """Also its definition, and the settings with the special tokens that they left unsaid."""
     settings.refuse_unless(fast_tokenizer_files=[])
     definition = files.text(_DEFINITION)
-    if definition is None:
-        files.folder.insist_on(_DEFINITION)
     tokenizer = (
         convert_vocabulary(files, settings, kind) if definition is None else _load(definition)
     )
     if tokenizer is None:
+        if files.folder.has(_SETTINGS):  # so the model has a tokenizer
+            files.folder.insist_on(_DEFINITION)
         return None
     if settings.get("auto_map"):
         notify(f"the tokenizer's code that {_SETTINGS} names in auto_map is never run")
-    settings = settings.with_defaults(
-        **{
-            name: text
-            for name, text in kind.tokens.items()
-            if tokenizer.token_to_id(text) is not None
-        }
-    )
+    usual = {k: text for k, text in kind.tokens.items() if tokenizer.token_to_id(text) is not None}
+    settings = settings.with_defaults(**usual)
     is_changed = set_leading_space(tokenizer, kind, settings)
     is_changed |= added_tokens.add_listed_tokens(tokenizer, settings, files, notify)
     if definition is None:
@@ -101,8 +98,10 @@ def _load(definition: str) -> Tokenizer:
         raise BuildError(f"{_DEFINITION} cannot be loaded: {error}") from None
 
 
-def _check_borrowed(name: str, tokenizer: Tokenizer | None, vocab_size: int) -> None:
+def _check_borrowed(folder: Folder, tokenizer: Tokenizer | None, vocab_size: int) -> None:
+    name = folder.name
     if tokenizer is None:
+        folder.insist_on(_DEFINITION)
         raise BuildError(f"--tokenizer {name} has no {_DEFINITION}, tokenizer.model or vocab.json")
     if (size := tokenizer.get_vocab_size(with_added_tokens=False)) > vocab_size:
         raise BuildError(
@@ -111,7 +110,8 @@ def _check_borrowed(name: str, tokenizer: Tokenizer | None, vocab_size: int) -> 
 
 
 def _note_uncached(source: Source, has_template: bool, notify: Notify) -> None:
-    wanted = [(source.files, _GENERATION), (source.tokenizer_files, _SETTINGS)]
+    wanted = [(source.files, _GENERATION)]
+    wanted += [(source.tokenizer_files, name) for name in (_DEFINITION, _SETTINGS)]
     wanted += [] if has_template else [(source.tokenizer_files, templates.DEFAULT)]
     if names := [name for folder, name in wanted if folder.may_lack(name)]:
         notify(
