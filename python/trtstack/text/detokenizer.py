@@ -54,7 +54,7 @@ class Detokenizer:
         )
 
     def push_apart(self, token_id: int) -> tuple[str, str]:
-        """`push`, in two parts: what replaces a character that the token breaks off, and its own."""
+        """`push` in two parts: for a character that the token breaks off, and for the token."""
         continues = b"\x80" <= self._bytes(token_id) < b"\xc0"
         broken = 0 if continues else len(self._held_text())
         text = self._push_one(token_id)
