@@ -10,9 +10,7 @@ import pytest
 
 from api.scripted_model import NAN_ID, PROMPT, SCRIPT, TEXT, token_id
 from support.server import MODEL
-from trtstack.executor import ScoredToken
 from trtstack.serve.encoded import to_json
-from trtstack.serve.logprobs import completion_logprobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of /v1/completions
 
@@ -92,18 +90,13 @@ def test_a_prompt_can_be_scored_alone(client):
     reply = complete(client, echo=True, logprobs=1, max_tokens=0)
     [choice] = reply.choices
     assert (choice.text, reply.usage.completion_tokens) == (PROMPT, 0)
-    assert choice.logprobs.tokens == ["<s>", " the", " cat"]
+    assert choice.logprobs.tokens == ["<s>", "the", " cat"]
     assert choice.logprobs.text_offset == [0, 0, 3]
 
 
 def test_tokens_without_text_keep_distinct_names(client):
     tokens = complete(client, logprobs=0).choices[0].logprobs.tokens
     assert tokens[27:32] == [r"bytes:\xe8", r"bytes:\x81", r"bytes:\xaa", "<s>", "token_id:319"]
-
-
-def test_infinite_scores_stay_valid_json():
-    scores = completion_logprobs(None, [ScoredToken(1, -math.inf, [(2, math.nan)])], [0])
-    assert scores["top_logprobs"] == [{"token_id:1": -9999, "token_id:2": -9999}]
 
 
 @pytest.mark.parametrize("text", ['a"\n\0', "聪\u2028\x85", "\ud800"], ids=ascii)

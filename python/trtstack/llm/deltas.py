@@ -31,7 +31,7 @@ class Deltas:
                 self._scorers[output.index] = scorer
             output.logprobs = scorer.score(update.scored_tokens)
             output.cumulative_logprob = scorer.total
-        if result.prompt_log_probs is not None and self._prompt_logprobs is None:
+        if self._prompt_logprobs is None and result.prompt_log_probs is not None:
             scorer = _Scorer(self._tokenizer, (), skip_special=True)
             scorer.decode(prepared.token_ids[0])
             self._prompt_logprobs = [None, *scorer.score(result.prompt_log_probs)]

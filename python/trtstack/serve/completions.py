@@ -1,18 +1,19 @@
 """/v1/completions."""
 
-from collections.abc import Sequence
+import bisect
 from typing import Any
 
-from trtstack.executor import ScoredToken
+from trtstack.executor import ScoredTokens
 from trtstack.llm import LLM, PreparedRequest
 from trtstack.serve import preparation
+from trtstack.serve.encoded import Encoded, to_json
 from trtstack.serve.errors import ApiError
-from trtstack.serve.logprobs import completion_logprobs
+from trtstack.serve.logprobs import Columns, completion_logprobs, scored_columns, unscored_columns
 from trtstack.serve.protocol import CompletionRequest
 from trtstack.serve.reply import Reply
 from trtstack.serve.run import Piece, Run
-from trtstack.serve.settings import MAX_SEQUENCES
 from trtstack.text import Detokenizer, Tokenizer
+from trtstack.text.token_places import Place, Placer, places_in_source
 
 _DEFAULT_MAX_TOKENS = 16
 
@@ -23,35 +24,45 @@ class CompletionReply(Reply):
 
     def __init__(self, llm: LLM, model_name: str, request: CompletionRequest) -> None:
         self._tokenizer = llm.tokenizer
-        self._echo = bool(request.echo)
         # The executor always makes a token. Here it is dropped.
         self._prompt_only = preparation.asked_max_tokens(request) == 0
-        if self._prompt_only and not self._echo:
+        if self._prompt_only and not request.echo:
             raise ApiError("max_tokens must be at least 1, unless echo is set", param="max_tokens")
+        add_special_tokens = request.add_special_tokens is not False
         prompts = preparation.prepare(
             llm,
             request,
-            [{"prompt": text, "prompt_token_ids": ids} for text, ids in _prompts(llm, request)],
+            [_encoded(llm, prompt, add_special_tokens) for prompt in request.prompts],
             default_max_tokens=_DEFAULT_MAX_TOKENS,
             structured_outputs=preparation.structured_outputs(request),
             logprobs=request.logprobs,
-            prompt_logprobs=request.logprobs if self._echo else None,
+            prompt_logprobs=request.logprobs if request.echo else None,
         )
         super().__init__(request, prompts, model_name)
-        self._echoes = [self._prompt_text(prompt) if self._echo else "" for prompt in prompts]
-        self._offsets: dict[int, _Offsets] = {}
+        self._echoes = [
+            _Echo(llm.tokenizer, p, add_special_tokens) for p in prompts if request.echo
+        ]
+        self._answers: dict[int, _ScoredAnswer] = {}
 
     def word(self, run: Run, index: int, piece: Piece, first: bool) -> dict[str, Any] | None:
         if self._prompt_only:
-            piece.texts, piece.token_ids, piece.scored_tokens = [], [], []
+            piece.texts, piece.token_ids, piece.scored_tokens = [], [], ScoredTokens()
             piece.finish_reason, piece.stop_reason = "length", None
         text = "".join(piece.texts)
-        if first:
-            text = self._echoes[index // run.n] + text
-        elif not text and not self._is_due(piece):
+        if not (first or text or self._is_due(piece)):
             return None
-        logprobs = self._logprobs(run, index, piece, first) if self._scored else None
-        return {"text": text, "logprobs": logprobs}
+        prompt_index = index // run.n
+        echo = self._echoes[prompt_index] if first and self._echoes else None
+        logprobs = None
+        if self._scored:
+            if first:
+                prompt, start = self.prompts[prompt_index], echo.length if echo else 0
+                self._answers[index] = _ScoredAnswer(self._tokenizer, prompt, start)
+            echoed = echo.columns(run.scored_prompts[prompt_index]) if echo else []
+            logprobs = completion_logprobs([*echoed, self._answers[index].columns(piece, text)])
+        if piece.finish_reason is not None:
+            self._answers.pop(index, None)
+        return {"text": echo.followed_by(text) if echo else text, "logprobs": logprobs}
 
     def usage(self, run: Run) -> dict[str, Any]:
         usage = run.usage()
@@ -59,66 +70,74 @@ class CompletionReply(Reply):
             usage |= {"completion_tokens": 0, "total_tokens": usage["prompt_tokens"]}
         return usage
 
-    def _prompt_text(self, prompt: PreparedRequest) -> str:
-        if prompt.prompt is not None or self._tokenizer is None:
-            return prompt.prompt or ""
-        return self._tokenizer.decode(prompt.token_ids)
 
-    def _logprobs(self, run: Run, index: int, piece: Piece, first: bool) -> dict[str, Any]:
-        prompt, echo = self.prompts[index // run.n], self._echoes[index // run.n]
-        tokens: list[ScoredToken | int] = []
-        offsets: list[int] = []
-        if first:
-            skip_special = prompt.params.skip_special_tokens
-            self._offsets[index] = _Offsets(
-                self._tokenizer, prompt.token_ids, len(echo), skip_special
-            )
-            if self._echo:
-                tokens = [prompt.token_ids[0], *run.scored_prompts.get(index // run.n, ())]
-                offsets = _prompt_offsets(self._tokenizer, prompt.token_ids, echo)
-        offsets += self._offsets[index].advance(piece.token_ids)
-        return completion_logprobs(self._tokenizer, tokens + piece.scored_tokens, offsets)
-
-
-class _Offsets:
-    """Where each token's text begins."""
+class _Echo:
+    """A prompt as each of its choices repeats it. It is worded once."""
 
     def __init__(
-        self, tokenizer: Tokenizer | None, behind: Sequence[int], start: int, skip_special: bool
+        self, tokenizer: Tokenizer | None, prompt: PreparedRequest, add_special_tokens: bool
     ) -> None:
-        self._length = start
-        self._detokenizer = None
-        if tokenizer is not None:
-            self._detokenizer = Detokenizer(tokenizer, behind, skip_special_tokens=skip_special)
+        self._tokenizer = tokenizer
+        self._prompt = prompt
+        self._add_special_tokens = add_special_tokens
+        self._columns: list[Columns] = []
+        text = prompt.prompt or ""
+        if tokenizer is not None and prompt.prompt is None:
+            detokenizer = Detokenizer(tokenizer, skip_special_tokens=False)
+            text = detokenizer.push(prompt.token_ids) + detokenizer.flush()
+        self.length = len(text)
+        self._opening = to_json(text)[:-1]
 
-    def advance(self, token_ids: Sequence[int]) -> list[int]:
-        offsets = []
-        for token_id in token_ids:
-            offsets.append(self._length)
-            self._length += len(self._detokenizer.push([token_id])) if self._detokenizer else 0
-        return offsets
+    def followed_by(self, text: str) -> Encoded:
+        return Encoded([self._opening, to_json(text)[1:]])
 
+    def columns(self, scored: ScoredTokens) -> list[Columns]:
+        if not self._columns:
+            first, *rest = self._places()
+            self._columns = [
+                unscored_columns(self._tokenizer, self._prompt.token_ids[0], first),
+                Columns(*map(list, scored_columns(self._tokenizer, scored, rest))),
+            ]
+        return self._columns
 
-def _prompt_offsets(tokenizer: Tokenizer | None, token_ids: list[int], text: str) -> list[int]:
-    has_added_bos = tokenizer is not None and (
-        token_ids[0] in tokenizer.special_ids
-        and not text.startswith(tokenizer.decode(token_ids[:1]))
-    )
-    offsets = _Offsets(tokenizer, (), 0, skip_special=False)
-    return [0] * has_added_bos + offsets.advance(token_ids[has_added_bos:])
-
-
-def _prompts(llm: LLM, request: CompletionRequest) -> list[tuple[str | None, list[int]]]:
-    given: Any = request.prompt
-    batch = [given] if isinstance(given, str) or not given or isinstance(given[0], int) else given
-    if (count := len(batch) * (request.n or 1)) > MAX_SEQUENCES:
-        raise ApiError(
-            f"n times the number of prompts is {count}, but the limit is {MAX_SEQUENCES}", param="n"
+    def _places(self) -> list[Place]:
+        tokenizer, text, token_ids = self._tokenizer, self._prompt.prompt, self._prompt.token_ids
+        if tokenizer is None or text is None:
+            return Placer(tokenizer, skip_special_tokens=False).place(token_ids)
+        return places_in_source(
+            tokenizer, text, token_ids, add_special_tokens=self._add_special_tokens
         )
-    add_special_tokens = request.add_special_tokens is not False
-    return [
-        (prompt, preparation.encode(llm, prompt, add_special_tokens=add_special_tokens))
-        if isinstance(prompt, str)
-        else (None, prompt)
-        for prompt in batch
-    ]
+
+
+class _ScoredAnswer:
+    """One choice's generated tokens, whose text begins at `start`.
+
+    No offset lies beyond the text. A token waits while the text before it could begin a stop
+    string, and one that the stop string has cut off stands at the end.
+    """
+
+    def __init__(self, tokenizer: Tokenizer | None, prompt: PreparedRequest, start: int) -> None:
+        self._tokenizer = tokenizer
+        skip_special = prompt.params.skip_special_tokens
+        self._placer = Placer(tokenizer, prompt.token_ids, start, skip_special_tokens=skip_special)
+        self._shown = start
+        self._scored = ScoredTokens()
+        self._places: list[Place] = []
+
+    def columns(self, piece: Piece, text: str) -> Columns:
+        self._shown += len(text)
+        self._scored += piece.scored_tokens
+        self._places += self._placer.place(piece.token_ids)
+        count = bisect.bisect_right(self._places, self._shown, key=lambda place: place.offset)
+        places, self._places = self._places[:count], self._places[count:]
+        if piece.finish_reason is not None:
+            places += [Place(self._shown, place.text) for place in self._places]
+        scored, self._scored = self._scored[: len(places)], self._scored[len(places) :]
+        return scored_columns(self._tokenizer, scored, places)
+
+
+def _encoded(llm: LLM, prompt: str | list[int], add_special_tokens: bool) -> dict[str, Any]:
+    if not isinstance(prompt, str):
+        return {"prompt": None, "prompt_token_ids": prompt}
+    token_ids = preparation.encode(llm, prompt, add_special_tokens=add_special_tokens)
+    return {"prompt": prompt, "prompt_token_ids": token_ids}

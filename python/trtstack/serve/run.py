@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trtstack.conversation import Part
-from trtstack.executor import Result, ScoredToken
+from trtstack.executor import Result, ScoredTokens
 from trtstack.llm import LLM, Job, PreparedRequest, RequestError, Update
 from trtstack.serve.errors import ApiError
 from trtstack.serve.metrics import Metrics
@@ -21,7 +21,7 @@ class Piece:
     texts: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list)
-    scored_tokens: list[ScoredToken] = field(default_factory=list)
+    scored_tokens: ScoredTokens = field(default_factory=ScoredTokens)
     finish_reason: str | None = None
     stop_reason: int | str | None = None
 
@@ -36,7 +36,7 @@ class Run:
     def __init__(self, prompts: Sequence[PreparedRequest], metrics: Metrics, arrival: float):
         self.prompts = prompts
         self.n = prompts[0].params.n
-        self.scored_prompts: dict[int, list[ScoredToken]] = {}
+        self.scored_prompts: dict[int, ScoredTokens] = {}
         self.finished = False
         self._metrics = metrics
         self._arrival = arrival
@@ -116,7 +116,7 @@ class Run:
         piece.token_ids += event.token_ids
         if result.top_log_probs:
             piece.scored_tokens += event.scored_tokens
-        if result.prompt_log_probs is not None:
+        if prompt_index not in self.scored_prompts and result.prompt_log_probs is not None:
             self.scored_prompts[prompt_index] = result.prompt_log_probs
         if prompt_index not in self._cached_tokens:
             self._count_prompt(prompt_index, result)
