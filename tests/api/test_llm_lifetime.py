@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import linecache
 import signal
 import subprocess
 import sys
@@ -85,6 +86,48 @@ def test_closing_an_event_loop_cancels_its_requests(llm):
     loop.run_until_complete(anext(stream))
     loop.close()
     assert_idle(llm)
+
+
+def test_a_stream_cannot_move_to_another_event_loop(llm):
+    loop, stream = asyncio.new_event_loop(), llm.generate_async(PROMPT, FOREVER)
+    loop.run_until_complete(anext(stream))
+    loop.close()
+
+    async def read_on():
+        return [delta async for delta in stream]
+
+    with pytest.raises(RuntimeError, match="loop that started it"):
+        asyncio.run(read_on())
+    assert_idle(llm)
+
+
+@pytest.mark.parametrize("function", ["enqueue_requests", "start", "run_batch"])
+def test_ctrl_c_at_any_line_cancels_the_batch(llm, function):
+    def interrupt_at(lines_left):
+        def trace(frame, event, _):
+            nonlocal lines_left
+            if frame.f_code.co_name != function:
+                return None
+            if event == "line":
+                lines_left -= 1
+                line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+                if lines_left < 0 or "events.get()" in line:
+                    raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    for lines in range(20):
+        # If no line is left to interrupt, the refused prompt ends the batch.
+        with pytest.raises((KeyboardInterrupt, RequestError)):
+            sys.settrace(interrupt_at(lines))
+            try:
+                llm.generate([PROMPT, [NAN_ID]], FOREVER)
+            finally:
+                sys.settrace(None)
+        llm.generate(PROMPT, WHOLE)
+        llm.get_stats()
+        assert_idle(llm)
 
 
 def test_a_failed_batch_leaves_nothing_running(llm):
@@ -175,14 +218,39 @@ def test_a_program_exits_without_closing(scripted_engine, body):
     assert (process.returncode, process.stderr) == (0, "")
 
 
-def test_a_forked_child_is_refused_and_can_exit(scripted_engine):
+def test_a_forked_child_is_refused_and_can_open_its_own_and_exit(scripted_engine):
     body = """
-executor = trtllm.Executor(engine)
-time.sleep(0.2)  # lets its thread fall asleep
+import asyncio
+forever.n = 1
+executor = trtllm.Executor(engine, executor_config=trtllm.ExecutorConfig(num_threads=1))
+llm = LLM(engine, num_threads=1)
+[request_id] = executor.enqueue_requests(requests[:1])
+stream, unread = llm.stream('a', forever), llm.stream('a', forever)
+loop, deltas = asyncio.new_event_loop(), llm.generate_async('a', forever)
+next(stream), next(unread), loop.run_until_complete(anext(deltas))
+async def read_on(): await anext(deltas)
 if os.fork() == 0:
     signal.alarm(30)
-    executor.enqueue_requests(requests)
-sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    for call in (
+        lambda: executor.enqueue_requests(requests),
+        lambda: executor.await_responses(),
+        lambda: executor.cancel_request(request_id),
+        lambda: list(stream),
+        lambda: asyncio.run(read_on()),
+        lambda: llm.generate('a'),
+        llm.get_stats,
+    ):
+        try:
+            call()
+        except RuntimeError as error:
+            print(error)
+    print(llm.failure())
+    [own] = LLM(engine).generate('a', SamplingParams(max_tokens=3))
+    sys.exit(len(own.outputs[0].token_ids))
+status = os.waitstatus_to_exitcode(os.wait()[1])
+next(stream)
+sys.exit(status)
 """
     process = run_program(scripted_engine, body)
-    assert process.returncode == 1 and "does not survive fork()" in process.stderr
+    assert process.returncode == 3 and "Traceback" not in process.stderr
+    assert process.stdout.count("does not survive fork()") == 8

@@ -1,6 +1,9 @@
 """What `LLM` offers front ends."""
 
+import asyncio
 import queue
+import sys
+import threading
 
 import pytest
 
@@ -49,10 +52,90 @@ def test_a_cancelled_job_gets_its_last_update(llm):
     assert until_the_end(events)[-1].finish_reason == "abort"
 
 
-def test_a_receiver_that_raises_harms_no_other(llm, capsys):
-    llm.submit(Request(PROMPT_IDS, 1), lambda _: 1 / 0)
+def test_a_cancelled_streams_queued_tokens_are_dropped(llm):
+    events, jobs, may_go_on = queue.SimpleQueue(), [], threading.Event()
+    request = Request(PROMPT_IDS, 20, streaming=True)
+
+    def block(_):
+        jobs.append(llm.submit(request, events.put, text=TextOptions()))
+        may_go_on.wait()
+
+    llm.submit(Request(PROMPT_IDS, 1), block)
+    completed = 0
+    while completed < 2:
+        completed += sum(step.num_completed_requests for step in llm.get_stats())
+    while not jobs:
+        pass
+    jobs[0].cancel()
+    may_go_on.set()
+    [last] = until_the_end(events)
+    assert (last.text, last.token_ids, last.finish_reason) == ("", [], "abort")
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit, asyncio.CancelledError])
+def test_a_receiver_that_raises_ends_its_own_job_alone(llm, capsys, error):
+    events = queue.SimpleQueue()
+
+    def receive(event):
+        events.put(event)
+        raise error
+
+    llm.submit(Request(PROMPT_IDS, ENDLESS, streaming=True), receive)
+    assert until_the_end(events)[-1].finish_reason == "abort"
     assert run(llm, Request(PROMPT_IDS, 5))[-1].finish_reason == "length"
-    assert "ZeroDivisionError" in capsys.readouterr().err
+    assert error.__name__ in capsys.readouterr().err
+
+
+def test_a_receiver_that_exits_stops_its_loop_and_loses_no_event(llm):
+    loop, submitted = asyncio.new_event_loop(), threading.Event()
+    ended = loop.create_future()
+
+    def submit_both(_):  # holds the dispatcher until both have ended, so they come together
+        llm.submit(Request(PROMPT_IDS, 1), lambda _: sys.exit(3), loop=loop)
+        llm.submit(Request(PROMPT_IDS, 2), ended.set_result, loop=loop)
+        submitted.wait()
+
+    llm.submit(Request(PROMPT_IDS, 1), submit_both)
+    completed = 0
+    while completed < 3:
+        completed += sum(step.num_completed_requests for step in llm.get_stats())
+    submitted.set()
+    with pytest.raises(SystemExit):
+        loop.run_until_complete(ended)
+    assert loop.run_until_complete(asyncio.wait_for(ended, 60)).finish_reason == "length"
+    loop.close()
+
+
+def test_a_receiver_cannot_wait_for_its_own_llm(llm):
+    started = llm.stream(PROMPT)
+    next(started)
+
+    async def first_delta():
+        return await anext(llm.generate_async(PROMPT))
+
+    errors = queue.SimpleQueue()
+
+    def receive(wait):
+        try:
+            wait()
+        except RuntimeError as error:
+            errors.put(error)
+
+    for wait in (
+        lambda: llm.generate(PROMPT),
+        lambda: next(llm.stream(PROMPT)),
+        lambda: list(started),
+        lambda: asyncio.run(first_delta()),
+    ):
+        llm.submit(Request(PROMPT_IDS, 1), lambda _, wait=wait: receive(wait))
+        assert "callback cannot wait" in str(errors.get(timeout=60))
+
+
+def test_a_receiver_may_close_its_llm(llm):
+    events = queue.SimpleQueue()
+    llm.submit(Request(PROMPT_IDS, ENDLESS), events.put)
+    llm.submit(Request(PROMPT_IDS, 1), lambda _: llm.close())
+    assert until_the_end(events)[-1].finish_reason == "abort"
 
 
 def test_errors_tell_a_refusal_from_a_failure(llm):
