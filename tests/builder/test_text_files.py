@@ -183,6 +183,8 @@ def test_a_tokenizer_from_elsewhere(model, config_only, build, refusal):
             assert (engine / name).read_text() == (own / name).read_text()
         assert Engine.open(engine).eos_token_ids == [2]
     assert "is another model's" in refusal(config_only(), tokenizer=str(lender))
+    oversized = build(save_sentencepiece(config_only()), random_weights=True).path
+    build(config_only(), random_weights=True, tokenizer=str(oversized))
     assert "has no tokenizer.json" in refusal(lender, tokenizer=str(config_only()))
     shutil.rmtree(lender)
     assert "does not exist" in refusal(damaged, tokenizer=str(lender))

@@ -12,7 +12,6 @@ from tokenizers import Tokenizer
 
 from trtstack_builder.checkpoint import added_tokens, generation, templates
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.checkpoint.folder import Folder
 from trtstack_builder.checkpoint.small_files import SmallFiles
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.tokenizer_kinds import Kind, kind_of, set_leading_space
@@ -47,7 +46,7 @@ def read_text_assets(source: Source, vocab_size: int, notify: Notify) -> TextAss
             "--tokenizer takes one from elsewhere"
         )
     if is_borrowed:
-        _check_borrowed(files.folder, tokenizer, vocab_size)
+        _check_borrowed(files, tokenizer, vocab_size)
     if settings.fields:
         texts[_SETTINGS] = json.dumps(settings.fields, indent=2) + "\n"
 
@@ -98,11 +97,13 @@ def _load(definition: str) -> Tokenizer:
         raise BuildError(f"{_DEFINITION} cannot be loaded: {error}") from None
 
 
-def _check_borrowed(folder: Folder, tokenizer: Tokenizer | None, vocab_size: int) -> None:
-    name = folder.name
+def _check_borrowed(files: SmallFiles, tokenizer: Tokenizer | None, vocab_size: int) -> None:
+    name = files.folder.name
     if tokenizer is None:
-        folder.insist_on(_DEFINITION)
+        files.folder.insist_on(_DEFINITION)
         raise BuildError(f"--tokenizer {name} has no {_DEFINITION}, tokenizer.model or vocab.json")
+    if files.json("config.json").section("pretrained_config").get("vocab_size") == vocab_size:
+        return  # an engine of such a model already runs with it
     if (size := tokenizer.get_vocab_size(with_added_tokens=False)) > vocab_size:
         raise BuildError(
             f"--tokenizer {name} is another model's: it has {size} tokens, not {vocab_size}"
