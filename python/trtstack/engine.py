@@ -177,7 +177,7 @@ class Engine:
             )
         if (version := self.config.get("format_version")) not in FORMAT_VERSIONS:
             raise EngineError(
-                f"the engine {self.path} has format version {version}, but this trtstack reads "
+                f"the engine {self.path} has format version {version!r}, but this trtstack reads "
                 f"up to version {FORMAT_VERSIONS[-1]}: upgrade trtstack, or {_REBUILD}"
             )
 

@@ -31,9 +31,9 @@ def dump_config(config: dict[str, Any]) -> str:
 
 def config_was_changed(content: bytes) -> bool:
     """Of a JSON object. One with no hash of its own cannot tell."""
-    if (digest := json.loads(content).get(_OWN_HASH)) is None:
-        return False
-    return _config_sha256(content.replace(ascii(digest).strip("'").encode(), b"", 1)) != digest
+    digest: object = json.loads(content).get(_OWN_HASH)
+    digits = str(digest).encode(errors="replace")
+    return digest is not None and _config_sha256(content.replace(digits, b"", 1)) != digest
 
 
 def _config_sha256(content: bytes) -> str:
