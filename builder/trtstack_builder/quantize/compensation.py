@@ -4,6 +4,7 @@ This is GPTQ (Frantar et al., 2022). Columns are rounded from the most active to
 their groups and scales are fixed beforehand, so the stored matrix needs no permutation.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,25 @@ from trtstack_builder.quantize.formats import WeightFormat
 from trtstack_builder.quantize.rounding import divide, nearest_codes
 
 _BLOCK_COLUMNS = 64  # between blocks, errors are passed on in one matrix product
-_DAMPING = 0.1  # correlations seen in a small sample are trusted only in part
+_LEAST_DAMPING = 0.1
+_DAMPING_SAMPLES = 0.5  # for each column: so many samples earn its correlations half the trust
 
 
 class Compensation:
-    """Made from the inputs' second moments, the mean of x x^T: [columns, columns]."""
+    """Made from the inputs' second moments, the mean of x x^T: [columns, columns].
 
-    def __init__(self, moments: Floats) -> None:
+    The fewer distinct `samples` they come from, the less their correlations are trusted. Otherwise
+    errors are pushed into whatever directions those few happened to lack.
+    """
+
+    def __init__(self, moments: Floats, samples: float = math.inf) -> None:
         energy = np.diag(moments).astype(np.float64)
         self._order = np.argsort(-energy, kind="stable")
         backwards = self._order[::-1]
         damped = moments[np.ix_(backwards, backwards)].astype(np.float64)
         typical = float(np.median(energy) or energy.max() or 1)  # for inputs that were never active
-        damped[np.diag_indices_from(damped)] += _DAMPING * (energy[backwards] + 0.1 * typical)
+        damping = max(_LEAST_DAMPING, _DAMPING_SAMPLES * len(energy) / samples)
+        damped[np.diag_indices_from(damped)] += damping * (energy[backwards] + 0.1 * typical)
         # moments = U U^T with U upper triangular, so errors E cost |E U|^2, column by column.
         upper = np.linalg.cholesky(damped)[::-1, ::-1]
         del damped

@@ -15,7 +15,7 @@ from trtstack.quality.arithmetic import Arithmetic
 from trtstack.quality.kv_meter import KvMeter
 from trtstack.quality.layerwise import Activations, Block, blocks_of
 from trtstack.quality.processor import Array, Processor
-from trtstack.quality.windows import Window
+from trtstack.quality.windows import Window, distinct_tokens
 from trtstack_builder import BuildError
 from trtstack_builder import graph as g
 from trtstack_builder.errors import Progress
@@ -47,7 +47,7 @@ def calibrate(
     *blocks, _ = blocks_of(job.model.graph)  # the head is not calibrated
     activations = Activations(job.model.graph, windows, batch_size, folder)
     with rounding_threads() as threads, processor.in_use():
-        calibrator = _Calibrator(job, folder, threads)
+        calibrator = _Calibrator(job, folder, threads, distinct_tokens(windows))
         for index, block in enumerate(blocks):
             progress(f"Calibrating on {processor.name}", index, len(blocks))
             meter = _Meter(processor)
@@ -110,6 +110,7 @@ class _Calibrator:
     job: Job
     folder: Path
     threads: Executor
+    samples: int
     result: Calibration = field(default_factory=Calibration)
 
     def calibrate(self, block: Block, meter: _Meter) -> None:
@@ -144,7 +145,8 @@ class _Calibrator:
         if (scales := self.result.channel_scales.get(str(matrices[0].name))) is not None:
             moments *= scales
             moments *= scales[:, None]
-        compensation, input_scale = Compensation(moments), fp8_scale(meter.peak(node, "input"))
+        compensation = Compensation(moments, self.samples)
+        input_scale = fp8_scale(meter.peak(node, "input"))
         for matrix in matrices:
             name, fmt, dtype = str(matrix.name), format_of(matrix), self.job.precision.dtype
             weight = quantize_calibrated(

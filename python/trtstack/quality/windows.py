@@ -87,6 +87,11 @@ def read_windows(
     return windows
 
 
+def distinct_tokens(windows: Sequence[Window]) -> int:
+    """A token that follows the same two as before shows calibration little that is new."""
+    return len({tuple(w[max(0, i - 2) : i + 1]) for w in windows for i in range(len(w))})
+
+
 def starting_tokens(tokenizer: Tokenizer) -> list[int]:
     """The BOS token, if the model's prompts begin with one."""
     first = tokenizer.encode("a")[:1]
