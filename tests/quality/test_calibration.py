@@ -46,6 +46,19 @@ def test_compensation_is_gptq_as_published():
     assert ours < 0.5 * plain
 
 
+def test_compensation_learns_little_from_the_noise_of_few_samples():
+    """Judged on the inputs at large, which are independent here: there is nothing to learn."""
+    random = np.random.default_rng(0)
+    few, rows = random.normal(size=(32, 256)), random.normal(size=(64, 256)).astype(np.float32)
+    fmt, moments = WeightFormat("int4", 32, "float16"), (few.T @ few).astype(np.float32)
+    nearest, scales = round_rows(rows, fmt)
+    ours, trusting = (Compensation(moments, n).round(rows, scales, fmt) for n in (32, np.inf))
+    plain, ours, trusting = (
+        np.square(q * scales.repeat(32, axis=1) - rows).sum() for q in (nearest, ours, trusting)
+    )
+    assert ours < 1.2 * plain < trusting
+
+
 @pytest.mark.parametrize("qformat", ["int4_awq", "int8_sq"])
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_channel_scales_leave_the_unrounded_model_as_it_was(
@@ -115,6 +128,17 @@ def test_tensorrt_llm_flags_work_and_eval_avoids_their_text(model, text_file, tr
     assert f"on {text.name}" in trtstack("inspect", engine)[1]
     assert "tuned on the text" in trtstack("eval", engine, "--text", text)[2]
     assert json.loads(trtstack("eval", engine, "--text", text_file(1), "--json")[1])["windows"] == 6
+
+
+def test_a_borrowed_tokenizer_serves_the_reference_too(model, copy_of, tmp_path):
+    bare = copy_of(model)
+    for path in [*bare.glob("tokenizer*"), *bare.glob("*.jinja")]:
+        path.unlink()
+    options = BuildOptions(qformat="int8", max_seq_len=32, tokenizer=str(model))
+    built = build_engine(bare, tmp_path / "engine", options, QualityOptions(evaluate=True)).path
+    expected = evaluate(built, reference=model).perplexity
+    assert Engine.open(built).config["evaluation"]["perplexity"] == expected
+    assert evaluate(built).perplexity == expected
 
 
 def test_a_build_does_not_replace_its_reference(model, engine_for, copy_of):

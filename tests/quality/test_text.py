@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from trtstack.conversation import ChatFormat
 from trtstack.quality.documents import read_documents
 from trtstack.quality.windows import Fingerprint, read_windows
 from trtstack.text import Tokenizer
@@ -148,6 +149,19 @@ def test_a_conversation_goes_through_the_template_with_one_bos(model, tmp_path):
     tokenizer = Tokenizer(model)
     [window] = read_windows(tmp_path / "a.json", tokenizer, 4, 128, Fingerprint())
     assert tokenizer.decode(window) == "<s> [user] Café?\n[assistant] Yes.\nNow.\n"
+
+
+def test_a_log_of_calls_has_the_tokens_that_serving_gives_it(model, tmp_path):
+    function = {"name": "open", "arguments": '{"a": 1}'}
+    messages = [PARTS[0], {"role": "assistant", "tool_calls": [CALL | {"function": function}]}]
+    tools = [{"type": "function", "function": {"name": "open", "parameters": {}}}]
+    record = {"messages": messages[:1], "tools": tools, "response": {"message": messages[1]}}
+    (tmp_path / "a.jsonl").write_text(lines(record))
+    [window] = read_windows(
+        tmp_path / "a.jsonl", tokenizer := Tokenizer(model), 1, 9999, Fingerprint()
+    )
+    served = ChatFormat(tokenizer).prompt(messages, add_generation_prompt=False, tools=tools)
+    assert window == served.token_ids and '{"a": 1}' in tokenizer.decode(window)
 
 
 def test_text_that_was_tuned_on_is_skipped_at_any_offset(model, text_file, tmp_path):

@@ -126,7 +126,9 @@ class _Build:
         model, revision = (other, None) if other else (self.model, self.options.revision)
         positions = self.outline.dims.max_positions
         (folder := self.folder / "reference").mkdir()
-        return open_reference(model, revision, positions, folder, self.progress)
+        return open_reference(
+            model, revision, positions, folder, self.progress, self.options.tokenizer
+        )
 
     @cached_property
     def _writer(self) -> Engine:

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-import click
-
 from trtstack.engine import Engine, is_engine
+from trtstack.progress import show_notice
 from trtstack_builder.checkpoint.origin import hashes_of
 from trtstack_builder.checkpoint.source import locate
 
@@ -19,7 +18,9 @@ def check_origin(engine: Engine, reference: Path, *, is_named: bool) -> None:
     if is_prequantized or not reference.exists():  # a hub model is fetched at the engine's commit
         return
     if "sha256" not in source and not is_named:
-        _note(f"the engine is too old to tell whether {reference} has changed since it was built")
+        show_notice(
+            f"the engine is too old to tell whether {reference} has changed since it was built"
+        )
     if not _differs(source, reference):
         return
     if not is_named:
@@ -27,7 +28,7 @@ def check_origin(engine: Engine, reference: Path, *, is_named: bool) -> None:
             f"the reference is another: {reference} has changed since the engine was built from "
             "it. Rebuild the engine, or name the model to compare it with in --reference"
         )
-    _note(f"the reference is another checkpoint than the engine's: {reference}")
+    show_notice(f"the reference is another checkpoint than the engine's: {reference}")
 
 
 def _differs(source: dict[str, Any], reference: Path) -> bool:
@@ -36,7 +37,3 @@ def _differs(source: dict[str, Any], reference: Path) -> bool:
     else:
         theirs = {"sha256": hashes_of(locate(reference, None))} if "sha256" in source else {}
     return any(source.get(k) and theirs.get(k) and source[k] != theirs[k] for k in _IDENTIFYING)
-
-
-def _note(text: str) -> None:
-    click.echo(f"note: {text}", err=True)

@@ -1,5 +1,6 @@
 """The unquantized model: it writes sample text, and sets the standard."""
 
+import dataclasses
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -48,7 +49,12 @@ class Reference(Protocol):
 
 
 def open_reference(
-    model: str | Path, revision: str | None, positions: int, folder: Path, progress: Progress
+    model: str | Path,
+    revision: str | None,
+    positions: int,
+    folder: Path,
+    progress: Progress,
+    tokenizer: str | None = None,
 ) -> Reference:
     """`model` is an engine or a checkpoint, whose weights are not fetched until they are needed.
 
@@ -56,7 +62,9 @@ def open_reference(
     """
     if is_engine(Path(model).expanduser()):
         return _Built(Engine.open(Path(model).expanduser()))
-    return _Checkpoint(model, revision, positions, folder, progress)
+    # Whether the standard code may stand for the checkpoint's own was settled by the build.
+    options = BuildOptions(revision=revision, tokenizer=tokenizer, ignore_model_code=True)
+    return _Checkpoint(model, options, positions, folder, progress)
 
 
 class _Built:
@@ -82,16 +90,17 @@ class _Checkpoint:
     def __init__(
         self,
         model: str | Path,
-        revision: str | None,
+        options: BuildOptions,
         positions: int,
         folder: Path,
         progress: Progress,
     ) -> None:
         self._model, self._folder, self._progress = model, folder, progress
-        self._outline = self._outline_with(BuildOptions(revision=revision))
+        self._outline = self._outline_with(options)
         if self._outline.is_prequantized:
             raise _not_unquantized(model)
-        self._options = BuildOptions(
+        self._options = dataclasses.replace(
+            options,
             revision=self._outline.source.commit,
             max_seq_len=min(positions, self._outline.dims.max_positions),
         )

@@ -1,6 +1,7 @@
 """Cuts text into windows of tokens, and keeps apart the text that an engine was tuned on."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from trtstack.conversation import ChatFormat
 from trtstack.progress import Notice, show_notice
 from trtstack.quality.documents import read_documents
-from trtstack.quality.records import Document
+from trtstack.quality.records import Chat, Document
 from trtstack.text.tokenizer import Tokenizer
 
 Window = list[int]
@@ -63,7 +64,7 @@ def read_windows(
     The documents are joined, so all windows have one length: `length`, unless the text is shorter.
     """
     start = starting_tokens(tokenizer)
-    pieces = _token_pieces(read_documents(path, notice), tokenizer, path)
+    pieces = _token_pieces(path, tokenizer, notice)
     step, margin = length - len(start), 2 * avoid.stretch
     stream: list[int] = []
     windows: list[Window] = []
@@ -98,24 +99,39 @@ def starting_tokens(tokenizer: Tokenizer) -> list[int]:
     return first if first != tokenizer.encode("a", add_special_tokens=False)[:1] else []
 
 
-def _token_pieces(
-    documents: Sequence[Document], tokenizer: Tokenizer, path: Path
-) -> Iterator[list[int]]:
-    start = starting_tokens(tokenizer)
-    for index, document in enumerate(documents):
+def _token_pieces(path: Path, tokenizer: Tokenizer, notice: Notice) -> Iterator[list[int]]:
+    """A chat has the tokens that serving would give it."""
+    start, chats = starting_tokens(tokenizer), ChatFormat(tokenizer)
+    gap, is_warned = tokenizer.encode("\n\n", add_special_tokens=False), False
+    for index, document in enumerate(read_documents(path, notice)):
+        place = f"{path}, record {index + 1}"
+        if isinstance(document, Chat) and tokenizer.has_chat_template:
+            try:
+                prompt = chats.prompt(document, add_generation_prompt=False, tools=document.tools)
+            except ValueError as error:
+                if not is_warned:
+                    notice(f"{place}: {error}; such chats are read as plain text")
+                is_warned = True
+            else:  # templates write a BOS
+                yield (gap if index else []) + [t for t in prompt.token_ids if t not in start]
+                continue
+        text = ("\n\n" if index else "") + _as_text(document)
         try:
-            text = ("\n\n" if index else "") + _as_text(document, tokenizer)
             for offset in range(0, len(text), _PIECE_CHARACTERS):
                 piece = text[offset : offset + _PIECE_CHARACTERS]
-                tokens = tokenizer.encode(piece, add_special_tokens=False)
-                yield [token for token in tokens if token not in start]  # templates write a BOS
+                yield [
+                    t for t in tokenizer.encode(piece, add_special_tokens=False) if t not in start
+                ]
         except ValueError as error:
-            raise ValueError(f"{path}, record {index + 1}: {error}") from None
+            raise ValueError(f"{place}: {error}") from None
 
 
-def _as_text(document: Document, tokenizer: Tokenizer) -> str:
+def _as_text(document: Document) -> str:
     if isinstance(document, str):
         return document
-    if tokenizer.has_chat_template:
-        return ChatFormat(tokenizer).prompt(document, add_generation_prompt=False).text
-    return "\n".join(f"{message['role']}: {message['content']}" for message in document)
+    lines = []
+    for turn in document:
+        calls = turn.get("tool_calls") and json.dumps(turn["tool_calls"], ensure_ascii=False)
+        said = (turn.get("reasoning_content"), turn.get("reasoning"), turn["content"], calls)
+        lines.append(" ".join([f"{turn['role']}:", *map(str, filter(None, said))]))
+    return "\n".join(lines)
