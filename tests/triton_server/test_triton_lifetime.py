@@ -1,12 +1,15 @@
 """Batching, cancellation and unloading."""
 
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 import tritonclient.grpc as grpc
 from tritonclient.utils import InferenceServerException
 
 from api.scripted_model import ENDLESS, PROMPT, PROMPT_IDS, TEXT
+from triton_server.tritonserver import running
 
 ASK = {"text_input": PROMPT, "max_tokens": 90}
 FOREVER = {"text_input": PROMPT, "max_tokens": ENDLESS, "end_id": -1}
@@ -62,7 +65,8 @@ def test_the_stop_tensor_ends_the_request_with_its_id(triton, model, fields):
     with triton.stream() as stream:
         stream.send(model, "mine", **fields)
         stream.send("tensorrt_llm", "unknown", **STOP)
-        assert not stream.responses()[0].get_response().outputs
+        stream.send("tensorrt_llm", "mine", **STOP, cache_salt="another tenant")
+        assert not any(result.get_response().outputs for result in stream.responses(2))
         triton.await_metric('"active"', 1)
         stream.send("tensorrt_llm", "mine", **STOP)
         answered = [bool(result.get_response().outputs) for result in stream.responses(2)]
@@ -76,6 +80,7 @@ def unary(serve, scripted_engine, tmp_path_factory):
         scripted_engine, tmp_path_factory.mktemp("named") / 'a "b" \\n\n${é} }'
     )
     flags = ["--no-decoupled", "--no-copy-engine", "--exclude-input-in-output"]
+    flags += ["--max-batch-size", 3, "--max-queue-size", 1]
     control = ["--model-control-mode=explicit", "--load-model=*"]
     with serve(awkward, *flags, "--kv-cache-tokens", 1 << 19, server_flags=control) as server:
         yield server
@@ -97,6 +102,20 @@ def test_unary_clients_batch_in_flight(unary):
     assert "--no-decoupled" in unary.generate(**ASK, stream=True).json()["error"]
 
 
+def test_a_full_queue_refuses_until_there_is_room(unary):
+    with grpc.InferenceServerClient(unary.grpc_address) as client:
+        inputs = list(unary.inputs("ensemble", {name: [v] for name, v in FOREVER.items()}))
+        calls = [client.async_infer("ensemble", inputs, lambda **_: None) for _ in range(4)]
+        unary.await_metric('"waiting"', 1)
+        refusal = unary.generate("tensorrt_llm_bls", **ASK).json()
+        for call in calls:
+            call.cancel()
+    assert "queue is full: 4 of 4" in refusal["error"]
+    unary.await_metric('"waiting"', 0)
+    assert_cancelled(unary, 0)
+    assert unary.generate(**ASK).json()["text_output"] == TEXT
+
+
 def test_unloading_ends_running_requests_and_loading_resumes(unary):
     with unary.stream() as stream:
         stream.send("ensemble", **FOREVER)
@@ -108,3 +127,15 @@ def test_unloading_ends_running_requests_and_loading_resumes(unary):
         stream.client.load_model("trtstack_executor")
     assert unary.generate(**ASK).json()["text_output"] == TEXT
     assert "Traceback" not in unary.log.read_text()
+
+
+@pytest.mark.slow
+def test_numpy_2_is_named_as_the_cause(trtstack, scripted_engine, tmp_path):
+    """The Python that this environment was made from has NumPy 2."""
+    outer = next(path for path in sys.path if list(Path(path).glob("numpy-2.*")))
+    command = trtstack("triton", scripted_engine, "-o", tmp_path / "models")[1]
+    code = tmp_path / "models" / "ensemble" / "1" / "model.py"
+    code.write_text(f"import sys; sys.path.insert(0, {outer!r})\n{code.read_text()}")
+    flags = ("--model-control-mode=explicit", "--load-model=ensemble")
+    with pytest.raises(AssertionError, match="numpy<2"), running(command, tmp_path / "log", *flags):
+        pass

@@ -1,5 +1,7 @@
 """What `trtstack triton` writes, and what it leaves alone."""
 
+import re
+
 import pytest
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
@@ -23,6 +25,50 @@ def test_it_replaces_its_own_models_and_keeps_others(trtstack, scripted_engine, 
     status, _, error = trtstack("triton", inner, "-o", tmp_path, "--no-copy-engine")
     assert status == 1 and "would replace" in error
     assert Engine.open(inner).config == Engine.open(scripted_engine).config
+
+
+def test_edits_and_added_files_are_kept_or_refused(trtstack, scripted_engine, tmp_path):
+    export = ("triton", scripted_engine, "-o", tmp_path)
+    trtstack(*export)
+    config, added = tmp_path / "ensemble" / "config.pbtxt", tmp_path / "ensemble" / "1" / "notes"
+    config.write_text(edited := config.read_text() + "version_policy { all {} }\n")
+    added.write_text("mine")
+    status, _, notice = trtstack(*export, "--threads", 2)
+    assert status == 0 and "keeps its edits" in notice
+    status, _, error = trtstack(*export, "--no-decoupled")
+    assert status == 1 and f"{config} was edited" in error
+    assert (config.read_text(), added.read_text()) == (edited, "mine")
+    assert parameters_of(tmp_path / "trtstack_executor")["threads"] == "2"
+
+    config.write_text(unchecked := re.sub(" Checksum.*", "", edited))
+    assert trtstack(*export, "--no-decoupled")[0] == 0 and "decoupled: false" in config.read_text()
+    assert [path.read_text() for path in config.parent.glob("config.pbtxt.*")] == [unchecked]
+
+    (inner := tmp_path / "trtstack_executor" / "1" / "engine" / "tokenizer_config.json").unlink()
+    inner.write_text("{}")
+    status, _, error = trtstack(*export, "--no-decoupled")
+    assert status == 1 and f"{inner} was edited" in error and inner.read_text() == "{}"
+
+
+def test_modes_stay_and_are_no_wider_than_the_engines(
+    trtstack, scripted_engine, engine_for, tiny_llama, copy_of, tmp_path
+):
+    private, models = copy_of(scripted_engine), tmp_path / "models"
+    host = models / "trtstack_executor"
+    inner = host / "1" / "engine"
+    private.chmod(0o700)
+    (private / "rank0.engine").chmod(0o600)
+    trtstack("triton", private, "-o", models)
+    host.chmod(0o750)
+    (host / "config.pbtxt").chmod(0o640)
+    other = engine_for(tiny_llama)  # which has no tokenizer
+    usual = (other / "rank0.engine").stat().st_mode
+    assert trtstack("triton", other, "-o", models, "--threads", 2)[0] == 0
+    paths = (host, host / "config.pbtxt", inner, inner / "rank0.engine")
+    assert [path.stat().st_mode & 0o777 for path in paths] == [0o750, 0o640, 0o700, 0o600]
+    assert (other / "rank0.engine").stat().st_mode == usual
+    assert Engine.open(inner).config == Engine.open(other).config
+    assert not (inner / "tokenizer.json").exists()
 
 
 def test_another_tools_model_is_not_overwritten(trtstack, scripted_engine, tmp_path):

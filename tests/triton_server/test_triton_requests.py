@@ -87,9 +87,37 @@ def test_old_and_new_spellings_sample_as_the_python_api_does(triton, scripted_en
         assert result.as_numpy("output_ids").tolist() == [[PROMPT_IDS + expected]]
 
 
-def test_zero_top_k_and_top_p_are_greedy(triton):
-    [result] = triton.infer("tensorrt_llm", **RAW, temperature=9, runtime_top_k=0, runtime_top_p=0)
-    assert result.as_numpy("output_ids").tolist() == [[PROMPT_IDS + SCRIPT[:5]]]
+def test_a_lone_temperature_samples_unless_it_is_one(triton):
+    def answer(**fields):
+        request = RAW | {"request_output_len": 30, "seed": 3, "exclude_input_in_output": True}
+        [result] = triton.infer("tensorrt_llm", **request, **fields)
+        return result.as_numpy("output_ids")[0, 0].tolist()
+
+    none = {"runtime_top_k": 0, "runtime_top_p": 0}
+    assert answer(temperature=9, **none) == answer(temperature=9, runtime_top_p=1) != SCRIPT[:30]
+    flat = {"embedding_bias": np.where(np.isin(range(320), SCRIPT), -6, 0)}  # so that chance shows
+    assert answer(temperature=1, **none, **flat) == SCRIPT[:30]
+    assert answer(temperature=1, runtime_top_p=1, **flat) != SCRIPT[:30]
+
+
+def test_a_stop_word_may_be_a_special_token(triton):
+    answer = triton.generate(**ASK, stop_words=["<s>"], exclude_input_in_output=True).json()
+    assert answer["text_output"] == TEXT.replace(" world.", "<s>")
+
+
+def test_a_dense_bias_and_a_large_batch_are_prepared_aside(triton):
+    bias = np.eye(320)[SCRIPT[5:25]] * 100
+    rows = {name: [value] * len(bias) for name, value in RAW.items()}
+    with triton.stream() as stream:
+        stream.send_rows("tensorrt_llm", rows | {"embedding_bias": bias})
+        [result] = stream.responses()
+    assert result.as_numpy("output_ids")[:, 0, -1].tolist() == SCRIPT[5:25]
+
+
+def test_a_salt_keeps_a_tenants_prompts_apart(triton):
+    ask = {"text_input": "secret " * 60, "max_tokens": 1, "return_perf_metrics": True}
+    reused = [triton.generate(**ask, cache_salt=s).json()["kv_cache_reused_blocks"] for s in "aab"]
+    assert reused[0] == reused[2] == 0 < reused[1]
 
 
 def test_optional_outputs(triton):
@@ -166,6 +194,18 @@ def test_guided_decoding(triton):
     [
         ("ensemble", ASK | {"max_tokens": 0}, "max_tokens"),
         ("ensemble", ASK | {"text_input": b"caf\xe9"}, "text_input is not UTF-8"),
+        ("ensemble", ASK | {"text_input": "a1" * 1_000_000}, "65536"),
+        ("ensemble", ASK | {"stop_words": ["a"] * 257}, "stop_words has 257 entries"),
+        ("ensemble", ASK | {"bad_words": ["a" * 257]}, "bad_words has 257 characters"),
+        ("ensemble", ASK | {"embedding_bias_words": ["a"] * 4097}, "4097 entries"),
+        ("ensemble", ASK | {"num_return_sequences": 129}, "the limit is 128"),
+        (
+            "ensemble",
+            ASK | {"max_tokens": 9999, "num_return_sequences": 99, "return_generation_logits": 1},
+            "lower max_tokens",
+        ),
+        ("tensorrt_llm", RAW | {"embedding_bias": [0] * 321}, "embedding_bias has 321"),
+        ("tensorrt_llm", RAW | {"bad_words_list": [[1] * 4097] * 2}, "4097 entries"),
         ("ensemble", ASK | {"top_p": 2}, "top_p"),
         ("ensemble", ASK | {"beam_width": 2}, "beam_width"),
         ("ensemble", ASK | {"length_penalty": 2}, "length penalty"),

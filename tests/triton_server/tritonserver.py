@@ -42,7 +42,11 @@ class Triton:
     @contextlib.contextmanager
     def stream(self):
         with grpc.InferenceServerClient(self.grpc_address) as client:
-            yield Stream(self, client)
+            try:
+                yield Stream(self, client)
+            except AssertionError:  # or the test would wait for its endless requests
+                client.stop_stream(cancel_requests=True)
+                raise
 
     def infer(self, model, **fields):
         """Every response to a request of one row, over a gRPC stream."""

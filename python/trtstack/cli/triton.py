@@ -8,6 +8,7 @@ import click
 
 from trtstack.cli.runtime_options import RuntimeOptions, option, runtime_options
 from trtstack.engine import Engine
+from trtstack.triton.limits import DEFAULT_QUEUE_SIZE
 from trtstack.triton.repository import write_repository
 
 # Triton's own default for each is every interface.
@@ -47,6 +48,13 @@ _ADDRESSES = [f"--{service}-address=127.0.0.1" for service in ("http", "grpc", "
     help="Put the engine in the repository, by hard links where possible, or only its path.  "
     "[default: copy]",
 )
+@option(
+    "--max-queue-size",
+    f"Sequences accepted beyond a full batch; more are refused.  [default: {DEFAULT_QUEUE_SIZE}]",
+    type=click.IntRange(0),
+    default=DEFAULT_QUEUE_SIZE,
+    metavar="N",
+)
 @runtime_options
 def command(
     engine: Path,
@@ -55,6 +63,7 @@ def command(
     response_per_sequence: bool,
     exclude_input_in_output: bool,
     copy_engine: bool,
+    max_queue_size: int,
     runtime: RuntimeOptions,
 ) -> None:
     """Serve ENGINE from Triton, to clients written for TensorRT-LLM.
@@ -69,6 +78,7 @@ def command(
         response_per_sequence=response_per_sequence,
         exclude_input=exclude_input_in_output,
         copy_engine=copy_engine,
+        max_queue_size=max_queue_size,
     )
     path = str(output_dir.absolute())
     if not re.fullmatch(r"[\w@%+=:,./-]+", path):

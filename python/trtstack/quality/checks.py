@@ -17,9 +17,9 @@ def check_options(options: BuildOptions, quality: QualityOptions) -> None:
     """Needs no checkpoint."""
     if options.random_weights:
         raise BuildError("--random-weights leaves no model to calibrate or to evaluate")
-    is_quantized = options.qformat != "full_prec" or options.kv_cache_dtype == "fp8"
+    is_quantized = options.qformat != "full_prec" or options.kv_cache_dtype != "auto"
     if quality.asks_for_calibration and not is_quantized:
-        raise BuildError("there is nothing to calibrate: give a --qformat, or --kv-cache-dtype fp8")
+        raise BuildError("there is nothing to calibrate: give a --qformat or a --kv-cache-dtype")
     if quality.max_kl and options.qformat == "full_prec":
         raise BuildError("--max-kl needs a --qformat to start from, such as int4")
     if quality.asks_for_evaluation and options.target != "cpu" and (lack := _lack_of(options)):

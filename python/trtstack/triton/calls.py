@@ -2,13 +2,18 @@
 
 import functools
 import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from trtstack.executor import QueueFullError
 from trtstack.llm import LLM, Job, RequestError, Update
 from trtstack.triton.link import Link, Message
 from trtstack.triton.outputs import SequenceOutput
-from trtstack.triton.requests import Row, read_row
+from trtstack.triton.requests import Row, check_logits, count_sequences, read_row
+from trtstack.triton.settings import Settings
+
+_QUICK_BYTES = 16 << 10  # a request of no more is prepared at once, on its link's thread
+_PREPARING_THREADS = 2
 
 
 @dataclass
@@ -18,6 +23,8 @@ class _Call:
     link: Link
     id: int
     request_id: str  # the client's own; it may be empty, or shared
+    salt: bytes
+    held: int = 0  # sequences, which count against the queue
     rows: list[Row] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     outputs: dict[tuple[int, int], SequenceOutput] = field(default_factory=dict)
@@ -30,51 +37,90 @@ class _Call:
             job.cancel()
 
 
+class _QueueFullError(Exception):
+    pass
+
+
 class Calls:
     """Each link has a thread in `serve`; results arrive on the LLM's own."""
 
-    def __init__(self, llm: LLM, exclude_input: bool) -> None:
+    def __init__(self, llm: LLM, settings: Settings) -> None:
         self._llm = llm
-        self._exclude_input = exclude_input
+        self._exclude_input = settings.exclude_input_in_output
+        self._capacity = llm.limits.max_batch_size + settings.max_queue_size
         self._lock = threading.Lock()
         self._running: dict[tuple[Link, int], _Call] = {}
+        self._held = 0
+        self._preparing = ThreadPoolExecutor(_PREPARING_THREADS, "trtstack-prepare")
 
     def serve(self, link: Link) -> None:
         """Returns once the link has ended, and cancels what came over it."""
         for message in link.receive():
-            if "rows" in message:
-                self._start(_Call(link, message["call"], message["request_id"]), message["rows"])
-            elif call := self._running.get((link, message["call"])):
-                call.cancel()
+            if rows := message.get("rows"):
+                salt = rows[0].get("cache_salt", b"")
+                call = _Call(link, message["call"], message["request_id"], salt)
+                with self._lock:
+                    self._running[link, call.id] = call
+                self._advance(call, self._start(call, rows, message["size"] <= _QUICK_BYTES))
+            elif running := self._running.get((link, message["call"])):
+                running.cancel()
         for call in self._snapshot():
             if call.link is link:
                 call.cancel()
 
-    def _start(self, call: _Call, rows: list[Message]) -> None:
-        with self._lock:
-            self._running[call.link, call.id] = call
+    def close(self) -> None:
+        self._preparing.shutdown(cancel_futures=True)
+
+    def _advance(self, call: _Call, steps: Iterator[bool]) -> None:
+        """Takes steps until one gives way. The rest then waits its turn on a preparing thread."""
         try:
-            if any(row.get("stop") for row in rows):
-                self._stop(call)
-                return
-            call.rows = [read_row(row, self._llm, self._exclude_input) for row in rows]
-            for index, row in enumerate(call.rows):
-                receive = functools.partial(self._receive, call, index)
-                call.jobs.append(self._llm.submit(row.request, receive, text=row.text))
-            if call.cancelled:  # while its rows were being submitted
-                call.cancel()
+            while not call.cancelled:
+                if (goes_on := next(steps, None)) is None:
+                    if call.cancelled:  # while its last row was being submitted
+                        call.cancel()
+                    return
+                if not goes_on:
+                    self._preparing.submit(self._advance, call, steps)
+                    return
+            self._end(call, {"sequences": []})
+            call.cancel()
         except ValueError as error:
             self._fail(call, str(error), "INVALID_ARG")
-        except QueueFullError as error:
+        except _QueueFullError as error:
             self._fail(call, str(error), "UNAVAILABLE")
         except Exception as error:  # it fails alone: every other request depends on this thread
             self._fail(call, repr(error), "INTERNAL")
+
+    def _start(self, call: _Call, rows: list[Message], is_quick: bool) -> Iterator[bool]:
+        """A large request gives way before each row, so that it holds up no other."""
+        if any(row.get("stop") for row in rows):
+            self._stop(call)
+            return
+        self._admit(call, count_sequences(rows))
+        for fields in rows:
+            yield is_quick
+            call.rows.append(read_row(fields, self._llm, self._exclude_input))
+        check_logits(call.rows, self._llm.limits)
+        for index, row in enumerate(call.rows):
+            yield is_quick
+            receive = functools.partial(self._receive, call, index)
+            call.jobs.append(self._llm.submit(row.request, receive, text=row.text))
+
+    def _admit(self, call: _Call, sequences: int) -> None:
+        with self._lock:
+            if self._held and self._held + sequences > self._capacity:
+                raise _QueueFullError(
+                    f"the queue is full: {self._held} of {self._capacity} sequences are held. "
+                    "Try again later, or raise max_queue_size"
+                )
+            self._held += sequences
+            call.held = sequences
 
     def _stop(self, stopper: _Call) -> None:
         if not stopper.request_id:
             raise ValueError("a request with `stop` needs the id of the request that it stops")
         for call in self._snapshot():
-            if call.request_id == stopper.request_id:
+            if (call.request_id, call.salt) == (stopper.request_id, stopper.salt):
                 call.cancel()
         self._end(stopper, {"sequences": []})
 
@@ -101,6 +147,7 @@ class Calls:
     def _end(self, call: _Call, message: Message) -> None:
         with self._lock:
             if self._running.pop((call.link, call.id), None) is not None:
+                self._held -= call.held
                 call.link.send({"call": call.id, "final": True, **message})
 
     def _snapshot(self) -> list[_Call]:

@@ -2,17 +2,21 @@
 
 import itertools
 import json
+import sys
 import threading
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import triton_python_backend_utils as triton
 
+from trtstack.triton.limits import MAX_BYTES
 from trtstack.triton.link import Link, Message, address_of, connect
 from trtstack.triton.responses import to_arrays
 from trtstack.triton.tensors import HOST_MODEL, PUBLIC_MODELS, Tensor
 
 _CANCELLATION_PERIOD = 0.1  # seconds
+_BYTES_OF_A_STRING = 128  # beyond its own: about as much work as that much text
 _FINAL = triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL
 
 
@@ -27,6 +31,7 @@ class _Call:
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
+        _check_numpy()
         config = json.loads(args["model_config"])
         parameters = {name: entry["string_value"] for name, entry in config["parameters"].items()}
         self._signature = PUBLIC_MODELS[parameters["interface"]]
@@ -65,7 +70,7 @@ class TritonPythonModel:
             self._reader.join()
 
     def _relay(self, request: Any, call: _Call) -> None:
-        rows = self._read_rows(request)
+        rows, size = self._read_rows(request)
         call.stream = rows[0].get("stream", False)
         call.pad_id = rows[0].get("pad_id", call.pad_id)
         if any(row.get("stream", False) != call.stream for row in rows):
@@ -78,19 +83,32 @@ class TritonPythonModel:
                 self._reader = threading.Thread(target=self._read, args=[self._link])
                 self._reader.start()
             self._calls[call_id := next(self._ids)] = call
-            self._link.send({"call": call_id, "request_id": request.request_id(), "rows": rows})
+            names = {"call": call_id, "request_id": request.request_id()}
+            self._link.send({**names, "rows": rows, "size": size})
 
-    def _read_rows(self, request: Any) -> list[Message]:
+    def _read_rows(self, request: Any) -> tuple[list[Message], int]:
+        """And their size. Text stays bytes, and vectors arrays, so none of it is walked here."""
         columns: dict[str, list[Any]] = {}
+        size = 0
         for given in request.inputs():
             tensor, array = self._inputs[given.name()], given.as_numpy()
             if tensor.key in columns:
                 raise ValueError(f"{tensor.key} is given under both its old and its new name")
-            rows = array.tolist()
+            if tensor.most is not None and (entries := array.shape[-1]) > tensor.most:
+                raise ValueError(f"{tensor.name} has {entries} entries; the limit is {tensor.most}")
+            size += array.nbytes
             if tensor.dtype == "STRING":
-                rows = [[_decode(tensor.name, text) for text in row] for row in rows]
-            columns[tensor.key] = [row[0] for row in rows] if tensor.dims == (1,) else rows
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+                size += sum(map(len, array.flat)) + _BYTES_OF_A_STRING * array.size
+            if size > MAX_BYTES:
+                raise ValueError(
+                    f"with {tensor.name}, the inputs pass the limit of {MAX_BYTES} bytes"
+                )
+            values = array[:, 0] if tensor.dims == (1,) else array
+            is_vector = values.ndim > 1 and tensor.dtype != "STRING"
+            # A copy, since the array's memory is Triton's.
+            columns[tensor.key] = list(values.copy()) if is_vector else values.tolist()
+        rows = zip(*columns.values(), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in rows], size
 
     def _read(self, link: Link) -> None:
         for message in link.receive():
@@ -113,11 +131,14 @@ class TritonPythonModel:
                         self._link.send({"call": call_id, "cancel": True})
 
 
-def _decode(name: str, text: bytes) -> str:
-    try:
-        return text.decode()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{name} is not UTF-8 text (see byte {error.start})") from None
+def _check_numpy() -> None:
+    """A backend built for NumPy 1 misreads the arrays of NumPy 2, and dies of a request."""
+    triton.Tensor("probe", np.zeros(1, np.int32))  # only such a backend now imports numpy.core
+    if not np.__version__.startswith("1.") and "numpy.core.multiarray" in sys.modules:
+        raise RuntimeError(
+            f"this Triton's Python backend misreads the arrays of NumPy {np.__version__}: "
+            "run `pip install 'numpy<2'` in its environment, or use a newer Triton"
+        )
 
 
 def _answer(call: _Call, message: Message) -> None:

@@ -35,7 +35,7 @@ class TritonPythonModel:
             ) from None
         engine = Path(args["model_repository"], args["model_version"], settings.engine_dir)
         self._llm = LLM(engine, **settings.runtime.llm_keywords())
-        self._calls = Calls(self._llm, settings.exclude_input_in_output)
+        self._calls = Calls(self._llm, settings)
         self._metrics = Metrics(_METRICS_MODEL, args["model_version"])
         self._links: dict[Link, threading.Thread] = {}
         self._unloading = threading.Event()
@@ -58,6 +58,7 @@ class TritonPythonModel:
         for link, thread in self._links.items():
             link.close()
             thread.join()
+        self._calls.close()
         self._llm.close()
         self._metrics.close()
 

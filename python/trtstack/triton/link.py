@@ -1,7 +1,10 @@
-"""The connection between a front and the host: lists of JSON messages over a Unix socket."""
+"""The connection between a front and the host: lists of JSON messages over a Unix socket.
 
-import base64
+The bytes and arrays in a list follow its line, raw, so that a large one costs no time to encode.
+"""
+
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -11,13 +14,14 @@ import struct
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 Message: TypeAlias = dict[str, Any]
 
 _CREDENTIALS = struct.Struct("3i")  # process, user, group
+_ONE_WRITE_BYTES = 1 << 20
 
 
 def address_of(model_folder: str) -> str:
@@ -54,10 +58,11 @@ class Link:
 
     def receive(self) -> Iterator[Message]:
         """Ends when either side has closed the link, or died."""
-        with self._peer, self._peer.makefile("rb") as lines, contextlib.suppress(OSError):
-            for line in lines:
+        with self._peer, self._peer.makefile("rb") as stream, contextlib.suppress(OSError):
+            attach = functools.partial(_read_attachment, stream)
+            for line in stream:
                 if line.endswith(b"\n"):
-                    yield from json.loads(line, object_hook=_decode_array)
+                    yield from json.loads(line, object_hook=attach)
         self.close()
 
     def close(self) -> None:
@@ -72,17 +77,30 @@ class Link:
                 messages = [self._outbox.get()]
                 while messages[-1] is not None and not self._outbox.empty():
                     messages.append(self._outbox.get())
-                line = json.dumps(list(filter(None, messages)), default=_encode_array)
-                self._peer.sendall(line.encode() + b"\n")
+                for chunk in _encode(list(filter(None, messages))):
+                    self._peer.sendall(chunk)
             self._peer.shutdown(socket.SHUT_RDWR)
 
 
-def _encode_array(array: Any) -> Message:
-    data = np.ascontiguousarray(array, np.float32).tobytes()
-    return {"float32": base64.b64encode(data).decode(), "shape": array.shape}
+def _encode(messages: list[Message]) -> list[Any]:
+    attachments: list[Any] = []
+
+    def describe(value: Any) -> Message:
+        if isinstance(value, bytes):
+            attachments.append(value)
+            return {"attached": len(value)}
+        attachments.append(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+        return {"attached": value.nbytes, "dtype": value.dtype.str, "shape": value.shape}
+
+    chunks = [json.dumps(messages, default=describe).encode() + b"\n", *attachments]
+    return [b"".join(chunks)] if sum(map(len, chunks)) <= _ONE_WRITE_BYTES else chunks
 
 
-def _decode_array(fields: Message) -> Any:
-    if "float32" not in fields:
+def _read_attachment(stream: IO[bytes], fields: Message) -> Any:
+    if "attached" not in fields:
         return fields
-    return np.frombuffer(base64.b64decode(fields["float32"]), np.float32).reshape(fields["shape"])
+    if len(data := stream.read(fields["attached"])) < fields["attached"]:
+        raise ConnectionError("the link ended within a message")
+    if "dtype" not in fields:
+        return data
+    return np.frombuffer(data, fields["dtype"]).reshape(fields["shape"])

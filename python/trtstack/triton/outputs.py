@@ -30,20 +30,22 @@ class SequenceOutput:
         self._length += len(tokens)
         values: Message = {"batch_index": self._batch_index, "sequence_index": last.sequence_index}
         if row.text is None:
-            ids = [*row.request.input_token_ids, *tokens] if row.repeats_prompt else tokens
+            ids: Any = tokens
+            if row.repeats_prompt:
+                ids = np.concatenate([row.request.input_token_ids, np.array(tokens, np.int32)])
             values |= {"output_ids": ids, "sequence_length": len(ids)}
         else:
             prompt = row.fields["text_input"] if row.repeats_prompt else ""
             pieces = (update.text + (update.stop_string or "") for update in updates)
-            values["text_output"] = prompt + "".join(pieces)
+            values["text_output"] = (prompt + "".join(pieces)).encode()
 
         if row.fields.get("return_num_input_tokens"):
             values["num_input_tokens"] = len(row.request.input_token_ids)
         if row.fields.get("return_num_output_tokens"):
             values["num_output_tokens"] = len(tokens)
-        if last.log_probs is not None:  # of the whole sequence, in a stream too
-            values["output_log_probs"] = last.log_probs[0][: self._length]
-            values["cum_log_probs"] = sum(values["output_log_probs"])
+        if (scores := last.log_probs) is not None:  # of the whole sequence, in a stream too
+            values["output_log_probs"] = np.array(scores[0][: self._length], np.float32)
+            values["cum_log_probs"] = sum(scores[0][: self._length])
         if last.request_perf_metrics is not None:
             values |= _perf_metrics(last.request_perf_metrics)
         return values | _logits(updates, len(tokens))

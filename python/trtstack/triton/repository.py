@@ -1,17 +1,19 @@
 """Writes the four models' folders."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from trtstack.engine import Engine
+from trtstack.engine_hashes import verify_hashes
+from trtstack.progress import Notice, show_notice
 from trtstack.runtime_options import RuntimeOptions
+from trtstack.triton import folders
+from trtstack.triton.limits import DEFAULT_QUEUE_SIZE
 from trtstack.triton.settings import Settings
 from trtstack.triton.tensors import HOST_MODEL, PUBLIC_MODELS, Signature, Tensor
 
-_MARK = "# Written by `trtstack triton`."
 _UNUSED = Signature((Tensor("unused", "BOOL", required=True),), (Tensor("nothing", "BOOL"),))
 
 
@@ -24,68 +26,50 @@ def write_repository(
     response_per_sequence: bool = False,
     exclude_input: bool = False,
     copy_engine: bool = True,
+    max_queue_size: int = DEFAULT_QUEUE_SIZE,
+    notice: Notice = show_notice,
 ) -> None:
-    """Replaces the models that an earlier call wrote, and leaves any others in the repository."""
+    """Updates the models that an earlier call wrote, and leaves all else in the repository."""
     if response_per_sequence and not decoupled:
         raise ValueError("--response-per-sequence cannot go with --no-decoupled")
-    names = [HOST_MODEL, *PUBLIC_MODELS]
-    source = engine.path.resolve()
-    for name in names:
-        _check_replaceable(repository / name)
-        if not copy_engine and source.is_relative_to((repository / name).resolve()):
-            raise ValueError(f"{engine.path} lies in the model that this would replace: copy it")
-    settings = Settings("engine" if copy_engine else str(source), exclude_input, runtime)
-    host_config = _config(_UNUSED, 0, False, settings.parameters())
+    source, copy = engine.path.resolve(), repository / HOST_MODEL / folders.ENGINE
+    kept = [Path(runtime.draft_engine)] if runtime.draft_engine else []
+    for path in kept if copy_engine else [source, *kept]:
+        if path.resolve() == copy.resolve():
+            raise ValueError(f"{path} is the engine that this would replace: copy it elsewhere")
+    engine_dir = "engine" if copy_engine else str(source)
+    settings = Settings(engine_dir, exclude_input, max_queue_size, runtime)
     splitting = {"response_per_sequence": "true"} if response_per_sequence else {}
     rows = runtime.max_batch_size or engine.config["build_config"]["max_batch_size"]
+    models = {HOST_MODEL: (_config(_UNUSED, 0, False, settings.parameters()), _code("host"))}
+    for name, signature in PUBLIC_MODELS.items():
+        config = _config(signature, rows, decoupled, {"interface": name, **splitting})
+        models[name] = config, _code("front")
+    for name, (config, code) in models.items():
+        folders.check_model(repository / name, config, code)
+    folders.check_engine(copy, engine if copy_engine else None)
 
     repository.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=repository, prefix=".trtstack-") as hidden:
-        staging = Path(hidden)
-        _write_model(staging / HOST_MODEL, "host", host_config)
+        verify_hashes(engine)
+        for name, (config, code) in models.items():
+            Path(hidden, name, folders.CODE).parent.mkdir(parents=True)
+            Path(hidden, name, folders.CODE).write_text(code)
+            Path(hidden, name, folders.CONFIG).write_text(config)
         if copy_engine:
-            _copy_engine(engine, staging / HOST_MODEL / "1" / "engine")
-        for name, signature in PUBLIC_MODELS.items():
-            config = _config(signature, rows, decoupled, {"interface": name, **splitting})
-            _write_model(staging / name, "front", config)
-        for name in names:
-            if (repository / name).exists():
-                (repository / name).rename(staging / f"former-{name}")
-            (staging / name).rename(repository / name)
+            folders.copy_engine(engine, Path(hidden, HOST_MODEL, folders.ENGINE), copy)
+        for name in models:
+            folders.install(Path(hidden, name), repository / name, notice)
 
 
-def _check_replaceable(folder: Path) -> None:
-    config = folder / "config.pbtxt"
-    if folder.exists() and not (config.is_file() and _MARK.encode() in config.read_bytes()):
-        raise ValueError(
-            f"{folder} was not written by `trtstack triton`, so it is left alone: "
-            "move it away, or choose another repository"
-        )
-
-
-def _copy_engine(engine: Engine, folder: Path) -> None:
-    """By hard links where it can. A build never changes an engine's files in place."""
-    folder.mkdir()
-    for name in {"config.json", *engine.config["files"]} & {p.name for p in engine.path.iterdir()}:
-        try:
-            (folder / name).hardlink_to((engine.path / name).resolve())
-        except OSError:
-            shutil.copyfile(engine.path / name, folder / name)
-
-
-def _write_model(folder: Path, module: str, config: str) -> None:
-    (folder / "1").mkdir(parents=True)
-    (folder / "config.pbtxt").write_text(config)
-    (folder / "1" / "model.py").write_text(
-        f"from trtstack.triton.{module} import TritonPythonModel  # noqa: F401\n"
-    )
+def _code(module: str) -> str:
+    return f"from trtstack.triton.{module} import TritonPythonModel  # noqa: F401\n"
 
 
 def _config(
     signature: Signature, max_batch_size: int, decoupled: bool, parameters: Mapping[str, str]
 ) -> str:
     lines = [
-        _MARK,
         'backend: "python"',
         f"max_batch_size: {max_batch_size}",
         f"model_transaction_policy {{ decoupled: {str(decoupled).lower()} }}",
@@ -97,7 +81,7 @@ def _config(
             for name, text in parameters.items()
         ),
     ]
-    return "\n".join(lines) + "\n"
+    return folders.marked("\n".join(lines) + "\n")
 
 
 def _tensor_lines(kind: str, tensors: Iterable[Tensor]) -> Iterable[str]:

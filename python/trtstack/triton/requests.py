@@ -2,9 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from trtstack.executor import GuidedDecodingParams, OutputConfig, Request, SamplingConfig
+from trtstack.executor import (
+    ExecutorLimits,
+    GuidedDecodingParams,
+    OutputConfig,
+    Request,
+    SamplingConfig,
+)
 from trtstack.llm import LLM, TextOptions
+from trtstack.triton.limits import MAX_LOGITS, MAX_SEQUENCES, MAX_WORD_LENGTH
 from trtstack.triton.link import Message
 
 _SAMPLING_FIELDS = (
@@ -24,6 +32,7 @@ _OUTPUT_FIELDS = (
     "return_generation_logits",
     "return_perf_metrics",
 )
+_LONG_TEXTS = ("text_input", "guided_decoding_guide")  # the engine has limits for these
 _GUIDE_TYPES = {kind.name.lower(): kind for kind in GuidedDecodingParams.GuideType}
 
 
@@ -35,14 +44,41 @@ class Row:
     repeats_prompt: bool
 
 
-def read_row(fields: Message, llm: LLM, exclude_input: bool) -> Row:
+def count_sequences(rows: Sequence[Message]) -> int:
+    count = sum(max(1, row.get("num_return_sequences", 1)) for row in rows)
+    if count > max(len(rows), MAX_SEQUENCES):
+        raise ValueError(
+            f"num_return_sequences makes {count} sequences in all; the limit is {MAX_SEQUENCES}"
+        )
+    return count
+
+
+def check_logits(rows: Sequence[Row], limits: ExecutorLimits) -> None:
+    """A response pads its rows to the longest, and a stream sends new tokens' as they come."""
+    tokens = 0
+    for row in rows:
+        wanted, prompt = row.request.output_config, len(row.request.input_token_ids)
+        new = min(row.request.max_tokens, limits.max_seq_len - prompt)
+        new = 1 if row.fields.get("stream") else new
+        each = wanted.return_context_logits * prompt + wanted.return_generation_logits * new
+        tokens = max(tokens, each)
+    count = tokens * limits.vocab_size * count_sequences([row.fields for row in rows])
+    if count > MAX_LOGITS:
+        raise ValueError(
+            f"return_context_logits and return_generation_logits ask for up to {count} values; "
+            f"the limit is {MAX_LOGITS}. Send fewer tokens or sequences, or lower max_tokens"
+        )
+
+
+def read_row(given: Message, llm: LLM, exclude_input: bool) -> Row:
     """Raises ValueError for what cannot be served. `exclude_input` is the repository's default."""
+    fields = {name: _decoded(name, value) for name, value in given.items()}
     _refuse_missing_features(fields)
     request = Request(
         [],
         fields.get("max_tokens", llm.limits.max_seq_len),  # the executor cuts it to what is left
         sampling_config=SamplingConfig(
-            # Clients send 0 for none, and expect greedy decoding where both are.
+            # Clients send 0 for none. With neither, a temperature of 1 is greedy, as they expect.
             top_k=fields.get("top_k") or None,
             top_p=fields.get("top_p") or None,
             **{name: fields[name] for name in _SAMPLING_FIELDS if name in fields},
@@ -59,11 +95,25 @@ def read_row(fields: Message, llm: LLM, exclude_input: bool) -> Row:
     if "text_input" in fields:
         text = _read_text(fields, llm, request)
     else:
-        _read_tokens(fields, request)
+        _read_tokens(fields, llm.limits, request)
     stream = fields.get("stream", False)
     request.streaming = stream or bool(text and text.stop)  # stop words are matched as text
     excluded = fields.get("exclude_input_in_output", exclude_input)
     return Row(fields, request, text, repeats_prompt=not (stream or excluded))
+
+
+def _decoded(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decoded(name, word) for word in value]
+    if not isinstance(value, bytes):
+        return value
+    try:
+        text = value.decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name} is not UTF-8 text (see byte {error.start})") from None
+    if name not in _LONG_TEXTS and len(text) > MAX_WORD_LENGTH:
+        raise ValueError(f"{name} has {len(text)} characters; the limit is {MAX_WORD_LENGTH}")
+    return text
 
 
 def _refuse_missing_features(fields: Message) -> None:
@@ -88,7 +138,9 @@ def _read_text(fields: Message, llm: LLM, request: Request) -> TextOptions:
 
     if (tokenizer := llm.tokenizer) is None:
         raise ValueError("this engine has no tokenizer: send token ids to the model tensorrt_llm")
-    request.input_token_ids = tokenizer.encode(fields["text_input"])
+    request.input_token_ids = tokenizer.encode(
+        fields["text_input"], max_tokens=llm.limits.max_seq_len
+    )
     if "end_id" not in fields:
         request.end_ids = llm.engine.eos_token_ids
     request.bad_words = [ids for word in words("bad_words") for ids in tokenizer.spellings(word)]
@@ -102,25 +154,32 @@ def _read_text(fields: Message, llm: LLM, request: Request) -> TextOptions:
     bias: dict[int, float] = {}
     for word, weight in zip(biased, weights, strict=True):
         for token in tokenizer.encode(word, add_special_tokens=False):
-            bias[token] = bias.get(token, 0.0) + weight
+            bias[token] = bias.get(token, 0.0) + float(weight)
     request.logit_bias = bias
     return TextOptions(stop=words("stop_words"), min_tokens=max(0, fields.get("min_tokens", 0) - 1))
 
 
-def _read_tokens(fields: Message, request: Request) -> None:
+def _read_tokens(fields: Message, limits: ExecutorLimits, request: Request) -> None:
     if "input_ids" not in fields:
         raise ValueError("input_ids is missing")
     padded, length = fields["input_ids"], fields["input_lengths"]
     if not 0 <= length <= len(padded):
         raise ValueError(f"input_lengths is {length}, but input_ids holds {len(padded)} tokens")
+    if length > limits.max_seq_len:
+        raise ValueError(f"the prompt has {length} tokens, but max_seq_len is {limits.max_seq_len}")
     request.input_token_ids = padded[:length]
-    request.stop_words = _word_list("stop_words_list", *fields.get("stop_words_list", ((), ())))
-    request.bad_words = _word_list("bad_words_list", *fields.get("bad_words_list", ((), ())))
-    request.embedding_bias = fields.get("embedding_bias") or None
+    request.stop_words = _word_list(fields, "stop_words_list")
+    request.bad_words = _word_list(fields, "bad_words_list")
+    if len(bias := fields.get("embedding_bias", ())) not in (0, limits.vocab_size):
+        raise ValueError(
+            f"embedding_bias has {len(bias)} values, but the vocabulary has {limits.vocab_size}"
+        )
+    request.embedding_bias = bias if len(bias) else None
 
 
-def _word_list(name: str, tokens: Sequence[int], ends: Sequence[int]) -> list[Sequence[int]]:
-    """`tokens` holds the words end to end, and `ends` their end offsets, padded with -1."""
+def _word_list(fields: Message, name: str) -> list[Sequence[int]]:
+    """Its first row holds the words end to end, and its second their ends, padded with -1."""
+    tokens, ends = fields[name].tolist() if name in fields else ((), ())
     words, start = [], 0
     for end in ends:
         if end == -1:

@@ -33,7 +33,7 @@ def to_arrays(
 def _stack(output: Tensor, rows: list[list[Message]], pad_id: int) -> NDArray[Any]:
     name = output.name
     if output.dtype == "STRING":  # flat, as TensorRT-LLM's is, whatever its config says
-        return np.array([sequence[name].encode() for row in rows for sequence in row], object)
+        return np.array([sequence[name] for row in rows for sequence in row], object)
     if name in _OF_THE_PROMPT:
         rows = [row[:1] for row in rows]
     values = [

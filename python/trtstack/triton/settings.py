@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtstack.runtime_options import RuntimeOptions
+from trtstack.triton.limits import DEFAULT_QUEUE_SIZE
 
 _STORE_VARIABLE = "TRTSTACK_KV_STORE"
 _TEXTS = {"engine_dir", "scheduler_policy", "disk_cache", "kv_store", "draft_engine"}
@@ -17,6 +18,7 @@ _TEXTS = {"engine_dir", "scheduler_policy", "disk_cache", "kv_store", "draft_eng
 class Settings:
     engine_dir: str  # absolute, or from the host's version folder
     exclude_input_in_output: bool
+    max_queue_size: int
     runtime: RuntimeOptions
 
     def parameters(self) -> dict[str, str]:
@@ -41,10 +43,13 @@ class Settings:
         values.setdefault("kv_store", os.environ.get(_STORE_VARIABLE) or None)
         engine_dir = values.pop("engine_dir", "engine")
         exclude_input = values.pop("exclude_input_in_output", False)
+        queue_size = values.pop("max_queue_size", DEFAULT_QUEUE_SIZE)
+        if type(queue_size) is not int or queue_size < 0:
+            raise ValueError(f"max_queue_size must be a count of sequences, not {queue_size!r}")
         known = [field.name for field in dataclasses.fields(RuntimeOptions)]
         if unknown := sorted(set(values) - set(known)):
             raise ValueError(f"config.pbtxt has the unknown parameters {unknown}; it takes {known}")
-        return cls(engine_dir, exclude_input, RuntimeOptions(**values))
+        return cls(engine_dir, exclude_input, queue_size, RuntimeOptions(**values))
 
 
 def _parse(name: str, text: str) -> Any:

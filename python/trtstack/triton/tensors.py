@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from trtstack.triton.limits import MAX_TOKEN_SETTINGS, MAX_WORDS
+
 HOST_MODEL = "trtstack_executor"
 
 
@@ -12,6 +14,7 @@ class Tensor:
     dims: tuple[int, ...] = (1,)
     field: str | None = None  # its name between front and host, where that differs
     required: bool = False
+    most: int | None = None  # along its last axis
 
     @property
     def key(self) -> str:
@@ -61,10 +64,10 @@ _TEXT = Signature(
         Tensor("text_input", "STRING", required=True),
         Tensor("max_tokens", "INT32"),
         Tensor("stream", "BOOL"),
-        Tensor("stop_words", "STRING", (-1,)),
-        Tensor("bad_words", "STRING", (-1,)),
-        Tensor("embedding_bias_words", "STRING", (-1,)),
-        Tensor("embedding_bias_weights", "FP32", (-1,)),
+        Tensor("stop_words", "STRING", (-1,), most=MAX_WORDS),
+        Tensor("bad_words", "STRING", (-1,), most=MAX_WORDS),
+        Tensor("embedding_bias_words", "STRING", (-1,), most=MAX_TOKEN_SETTINGS),
+        Tensor("embedding_bias_weights", "FP32", (-1,), most=MAX_TOKEN_SETTINGS),
         Tensor("top_k", "INT32"),
         *_scalars("FP32", "top_p", "length_penalty"),
         *_SHARED_INPUTS,
@@ -79,8 +82,8 @@ _TOKENS = Signature(
         Tensor("request_output_len", "INT32", field="max_tokens", required=True),
         Tensor("streaming", "BOOL", field="stream"),
         Tensor("stop", "BOOL"),
-        Tensor("stop_words_list", "INT32", (2, -1)),
-        Tensor("bad_words_list", "INT32", (2, -1)),
+        Tensor("stop_words_list", "INT32", (2, -1), most=MAX_TOKEN_SETTINGS),
+        Tensor("bad_words_list", "INT32", (2, -1), most=MAX_TOKEN_SETTINGS),
         Tensor("embedding_bias", "FP32", (-1,)),
         Tensor("runtime_top_k", "INT32", field="top_k"),
         Tensor("runtime_top_p", "FP32", field="top_p"),
