@@ -9,6 +9,7 @@ from api.scripted_model import END_OF_TURN_ID
 from api.text_fixtures import sentencepiece_tokenizer
 from support.server import MODEL, Server
 from trtstack import LLM, SamplingParams
+from trtstack.conversation import Kind, OutputReader, TextOptions
 
 F = '{"name": "f", "arguments": {"text": "a\\n\\nb"}}'
 G = '{"name": "g", "arguments": {}}'
@@ -152,3 +153,18 @@ def test_a_format_binds_after_the_reasoning(create):
     ).choices
     assert choice.message.reasoning_content == "One\n\nTwo"
     assert (json.loads(choice.message.content), choice.finish_reason) == ({"a": 1}, "stop")
+
+
+@pytest.mark.parametrize("partial_calls", [False, True])
+def test_special_tokens_that_stops_and_the_parser_see_stay_hidden(llm, partial_calls):
+    written = (
+        '<s> <think>a</think>[TOOL_CALLS][{"name": "f", "arguments": {"a": "<think>"}}]b</think>'
+    )
+    turn = llm.chat_prompt(ASK, tools=TOOLS)["turn"]
+    options = TextOptions(stop=["<s>never"], turn=turn, partial_calls=partial_calls)
+    reader = OutputReader(llm.tokenizer, [], options)
+    reader.read(llm.tokenizer.encode(written, add_special_tokens=False))
+    reader.finish(cut=False)
+    parts = reader.take_parts()
+    texts = ["".join(p.text for p in parts if p.kind is k) for k in (Kind.REASONING, Kind.TEXT)]
+    assert texts == ["a", "b"]

@@ -18,6 +18,7 @@ _HEAD = re.compile(
 )
 # Mistral's newer form: the name, then the bare arguments.
 _BARE_NAME = re.compile(r"([\w.:/-]+)(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?\s*")
+_IN_BARE_NAME = re.compile(r"[\w.:/\[\]\s-]")
 _LONGEST_BARE_NAME = 256
 
 
@@ -156,12 +157,12 @@ class TurnParser:
 
     def _read_bare_call(self, tools: ToolUse) -> Reading[bool]:
         scanner, start = self._scanner, self._scanner.at
-        while (yield from scanner.peek()) not in ("", "{"):
+        while _IN_BARE_NAME.match((yield from scanner.peek())):
             if scanner.at - start == _LONGEST_BARE_NAME:
                 return False
             scanner.at += 1
         head = _BARE_NAME.fullmatch(scanner.text(start))
-        if head is None or head[1] not in tools.functions or not (yield from scanner.peek()):
+        if head is None or head[1] not in tools.functions or (yield from scanner.peek()) != "{":
             return False
         return (yield from self._read_arguments(tools, head[1], JsonPrefix()))
 

@@ -44,14 +44,17 @@ class OutputReader:
         self._stops = StopMatcher(anywhere, include_match=include) if anywhere else None
         self._answer_stops = StopMatcher(in_answer, include_match=include) if in_answer else None
         self._parser = TurnParser(turn, partial_calls=options.partial_calls) if turn else None
-        # Special tokens that are decoded for the matcher or the parser alone.
-        self._borrowed = needed if options.skip_special_tokens else {}
-        self._to_hide: deque[str] = deque()
+        borrowed = needed if options.skip_special_tokens else {}
+        self._for_stops = _Borrowed(
+            {t: text for t, text in borrowed.items() if text not in markers}
+        )
+        self._for_parser = _Borrowed({t: text for t, text in borrowed.items() if text in markers})
+        self._borrows = bool(borrowed)
         self._detokenizer = Detokenizer(
             tokenizer,
-            prompt,
+            [token_id for token_id in prompt if token_id not in borrowed],
             skip_special_tokens=options.skip_special_tokens,
-            kept_special_tokens=list(self._borrowed.values()),
+            kept_special_tokens=list(borrowed.values()),
         )
         self._length = 0
 
@@ -77,8 +80,9 @@ class OutputReader:
 
     def _read(self, token_ids: Sequence[int]) -> str:
         self._length += len(token_ids)
-        if self._borrowed:
-            self._to_hide += [self._borrowed[t] for t in token_ids if t in self._borrowed]
+        if self._borrows:
+            self._for_stops.note(token_ids)
+            self._for_parser.note(token_ids)
         return self._pass(self._detokenizer.push(token_ids))
 
     def _pass(self, text: str, *, last: bool = False, cut: bool = False) -> str:
@@ -87,15 +91,17 @@ class OutputReader:
             if self.stop_string is not None:
                 last, cut = True, False
                 if self._options.include_stop_str_in_output:
-                    self._to_hide = deque(t for t in self._to_hide if t not in self.stop_string)
+                    self._for_stops.keep_those_in(self.stop_string)
+                    self._for_parser.keep_those_in(self.stop_string)
             elif last:
                 text += self._stops.flush()
+            text = self._for_stops.hide(text)
         if self._parser is None:
-            return self._hide(text) if self._to_hide else text
+            return text
         parts = self._parser.finish(text, cut=cut) if last else self._parser.push(text)
         for part in parts:
-            if part.kind is not Kind.ARGUMENTS:
-                part.text = self._hide(part.text)
+            shown = self._for_parser.hide(part.text)
+            part.text = part.text if part.kind is Kind.ARGUMENTS else shown
         if self._answer_stops is not None:
             parts = self._stop_answer(self._answer_stops, parts, last)
         self._parts += parts
@@ -117,11 +123,25 @@ class OutputReader:
         self.stop_string = stops.match or self.stop_string
         return text
 
-    def _hide(self, text: str) -> str:
+
+class _Borrowed:
+    """Special tokens that are to be skipped, but that a matcher or the parser has to see first."""
+
+    def __init__(self, texts: dict[int, str]) -> None:
+        self._texts = texts
+        self._due: deque[str] = deque()  # the same text, spelt by other tokens, is to stay
+
+    def note(self, token_ids: Sequence[int]) -> None:
+        self._due += [self._texts[token] for token in token_ids if token in self._texts]
+
+    def keep_those_in(self, text: str) -> None:
+        self._due = deque(token for token in self._due if token not in text)
+
+    def hide(self, text: str) -> str:
         pieces, start = [], 0
-        while self._to_hide and (found := text.find(self._to_hide[0], start)) >= 0:
+        while self._due and (found := text.find(self._due[0], start)) >= 0:
             pieces.append(text[start:found])
-            start = found + len(self._to_hide.popleft())
+            start = found + len(self._due.popleft())
         return "".join(pieces) + text[start:]
 
 

@@ -4,6 +4,7 @@ import itertools
 import secrets
 from collections.abc import Collection
 from functools import cached_property
+from typing import Any
 
 import tokenizers
 from tokenizers import AddedToken

@@ -67,10 +67,6 @@ class Tokenizer:
         [encoding] = self.backend.encode_batch([text], add_special_tokens=add_special_tokens)
         return list(encoding.offsets)
 
-    def knows(self, token_id: int) -> bool:
-        """A model's vocabulary may be padded beyond its tokenizer's."""
-        return self.backend.id_to_token(token_id) is not None
-
 
 def encode(
     tokenizer: tokenizers.Tokenizer, text: str, add_special_tokens: bool, max_tokens: int | None
