@@ -158,7 +158,7 @@ def _read_template(path: Path) -> str:
     from trtstack.conversation.template import check_template
 
     try:
-        source = path.read_text("utf-8-sig")
+        source = read_text(path)
         check_template(source)
     except ValueError as error:
         raise ValueError(f"{path} is not a chat template: {error}") from None

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from trtstack.serve.errors import ApiError
 from trtstack.serve.protocol import NOT_SUPPORTED, Model
-from trtstack.serve.settings import MAX_BODY_SECONDS, MAX_NESTING, MAX_STRUCTURES, MAX_VALUES
+from trtstack.serve.settings import MAX_BODY_SECONDS, MAX_NESTING, MAX_STRUCTURES
 
 M = TypeVar("M", bound=Model)
 
@@ -41,7 +41,7 @@ def _check_size(size: int, limit: int) -> None:
 
 
 def parse_body(body: bytes, model: type[M], max_values: int) -> M:
-    data = parse_json(body.removeprefix(codecs.BOM_UTF8), "the body", max_values)
+    data = _parse_json(body.removeprefix(codecs.BOM_UTF8), max_values)
     if not isinstance(data, dict):
         raise ApiError("the body must be a JSON object")
     try:
@@ -50,16 +50,16 @@ def parse_body(body: bytes, model: type[M], max_values: int) -> M:
         raise _explain(error, model, data) from None
 
 
-def parse_json(text: bytes | str, name: str, max_values: int = MAX_VALUES) -> Any:
+def _parse_json(text: bytes, max_values: int) -> Any:
     """Refuses NaN, lone surrogates and deep nesting, so that no later step meets them."""
-    _check_counts(text.encode() if isinstance(text, str) else text, name, max_values)
-    too_deep = f"{name} is nested more than {MAX_NESTING} levels deep"
+    _check_counts(text, max_values)
+    too_deep = f"the body is nested more than {MAX_NESTING} levels deep"
     try:
         data = pydantic_core.from_json(text, allow_inf_nan=False)
     except ValueError as error:
         if "recursion limit" in str(error):
             raise ApiError(too_deep) from None
-        raise ApiError(f"{name} is not valid JSON: {error}") from None
+        raise ApiError(f"the body is not valid JSON: {error}") from None
     level: list[Any] = [[data]]
     for _ in range(MAX_NESTING + 1):
         level = [
@@ -73,16 +73,16 @@ def parse_json(text: bytes | str, name: str, max_values: int = MAX_VALUES) -> An
     raise ApiError(too_deep)
 
 
-def _check_counts(text: bytes, name: str, max_values: int) -> None:
+def _check_counts(text: bytes, max_values: int) -> None:
     """The parser limits only depth, and holds the interpreter while it makes every value."""
     unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     pieces = unescaped.split(b'"', 2 * MAX_STRUCTURES + 2)
     outside_strings = b"".join(pieces[::2])
     strings = len(pieces) // 2
     if strings + outside_strings.count(b"[") + outside_strings.count(b"{") > MAX_STRUCTURES:
-        raise ApiError(f"{name} has more than {MAX_STRUCTURES} strings, keys, arrays and objects")
+        raise ApiError(f"the body has more than {MAX_STRUCTURES} strings, keys, arrays and objects")
     if outside_strings.count(b",") >= max_values:
-        raise ApiError(f"{name} has more than {max_values} values")
+        raise ApiError(f"the body has more than {max_values} values")
 
 
 def _explain(error: pydantic.ValidationError, model: type[Model], data: Any) -> ApiError:

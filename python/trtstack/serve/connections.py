@@ -16,7 +16,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from trtstack.serve import settings
 from trtstack.serve.overload_log import OverloadLog
 
-_SLICE = 16 << 10  # bytes parsed in one turn of the loop: they may be thousands of chunks
+_SLICE = 4 << 10  # bytes of headers or chunks parsed in one turn of the loop
 _MOST_PIPELINED = 64 << 10  # bytes sent ahead of a reply
 _INVALID = (
     f"The request is not valid HTTP, or has more than {settings.MAX_HEADERS} headers "
@@ -127,8 +127,11 @@ class Connection(H11Protocol):
     def _parse_a_slice(self) -> None:
         if self.transport.is_closing():
             return
-        data = bytes(self._unparsed[:_SLICE])
-        del self._unparsed[:_SLICE]
+        is_plain_body = self.conn.their_state is h11.SEND_BODY and not any(
+            name == b"transfer-encoding" for name, _ in self.headers
+        )
+        data = bytes(self._unparsed if is_plain_body else self._unparsed[:_SLICE])
+        del self._unparsed[: len(data)]
         super().data_received(data)
         if self.transport.is_closing():
             return
