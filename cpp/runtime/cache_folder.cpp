@@ -32,8 +32,8 @@ bool make_trusted_folder(const std::filesystem::path& folder) {
   const uid_t user = geteuid();
   // Many systems give each user a group of the same number, and a umask that lets it write.
   const bool is_own_group = user != 0 && found.st_gid == user && getegid() == user;
-  return (found.st_uid == user || found.st_uid == 0) &&
-         (found.st_mode & (is_own_group ? S_IWOTH : S_IWOTH | S_IWGRP)) == 0;
+  const mode_t others_write = is_own_group ? 0002U : 0022U;
+  return (found.st_uid == user || found.st_uid == 0) && (found.st_mode & others_write) == 0;
 }
 
 }  // namespace

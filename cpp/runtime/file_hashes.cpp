@@ -17,9 +17,9 @@
 namespace trtstack {
 namespace {
 
-constexpr std::int64_t kSmallestRemembered = 1 << 20;
-constexpr std::int64_t kSmallestAnnounced = 1 << 30;
-constexpr std::size_t kHashedAtOnce = 4 << 20;
+constexpr std::int64_t kSmallestRemembered = 16U << 20U;  // a smaller one is hashed in 10 ms
+constexpr std::int64_t kSmallestAnnounced = 1U << 30U;
+constexpr std::size_t kHashedAtOnce = 4U << 20U;
 constexpr std::int64_t kSecondNs = 1'000'000'000;
 
 // Through the mapping, so that it is of the very bytes that are used.

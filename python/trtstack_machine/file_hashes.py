@@ -12,7 +12,7 @@ from pathlib import Path
 
 from trtstack_machine.cache import open_cache_folder
 
-_SMALLEST_REMEMBERED = 1 << 20
+_SMALLEST_REMEMBERED = 16 << 20  # a smaller one is hashed in 10 ms
 _SECOND = 10**9
 
 

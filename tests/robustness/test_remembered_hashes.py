@@ -1,11 +1,13 @@
 """A large file is hashed once, and Python and C++ share the record of it."""
 
+import json
 import os
 import time
 
 import pytest
 
 from robustness.stored import flip_a_bit
+from support.checkpoints import TINY_CONFIGS
 from trtstack.engine import Engine, EngineError
 from trtstack.engine_hashes import verify_hashes
 from trtstack.executor import Executor, ExecutorConfig
@@ -30,8 +32,13 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def engine(cache, tiny_llama, tmp_path):
-    return build_engine(tiny_llama, tmp_path / "engine", BuildOptions()).path
+def engine(cache, tmp_path):
+    """Just large enough to be remembered."""
+    config = TINY_CONFIGS["llama"] | {"architectures": ["LlamaForCausalLM"]}
+    config["vocab_size"] = (4 << 20) // config["hidden_size"]
+    (tmp_path / "model.json").write_text(json.dumps(config))
+    options = BuildOptions(random_weights=True, dtype="float32")
+    return build_engine(tmp_path / "model.json", tmp_path / "engine", options).path
 
 
 def vouch_for_damage(engine, cache):
