@@ -11,6 +11,7 @@ namespace trtstack {
 namespace {
 
 constexpr std::int32_t kMostGrowthBlocks = 8;
+constexpr std::int32_t kLongContextSteps = 4;
 
 bool can_decode(const Sequence& sequence) {
   if (sequence.draws_in_flight == 0) return !sequence.awaits_mask();
@@ -22,6 +23,11 @@ TokenSpan reusable_tokens(const Sequence& sequence) {
   const PromptOutput& prompt = sequence.request->prompt_output;
   return TokenSpan(sequence.tokens)
       .first(prompt.is_complete() ? sequence.length() - 1 : prompt.rows_done);
+}
+
+std::int32_t tokens_to_plan(const Sequence* sequence) {
+  return sequence->awaits_mask() ? 0
+                                 : std::max(0, sequence->context_length - sequence->kv.length());
 }
 
 void insert_in_order(std::vector<Sequence*>& sequences, Sequence& sequence) {
@@ -140,24 +146,57 @@ void Scheduler::release(Sequence& sequence) {
 }
 
 void Scheduler::plan_contexts(Step& step) {
-  chunk_sizes_.clear();
-  for (const Sequence* sequence : contexts_) {
-    const std::int32_t size =
-        sequence->awaits_mask() ? 0 : std::max(0, sequence->context_length - sequence->kv.length());
-    const bool wants_rows = !sequence->request->prompt_output.is_complete();
-    chunk_sizes_.push_back(wants_rows ? std::min(size, max_outputs_) : size);
+  const std::int32_t tokens = limits_.max_num_tokens - step.stats.num_gen_requests;
+  const std::int32_t outputs = max_outputs_ - step.stats.num_gen_requests;
+  const std::span<Sequence*> passing = order_contexts(tokens);
+  const std::int32_t taken = plan_chunks(passing, tokens / 2, outputs / 2, step);
+  plan_chunks(std::span(served_).subspan(passing.size()), tokens - step.stats.num_ctx_tokens,
+              outputs - taken, step);
+}
+
+// Fills served_, and returns its first part: the short contexts that pass a long one, which would
+// otherwise hold them up until its end.
+std::span<Sequence*> Scheduler::order_contexts(std::int32_t budget) {
+  served_.clear();
+  std::ranges::copy_if(contexts_, std::back_inserter(served_),
+                       [](const Sequence* sequence) { return tokens_to_plan(sequence) > 0; });
+  if (served_.empty() || !chunked_context_ ||
+      config_.context_chunking_policy != ContextChunkingPolicy::kFirstComeFirstServed) {
+    return {};
   }
-  const std::int32_t budget = limits_.max_num_tokens - step.stats.num_gen_requests;
+  const Sequence* first = served_.front();
+  const std::int32_t left = tokens_to_plan(first);
+  if (left <= kLongContextSteps * chunk_limit(*first, budget)) return {};
+  const auto passes = [&](const Sequence* sequence) {
+    return sequence->request->spec.priority == first->request->spec.priority &&
+           tokens_to_plan(sequence) < left / kLongContextSteps;
+  };
+  const std::span passing(served_.begin(), std::ranges::stable_partition(served_, passes).begin());
+  std::ranges::stable_sort(passing, {}, tokens_to_plan);
+  return passing;
+}
+
+std::int32_t Scheduler::chunk_limit(const Sequence& sequence, std::int32_t wanted) const {
+  return sequence.request->prompt_output.is_complete() ? wanted : std::min(wanted, max_outputs_);
+}
+
+// Returns how many of the `outputs` it has used.
+std::int32_t Scheduler::plan_chunks(std::span<Sequence* const> contexts, std::int32_t budget,
+                                    std::int32_t outputs, Step& step) {
+  chunk_sizes_.clear();
+  for (const Sequence* sequence : contexts) {
+    chunk_sizes_.push_back(chunk_limit(*sequence, tokens_to_plan(sequence)));
+  }
   if (chunked_context_) {
     cut_into_chunks(chunk_sizes_, budget, config_.context_chunking_policy);
   } else {
     keep_whole_contexts(chunk_sizes_, budget, limits_.max_num_tokens);
   }
 
-  std::int32_t outputs_left = max_outputs_ - step.stats.num_gen_requests;
-  for (std::size_t i = 0; i < contexts_.size() && outputs_left > 0; ++i) {
+  std::int32_t outputs_left = outputs;
+  for (std::size_t i = 0; i < contexts.size() && outputs_left > 0; ++i) {
     if (chunk_sizes_[i] == 0) continue;
-    Sequence& sequence = *contexts_[i];
+    Sequence& sequence = *contexts[i];
     const bool wants_rows = !sequence.request->prompt_output.is_complete();
     const std::int32_t start = sequence.kv.length();
     const std::int32_t size = cache_.append(
@@ -169,6 +208,7 @@ void Scheduler::plan_contexts(Step& step) {
     ++step.stats.num_context_requests;
     step.stats.num_ctx_tokens += size;
   }
+  return outputs - outputs_left;
 }
 
 void Scheduler::start_followers() {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "executor/sequence.h"
@@ -48,6 +49,10 @@ class Scheduler {
   bool make_room(Sequence& sequence, Step& step);
   void release(Sequence& sequence);
   void plan_contexts(Step& step);
+  std::span<Sequence*> order_contexts(std::int32_t budget);
+  std::int32_t chunk_limit(const Sequence& sequence, std::int32_t wanted) const;
+  std::int32_t plan_chunks(std::span<Sequence* const> contexts, std::int32_t budget,
+                           std::int32_t outputs, Step& step);
 
   void start_followers();
   void start_queued();
@@ -72,6 +77,7 @@ class Scheduler {
   std::vector<Follower> followers_;
   std::vector<Sequence*> running_;   // those that hold blocks, in RunsBefore order
   std::vector<Sequence*> contexts_;  // of those, the ones whose context is not all committed
+  std::vector<Sequence*> served_;    // of those, the ones with tokens to plan, in this step's order
   std::vector<std::int32_t> chunk_sizes_;
 
   bool has_ended_sequences_ = false;

@@ -54,6 +54,25 @@ TEST_CASE("a stream gets a token in every step while a long prompt is computed")
   CHECK(std::ranges::count(slices_per_step(harness), 2) == 10);
 }
 
+TEST_CASE("short prompts pass a long one of their priority, and no other") {
+  Setup setup = at_each_depth();
+  setup.max_tokens = 8;
+  Request large = request_for(prompt_of(120), 1);
+  Sizes expected = {2, 1, 0};
+  SUBCASE("plain") {}
+  SUBCASE("scored") { large.output_config.prompt_log_probs = 1; }
+  SUBCASE("urgent") {
+    large.priority = 1;
+    expected = {0, 1, 2};
+  }
+  Harness harness(setup);
+  const auto ids = harness.enqueue_all(
+      {large, request_for(prompt_of(12, 1), 1), request_for(prompt_of(3, 2), 1)});
+  harness.finish();
+  harness.check_all_against_solo();
+  CHECK(finishing_places(harness, ids) == expected);
+}
+
 TEST_CASE("priority orders admission, and arrival breaks ties") {
   Setup setup = at_each_depth();
   setup.max_slices = 1;
