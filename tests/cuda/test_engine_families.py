@@ -85,10 +85,12 @@ def test_bfloat16(family, card, error_of):
 
 
 def test_longrope(card, tiny_checkpoint, engine_for):
-    checkpoint = tiny_checkpoint("phi3", **NARROW)
+    checkpoint = tiny_checkpoint("phi3", **NARROW | {"hidden_size": 128})
     engine = engine_for(checkpoint, **LIMITS)
     assert error_of_crossing(engine, checkpoint) < FLOAT16_BOUND
-    check_batched(Workload(engine, prompt_lengths=(9, 62, 70), max_tokens=6))
+    workload = Workload(engine, prompt_lengths=(9, 62, 70), max_tokens=6)
+    with workload.open(reuse=True) as executor:
+        workload.check(executor)
 
 
 @pytest.mark.parametrize(

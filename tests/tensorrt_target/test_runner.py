@@ -126,7 +126,9 @@ def test_longrope(emulate, stand_in, tiny_engine, tiny_checkpoint):
     emulate()
     engine = stand_in(tiny_engine("phi3"))
     assert error_of_crossing(engine, tiny_checkpoint("phi3")) < FLOAT16_BOUND
-    check_batched(Workload(engine, prompt_lengths=(9, 62, 70), max_tokens=6))
+    workload = Workload(engine, prompt_lengths=(9, 62, 70), max_tokens=6)
+    with workload.open(reuse=True) as executor:
+        workload.check(executor)
 
 
 @pytest.mark.slow

@@ -30,9 +30,9 @@ void add_noise_to_top_k(std::vector<float>& scores, const SampleSpec& spec) {
 }  // namespace
 
 std::uint64_t next_state(TokenId token, std::int32_t position, const std::vector<KvPoolInfo>& pools,
-                         const SlotReader& read) {
+                         const SlotReader& read, bool is_long) {
   if (token == kPoisonToken) return kNanState;
-  std::uint64_t state = mix_bits(position * kVocabSize + token);
+  std::uint64_t state = mix_bits(position * kVocabSize + token) + (is_long ? 1 : 0);
   for (std::size_t g = 0; g < pools.size(); ++g) {
     const std::int32_t first = std::max(0, position + 1 - pools[g].window.value_or(position + 1));
     for (std::int32_t earlier = first; earlier < position; ++earlier) {

@@ -20,7 +20,7 @@ inline constexpr std::uint64_t kNanState = 0;
 using SlotReader = std::function<std::uint64_t(std::size_t group, std::int32_t position)>;
 
 std::uint64_t next_state(TokenId token, std::int32_t position, const std::vector<KvPoolInfo>& pools,
-                         const SlotReader& read);
+                         const SlotReader& read, bool is_long);
 std::uint64_t slot_value(std::uint64_t state, std::size_t group);
 std::vector<float> logits_of(std::uint64_t state);
 

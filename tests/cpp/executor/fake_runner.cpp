@@ -241,7 +241,8 @@ std::vector<std::uint64_t> FakeRunner::forward(const Batch& batch) {
       return slots_[group][id * block_size + position % block_size];
     };
     for (std::int32_t position = slice.start_position; position < end_of(slice); ++position) {
-      states.push_back(next_state(batch.tokens[states.size()], position, info_.kv_pools, slot));
+      states.push_back(
+          next_state(batch.tokens[states.size()], position, info_.kv_pools, slot, slice.is_long));
       for (std::size_t g = 0; g < slots_.size(); ++g)
         slot(g, position) = slot_value(states.back(), g);
     }

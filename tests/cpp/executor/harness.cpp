@@ -105,7 +105,8 @@ std::unique_ptr<Runner> draft_runner_for(const Setup& setup) {
       .max_slices = draft.max_slices,
       .max_tokens = draft.max_tokens,
       .max_outputs = draft.max_slices,
-      .max_block_copies = draft.max_slices * static_cast<std::int32_t>(setup.pools.size())};
+      .max_block_copies = draft.max_slices * static_cast<std::int32_t>(setup.pools.size()),
+      .max_short_length = setup.max_short_length};
   for (KvPoolInfo& pool : info.kv_pools) pool.num_blocks = draft.num_blocks;
   return std::make_unique<FakeRunner>(info, RunnerHooks{[](const Batch&) {}, draft.on_collect},
                                       draft.wrong_every);
@@ -142,7 +143,8 @@ Harness::Harness(const Setup& setup) : setup_(setup) {
       .max_tokens = setup.max_tokens,
       .max_outputs = setup.max_outputs,
       .max_block_copies = setup.max_slices * static_cast<std::int32_t>(setup.pools.size()),
-      .max_steps_in_flight = setup.steps_in_flight};
+      .max_steps_in_flight = setup.steps_in_flight,
+      .max_short_length = setup.max_short_length};
   RunnerHooks hooks;
   hooks.on_submit = [this](const Batch& batch) {
     batches_.push_back(batch);
@@ -238,7 +240,8 @@ void Harness::check_against_solo(RequestId id) const {
   CAPTURE(error_text);
   bool solo_fails = false;
   for (std::int32_t i = 0; i < request.sampling_config.num_return_sequences.value_or(1); ++i) {
-    const SoloRun solo = run_solo(request, i, setup_.pools, executor_->limits().max_seq_len);
+    const SoloRun solo = run_solo(request, i, setup_.pools, executor_->limits().max_seq_len,
+                                  setup_.max_short_length);
     solo_fails |= solo.fails;
     if (error) continue;
     if (solo.fails) {

@@ -42,6 +42,7 @@ struct Setup {
   std::int32_t max_seq_len = 128;
   ExecutorConfig config = {.iter_stats_max_iterations = 100'000};
   std::optional<DraftSetup> draft;
+  std::int32_t max_short_length = RunnerInfo().max_short_length;  // the draft model's too
 };
 
 // Makes the enclosing test case run twice: with one step in flight, and with two.

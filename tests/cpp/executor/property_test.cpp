@@ -70,6 +70,7 @@ Setup random_setup(Dice& dice, FakeStoreState& store) {
   if (config.kv_cache_config.enable_block_reuse && dice.one_in(2)) {
     add_random_tiers(dice, store, config.kv_cache_config);
   }
+  if (dice.one_in(3)) setup.max_short_length = dice.between(1, 45);
   return setup;
 }
 
@@ -135,7 +136,9 @@ void run_random_wave(Dice& dice, const Setup& setup, Harness& harness,
   std::vector<Request> at_once;
   for (std::int32_t i = 0; i < 10; ++i) {
     const Request request = random_request(dice, conversations, longest);
-    if (const SoloRun solo = run_solo(request, 0, setup.pools, limits.max_seq_len); !solo.fails) {
+    if (const SoloRun solo =
+            run_solo(request, 0, setup.pools, limits.max_seq_len, setup.max_short_length);
+        !solo.fails) {
       Tokens& text = conversations.emplace_back(request.input_token_ids);
       text.insert(text.end(), solo.generated.begin(), solo.generated.end());
     }

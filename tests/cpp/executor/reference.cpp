@@ -76,12 +76,15 @@ bool stops(const Request& request, const Tokens& generated) {
 }  // namespace
 
 SoloRun run_solo(const Request& request, std::int32_t sequence_index,
-                 const std::vector<KvPoolInfo>& pools, std::int32_t max_seq_len) {
+                 const std::vector<KvPoolInfo>& pools, std::int32_t max_seq_len,
+                 std::int32_t max_short_length) {
   const OutputConfig& output = request.output_config;
   std::vector<std::uint64_t> states;
+  bool is_long = std::ssize(request.input_token_ids) > max_short_length;
   const auto feed = [&](TokenId token) {
-    states.push_back(next_state(token, static_cast<std::int32_t>(states.size()), pools,
-                                [&](std::size_t g, auto at) { return slot_value(states[at], g); }));
+    states.push_back(next_state(
+        token, static_cast<std::int32_t>(states.size()), pools,
+        [&](std::size_t g, auto at) { return slot_value(states[at], g); }, is_long));
     return logits_of(states.back());
   };
 
@@ -107,6 +110,12 @@ SoloRun run_solo(const Request& request, std::int32_t sequence_index,
     if (stops(request, run.generated)) {
       run.finish_reason = FinishReason::kStopWords;
       break;
+    }
+    if (!is_long && std::ssize(states) == max_short_length) {
+      is_long = true;
+      states.clear();
+      std::ranges::for_each(request.input_token_ids, feed);
+      std::for_each(run.generated.begin(), run.generated.end() - 1, feed);
     }
     logits = feed(drawn.token);
   }

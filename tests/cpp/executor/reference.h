@@ -22,6 +22,7 @@ struct SoloRun {
 };
 
 SoloRun run_solo(const Request& request, std::int32_t sequence_index,
-                 const std::vector<KvPoolInfo>& pools, std::int32_t max_seq_len);
+                 const std::vector<KvPoolInfo>& pools, std::int32_t max_seq_len,
+                 std::int32_t max_short_length = RunnerInfo().max_short_length);
 
 }  // namespace trtstack::testing

@@ -21,7 +21,7 @@ double speedup_by_lookup(const Tokens& text, const std::function<double(std::int
   constexpr std::int32_t kPrompt = 100;
   const auto length = static_cast<std::int32_t>(text.size());
   KvCache cache({{.num_blocks = length}}, 4, true);
-  Speculator speculator({}, nullptr, cache, {.max_num_tokens = 64}, 64);
+  Speculator speculator({}, nullptr, cache, {.max_num_tokens = 64}, {.max_outputs = 64});
   RequestState request(1, request_for({text.begin(), text.begin() + kPrompt}, length - kPrompt),
                        false);
   Sequence& sequence = request.sequences.front();
