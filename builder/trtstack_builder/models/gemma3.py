@@ -36,6 +36,7 @@ def describe(config: Config) -> Decoder:
     full = ropes.section(FULL)
     if config.get("rope_scaling"):
         full = config.section("rope_scaling").with_defaults(**full.fields)
+    full.refuse_unless(truncate=True)  # which transformers ignores in this family
     period = config.size("sliding_window_pattern", 6)
     return dataclasses.replace(
         gemma2.gemma_decoder(config, Rope(config, full), period),
