@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 Record: TypeAlias = tuple[str, Any]  # its file and line, and its value
 
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,
     ".bz2": bz2.decompress,

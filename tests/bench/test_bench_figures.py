@@ -106,3 +106,12 @@ def test_an_ambiguous_row_is_refused(row, cause, tmp_path):
     (path := tmp_path / "trace.csv").write_text(f"input_len,output_len,timestamp\n1,1,0\n{row}")
     with pytest.raises(ValueError, match=f"line 3: {cause}"):
         Trace(path, False)
+
+
+def test_a_spreadsheets_days_are_not_taken_for_milliseconds(tmp_path):
+    rows = "input_len,output_len,timestamp\n1,3E+00,45688.5\n1,1,45689.5"
+    (path := tmp_path / "trace.csv").write_text(rows)
+    with pytest.raises(ValueError, match="spreadsheet's days"):
+        Trace(path, False)
+    path.write_text(rows.replace("timestamp", "timestamp_ms"))
+    assert Trace(path, False).sessions(2, "seed")[1].arrival == 0.001

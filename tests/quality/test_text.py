@@ -139,7 +139,7 @@ def test_all_of_a_folder_is_read_or_named(tmp_path):
     record = lines({"prompt": QUESTION, "chosen": ANSWER, "rejected": "No.", "score": 1})
     (tmp_path / "sub" / "train.jsonl.gz").write_bytes(gzip.compress(record.encode()))
     notes = []
-    assert read_documents(tmp_path, notes.append) == ["card", CHAT, "table"]
+    assert read_documents(tmp_path, notes.append) == [CHAT, "table", "card"]
     named = ["dataset_info.json", "train.jsonl.gz: rejected", "train.csv: title", "train.parquet"]
     assert all(name in note for name, note in zip(named, notes, strict=True))
 

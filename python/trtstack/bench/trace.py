@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from trtstack.bench.workload import Lengths, Prompt, Session, Turn, draw_tokens, spell
-from trtstack.text_files import Record, fields_of, json_values, read_text, table_rows
+from trtstack.text_files import (
+    JSON_SUFFIXES,
+    Record,
+    fields_of,
+    format_suffix,
+    json_values,
+    read_text,
+    table_rows,
+)
 
 _HASH_BLOCK = 512  # tokens for each of hash_ids, as in the Mooncake traces
 _MOST_TOKENS = 1 << 24
@@ -29,7 +37,7 @@ _TIMES = {"timestamp": 1e-3, "timestamp_ms": 1e-3, "timestamp_s": 1.0, "arrived_
 _COLUMNS = (*_INPUT_LENGTHS, *_PROMPTS, *_OUTPUT_LENGTHS, *_TIMES, "hash_ids")
 _JSON_COLUMNS = (*_PROMPTS[:-1], "hash_ids")
 _STARTS_AS_JSON = re.compile(r"[\s\ufeff]*(\{|\[\s*[{\]]|$)")
-_COUNT = re.compile(r"\s*[0-9]{1,9}(\.00?)?\s*")  # 1.000 may be a thousand
+_COUNT = re.compile(r"\s*[0-9]{1,9}(\.00?|(\.[0-9]+)?[eE]\+?[0-9]+)?\s*")  # 1.000 may be a thousand
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,11 @@ class Trace:
             raise ValueError(f"each request of {path} has its length: leave out --output-len")
         self.is_timed = self._requests[0].clock is not None
         self._requests.sort(key=lambda request: request.time)
+        if _may_be_days(self._requests):
+            raise ValueError(
+                f"{path}: the timestamps look like a spreadsheet's days. Save them as times such "
+                'as 2025-01-31T12:00:01.5, or name the field "timestamp_ms" if they are that'
+            )
 
     def __len__(self) -> int:
         return len(self._requests)
@@ -102,7 +115,7 @@ def _records(path: Path) -> Iterator[Record]:
     """Each request's fields, with the usage that a log has of it."""
     text = read_text(path)
     records: Iterable[Record] = json_values(text, path)
-    if not _STARTS_AS_JSON.match(text):
+    if format_suffix(path) not in JSON_SUFFIXES and not _STARTS_AS_JSON.match(text):
         records = table_rows(text, path, _COLUMNS, _JSON_COLUMNS)
     for place, value in records:
         for item in value if isinstance(value, list) else [value]:
@@ -128,9 +141,10 @@ def _read_request(place: str, fields: dict[str, Any]) -> _Request:
 def _length(place: str, fields: dict[str, Any], names: tuple[str, ...]) -> int | None:
     if (name := next((name for name in names if name in fields), None)) is None:
         return None
-    if not (_COUNT.fullmatch(text := str(fields[name])) and 1 <= float(text) <= _MOST_TOKENS):
+    count = float(text) if _COUNT.fullmatch(text := str(fields[name])) else 0
+    if not 1 <= count <= _MOST_TOKENS or count % 1:
         raise ValueError(f"{place}: {name} must be a count of tokens, not {fields[name]!r}")
-    return int(float(text))
+    return int(count)
 
 
 def _time(place: str, fields: dict[str, Any]) -> tuple[_Clock | None, float]:
@@ -151,6 +165,13 @@ def _time(place: str, fields: dict[str, Any]) -> tuple[_Clock | None, float]:
     if moment.tzinfo is None:
         return _Clock("a time with no zone", 1), moment.replace(tzinfo=UTC).timestamp()
     return _Clock("a time with a zone", 1), moment.timestamp()
+
+
+def _may_be_days(requests: list[_Request]) -> bool:
+    first, last = requests[0], requests[-1]
+    has_no_unit = first.clock is not None and first.clock.kind.endswith("timestamp")
+    is_recent = 43_831 <= first.time <= last.time < 54_789  # 2020 to 2050
+    return has_no_unit and is_recent and any(request.time % 1 for request in requests)
 
 
 def _unit(clock: _Clock, start: float) -> float:

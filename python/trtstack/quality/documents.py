@@ -5,8 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trtstack.progress import Notice, show_notice
-from trtstack.quality.records import COLUMNS, JSON_COLUMNS, Document, RecordReader, read_transcript
+from trtstack.quality.records import (
+    COLUMNS,
+    JSON_COLUMNS,
+    ROLES,
+    Chat,
+    Document,
+    RecordReader,
+    read_transcript,
+)
 from trtstack.text_files import (
+    JSON_SUFFIXES,
     UnknownFieldsError,
     format_suffix,
     json_values,
@@ -15,9 +24,8 @@ from trtstack.text_files import (
 )
 from trtstack_builder.errors import listing
 
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
-_SUFFIXES = (".txt", ".md", *_JSON_SUFFIXES, *_TABLE_SUFFIXES)
+_SUFFIXES = (".txt", ".md", *JSON_SUFFIXES, *_TABLE_SUFFIXES)
 _STARTS_AS_JSON = re.compile(r'\s*(\[\s*)*\{\s*"')
 
 
@@ -36,7 +44,8 @@ def read_documents(path: Path, notice: Notice = show_notice) -> list[Document]:
 
 def _read_folder(folder: Path, notes: list[str]) -> list[Document]:
     documents, others = [], []
-    for file in _files_in(folder, ()):
+    # A data set's card comes last, or a long one would be all that the first windows hold.
+    for file in sorted(_files_in(folder, ()), key=lambda file: file.stem.lower() == "readme"):
         if not (file.is_file() and format_suffix(file) in _SUFFIXES):
             others.append(str(file.relative_to(folder)))
             continue
@@ -61,7 +70,7 @@ def _read_file(path: Path, notes: list[str]) -> list[Document]:
     text, suffix = read_text(path), format_suffix(path)
     if suffix in _TABLE_SUFFIXES:
         records = table_rows(text, path, COLUMNS, JSON_COLUMNS)
-    elif suffix in _JSON_SUFFIXES or _STARTS_AS_JSON.match(text):
+    elif suffix in JSON_SUFFIXES or _STARTS_AS_JSON.match(text):
         records = json_values(text, path)
     else:
         return [read_transcript(text)]
@@ -69,4 +78,7 @@ def _read_file(path: Path, notes: list[str]) -> list[Document]:
     documents = reader.read(list(records))
     if reader.unread:
         notes.append(f"skipped these fields of {path}: {', '.join(reader.unread)}")
+    turns = (turn for document in documents if isinstance(document, Chat) for turn in document)
+    if odd := sorted({turn["role"] for turn in turns} - set(ROLES)):
+        notes.append(f"{path} has roles that a chat template may skip: {listing(odd)}")
     return documents

@@ -17,6 +17,7 @@ _SYSTEMS = ("system", "system_prompt", "system_message", "instructions")
 _QUESTIONS = ("history", "prompt", "instruction", "question", "query", "context", "input")
 _ANSWERS = ("completion", "response", "answer", "output", "chosen", "choices")
 _FIELDS = (*_TEXTS, *_CHATS, *_SYSTEMS, *_QUESTIONS, *_ANSWERS)
+ROLES = ("system", "developer", "user", "assistant", "tool")
 COLUMNS = (*_FIELDS, "role", "from")
 JSON_COLUMNS = (*_CHATS[:2], "history", "tools", "tool_calls")
 
@@ -25,7 +26,7 @@ _REPLIES = ("choices", "message", "output", "content", "text")  # where a respon
 _TOOL_PARTS = ("tool_use", "tool_result")
 _MESSAGE_EXTRAS = ("name", "tool_calls", "tool_call_id", "reasoning_content", "reasoning")
 _ROLES = {
-    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
+    **{role: role for role in ROLES},
     **dict.fromkeys(("human", "prompter"), "user"),
     **dict.fromkeys(("gpt", "bot", "model", "ai", "function_call"), "assistant"),
     **dict.fromkeys(("function", "observation"), "tool"),
