@@ -61,7 +61,7 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
     "--calib-text",
     "--calib_dataset",
     metavar="FILE",
-    help="Plain text, JSON Lines or chat transcripts.  [default: samples from the model]",
+    help="A file or folder of text, JSON Lines, CSV or chats.  [default: samples from the model]",
 )
 @_limit("--calib-size", "Windows of text to calibrate on.  [default: 32]")
 @_limit("--calib-max-seq-length", "Tokens in each window.  [default: 256]")

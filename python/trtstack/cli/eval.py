@@ -15,7 +15,7 @@ from trtstack.progress import show_progress
     "--text",
     type=click.Path(),
     metavar="FILE",
-    help="Plain text, JSON Lines or chat transcripts.  [default: samples from the model]",
+    help="A file or folder of text, JSON Lines, CSV or chats.  [default: samples from the model]",
 )
 @click.option(
     "--reference",
