@@ -81,6 +81,23 @@ def test_every_choice_of_every_prompt_has_its_echo(server):
     assert choices == [alone[index // 3] | {"index": index} for index in range(6)]
 
 
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_chats_bytes_spell_its_answer(client, count):
+    [choice] = client.chat.completions.create(
+        model=MODEL,
+        messages=[{"role": "user", "content": PROMPT}],
+        temperature=0,
+        max_tokens=30,
+        logprobs=True,
+        top_logprobs=count,
+    ).choices
+    entries = choice.logprobs.content
+    assert b"".join(bytes(e.bytes) for e in entries).decode() == choice.message.content == TEXT[:33]
+    for entry in entries:
+        top = [(each.token, each.bytes, each.logprob) for each in entry.top_logprobs]
+        assert len(top) == count and top[:1] == [(entry.token, entry.bytes, entry.logprob)][:count]
+
+
 def test_infinite_scores_stay_valid_json():
     scored = ScoredTokens(2, [1, 2], [-math.inf, math.nan])
     encoded = completion_logprobs([scored_columns(None, scored, [Place(0, None)])])

@@ -52,8 +52,11 @@ class ScoredTokens(Sequence[ScoredToken]):
     def __iter__(self) -> Iterator[ScoredToken]:
         return map(self.__getitem__, range(len(self)))
 
-    def __iadd__(self, other: ScoredTokens) -> ScoredTokens:
-        if other:
+    def __iadd__(self, other: Iterable[ScoredToken]) -> ScoredTokens:
+        if not isinstance(other, ScoredTokens):
+            for token_id, log_prob, top in other:
+                self += ScoredTokens(1 + len(top), *zip((token_id, log_prob), *top, strict=True))
+        elif other:
             if self and self.width != other.width:
                 raise ValueError("these tokens were scored with other numbers of alternatives")
             self.width = other.width
@@ -61,7 +64,7 @@ class ScoredTokens(Sequence[ScoredToken]):
             self.log_probs += other.log_probs
         return self
 
-    def __add__(self, other: Iterable[ScoredToken]) -> list[ScoredToken]:
+    def __add__(self, other: Iterable[ScoredToken]) -> Sequence[ScoredToken]:
         return [*self, *other]
 
     def __radd__(self, other: Iterable[ScoredToken]) -> list[ScoredToken]:
