@@ -28,11 +28,13 @@ Projection::Projection(const Weight& weight, const Epilogue& epilogue, std::size
                        bool gathers, Context& context)
     : matrix_(weight, *context.memory),
       epilogue_(epilogue),
-      permutation_(context.memory->address<std::int32_t>(weight.permutation)),
       pre_quant_scale_(context.memory->address<float>(weight.pre_quant_scale)),
-      copies_input_(permutation_ != nullptr || pre_quant_scale_ != nullptr ||
+      copies_input_(weight.permutation || pre_quant_scale_ != nullptr ||
                     (gathers && !matrix_.is_integer())),
       context_(context) {
+  if (const auto* permutation = context.memory->address<std::int32_t>(weight.permutation)) {
+    permutation_.assign(permutation, permutation + matrix_.columns);
+  }
   if (copies_input_) {
     context.transformed_input.reserve(context.host_memory, max_rows * matrix_.columns);
   }
@@ -96,7 +98,7 @@ float* Projection::group_sums(std::ptrdiff_t row) const {
 
 const float* Projection::copy_row(const float* x, int row) const {
   float* copy = copied_row(row);
-  if (permutation_ != nullptr) {
+  if (!permutation_.empty()) {
     for (int c = 0; c < matrix_.columns; ++c) copy[c] = x[permutation_[c]];
   } else {
     std::copy_n(x, matrix_.columns, copy);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "backends/cpu/context.h"
 #include "backends/cpu/packed_matrix.h"
@@ -79,7 +80,7 @@ class Projection {
 
   PackedMatrix matrix_;
   Epilogue epilogue_;
-  const std::int32_t* permutation_;
+  std::vector<std::int32_t> permutation_;  // a copy: indices from a changed file could crash a step
   const float* pre_quant_scale_;
   bool copies_input_;
   Context& context_;
