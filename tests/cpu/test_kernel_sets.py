@@ -5,7 +5,17 @@ import pytest
 
 import trtstack.executor as trtllm
 from api.executor_helpers import complete, open_executor
+from api.invariance import Workload, bits
 from trtstack._executor import cpu_info
+
+FORMATS = [
+    ("float32", "full_prec"),
+    ("float16", "full_prec"),
+    ("bfloat16", "full_prec"),
+    ("float32", "fp8"),
+    ("float32", "int8"),
+    ("float32", "int4"),
+]
 
 # Widths that fill neither a panel nor a block, beside one that int4's groups divide.
 ODD_MODELS = {
@@ -23,17 +33,7 @@ def logits_with(kernels, engine, monkeypatch):
 
 
 @pytest.mark.parametrize("family", ODD_MODELS)
-@pytest.mark.parametrize(
-    ("dtype", "qformat"),
-    [
-        ("float32", "full_prec"),
-        ("float16", "full_prec"),
-        ("bfloat16", "full_prec"),
-        ("float32", "fp8"),
-        ("float32", "int8"),
-        ("float32", "int4"),
-    ],
-)
+@pytest.mark.parametrize(("dtype", "qformat"), FORMATS)
 def test_kernel_sets_agree(family, dtype, qformat, tiny_checkpoint, engine_for, monkeypatch):
     monkeypatch.delenv("TRTSTACK_CPU_KERNELS", raising=False)
     fastest = cpu_info()["kernels"]
@@ -51,6 +51,43 @@ def test_kernel_sets_agree(family, dtype, qformat, tiny_checkpoint, engine_for, 
     rounds = dtype != "float32" or qformat.startswith("int")
     assert 0 < errors.max() < (0.03 if rounds else 1e-5)
     assert errors.min() < 1e-5
+
+
+@pytest.fixture
+def avx512(monkeypatch):
+    monkeypatch.delenv("TRTSTACK_CPU_KERNELS", raising=False)
+    if cpu_info()["kernels"] != "avx512":
+        pytest.skip("it takes AVX-512 to run two tuned sets")
+
+
+@pytest.mark.usefixtures("avx512")
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        *[(family, {"dtype": d, "qformat": q}) for family in ODD_MODELS for d, q in FORMATS],
+        ("gemma2", {"qformat": "int8", "kv_cache_dtype": "int8"}),
+        ("mixtral", {"qformat": "int4", "kv_cache_dtype": "fp8"}),
+    ],
+)
+def test_avx2_gives_the_bits_of_avx512(family, options, tiny_checkpoint, engine_for, monkeypatch):
+    engine = engine_for(tiny_checkpoint(family, **ODD_MODELS.get(family, {})), **options)
+
+    def observe(kernels):
+        monkeypatch.setenv("TRTSTACK_CPU_KERNELS", kernels)
+        return list(map(bits, Workload(engine, (1, 70, 290), max_tokens=12).expected))
+
+    assert observe("avx2") == observe("avx512")
+
+
+@pytest.mark.usefixtures("avx512")
+def test_sets_share_stored_kv_only_if_they_round_alike(
+    tiny_llama, engine_for, monkeypatch, tmp_path
+):
+    cache = trtllm.KvCacheConfig(disk_cache_path=tmp_path)
+    for kernels, reused in (("avx512", 0), ("avx2", 64), ("portable", 0)):
+        monkeypatch.setenv("TRTSTACK_CPU_KERNELS", kernels)
+        with open_executor(engine_for(tiny_llama), kv_cache_config=cache) as executor:
+            assert complete(executor, list(range(70)), 1).num_cached_tokens == reused
 
 
 def test_unknown_kernels_are_refused(tiny_llama, engine_for, monkeypatch):

@@ -1,11 +1,12 @@
-// Each set against the portable one, in every shape of tile. It needs nothing but the kernels, so
-// that it is quick to cross-compile.
+// Each set against the portable one, in every shape of tile, and bit for bit against a set of its
+// own rounding. It needs nothing but the kernels, so that it is quick to cross-compile.
 #include "backends/cpu/kernels/kernel_set.h"
 
 #include <doctest/doctest.h>
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <random>
 #include <span>
 #include <string>
@@ -19,6 +20,7 @@ constexpr int kRows = 13;
 constexpr int kPanels = 7;
 constexpr int kWidth = kPanels * kPanelRows;
 constexpr int kBlocks = 3;
+constexpr int kLongest = 5003;
 
 using Floats = std::vector<float>;
 
@@ -36,6 +38,15 @@ bool close(const Floats& actual, const Floats& expected) {
                             [&](float a, float b) { return std::abs(a - b) <= 2e-6 * largest; });
 }
 
+bool same_bits(const Floats& a, const Floats& b) {
+  return std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0;
+}
+
+const KernelSet& fastest_like(const KernelSet& set) {
+  const auto sets = supported_kernel_sets();
+  return **std::ranges::find(sets, std::string(set.rounding), &KernelSet::rounding);
+}
+
 // multiply(set, rows, panels) returns [rows, kWidth]. Fewer rows or panels give the same bits.
 template <class Multiply>
 void check_product(const Multiply& multiply) {
@@ -43,6 +54,7 @@ void check_product(const Multiply& multiply) {
     INFO(std::string(set->name));
     const Floats whole = multiply(*set, kRows, kPanels);
     CHECK(close(whole, multiply(kPortableKernels, kRows, kPanels)));
+    CHECK(same_bits(whole, multiply(fastest_like(*set), kRows, kPanels)));
     for (int rows = 1; rows <= 7; ++rows) {
       CHECK(
           std::ranges::equal(multiply(*set, rows, kPanels), std::span(whole).first(rows * kWidth)));
@@ -104,19 +116,22 @@ TEST_CASE("every set's products match the portable ones") {
 template <class Apply>
 void check_vectors(const Apply& apply) {
   for (const KernelSet* set : supported_kernel_sets()) {
-    for (const int count : {1, 3, 8, 16, 27, 45}) {
+    for (const int count : {1, 3, 8, 9, 16, 24, 27, 45, 63, 256, 576, 1023, 1048, kLongest}) {
       INFO(std::string(set->name), " by ", count);
-      Floats actual = uniform(64, 9);
-      Floats expected = actual;
-      apply(*set, actual.data(), count);
-      apply(kPortableKernels, expected.data(), count);
-      CHECK(close(actual, expected));
+      const auto result_of = [&](const KernelSet& kernels) {
+        Floats values = uniform(count + 19, 9);
+        apply(kernels, values.data(), count);
+        return values;
+      };
+      const Floats actual = result_of(*set);
+      CHECK(close(actual, result_of(kPortableKernels)));
+      CHECK(same_bits(actual, result_of(fastest_like(*set))));
     }
   }
 }
 
 TEST_CASE("every set's vector kernels match the portable ones, and write no further") {
-  const Floats y = uniform(96, 6);
+  const Floats y = uniform(2 * kLongest + kPanelRows, 6);
   for (const auto activation : {Activation::kIdentity, Activation::kSilu, Activation::kGeluTanh,
                                 Activation::kGelu, Activation::kRelu}) {
     for (const bool gated : {false, true}) {
@@ -134,6 +149,16 @@ TEST_CASE("every set's vector kernels match the portable ones, and write no furt
   check_vectors([](const KernelSet& set, float* x, int count) {
     x[0] = set.exponentiate(x, count, set.maximum(x, count), x);
   });
+}
+
+TEST_CASE("every tuned set finds the same largest zero") {
+  for (const KernelSet* set : supported_kernel_sets()) {
+    for (int place = 0; set != &kPortableKernels && place < 40; ++place) {
+      Floats x(40, -0.0F);
+      x[place] = 0;
+      CHECK(!std::signbit(set->maximum(x.data(), 40)));
+    }
+  }
 }
 
 TEST_CASE("every set keeps a NaN") {

@@ -97,6 +97,7 @@ struct Probes {
 
 struct KernelSet {
   const char* name;
+  const char* rounding;  // sets that have the same one give the same bits
   // Rounds whole blocks of x.
   void (*quantize)(const float* x, int num_blocks, ActivationBlock* blocks);
   void (*multiply_integers)(const IntegerProduct& product);

@@ -156,6 +156,7 @@ extern const Probes kProbes;
 
 const KernelSet kPortableKernels{
     .name = "portable",
+    .rounding = "portable",
     .quantize = quantize,
     .multiply_integers = multiply_integers,
     .multiply_floats = multiply_floats,

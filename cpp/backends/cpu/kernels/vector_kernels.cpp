@@ -1,5 +1,6 @@
 // Element-wise kernels and reductions. A tail is a partial vector, so every element takes the same
-// path.
+// path. A sum's order is set by kSumLanes, not by the set's vectors, so every set gives the same
+// bits.
 #include "backends/cpu/kernels/simd.h"
 
 namespace trtstack::cpu::TRTSTACK_SIMD {
@@ -7,6 +8,9 @@ namespace {
 
 constexpr float kInfinity = __builtin_inff();
 constexpr std::int32_t kMagnitudeBits = 0x7FFFFFFF;
+// A float sum keeps this many partial sums, or twice as many, in however many vectors that takes.
+constexpr int kSumLanes = 16;
+constexpr int kSumVectors = kSumLanes / kLanes;
 
 Floats load_up_to(const float* x, int count) {
   return count >= kLanes ? load(x) : load_first(x, count);
@@ -32,6 +36,17 @@ Floats fold(Floats x) {
   x = Combine(x, swap_lanes<Distance>(x));
   if constexpr (Distance > 1) return fold<Combine, Distance / 2>(x);
   return x;
+}
+
+// Adds the upper half of the partial sums to the lower, until one is left.
+template <int Vectors>
+[[gnu::always_inline]] inline float sum_of(Floats (&sums)[Vectors]) {
+#pragma GCC unroll 4
+  for (int half = Vectors / 2; half > 0; half /= 2) {
+#pragma GCC unroll 4
+    for (int v = 0; v < half; ++v) sums[v] += sums[half + v];
+  }
+  return fold<add>(sums[0])[0];
 }
 
 // For x up to 88, within 3 units in the last place. Zero below -87, and NaN for NaN.
@@ -129,13 +144,13 @@ void quantize(const float* x, int num_blocks, ActivationBlock* blocks) {
 // term() takes a vector or a single float.
 template <class Term>
 float mean_of(const float* x, int count, const Term& term) {
-  Floats sums[2] = {};
+  Floats sums[2 * kSumVectors] = {};
   int i = 0;
-  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-    sums[0] += term(load(x + i));
-    sums[1] += term(load(x + i + kLanes));
+  for (; i + 2 * kSumLanes <= count; i += 2 * kSumLanes) {
+#pragma GCC unroll 8
+    for (int v = 0; v < 2 * kSumVectors; ++v) sums[v] += term(load(x + i + v * kLanes));
   }
-  float sum = fold<add>(sums[0] + sums[1])[0];
+  float sum = sum_of(sums);
   for (; i < count; ++i) sum += term(x[i]);
   return sum / static_cast<float>(count);
 }
@@ -173,29 +188,35 @@ float maximum(const float* x, int count) {
   for (; i + kLanes <= count; i += kLanes) take(load(x + i));
   if (i < count) take(load_first(x + i, count - i));
   if (__builtin_isnan(fold<larger_magnitude>(farthest)[0])) return __builtin_nanf("");
-  return fold<larger>(largest)[0];
+  return fold<larger>(largest)[0] + 0.0F;  // which of two zeros wins depends on their lanes
 }
 
 float exponentiate(const float* x, int count, float shift, float* output) {
   // Summing in runs keeps the rounding error small over a whole vocabulary.
-  constexpr int kRun = 64 * kLanes;
-  Floats total{};
+  constexpr int kRun = 64 * kSumLanes;
+  Floats totals[kSumVectors] = {};
   int i = 0;
-  while (i + kLanes <= count) {
-    Floats sum{};
-    for (const int end = count - i < kRun ? count : i + kRun; i + kLanes <= end; i += kLanes) {
-      const Floats values = exp(load(x + i) - shift);
-      store(output + i, values);
-      sum += values;
+  while (i + kSumLanes <= count) {
+    Floats sums[kSumVectors] = {};
+    for (const int end = count - i < kRun ? count : i + kRun; i + kSumLanes <= end;) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kSumVectors; ++v, i += kLanes) {
+        const Floats values = exp(load(x + i) - shift);
+        store(output + i, values);
+        sums[v] += values;
+      }
     }
-    total += sum;
+#pragma GCC unroll 4
+    for (int v = 0; v < kSumVectors; ++v) totals[v] += sums[v];
   }
-  if (i < count) {
-    const Floats values = exp(load_first(x + i, count - i) - shift);
-    store_first(output + i, values, count - i);
-    total += values;
+#pragma GCC unroll 4
+  for (int v = 0; v < kSumVectors; ++v, i += kLanes) {
+    if (i >= count) break;
+    const Floats values = exp(load_up_to(x + i, count - i) - shift);
+    store_up_to(output + i, values, count - i);
+    totals[v] += values;
   }
-  return fold<add>(total)[0];
+  return sum_of(totals);
 }
 
 }  // namespace
@@ -204,6 +225,7 @@ extern const Probes kProbes;
 extern const KernelSet kKernels;
 constinit const KernelSet kKernels{
     .name = kName,
+    .rounding = "tuned",
     .quantize = quantize,
     .multiply_integers = multiply_integers,
     .multiply_floats = multiply_floats,
