@@ -1,6 +1,7 @@
 """A real Mooncake master and clients. A client listens on every interface, whatever it is told, so
 this file runs itself in a network namespace that has only loopback."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -12,13 +13,26 @@ import pytest
 from cluster.prompts import FIELDS, REUSABLE, answer, cached, prompt
 from cluster.services import Service, wait_until
 from support.server import Server
+from trtstack.executor.mooncake_store import Store
+
+URL = "mooncake://127.0.0.1?listen_on_all_interfaces=true"
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
 def test_workers_share_kv_through_mooncake(engine):
+    run_isolated(share_kv, engine)
+
+
+def test_a_failed_read_is_no_miss():
+    run_isolated(fail_to_read)
+
+
+def run_isolated(check, *arguments):
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"']
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    subprocess.run([*isolated, "sh", sys.executable, __file__, engine], env=environment, check=True)
+    command = [*isolated, "sh", sys.executable, __file__, check.__name__, *arguments]
+    subprocess.run(command, env=environment, check=True)
 
 
 class Master(Service):
@@ -41,11 +55,10 @@ def share_kv(engine):
         assert ask(prefill, topic, "do_remote_decode") == 0
         return ask(decode, topic, "do_remote_prefill")
 
-    url = "mooncake://127.0.0.1"
     with (
         Server(engine, "--no-kv-reuse") as cold,
-        Server(engine, "--kv-store", f"{url}?segment_bytes={64 << 20}") as prefill,
-        Server(engine, "--kv-store", url) as decode,
+        Server(engine, "--kv-store", f"{URL}&segment_bytes={64 << 20}") as prefill,
+        Server(engine, "--kv-store", URL) as decode,
     ):
         assert transfer(1) == 0  # the workers are up before the master
         with Master() as master:
@@ -61,5 +74,22 @@ def share_kv(engine):
         assert [prefill.stop(), decode.stop()] == [0, 0]
 
 
+def fail_to_read():
+    block = bytes(2 << 20)
+    lender = Store(f"{URL}&segment_bytes={64 << 20}", None)
+    cramped = Store(f"{URL}&buffer_bytes={len(block) // 2}", None)
+    with contextlib.closing(lender), contextlib.closing(cramped):
+        with Master():
+            lender.put("block", memoryview(block))
+            assert bytes(lender.get("block")) == block
+            assert cramped.get("absent") is None
+            cramped.erase("absent")
+            with pytest.raises(RuntimeError, match="could not read it"):
+                cramped.get("block")
+        for call in (lender.get, lender.erase):
+            with pytest.raises(ConnectionError):
+                call("block")
+
+
 if __name__ == "__main__":
-    share_kv(sys.argv[1])
+    globals()[sys.argv[1]](*sys.argv[2:])

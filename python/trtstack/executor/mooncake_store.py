@@ -5,8 +5,10 @@ import threading
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-_FORM = "mooncake://master[:port][?option=value&...]"
+_CONSENT = "listen_on_all_interfaces"
+_FORM = f"mooncake://master[:port]?{_CONSENT}=true[&option=value...]"
 _DEFAULTS = {
+    _CONSENT: "false",
     "metadata": "P2PHANDSHAKE",
     "protocol": "tcp",
     "devices": "",
@@ -16,7 +18,9 @@ _DEFAULTS = {
 }
 _MASTER_PORT = 50051
 _CONNECT_TIMEOUT_S = 2
-_RPC_FAILED = -900  # Mooncake's error code
+# Mooncake's error codes.
+_ABSENT = (-703, -704)  # REPLICA_IS_NOT_READY, OBJECT_NOT_FOUND
+_UNREACHABLE = (-900, -901)  # RPC_FAIL, RPC_TIMEOUT
 
 
 class Store:
@@ -43,13 +47,22 @@ class Store:
 
     def get(self, key: str) -> Any:
         """An object with the buffer protocol, or None."""
-        return self._connected().get_buffer(key)
+        client = self._connected()
+        if (value := client.get_buffer(key)) is not None:
+            return value
+        size = client.get_size(key)  # get_buffer gives None for any failure too
+        if size in _ABSENT:
+            return None
+        _check(size, "read")
+        raise RuntimeError(f"Mooncake has a block of {size} bytes, and could not read it")
 
     def put(self, key: str, value: memoryview) -> None:
         _check(self._connected().upsert(key, value), "store")
 
     def erase(self, key: str) -> None:
-        self._connected().remove(key, force=True)  # reading it has just leased it
+        status = self._connected().remove(key, force=True)  # reading it has just leased it
+        if status not in _ABSENT:
+            _check(status, "erase")
 
     def close(self) -> None:
         if self._client is not None:
@@ -100,10 +113,15 @@ def _parse(url: str) -> tuple[tuple[str, int], dict[str, str]]:
     for name in ("segment_bytes", "buffer_bytes"):
         if not options[name].isdecimal():
             raise ValueError(f"{name} in store_url must be a whole number")
+    if options[_CONSENT] != "true":
+        raise ValueError(
+            "Mooncake's client listens on every network interface, with no authentication: "
+            f"to allow that, add the option {_CONSENT}=true to store_url"
+        )
     return (parts.hostname, port), options
 
 
 def _check(status: int, action: str) -> None:
     if status < 0:
-        kind = ConnectionError if status == _RPC_FAILED else RuntimeError
+        kind = ConnectionError if status in _UNREACHABLE else RuntimeError
         raise kind(f"Mooncake could not {action} a block: error {status}")
