@@ -17,9 +17,11 @@ std::map<std::string, StoreOpener>& store_openers() {
 }  // namespace
 
 std::unique_ptr<BlockStore> open_shared_store(const std::string& url, StoreTtl ttl) {
+  // A secret that is read from a file often ends in a newline.
+  const std::string trimmed = url.substr(0, url.find_last_not_of(" \t\r\n") + 1);
   std::string known;
   for (const auto& [scheme, open] : store_openers()) {
-    if (url.starts_with(scheme + "://")) return open(url, ttl);
+    if (url.starts_with(scheme + "://")) return open(trimmed, ttl);
     known += (known.empty() ? "" : ", ") + scheme + "://";
   }
   throw std::invalid_argument("store_url must start with one of " + known +

@@ -32,6 +32,11 @@ bool RedisError::is_passing() const {
          text.starts_with("ERR max number of clients");
 }
 
+bool RedisError::is_denial() const {
+  const std::string_view text = what();
+  return text.starts_with("NOAUTH") || text.starts_with("NOPERM") || text.starts_with("DENIED");
+}
+
 RedisConnection::RedisConnection(const std::string& host, const std::string& port)
     : peer_(host + ":" + port) {
   restart_timeout();

@@ -23,6 +23,8 @@ class RedisError : public std::runtime_error {
 
   // The server is loading, busy or has too many clients.
   bool is_passing() const;
+  // It wants a password, or the user lacks a right.
+  bool is_denial() const;
 };
 
 // Throws StoreUnavailable when the connection fails, times out or carries another protocol.

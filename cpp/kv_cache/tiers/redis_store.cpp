@@ -112,11 +112,22 @@ class RedisStore final : public BlockStore {
       throw refused("refuses the user or password in store_url");
     }
     try {
-      redis->queue({"SELECT", address_.database});
-      redis->read_status();
+      if (address_.database != "0") {  // the right to read and write does not cover SELECT
+        redis->queue({"SELECT", address_.database});
+        redis->read_status();
+      }
     } catch (const RedisError& error) {
       if (error.is_passing()) throw StoreUnavailable(redis->peer() + " is busy");
       throw refused(message("refuses store_url: ", error.what()));
+    }
+    try {  // what a fetch needs, on a key that no block has
+      redis->queue({"GET", store_name({})});
+      redis->read_value({});
+      redis->queue({"EXPIRE", store_name({}), ttl_});
+      redis->read_integer();
+    } catch (const RedisError& error) {  // other errors fail the calls that meet them
+      if (error.is_passing()) throw StoreUnavailable(redis->peer() + " is busy");
+      if (error.is_denial()) throw refused(message("refuses store_url: ", error.what()));
     }
     return redis;
   }

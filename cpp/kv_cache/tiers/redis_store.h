@@ -19,7 +19,7 @@ struct RedisAddress {
 // scheme://[[user]:password@]host[:port][/database], with the user and password percent-encoded.
 RedisAddress parse_redis_url(const std::string& url);
 
-// Throws if the server refuses the password or the database, but not if it is down.
+// Throws if the server refuses the password, the database or a fetch, but not if it is down.
 std::unique_ptr<BlockStore> open_redis_store(const std::string& url, StoreTtl ttl);
 
 }  // namespace trtstack
