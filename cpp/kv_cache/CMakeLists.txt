@@ -8,6 +8,7 @@ add_library(trtstack_kv_cache STATIC
   tiers/block_key.cpp
   tiers/block_store.cpp
   tiers/crc32c.cpp
+  tiers/disk_ledger.cpp
   tiers/disk_store.cpp
   tiers/fetch_jobs.cpp
   tiers/fetch_plan.cpp
@@ -17,10 +18,11 @@ add_library(trtstack_kv_cache STATIC
   tiers/open_tiers.cpp
   tiers/outgoing_block.cpp
   tiers/prefix_fetch.cpp
+  tiers/private_folder.cpp
   tiers/redis_connection.cpp
   tiers/redis_store.cpp
   tiers/sha256.cpp
   tiers/tier.cpp
   tiers/tier_writer.cpp)
-target_link_libraries(trtstack_kv_cache PUBLIC trtstack_headers)
+target_link_libraries(trtstack_kv_cache PUBLIC trtstack_headers PRIVATE trtstack_runtime)
 trtstack_compile_together(trtstack_kv_cache)

@@ -27,6 +27,7 @@ class RuntimeOptions:
     host_cache_size: int | None = None
     disk_cache: str | None = None
     disk_cache_size: int | None = None
+    shrink_disk_cache: bool = False
     kv_store: str | None = dataclasses.field(default=None, repr=False)  # it may hold a password
     kv_store_ttl: int | None = None
     speculate_ngram: bool = False
@@ -36,6 +37,8 @@ class RuntimeOptions:
     def __post_init__(self) -> None:
         if self.disk_cache_size is not None and self.disk_cache is None:
             raise ValueError("--disk-cache-size needs --disk-cache")
+        if self.shrink_disk_cache and self.disk_cache_size is None:
+            raise ValueError("--shrink-disk-cache needs --disk-cache-size")
         if self.kv_store_ttl is not None and self.kv_store is None:
             raise ValueError("--kv-store-ttl needs --kv-store")
         if self.speculate_ngram and self.draft_engine is not None:
@@ -57,6 +60,7 @@ class RuntimeOptions:
                 host_cache_size=self.host_cache_size,
                 disk_cache_path=self.disk_cache,
                 disk_cache_size=self.disk_cache_size,
+                shrink_disk_cache=self.shrink_disk_cache,
                 store_url=self.kv_store,
                 store_ttl_s=self.kv_store_ttl,
             ),

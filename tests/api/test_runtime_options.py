@@ -36,14 +36,14 @@ def test_options_reach_the_config(monkeypatch, tmp_path):
         *("--max_batch_size=3", "--max-num-tokens=4", "--max-seq-len=5", "--threads=6"),
         *("--scheduler-policy=max_utilization", "--max_tokens_in_paged_kv_cache=7"),
         *("--kv_cache_free_gpu_memory_fraction=0.5", "--no-kv-reuse", "--host-cache-size=1K"),
-        *("--disk-cache=kv", "--disk-cache-size=2K", "--kv-store-ttl=8"),
+        *("--disk-cache=kv", "--disk-cache-size=2K", "--shrink-disk-cache", "--kv-store-ttl=8"),
         *("--draft-engine=small", "--max-draft-len=9"),
     )
     kv, speculation = config.kv_cache_config, config.speculative_config
     assert (config.max_batch_size, config.max_num_tokens, config.max_seq_len) == (3, 4, 5)
     assert (config.num_threads, kv.max_tokens, kv.store_ttl_s) == (6, 7, 8)
     assert (kv.free_gpu_memory_fraction, kv.enable_block_reuse) == (0.5, False)
-    assert (kv.host_cache_size, kv.disk_cache_size) == (1024, 2048)
+    assert (kv.host_cache_size, kv.disk_cache_size, kv.shrink_disk_cache) == (1024, 2048, True)
     assert (kv.disk_cache_path, kv.store_url) == (str(tmp_path / "kv"), "redis://127.0.0.1:1")
     assert (speculation.draft_engine, speculation.max_draft_len) == (str(tmp_path / "small"), 9)
     policy = config.scheduler_config.capacity_scheduler_policy

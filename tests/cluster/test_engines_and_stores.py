@@ -97,11 +97,39 @@ def test_passwords_are_used_and_never_shown(engine, capfd):
     assert "Connection refused" in notices and "s3cr" not in notices
 
 
+def test_a_redis_user_needs_only_to_read_and_write(engine):
+    rights = {
+        "worker": ["~trtstack:*", "+@read", "+@write"],
+        "reader": ["~trtstack:*", "+@read"],
+        "stranger": ["~other:*", "+@all"],
+    }
+    users = [word for name in rights for word in ("--user", name, "on", ">s3cret", *rights[name])]
+    with Redis(*users) as store:
+        login = f":s3cret@127.0.0.1:{store.port}"
+        for ending, reused in (("", 0), ("/0", 64), ("\n", 64)):
+            with open_with_tiers(engine, store_url=f"redis://worker{login}{ending}") as executor:
+                (result,) = run(executor, [trtllm.Request(list(range(70)), 1)])
+                assert (result.num_cached_tokens, tier_stats(executor).errors) == (reused, 0)
+        assert store.client.acl_log() == []
+        for url, lacking in (
+            (f"redis://worker{login}/1", "select"),
+            (f"redis://reader{login}", "expire"),
+            (f"redis://stranger{login}", "key"),
+        ):
+            with pytest.raises(ValueError, match=f"refuses store_url: NOPERM.*{lacking}"):
+                open_with_tiers(engine, store_url=url)
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
         ({"host_cache_size": 1000}, "host_cache_size is 1000 bytes, but one block of 32 tokens"),
         ({"host_cache_size": 1 << 30, "enable_block_reuse": False}, "need enable_block_reuse"),
+        (
+            {"host_cache_size": 1 << 50},
+            "host_cache_size is .*, but only .* of memory are available",
+        ),
+        ({"shrink_disk_cache": True}, "shrink_disk_cache needs disk_cache_size"),
         ({"disk_cache_size": 1 << 30}, "disk_cache_size needs disk_cache_path"),
         ({"disk_cache_path": __file__}, "disk_cache_path .* cannot be used: Not a directory"),
         ({"store_ttl_s": 5}, "store_ttl needs store_url"),
@@ -109,6 +137,8 @@ def test_passwords_are_used_and_never_shown(engine, capfd):
         ({"store_url": "redis://127.0.0.1:1", "store_ttl_s": 0}, "store_ttl must be from 1"),
         ({"store_url": "mooncake://127.0.0.1:1", "store_ttl_s": 5}, "does not apply to Mooncake"),
         ({"store_url": "mooncake://127.0.0.1:1?size=1"}, "has the option size"),
+        ({"store_url": "mooncake://127.0.0.1:1"}, "add the option listen_on_all_interfaces=true"),
+        ({"store_url": "mooncake://127.0.0.1:1?listen_on_all_interfaces=no"}, "every network"),
     ],
 )
 def test_options_that_cannot_be_honoured_are_refused(engine, options, complaint):

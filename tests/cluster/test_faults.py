@@ -94,7 +94,7 @@ def test_stored_blocks_are_corrupted(workers, store, ask, tmp_path):
         writer.wait_for_metric("kv_tier_written_blocks_total", 2 * BLOCKS * (index + 1))
         paths = sorted(set(tmp_path.glob("*.kv")) - before, key=lambda p: p.stat().st_mtime_ns)
         path, frame = paths[index], paths[index].read_bytes()
-        key = f"trtstack:kv:{path.stem}"
+        key = f"trtstack:kv:{frame[16:48].hex()}"
         path.write_bytes(damage(frame, paths[index - 1].read_bytes()))
         store.client.set(key, path.read_bytes())
 

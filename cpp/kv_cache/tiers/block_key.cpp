@@ -39,4 +39,6 @@ BlockKey shard_key(const Digest& block, std::int32_t group, std::int32_t rank) {
   return extend(block, 'K', std::as_bytes(std::span(place)));
 }
 
+Digest keyed_name(const Digest& secret, const BlockKey& key) { return extend(secret, 'N', key); }
+
 }  // namespace trtstack

@@ -25,8 +25,8 @@ class StoreUnavailable : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Several threads call it at once, and never the executor's, but for used_bytes(). It may forget
-// any value at any time, and what it returns is not trusted.
+// Several threads call it at once, and never the executor's, but for its two sizes. It may
+// forget any value at any time, and what it returns is not trusted.
 class BlockStore {
  public:
   virtual ~BlockStore() = default;
@@ -39,17 +39,23 @@ class BlockStore {
   virtual void put(const BlockKey& key, std::span<const std::byte> value) = 0;
   virtual void erase(const BlockKey& key) = 0;
 
-  // 0 where it is not known. It must not wait.
+  // 0 where it is not known. They must not wait.
   virtual std::size_t used_bytes() const { return 0; }
+  virtual std::size_t max_bytes() const { return 0; }
 };
 
 // A file is counted in whole pages of this size.
 inline constexpr std::size_t kDiskPageBytes = 4096;
 
+// A folder keeps its limit. A size sets that of a new one, or raises it.
+struct DiskSize {
+  std::optional<std::size_t> bytes;
+  bool may_shrink = false;
+};
+
 // These two forget the least recently used values.
 std::unique_ptr<BlockStore> open_host_store(std::size_t max_bytes);
-std::unique_ptr<BlockStore> open_disk_store(const std::filesystem::path& folder,
-                                            std::size_t max_bytes);
+std::unique_ptr<BlockStore> open_disk_store(const std::filesystem::path& folder, DiskSize size);
 
 inline constexpr std::chrono::seconds kDefaultStoreTtl{3600};
 

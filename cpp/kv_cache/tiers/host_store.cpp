@@ -54,6 +54,7 @@ class HostStore final : public BlockStore {
   }
 
   std::size_t used_bytes() const override { return used_bytes_; }
+  std::size_t max_bytes() const override { return max_bytes_; }
 
  private:
   using Value = std::shared_ptr<const std::vector<std::byte>>;  // so that get() copies unlocked

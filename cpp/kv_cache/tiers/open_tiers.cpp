@@ -9,15 +9,17 @@
 #include "kv_cache/tiers/tier_stack.h"
 #include "runtime/arithmetic.h"
 #include "runtime/message.h"
+#include "runtime/system_limits.h"
 
 namespace trtstack {
 namespace {
 
-constexpr std::size_t kDefaultDiskBytes = std::size_t{16} << 30U;
-
 void check_tier_options(const KvCacheConfig& config) {
   if (config.disk_cache_size && !config.disk_cache_path) {
     throw std::invalid_argument("disk_cache_size needs disk_cache_path");
+  }
+  if (config.shrink_disk_cache && !config.disk_cache_size) {
+    throw std::invalid_argument("shrink_disk_cache needs disk_cache_size");
   }
   if (!config.store_ttl) return;
   if (!config.store_url) throw std::invalid_argument("store_ttl needs store_url");
@@ -41,6 +43,15 @@ void check_tier_size(const char* name, std::size_t bytes, const KvCache& cache,
   }
 }
 
+// The tier takes memory only as it fills, and the system would then kill the process.
+void check_host_memory(std::size_t bytes) {
+  if (const std::size_t available = available_memory(); bytes > available) {
+    throw std::invalid_argument(message("host_cache_size is ", mebibytes(bytes), ", but only ",
+                                        mebibytes(available),
+                                        " of memory are available to this process"));
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<KvTiers> open_kv_tiers(const KvCacheConfig& config, KvCache& cache, Runner& runner,
@@ -61,17 +72,19 @@ std::unique_ptr<KvTiers> open_kv_tiers(const KvCacheConfig& config, KvCache& cac
   TierStack stack;
   if (host_bytes > 0) {
     check_tier_size("host_cache_size", host_bytes, cache, *access);
-    stack.tiers.push_back(std::make_unique<Tier>("host", open_host_store(host_bytes), host_bytes));
+    check_host_memory(host_bytes);
+    stack.tiers.push_back(std::make_unique<Tier>("host", open_host_store(host_bytes)));
   }
   if (config.disk_cache_path) {
-    const std::size_t bytes = config.disk_cache_size.value_or(kDefaultDiskBytes);
-    check_tier_size("disk_cache_size", bytes, cache, *access);
-    stack.tiers.push_back(
-        std::make_unique<Tier>("disk", open_disk_store(*config.disk_cache_path, bytes), bytes));
+    const DiskSize size{config.disk_cache_size, config.shrink_disk_cache};
+    if (size.bytes) check_tier_size("disk_cache_size", *size.bytes, cache, *access);
+    auto disk = open_disk_store(*config.disk_cache_path, size);
+    check_tier_size("the disk_cache_size that the folder has", disk->max_bytes(), cache, *access);
+    stack.tiers.push_back(std::make_unique<Tier>("disk", std::move(disk)));
   }
   if (config.store_url) {
     stack.tiers.push_back(
-        std::make_unique<Tier>("store", open_shared_store(*config.store_url, config.store_ttl), 0));
+        std::make_unique<Tier>("store", open_shared_store(*config.store_url, config.store_ttl)));
     stack.last_is_shared = true;
     const std::chrono::milliseconds ttl = config.store_ttl.value_or(kDefaultStoreTtl);
     stack.refresh_interval = std::min(stack.refresh_interval, ttl / 2);

@@ -11,10 +11,8 @@
 
 namespace trtstack {
 
-Tier::Tier(std::string name, std::unique_ptr<BlockStore> store, std::size_t max_bytes)
-    : name_(std::move(name)),
-      store_(std::move(store)),
-      stats_{.name = name_, .max_bytes = static_cast<std::int64_t>(max_bytes)} {}
+Tier::Tier(std::string name, std::unique_ptr<BlockStore> store)
+    : name_(std::move(name)), store_(std::move(store)), stats_{.name = name_} {}
 
 void Tier::mark_down(std::string_view cause) {
   if (up_.exchange(false)) notify(message("is out of use until it answers again: ", cause));
@@ -91,6 +89,7 @@ KvTierStats Tier::stats() const {
   const std::lock_guard lock(mutex_);
   KvTierStats result = stats_;
   result.used_bytes = static_cast<std::int64_t>(store_->used_bytes());
+  result.max_bytes = static_cast<std::int64_t>(store_->max_bytes());
   return result;
 }
 

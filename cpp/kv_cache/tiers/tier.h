@@ -20,7 +20,7 @@ namespace trtstack {
 
 class Tier {
  public:
-  Tier(std::string name, std::unique_ptr<BlockStore> store, std::size_t max_bytes);
+  Tier(std::string name, std::unique_ptr<BlockStore> store);
 
   // While it is down, every call but probe() fails at once.
   bool is_up() const { return up_; }

@@ -90,7 +90,12 @@ _RUNTIME_OPTIONS = [
     ),
     option("--host-cache-size", "Memory for blocks that leave the pool, as in 4GiB.", type=Size()),
     _folder("--disk-cache", "Keep KV blocks in this folder, across restarts."),
-    option("--disk-cache-size", "The most that folder may hold.  [default: 16GiB]", type=Size()),
+    option(
+        "--disk-cache-size",
+        "Set or raise the limit that the folder keeps.  [default: its own, or 16GiB]",
+        type=Size(),
+    ),
+    option("--shrink-disk-cache", "Let that size lower the limit, and drop blocks.", is_flag=True),
     option(
         "--kv-store",
         "Share KV blocks through this store, such as redis://127.0.0.1:6379.",

@@ -83,7 +83,7 @@ class Worker final : private BlockAccess {
     TierStack stack{.last_is_shared = true, .staging_bytes = options.staging_bytes};
     for (Storage* storage : storages) {
       stack.tiers.push_back(
-          std::make_unique<Tier>("test", std::make_unique<StorageClient>(*storage), 0));
+          std::make_unique<Tier>("test", std::make_unique<StorageClient>(*storage)));
     }
     tiers = connect_tiers(std::move(stack), cache, *this, [] {});
   }
