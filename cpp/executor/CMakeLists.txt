@@ -8,6 +8,7 @@ add_library(trtstack_executor STATIC
   guided/guide.cpp
   guided/llguidance.cpp
   guided/mask_workers.cpp
+  guided/vocabulary.cpp
   inbox.cpp
   open_engine.cpp
   request_table.cpp
@@ -23,6 +24,7 @@ add_library(trtstack_executor STATIC
   stats_log.cpp
   step_loop.cpp
   step_results.cpp)
-target_link_libraries(trtstack_executor PUBLIC trtstack_kv_cache PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(trtstack_executor PUBLIC trtstack_kv_cache PRIVATE trtstack_json ${CMAKE_DL_LIBS})
 trtstack_compile_together(trtstack_executor)
-set_source_files_properties(open_engine.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(guided/vocabulary.cpp open_engine.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -6,11 +6,12 @@ import shutil
 
 import jsonschema
 import pytest
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 import trtstack.executor as trtllm
 from api import scripted_model
 from api.executor_helpers import final_results, open_executor
+from api.text_fixtures import sentencepiece_tokenizer
 from support.checkpoints import SMOLLM2
 
 GuideType = trtllm.GuidedDecodingParams.GuideType
@@ -170,6 +171,39 @@ def test_padding_and_special_tokens_are_never_text(open_tiny):
     assert open_tiny().texts(GuideType.REGEX, ".{4}", logit_bias=unwanted) == ["abcd"]
 
 
+def byte_level_tokenizer():
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(
+        models.BPE({letter: i for i, letter in enumerate(["<s>", *alphabet])}, [])
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
+@pytest.mark.parametrize("make_tokenizer", [sentencepiece_tokenizer, byte_level_tokenizer])
+def test_an_added_token_counts_as_the_text_that_it_decodes_to(open_tiny, make_tokenizer):
+    tokenizer = make_tokenizer()
+    spellings = ["▁▁▁▁", "ĠĠĠĠ", "Ã©Ċ", "a é", "<0x4a>"]
+    added = [AddedToken(text, normalized=False) for text in spellings] + [AddedToken("n m")]
+    first = tokenizer.get_vocab_size()
+    tokenizer.add_tokens(added)
+    tokenizer = Tokenizer.from_str(tokenizer.to_str())
+    tiny = open_tiny(
+        guided_decoding_config=trtllm.GuidedDecodingConfig(tokenizer_str=tokenizer.to_str())
+    )
+
+    def text_of(ids):  # in the middle of a text
+        return tokenizer.decode([tokenizer.token_to_id("a"), *ids])[1:]
+
+    ascii_only = {i: 20.0 for i in range(1, first) if re.fullmatch("[b-z]", text_of([i]))}
+    for token in range(first, first + len(added)):
+        bias = ascii_only | {token: 100.0}
+        [result] = tiny.results(GuideType.REGEX, r"\S{4}", logit_bias=bias)
+        assert re.fullmatch(r"\S{4}", text_of(result.output_token_ids[0]))
+        [result] = tiny.results(GuideType.REGEX, text_of([token]), logit_bias=bias)
+        assert result.output_token_ids == [[token]]
+
+
 def test_min_tokens_holds_until_the_grammar_has_no_more_to_say(open_tiny):
     tiny, eager = open_tiny(), {scripted_model.END_OF_TURN_ID: 100.0}
     assert tiny.texts(GuideType.REGEX, "[a-z]+", min_tokens=4, logit_bias=eager) == ["abc"]
@@ -218,7 +252,8 @@ def test_what_is_missing_is_named(open_tiny, random_engine, tmp_path, monkeypatc
     guided = trtllm.GuidedDecodingConfig
     for config, reason in [
         (guided(library=tmp_path / "absent.so"), "absent.so"),
-        (guided(tokenizer_str="{}"), "cannot use the tokenizer"),
+        (guided(tokenizer_str="{}"), "neither byte-level nor byte-fallback"),
+        (guided(tokenizer_str="{"), "not valid JSON"),
         (guided(stop_token_ids=[]), "a token to end on"),
     ]:
         assert reason in open_tiny(guided_decoding_config=config).refusal(GuideType.JSON)

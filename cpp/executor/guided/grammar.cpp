@@ -23,6 +23,10 @@ std::string with_bounded_whitespace(std::string schema) {
   return schema.insert(first + 1, std::string(kJsonOptions) + (schema[second] == '}' ? "" : ","));
 }
 
+std::size_t byte_order_mark_size(std::string_view text) {
+  return text.starts_with("\xEF\xBB\xBF") ? 3 : 0;
+}
+
 Matcher compile(const std::shared_ptr<const Llguidance>& library,
                 const GuidedDecodingParams& params) {
   if (params.guide_type == GuideType::kRegex) return {library, "regex", params.guide};

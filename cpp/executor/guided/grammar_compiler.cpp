@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <fstream>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
@@ -22,8 +23,13 @@ GrammarCompiler::GrammarCompiler(GuidedDecodingConfig config, std::int32_t vocab
       inbox_(inbox),
       requests_(requests),
       config_(std::move(config)),
-      tokenizer_file_(config_.tokenizer_file, std::ios::binary),
-      workers_(kMaxCompilerThreads, kLlguidanceStackBytes) {}
+      workers_(kMaxCompilerThreads, kLlguidanceStackBytes) {
+  // Read now, since the engine may be replaced on disk.
+  if (config_.tokenizer_str.empty() && !config_.library.empty()) {
+    config_.tokenizer_str =
+        message(std::ifstream(config_.tokenizer_file, std::ios::binary).rdbuf());
+  }
+}
 
 void GrammarCompiler::add(RequestState& request) {
   const GuidedDecodingParams& params = *request.spec.guided_decoding_params;
@@ -71,8 +77,7 @@ std::shared_ptr<const Llguidance> GrammarCompiler::library() {
   const std::lock_guard lock(library_mutex_);
   if (library_ != nullptr) return library_;
   if (config_.tokenizer_str.empty()) {
-    if (!tokenizer_file_) throw std::runtime_error(message("cannot read ", config_.tokenizer_file));
-    config_.tokenizer_str = message(tokenizer_file_.rdbuf());
+    throw std::runtime_error(message("cannot read ", config_.tokenizer_file));
   }
   library_ = load_llguidance(config_.library, config_.tokenizer_str, vocab_size_);
   return library_;

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <fstream>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -47,9 +46,8 @@ class GrammarCompiler {
   Entries cached_;     // latest used first
   std::deque<RequestId> backlog_;  // waiting for a worker; one that ends meanwhile costs nothing
 
-  std::mutex library_mutex_;  // guards the next three
+  std::mutex library_mutex_;  // guards the next two
   GuidedDecodingConfig config_;
-  std::ifstream tokenizer_file_;  // open from the start, since the engine may be replaced on disk
   std::shared_ptr<const Llguidance> library_;
   WorkQueue workers_;  // last, so that they stop first
 };

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "executor/guided/llguidance_api.h"
+#include "executor/guided/vocabulary.h"
 #include "runtime/arithmetic.h"
 #include "runtime/message.h"
 
@@ -53,13 +54,20 @@ class Llguidance {
 
  public:
   // llguidance wants one end token. It gets an id past the model's, which no mask reaches.
-  Llguidance(const std::filesystem::path& path, const std::string& json,
-             std::int32_t model_vocab_size)
-      : library_(open_library(path)), vocab_size(model_vocab_size) {
-    const llg::TokenizerInit init{.vocab_size = static_cast<std::uint32_t>(vocab_size) + 1,
-                                  .end_token = static_cast<std::uint32_t>(vocab_size),
-                                  .tokenizer_json = json.c_str() + byte_order_mark_size(json),
-                                  .tokenize_greedily = true};
+  Llguidance(const std::filesystem::path& path, const std::vector<std::string>& vocabulary)
+      : library_(open_library(path)), vocab_size(static_cast<std::int32_t>(vocabulary.size())) {
+    std::vector<std::uint32_t> lengths(vocab_size + 1);
+    std::string bytes;
+    for (std::int32_t id = 0; id < vocab_size; ++id) {
+      lengths[id] = static_cast<std::uint32_t>(vocabulary[id].size());
+      bytes += vocabulary[id];
+    }
+    const llg::TokenizerInit init{
+        .vocab_size = static_cast<std::uint32_t>(vocab_size) + 1,
+        .end_token = static_cast<std::uint32_t>(vocab_size),
+        .token_lengths = lengths.data(),
+        .token_bytes = reinterpret_cast<const std::uint8_t*>(bytes.data()),
+        .tokenize_greedily = true};
     std::array<char, 4096> error{};
     tokenizer = new_tokenizer(&init, error.data(), error.size());
     if (tokenizer == nullptr) {
@@ -89,7 +97,7 @@ class Llguidance {
 std::shared_ptr<const Llguidance> load_llguidance(const std::filesystem::path& library,
                                                   const std::string& tokenizer_json,
                                                   std::int32_t vocab_size) {
-  return std::make_shared<const Llguidance>(library, tokenizer_json, vocab_size);
+  return std::make_shared<const Llguidance>(library, read_vocabulary(tokenizer_json, vocab_size));
 }
 
 Matcher::Matcher(std::shared_ptr<const Llguidance> library, const char* syntax,

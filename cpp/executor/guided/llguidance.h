@@ -7,7 +7,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "trtstack/request.h"
@@ -17,10 +16,6 @@ namespace trtstack {
 // llguidance recurses along a chain of rules, and running out of stack would end the process. This
 // holds the longest chain that fits in a guide. Only the part in use takes memory.
 inline constexpr std::size_t kLlguidanceStackBytes = std::size_t{512} << 20U;
-
-inline std::size_t byte_order_mark_size(std::string_view text) {
-  return text.starts_with("\xEF\xBB\xBF") ? 3 : 0;
-}
 
 // The library together with one tokenizer. Any threads may share it.
 class Llguidance;

@@ -9,7 +9,7 @@ namespace trtstack::llg {
 
 struct TokenizerInit {  // LlgTokenizerInitV2
   std::size_t struct_size = sizeof(TokenizerInit);
-  std::uint32_t vocab_size = 0;  // a smaller tokenizer is padded to it
+  std::uint32_t vocab_size = 0;
   std::uint32_t end_token = 0;
   const std::uint32_t* token_lengths = nullptr;
   const std::uint8_t* token_bytes = nullptr;

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from trtstack._executor import (
+    MAX_GUIDE_BYTES,
     CapacitySchedulerPolicy,
     ContextChunkingPolicy,
     ErrorKind,
@@ -44,6 +45,7 @@ from trtstack.executor.stats import (
 )
 
 __all__ = [
+    "MAX_GUIDE_BYTES",
     "BatchingType",
     "CapacitySchedulerPolicy",
     "ContextChunkingPolicy",

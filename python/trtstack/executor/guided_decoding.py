@@ -13,7 +13,7 @@ from trtstack import _executor
 from trtstack.engine import Engine, EngineError
 from trtstack.executor.options import Options, unsupported
 
-_LONGEST_GRAMMAR = 1 << 18
+_TOKENIZER = "tokenizer.json"
 _INSTALL = "install trtstack with its [serve] extra, or `pip install llguidance`"
 
 
@@ -73,12 +73,7 @@ class GuidedDecodingConfig(Options):
 
 def complete_for_engine(given: dict[str, Any] | None, engine_dir: Path) -> dict[str, Any]:
     """Fills in what a native GuidedDecodingConfig leaves out. It loads nothing."""
-    tokenizer_file = engine_dir / "tokenizer.json"
-    defaults = {
-        "library": _find_library(),
-        "tokenizer_file": tokenizer_file if os.path.isfile(tokenizer_file) else None,  # noqa: PTH113
-        "stop_token_ids": _eos_token_ids(engine_dir),
-    }
+    defaults = {"library": _find_library(), **_engine_defaults(engine_dir)}
     return defaults | {name: value for name, value in (given or {}).items() if value is not None}
 
 
@@ -89,19 +84,20 @@ def _find_library() -> Path | None:
     return next(Path(package.origin).parent.glob("_lib*.so"), None)
 
 
-def _eos_token_ids(engine_dir: Path) -> list[int]:
+def _engine_defaults(engine_dir: Path) -> dict[str, Any]:
     try:
-        return Engine.open(engine_dir).eos_token_ids
+        engine = Engine.open(engine_dir)
     except EngineError:  # the executor says what is wrong with the engine
-        return []
+        return {}
+    tokenizer_file = engine_dir / _TOKENIZER if _TOKENIZER in engine.files else None
+    return {"tokenizer_file": tokenizer_file, "stop_token_ids": engine.eos_token_ids}
 
 
 @functools.lru_cache(maxsize=16)
 def as_lark(grammar: str) -> str:
-    if len(grammar) > _LONGEST_GRAMMAR:  # converting takes most of a second for each megabyte
-        raise ValueError(
-            f"the grammar has {len(grammar)} characters; the limit is {_LONGEST_GRAMMAR}"
-        )
+    limit = _executor.MAX_GUIDE_BYTES
+    if len(grammar) > limit:  # converting takes most of a second for each megabyte
+        raise ValueError(f"the grammar has {len(grammar)} characters; the limit is {limit}")
     try:
         from llguidance.gbnf_to_lark import any_to_lark
     except ImportError:

@@ -11,8 +11,8 @@
 namespace trtstack::testing {
 namespace {
 
-template <typename T>
-void extend(std::vector<T>& values, const std::vector<T>& more) {
+template <typename T, typename More>
+void extend(std::vector<T>& values, const More& more) {
   values.insert(values.end(), more.begin(), more.end());
 }
 
@@ -154,7 +154,9 @@ Harness::Harness(const Setup& setup) : setup_(setup) {
   auto runner = std::make_unique<FakeRunner>(info, hooks);
   runner_ = runner.get();
   setup_.config.guided_decoding_config = {
-      .library = FAKE_LLGUIDANCE, .tokenizer_str = "unread", .stop_token_ids = {kDefaultEndId}};
+      .library = FAKE_LLGUIDANCE,
+      .tokenizer_str = R"({"decoder": {"type": "ByteLevel"}, "model": {"vocab": {}}})",
+      .stop_token_ids = {kDefaultEndId}};
   executor_ = std::make_unique<Executor>(draft_runner_for(setup), std::move(runner), setup_.config);
 }
 
