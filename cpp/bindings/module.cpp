@@ -141,6 +141,9 @@ void bind_enums(py::module_& module) {
 
 // Every wait is bounded: the caller repeats short ones, so that Python can handle Ctrl-C.
 void bind_executor(py::module_& module) {
+  py::class_<SharedValues>(module, "SharedValues").def("__call__", [](const SharedValues& values) {
+    return values.convert();
+  });
   py::class_<Executor, ExecutorHolder>(module, "Executor")
       .def(py::init(&open_executor), "engine_dir"_a, "config"_a)
       .def("enqueue_requests", &enqueue_requests, "requests"_a)

@@ -7,9 +7,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -43,15 +45,36 @@ inline py::tuple to_python(std::span<const ScoredToken> scored) {
   return py::make_tuple(width, to_bytes(ids), to_bytes(log_probs));
 }
 
-// A [rows, vocab_size] array that takes over the values.
+template <typename T>
+  requires std::is_arithmetic_v<T>
+py::list to_python(std::span<const T> numbers) {
+  py::list list(numbers.size());
+  for (std::size_t i = 0; i < numbers.size(); ++i) list[i] = numbers[i];
+  return list;
+}
+
+// An array that responses share. It becomes Python's objects only when it is called.
+struct SharedValues {
+  std::function<py::object()> convert;
+};
+
+template <typename T>
+py::object to_python(const SharedArray<T>& values) {
+  if (!values.is_shared()) return to_python(std::span<const T>(values));
+  return py::cast(SharedValues{[values] { return to_python(std::span<const T>(values)); }});
+}
+
+// A [rows, vocab_size] array that holds on to the values. It is read-only if they are shared.
 inline py::array to_python(Logits logits) {
-  using Values = std::vector<float>;
+  using Values = SharedArray<float>;
   auto values = std::make_unique<Values>(std::move(logits.values));
   const py::capsule owner(values.get(), [](void* held) { delete static_cast<Values*>(held); });
   const Values& held = *values.release();
   const py::ssize_t columns = logits.vocab_size;
   const py::ssize_t rows = columns > 0 ? std::ssize(held) / columns : 0;
-  return py::array_t<float>({rows, columns}, held.data(), owner);
+  py::array array = py::array_t<float>({rows, columns}, held.data(), owner);
+  if (held.is_shared()) array.attr("setflags")("write"_a = false);
+  return array;
 }
 
 // Seconds on the clock of Python's time.monotonic().
@@ -78,7 +101,7 @@ inline py::dict to_python(const RequestPerfMetrics& metrics) {
 // What OutputConfig asked for; usually empty. Takes the logits out of `result`.
 inline py::dict take_optional_outputs(Result& result) {
   py::dict outputs;
-  if (result.log_probs) outputs["log_probs"] = *result.log_probs;
+  if (result.log_probs) outputs["log_probs"] = to_python(*result.log_probs);
   if (result.cum_log_prob) outputs["cum_log_prob"] = *result.cum_log_prob;
   if (!result.scored_tokens.empty()) outputs["scored_tokens"] = to_python(result.scored_tokens);
   if (result.scored_prompt) outputs["scored_prompt"] = to_python(*result.scored_prompt);
@@ -101,10 +124,10 @@ inline py::list to_python(std::vector<Response> responses) {
                                  ? py::object(py::make_tuple(*response.error, response.error_kind))
                                  : py::none();
     list.append(py::make_tuple(response.request_id, response.client_id, error, result.is_final,
-                               result.output_token_ids, static_cast<int>(result.finish_reason),
-                               result.sequence_index, result.is_sequence_final,
-                               result.decoding_iter, result.end_token, result.num_cached_tokens,
-                               take_optional_outputs(result)));
+                               to_python(result.output_token_ids),
+                               static_cast<int>(result.finish_reason), result.sequence_index,
+                               result.is_sequence_final, result.decoding_iter, result.end_token,
+                               result.num_cached_tokens, take_optional_outputs(result)));
   }
   return list;
 }

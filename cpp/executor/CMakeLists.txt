@@ -23,7 +23,8 @@ add_library(trtstack_executor STATIC
   speculation/step_costs.cpp
   stats_log.cpp
   step_loop.cpp
-  step_results.cpp)
+  step_results.cpp
+  token_rules.cpp)
 target_link_libraries(trtstack_executor PUBLIC trtstack_kv_cache PRIVATE trtstack_json ${CMAKE_DL_LIBS})
 trtstack_compile_together(trtstack_executor)
 set_source_files_properties(guided/vocabulary.cpp open_engine.cpp

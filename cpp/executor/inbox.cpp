@@ -10,16 +10,19 @@
 namespace trtstack {
 
 void Inbox::enqueue(Arrivals arrivals) {
+  RequestCount offered;
+  for (const auto& request : arrivals) offered.add(*request);
   {
     const std::lock_guard lock(mutex_);
     if (!open_) throw std::runtime_error("the executor has been shut down");
     const std::int64_t waiting = num_enqueued_ - num_dequeued_;
-    if (max_queue_size_ > 0 && waiting + std::ssize(arrivals) > max_queue_size_) {
+    const bool always_fits = max_queue_size_ == 0 || offered.requests <= (waiting == 0 ? 1 : 0);
+    if (!always_fits && waiting + offered.sequences > max_queue_size_) {
       throw QueueFullError("the queue is full: it holds " + std::to_string(waiting) +
-                           " requests and was offered " + std::to_string(arrivals.size()) +
+                           " sequences and was offered " + std::to_string(offered.sequences) +
                            " more, but max_queue_size is " + std::to_string(max_queue_size_));
     }
-    num_enqueued_ += std::ssize(arrivals);
+    num_enqueued_ += offered.sequences;
     commands_.emplace_back(std::move(arrivals));
   }
   changed_.notify_one();

@@ -36,7 +36,7 @@ struct News {
 
 class Inbox {
  public:
-  // 0 sets no bound.
+  // In sequences; 0 sets no bound. A request with more than that fits an empty queue, alone.
   explicit Inbox(std::int32_t max_queue_size) : max_queue_size_(max_queue_size) {}
 
   // Takes all or none: throws QueueFullError, or std::runtime_error once closed.
@@ -51,7 +51,7 @@ class Inbox {
   News take();
   // Returns once anything has happened since the last take(), or at the deadline.
   void await_news(std::optional<Clock::time_point> deadline);
-  // How many requests have left the queue, in all.
+  // How many sequences have left the queue, in all.
   void set_num_dequeued(std::int64_t count);
 
  private:

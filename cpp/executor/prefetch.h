@@ -29,7 +29,7 @@ template <typename T>
   prefetch(later.kv.tables().data(), later.kv.tables().size());
 
   const Sequence& sooner = *upcoming[kStage].sequence;
-  prefetch(sooner.request->spec.end_ids.data(), sooner.request->spec.end_ids.size());
+  __builtin_prefetch(sooner.request->rules.end_ids.data());
   for (const auto& table : sooner.kv.tables()) {
     prefetch(table.blocks.data() + table.first_held, table.num_held());
   }

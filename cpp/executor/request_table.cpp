@@ -53,7 +53,7 @@ RequestState* RequestTable::find(RequestId id) {
 void RequestTable::report(Sequence& sequence, FinishReason reason) {
   RequestState& request = *sequence.request;
   if (reason != FinishReason::kNotFinished) {
-    scheduler_.remove(sequence, KvFate::kKeep);
+    end(sequence, KvFate::kKeep);
     --request.num_unfinished;
   } else if (!request.spec.streaming) {
     return;
@@ -101,6 +101,11 @@ std::optional<Clock::time_point> RequestTable::next_deadline() const {
   return deadlines_.begin()->first;
 }
 
+void RequestTable::end(Sequence& sequence, KvFate fate) {
+  scheduler_.remove(sequence, fate);
+  sequence.guide.reset();  // its mask, if still queued, is never computed
+}
+
 void RequestTable::end_all_sequences(RequestState& request, FinishReason reason) {
   for (Sequence& sequence : request.sequences) {
     if (sequence.phase != Phase::kEnded) report(sequence, reason);
@@ -108,7 +113,7 @@ void RequestTable::end_all_sequences(RequestState& request, FinishReason reason)
 }
 
 void RequestTable::fail(RequestState& request, RequestError error, KvFate fate) {
-  for (Sequence& sequence : request.sequences) scheduler_.remove(sequence, fate);
+  for (Sequence& sequence : request.sequences) end(sequence, fate);
   request.num_unfinished = 0;
   outbox_.push_back(error_update(request.id, request.spec.client_id, std::move(error)));
   retire(request);
@@ -128,7 +133,7 @@ void RequestTable::retire(RequestState& request) {
   if (request.owns_scope) {
     for (const bool is_long : {false, true}) cache_.forget_scope(*request.scope_of(is_long));
   }
-  if (!request.has_started()) ++num_never_started_;
+  if (!request.has_started()) never_started_.add(request);
   ++num_ended_;
   just_ended_.push_back(std::move(live_.extract(request.id).mapped()));
 }

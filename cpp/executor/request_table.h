@@ -51,17 +51,19 @@ class RequestTable {
 
   std::int32_t num_live() const { return static_cast<std::int32_t>(live_.size()); }
   std::int64_t num_ended() const { return num_ended_; }  // in all
-  // Requests that have started, or ended without starting, in all.
-  std::int64_t num_dequeued() const {
-    return scheduler_.num_started_requests() + num_never_started_;
+  // Of the requests that have started, or ended without starting, in all.
+  std::int64_t num_dequeued_sequences() const {
+    return scheduler_.started().sequences + never_started_.sequences;
   }
   std::int32_t num_queued() const {
-    return static_cast<std::int32_t>(num_live() + num_ended_ - num_dequeued());
+    const std::int64_t dequeued = scheduler_.started().requests + never_started_.requests;
+    return static_cast<std::int32_t>(num_live() + num_ended_ - dequeued);
   }
   // Of the live requests, and of those that have ended since free_ended().
   std::vector<RequestStats> request_stats(const std::vector<StepSlice>& scheduled) const;
 
  private:
+  void end(Sequence& sequence, KvFate fate);
   void end_all_sequences(RequestState& request, FinishReason reason);
   void retire(RequestState& request);
 
@@ -77,7 +79,7 @@ class RequestTable {
   std::vector<Update> outbox_;
   std::deque<std::pair<FlushTicket, Update>> held_;
   std::int64_t num_ended_ = 0;
-  std::int64_t num_never_started_ = 0;
+  RequestCount never_started_;
 };
 
 }  // namespace trtstack

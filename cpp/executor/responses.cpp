@@ -5,35 +5,28 @@
 namespace trtstack {
 namespace {
 
-template <typename T>
-T copy_or_take(T& value, bool needed_again) {
-  return needed_again ? value : std::exchange(value, {});
-}
-
 void write_tokens(Sequence& sequence, std::int32_t vocab_size, Result& result) {
   const Request& spec = sequence.request->spec;
   const OutputConfig& config = spec.output_config;
   SequenceOutput& output = sequence.output;
 
   const std::int32_t num_generated = sequence.num_generated();
-  const std::int32_t num_skipped = spec.return_all_generated_tokens ? 0 : output.num_sent;
   if (!spec.streaming && !config.exclude_input_from_output) {
-    result.output_token_ids = spec.input_token_ids;
+    output.tokens.append(spec.input_token_ids);
   }
-  result.output_token_ids.insert(result.output_token_ids.end(),
-                                 sequence.tokens.end() - (num_generated - num_skipped),
-                                 sequence.tokens.end());
+  output.tokens.append(TokenSpan(sequence.tokens).last(num_generated - output.num_sent));
   output.num_sent = num_generated;
   result.end_token = output.end_token;
   result.decoding_iter = num_generated + (output.end_token ? 1 : 0);
 
   const bool resent = spec.return_all_generated_tokens && !result.is_sequence_final;
-  if (config.top_log_probs) result.scored_tokens = copy_or_take(output.scored_tokens, resent);
+  result.output_token_ids = output.tokens.hand_out(resent);
+  if (config.top_log_probs) result.scored_tokens = output.scored_tokens.hand_out(resent);
   if (config.return_generation_logits) {
-    result.generation_logits = Logits{vocab_size, copy_or_take(output.logits, resent)};
+    result.generation_logits = Logits{vocab_size, output.logits.hand_out(resent)};
   }
   if (config.return_log_probs) {
-    result.log_probs = copy_or_take(output.log_probs, !result.is_sequence_final);
+    result.log_probs = output.log_probs.hand_out(!result.is_sequence_final);
     result.cum_log_prob = output.cum_log_prob;
   }
 }
@@ -44,10 +37,10 @@ void write_prompt_output(RequestState& request, std::int32_t vocab_size, Result&
   PromptOutput& prompt = request.prompt_output;
   if (!prompt.is_complete()) return;
   if (request.spec.output_config.prompt_log_probs) {
-    result.scored_prompt = copy_or_take(prompt.scores, needed_again);
+    result.scored_prompt = prompt.scores.hand_out(needed_again);
   }
   if (request.spec.output_config.return_context_logits) {
-    result.context_logits = Logits{vocab_size, copy_or_take(prompt.logits, needed_again)};
+    result.context_logits = Logits{vocab_size, prompt.logits.hand_out(needed_again)};
   }
 }
 

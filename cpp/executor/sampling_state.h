@@ -3,9 +3,9 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "executor/guided/token_mask.h"
+#include "executor/token_rules.h"
 #include "runtime/batch.h"
 #include "trtstack/request.h"
 
@@ -22,13 +22,13 @@ struct DrawContext {
 class SamplingState {
  public:
   SamplingState() = default;
-  // The request must outlive this object.
-  SamplingState(const Request& request, std::int32_t sequence_index);
+  // The rules must outlive this object.
+  SamplingState(const Request& request, const TokenRules& rules, std::int32_t sequence_index);
 
   void count_generated(TokenId token);
 
   // Whether a draw must wait until the token before it has reached the host.
-  bool needs_previous_token() const { return has_bad_phrases_ || is_guided_; }
+  bool needs_previous_token() const { return needs_previous_token_; }
 
   void add_draw(const DrawContext& context, std::int32_t output, Batch& batch) const;
 
@@ -36,16 +36,16 @@ class SamplingState {
   bool reached_stop_word(std::span<const TokenId> tokens) const;
 
  private:
-  void ban_for_this_draw(const DrawContext& context, const SampleSpec& spec, Batch& batch) const;
+  std::span<const TokenAdjustment> bans_at(std::int32_t position, const DrawContext& context,
+                                           Adjustments& storage) const;
 
-  const Request* request_ = nullptr;
-  SampleSpec spec_;                           // what all draws have in common
-  std::vector<TokenAdjustment> adjustments_;  // ascending by token
-  std::int32_t first_end_position_ = 0;       // of the earliest token that may end the sequence
+  const TokenRules* rules_ = nullptr;
+  SampleSpec spec_;          // what all draws have in common
+  Adjustments adjustments_;  // only with penalties: the rules', with its counts
+  std::int32_t prompt_length_ = 0;
+  std::int32_t first_end_position_ = 0;  // of the earliest token that may end the sequence
   bool has_penalties_ = false;
-  bool has_bad_phrases_ = false;  // bad words of several tokens
-  bool has_stop_words_ = false;
-  bool is_guided_ = false;
+  bool needs_previous_token_ = false;
 };
 
 }  // namespace trtstack

@@ -258,7 +258,9 @@ bool Scheduler::try_start(Sequence& sequence) {
     if (status == FetchStatus::kWaiting) follow({&sequence});
     if (status != FetchStatus::kDone) return status == FetchStatus::kWaiting;
   }
-  PrefixMatch match = cache_.find(scope, reusable);
+  PrefixMatch match = sequence.request->metrics.first_token_time
+                          ? cache_.find_again(scope, sequence.tokens, sequence.request->id)
+                          : cache_.find(scope, reusable);
   if (const Follower follower = find_leader(sequence, reusable, match.num_tokens);
       follower.leader != nullptr) {
     follow(follower);
@@ -301,8 +303,7 @@ Scheduler::Follower Scheduler::find_leader(Sequence& sequence, TokenSpan reusabl
   const std::int32_t block = cache_.tokens_per_block();
   const std::int32_t prompt_length = request.prompt_length();
   const std::int32_t needed = cache_.reusable_length(num_cached + block);
-  const bool sibling_helps = !request.prompt_output.is_complete() ||
-                             cache_.reusable_length(prompt_length - 1) > num_cached;
+  const bool sibling_helps = !request.prompt_output.is_complete() || prompt_length - 1 > num_cached;
 
   for (const Sequence* other : contexts_) {
     if (other->is_long != sequence.is_long) continue;
@@ -341,7 +342,7 @@ void Scheduler::begin_context(Sequence& sequence) {
   if (request.has_started()) return;
   request.metrics.first_scheduled_time = Clock::now();
   request.num_cached_tokens = sequence.kv.committed();
-  ++num_started_requests_;
+  started_.add(request);
 }
 
 void Scheduler::requeue(Sequence& sequence) {

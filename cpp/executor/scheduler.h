@@ -34,7 +34,7 @@ class Scheduler {
   void plan(Step& step, bool step_in_flight);
 
   // Requests that have had a sequence started, in all.
-  std::int64_t num_started_requests() const { return num_started_requests_; }
+  const RequestCount& started() const { return started_; }
 
  private:
   struct Follower {
@@ -86,7 +86,7 @@ class Scheduler {
   // The head of the queue found no room; it is not looked up again until there may be some.
   const Sequence* blocked_ = nullptr;
   std::uint64_t blocked_at_version_ = 0;
-  std::int64_t num_started_requests_ = 0;
+  RequestCount started_;
 };
 
 }  // namespace trtstack

@@ -28,15 +28,16 @@ void Sequence::prepare() {
   if (!tokens.empty()) return;
   tokens = request->spec.input_token_ids;
   max_length = length() + request->spec.max_tokens;
-  sampling = SamplingState(request->spec, index);
+  sampling = SamplingState(request->spec, request->rules, index);
   if (request->grammar != nullptr) {
-    guide = std::make_shared<Guide>(request->grammar, request->spec.end_ids);
+    guide = std::make_shared<Guide>(request->grammar, request->rules.end_ids);
   }
 }
 
 RequestState::RequestState(RequestId request_id, Request admitted, bool enable_block_reuse)
     : id(request_id),
       spec(std::move(admitted)),
+      rules(spec),
       streams_bare_tokens(wants_bare_tokens(spec)),
       sequences(spec.sampling_config.num_return_sequences.value_or(1)) {
   for (Sequence& sequence : sequences) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "executor/clock.h"
+#include "executor/outputs.h"
 #include "executor/sampling_state.h"
 #include "kv_cache/kv_cache.h"
 #include "kv_cache/tiers/kv_tiers.h"
@@ -31,17 +32,6 @@ enum class Phase : std::uint8_t {
   kContext,    // holds blocks; some of its context is still to be submitted
   kDecoding,   // holds blocks; takes a token a step
   kEnded,
-};
-
-// What has been generated and not yet reported for the last time.
-struct SequenceOutput {
-  std::int32_t num_sent = 0;  // generated tokens that earlier responses carried
-  bool has_responded = false;
-  std::optional<TokenId> end_token;
-  float cum_log_prob = 0;
-  std::vector<float> log_probs;
-  std::vector<ScoredToken> scored_tokens;
-  std::vector<float> logits;  // [tokens, vocab]
 };
 
 struct Sequence {
@@ -72,16 +62,6 @@ struct Sequence {
   void prepare();
 };
 
-// The model's output at the prompt's positions, gathered once for all of a request's sequences.
-struct PromptOutput {
-  std::int32_t rows_wanted = 0;
-  std::int32_t rows_done = 0;
-  std::vector<ScoredToken> scores;  // row i scores prompt token i + 1
-  std::vector<float> logits;        // [rows, vocab]
-
-  bool is_complete() const { return rows_done == rows_wanted; }
-};
-
 struct RequestState {
   // `admitted` has passed admit().
   RequestState(RequestId request_id, Request admitted, bool enable_block_reuse);
@@ -97,6 +77,7 @@ struct RequestState {
 
   const RequestId id;
   const Request spec;
+  const TokenRules rules;
   const bool streams_bare_tokens;  // between its first response and its last
   CacheScope scope;
   bool owns_scope = false;  // with reuse off, its sequences still share blocks among themselves
@@ -109,6 +90,16 @@ struct RequestState {
   std::int32_t num_cached_tokens = 0;
   PromptOutput prompt_output;
   RequestPerfMetrics metrics;
+};
+
+struct RequestCount {
+  std::int64_t requests = 0;
+  std::int64_t sequences = 0;
+
+  void add(const RequestState& request) {
+    ++requests;
+    sequences += std::ssize(request.sequences);
+  }
 };
 
 // Higher priority first, then earlier arrival.

@@ -61,8 +61,15 @@ void StepLoop::run() {
     requests_.free_ended(submitted_, collected_);
 
     if (is_idle && news.is_closed && !requests_.awaits_store()) return;
-    if (is_idle || !has_worked) sleep();
+    const bool has_shrunk = shrink_pools();
+    if ((is_idle || !has_worked) && !has_shrunk) sleep();
   }
+}
+
+// Not while a request waits, to start or for a store: it may need what has just been computed.
+bool StepLoop::shrink_pools() {
+  return requests_.num_queued() == 0 && !requests_.awaits_store() &&
+         cache_.shrink([this](std::int32_t group, BlockId id) { runner_->give_back(group, id); });
 }
 
 // Every live request waits for something that will wake the inbox, or for a timeout.
@@ -119,7 +126,7 @@ bool StepLoop::submit_step() {
   Step& step = step_with_id(submitted_ + 1);
   scheduler_.plan(step, /*step_in_flight=*/steps_in_flight() > 0);
   if (step.slices.empty()) return false;
-  channels_.inbox.set_num_dequeued(requests_.num_dequeued());
+  channels_.inbox.set_num_dequeued(requests_.num_dequeued_sequences());
   step.started = Clock::now();
   if (speculator_ != nullptr && steps_in_flight() == 0) speculator_->add_drafts(step);
   step.id = ++submitted_;
@@ -197,7 +204,7 @@ void StepLoop::record_stats(const Step& step) {
 
 void StepLoop::deliver() {
   if (requests_.outbox().empty()) return;
-  channels_.inbox.set_num_dequeued(requests_.num_dequeued());
+  channels_.inbox.set_num_dequeued(requests_.num_dequeued_sequences());
   channels_.responses.deliver(requests_.outbox());
 }
 

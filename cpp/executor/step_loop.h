@@ -40,6 +40,7 @@ class StepLoop {
   void abandon_steps(std::string cause);
   void record_stats(const Step& step);
   void deliver();
+  bool shrink_pools();
   void sleep();
 
   std::int32_t steps_in_flight() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <new>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -34,10 +35,8 @@ class SliceReader {
   }
 
   // `row` counts the slice's returned rows.
-  void append_logits(std::size_t row, std::vector<float>& out) const {
-    const auto logits =
-        result_.logits.subspan((first_logits_row_ + row) * vocab_size_, vocab_size_);
-    out.insert(out.end(), logits.begin(), logits.end());
+  void append_logits(std::size_t row, GrowingArray<float>& out) const {
+    out.append(result_.logits.subspan((first_logits_row_ + row) * vocab_size_, vocab_size_));
   }
 
  private:
@@ -89,7 +88,7 @@ FinishReason accept_token(Sequence& sequence, const SliceReader::Sample& sample,
   const TokenId token = sample.drawn.token;
 
   if (spec.output_config.top_log_probs) output.scored_tokens.push_back(to_scored(sample));
-  if (std::ranges::find(spec.end_ids, token) != spec.end_ids.end()) {
+  if (sequence.request->rules.is_end(token)) {
     output.end_token = token;
     return FinishReason::kEndId;
   }
@@ -146,7 +145,11 @@ void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::
       return;
     }
     cache.commit(sequence.kv, TokenSpan(sequence.tokens).first(length));
-    if (length == sequence.context_length) cache.publish_tail(sequence.kv, sequence.tokens);
+    if (length == sequence.context_length) {
+      const bool has_siblings = request.sequences.size() > 1;
+      cache.publish_tail(sequence.kv, sequence.tokens,
+                         has_siblings ? std::optional(request.id) : std::nullopt);
+    }
     if (!slice.draws) return;
 
     if (!request.metrics.first_token_time) request.metrics.first_token_time = now;

@@ -33,7 +33,7 @@ struct Update {
     return {.request_id = request_id,
             .client_id = client_id,
             .result = {.sequence_index = sequence_index,
-                       .output_token_ids = {token},
+                       .output_token_ids = Tokens{token},
                        .decoding_iter = decoding_iter,
                        .num_cached_tokens = num_cached_tokens}};
   }

@@ -17,7 +17,7 @@ class BlockObserver {
   // A node for a whole block, told of after its parent. Each block that it has keeps its bytes
   // until on_allocated names it.
   virtual void on_published(RadixNode& node, BlockOrigin origin) = 0;
-  // The block is about to get a new owner.
+  // The block is about to get a new owner, or to lose its memory.
   virtual void on_allocated(std::size_t group, BlockId id) = 0;
 };
 

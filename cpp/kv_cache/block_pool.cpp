@@ -2,18 +2,27 @@
 
 namespace trtstack {
 
-BlockPool::BlockPool(std::int32_t num_blocks) : blocks_(num_blocks) {}
+BlockPool::BlockPool(std::int32_t num_blocks, std::int32_t num_kept)
+    : blocks_(num_blocks), num_kept_(std::min(num_kept, num_blocks)) {}
 
 BlockId BlockPool::allocate() {
+  LowestFirst& touched = recycled_.empty() ? vacated_ : recycled_;
   BlockId id = first_untouched_;
-  if (recycled_.empty()) {
+  if (touched.empty()) {
     ++first_untouched_;
   } else {
-    id = recycled_.top();
-    recycled_.pop();
+    id = touched.top();
+    touched.pop();
   }
   blocks_[id].references = 1;
   ++num_held_;
+  return id;
+}
+
+BlockId BlockPool::vacate() {
+  const BlockId id = recycled_.top();
+  recycled_.pop();
+  vacated_.push(id);
   return id;
 }
 

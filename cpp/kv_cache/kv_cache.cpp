@@ -23,6 +23,31 @@ PrefixMatch KvCache::find(const CacheScope& scope, TokenSpan tokens) const {
   return scope ? prefixes_.find(*scope, tokens, enable_partial_reuse_) : PrefixMatch{};
 }
 
+// No token is negative, so the mark after a part of a block keeps every other request from it.
+Tokens KvCache::private_edge(TokenSpan tokens, RequestId request) const {
+  Tokens edge(tokens.begin(), tokens.end());
+  if (std::ssize(edge) == tokens_per_block_) return edge;
+  edge.insert(edge.end(),
+              {-1, static_cast<TokenId>(request >> 32U), static_cast<TokenId>(request)});
+  return edge;
+}
+
+PrefixMatch KvCache::find_again(const CacheScope& scope, TokenSpan tokens,
+                                RequestId request) const {
+  PrefixMatch match = find(scope, tokens.first(tokens.size() - 1));
+  const TokenSpan last = tokens.subspan(match.num_tokens);
+  if (!scope || last.size() == 1 || std::ssize(last) > tokens_per_block_ || enable_partial_reuse_) {
+    return match;
+  }
+  const RadixNode* tip = match.path.empty() ? prefixes_.find_root(*scope) : match.path.back();
+  RadixNode* node = tip != nullptr ? tip->child(private_edge(last, request)) : nullptr;
+  if (node != nullptr && node->is_complete()) {
+    match.partial = {node, static_cast<std::int32_t>(last.size()) - 1};
+    match.num_tokens += match.partial.num_tokens;
+  }
+  return match;
+}
+
 bool KvCache::open(SequenceKv& kv, const CacheScope& scope, PrefixMatch match,
                    std::int32_t context_length, std::int32_t reserved_length) {
   if (!fits(match, reserved_length)) {
@@ -186,11 +211,14 @@ void KvCache::release_unneeded(SequenceKv& kv) {
 }
 
 // The sequence may go on writing to the block: only later slots change.
-void KvCache::publish_tail(SequenceKv& kv, TokenSpan tokens) {
-  if (kv.tip_ == nullptr || !enable_partial_reuse_ || kv.copying_) return;
+void KvCache::publish_tail(SequenceKv& kv, TokenSpan tokens, std::optional<RequestId> request) {
+  if (kv.tip_ == nullptr || kv.copying_ || kv.committed_ == kv.published_) return;
+  if (!enable_partial_reuse_ && !request) return;
   const TokenSpan tail = tokens.subspan(kv.published_, kv.committed_ - kv.published_);
-  if (kv.tip_->closest_child(tail).num_tokens == std::ssize(tail)) return;
-  RadixNode* node = prefixes_.pin_child(kv.tip_, tail);
+  const Tokens edge =
+      enable_partial_reuse_ ? Tokens(tail.begin(), tail.end()) : private_edge(tail, *request);
+  if (kv.tip_->closest_child(edge).num_tokens == std::ssize(edge)) return;
+  RadixNode* node = prefixes_.pin_child(kv.tip_, edge);
   for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
     const BlockId own = kv.tables_[g].blocks[kv.published_ / tokens_per_block_];
     prefixes_.uncache(g, own);
@@ -239,6 +267,20 @@ void KvCache::release_after_steps(const SequenceKv& kv, std::size_t group, Block
     prefixes_.pool(group).release(block);
     ++room_version_;
   }
+}
+
+// A few at a time, since steps wait meanwhile.
+bool KvCache::shrink(const std::function<void(std::int32_t, BlockId)>& give_back) {
+  constexpr std::int32_t kMostBlocks = 8;
+  std::int32_t count = 0;
+  for (std::size_t g = 0; g < num_groups(); ++g) {
+    for (; count < kMostBlocks && prefixes_.pool(g).has_surplus(); ++count) {
+      const BlockId id = prefixes_.vacate(g);
+      if (observer_ != nullptr) observer_->on_allocated(g, id);
+      give_back(static_cast<std::int32_t>(g), id);
+    }
+  }
+  return count > 0;
 }
 
 // Statistics

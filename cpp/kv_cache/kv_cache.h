@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -74,6 +75,9 @@ class KvCache {
   std::int32_t reusable_length(std::int32_t prefix_length) const;
 
   PrefixMatch find(const CacheScope& scope, TokenSpan tokens) const;
+  // For all but the last of `tokens`, which a sequence of this request has computed before. Even
+  // without partial reuse it finds their last block, if that is whole or the request's own.
+  PrefixMatch find_again(const CacheScope& scope, TokenSpan tokens, RequestId request) const;
   // Starts the sequence with `match` committed (less its partial block, if room is short) and
   // reserves room up to `reserved_length` tokens. Returns false, changing nothing, without room.
   bool open(SequenceKv& kv, const CacheScope& scope, PrefixMatch match, std::int32_t context_length,
@@ -99,13 +103,18 @@ class KvCache {
   // now full, and releases those that have left their window.
   void commit(SequenceKv& kv, TokenSpan tokens);
   // Offers the committed part of the last block for copying. `tokens` covers kv.committed().
-  void publish_tail(SequenceKv& kv, TokenSpan tokens);
+  // Without partial reuse it is offered to `request` alone, if at all.
+  void publish_tail(SequenceKv& kv, TokenSpan tokens, std::optional<RequestId> request = {});
 
   // Releases the blocks. What is committed stays cached.
   void close(SequenceKv& kv, TokenSpan tokens);
   // Releases the blocks, and uncaches all that the sequence has read or written.
   void discard(SequenceKv& kv);
   void forget_scope(const std::string& scope) { prefixes_.uncache_scope(scope); }
+
+  // Takes a few blocks from pools that have grown past what they keep, and names each to
+  // `give_back`. Returns whether there were any.
+  bool shrink(const std::function<void(std::int32_t group, BlockId)>& give_back);
 
   // For the tiers.
   void set_observer(BlockObserver* observer) { observer_ = observer; }
@@ -136,6 +145,7 @@ class KvCache {
     BlockId block;
   };
 
+  Tokens private_edge(TokenSpan tokens, RequestId request) const;
   std::int32_t blocks_for(std::int32_t num_tokens) const;
   std::int32_t blocks_to_reserve(std::size_t group, std::int32_t length) const;
   std::int32_t unreserved_blocks(std::size_t group) const;

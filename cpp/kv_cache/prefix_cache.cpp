@@ -7,7 +7,8 @@ namespace trtstack {
 PrefixCache::PrefixCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_block)
     : tokens_per_block_(tokens_per_block), tree_(pools.size()) {
   groups_.reserve(pools.size());
-  for (const KvPoolInfo& pool : pools) groups_.push_back({BlockPool(pool.num_blocks), pool.window});
+  for (const KvPoolInfo& pool : pools)
+    groups_.push_back({BlockPool(pool.num_blocks, pool.num_kept_blocks), pool.window});
 }
 
 PrefixMatch PrefixCache::find(const std::string& scope, TokenSpan tokens,
@@ -45,8 +46,13 @@ PrefixMatch PrefixCache::find(const std::string& scope, TokenSpan tokens,
 }
 
 BlockId PrefixCache::allocate(std::size_t group) {
-  if (!pool(group).has_free()) uncache(group, pool(group).oldest_evictable());
+  if (pool(group).wants_eviction()) uncache(group, pool(group).oldest_evictable());
   return pool(group).allocate();
+}
+
+BlockId PrefixCache::vacate(std::size_t group) {
+  if (pool(group).wants_eviction()) uncache(group, pool(group).oldest_evictable());
+  return pool(group).vacate();
 }
 
 RadixNode* PrefixCache::pin_root(const std::string& scope) {

@@ -41,11 +41,14 @@ class PrefixCache {
     return window ? std::max(0, position - *window + 1) / tokens_per_block_ : 0;
   }
 
+  const RadixNode* find_root(const std::string& scope) const { return tree_.find_root(scope); }
   // The longest prefix for which every group has all that the next token attends to.
   PrefixMatch find(const std::string& scope, TokenSpan tokens, bool allow_partial) const;
 
-  // A free block, or else the least recently used one. The pool must have one available.
+  // These evict the least recently used block where the pool asks for that. It must have a block
+  // available, or a surplus.
   BlockId allocate(std::size_t group);
+  BlockId vacate(std::size_t group);
 
   // A pinned node stays in the tree, and so do its ancestors.
   RadixNode* pin_root(const std::string& scope);

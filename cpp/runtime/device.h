@@ -110,6 +110,9 @@ class Device {
   virtual std::size_t free_memory() const = 0;
   // Bytes for the KV pools when the user has set no limit.
   virtual std::size_t default_kv_bytes() const = 0;
+  // Whether a block takes memory only from when it is written until give_back(). See Runner.
+  virtual bool kv_grows_on_use() const { return false; }
+  virtual void give_back(std::int32_t /*group*/, BlockId /*block*/) {}
 
   // Copies blocks, forwards tokens, runs the kernels in order and samples. See Runner.
   virtual void submit(const Batch& batch, std::span<const Kernel> kernels) = 0;

@@ -110,8 +110,12 @@ bool sets_pool_size(const KvCacheConfig& config) {
   return config.max_tokens || config.free_gpu_memory_fraction;
 }
 
+// What the pools must hold beyond the device's default. A required sequence comes before a
+// windowed pool's share.
+enum class LongestSequence : std::uint8_t { kIgnored, kWanted, kRequired };
+
 PoolSizes size_rank(const Plan& plan, const KvCacheConfig& config, const StepLimits& limits,
-                    const KvRoom& room, bool keeps_seq_len) {
+                    const KvRoom& room, LongestSequence longest) {
   const PoolSplit split(plan.kv_groups, limits);
   const auto even = [&](std::int32_t n) { return split.sizes(n, WindowedShare::kEven); };
   const auto lean = [&](std::int32_t n) { return split.sizes(n, WindowedShare::kOneSequence); };
@@ -127,13 +131,14 @@ PoolSizes size_rank(const Plan& plan, const KvCacheConfig& config, const StepLim
                 "max_batch_size, or build with a smaller --qformat."));
   }
   if (!sets_pool_size(config)) {
-    budget = std::min(budget, std::max(room.default_bytes, split.bytes(even(context))));
+    const std::size_t least = longest == LongestSequence::kIgnored ? 0 : split.bytes(even(context));
+    budget = std::min(budget, std::max(room.default_bytes, least));
   }
   std::int32_t most = config.max_tokens ? blocks_holding(*config.max_tokens, limits) : kMaxKvBlocks;
   if (plan.tensorrt) most = std::min(most, plan.tensorrt->max_kv_blocks);
 
   std::int32_t full = split.most_within(budget, most, even);
-  if (keeps_seq_len)
+  if (longest == LongestSequence::kRequired)
     full = std::max(full, split.most_within(budget, std::min(most, context), lean));
   const auto with_rest = [&](std::int32_t extra) {
     return split.sizes(full, WindowedShare::kOneSequence, extra);
@@ -165,10 +170,16 @@ KvSizes size_kv_pools(const Engine& engine, const ExecutorConfig& config, const 
   // A block id means the same on every rank, so the rank with the least room decides.
   const std::vector<KvGroup>& groups = engine.plans.front().kv_groups;
   PoolSizes blocks(groups.size(), kMaxKvBlocks);
+  PoolSizes kept = blocks;
   for (std::size_t rank = 0; rank < rooms.size(); ++rank) {
-    const PoolSizes own = size_rank(engine.plans[rank], cache, limits, rooms[rank], keeps_seq_len);
-    std::ranges::transform(blocks, own, blocks.begin(), std::ranges::min);
+    const auto lower = [&](PoolSizes& sizes, LongestSequence longest) {
+      const PoolSizes own = size_rank(engine.plans[rank], cache, limits, rooms[rank], longest);
+      std::ranges::transform(sizes, own, sizes.begin(), std::ranges::min);
+    };
+    lower(blocks, keeps_seq_len ? LongestSequence::kRequired : LongestSequence::kWanted);
+    if (rooms[rank].grows_on_use && !sets_pool_size(cache)) lower(kept, LongestSequence::kIgnored);
   }
+  std::ranges::transform(kept, blocks, kept.begin(), std::ranges::min);
 
   const std::int32_t length = longest_sequence(groups, blocks, limits);
   if (length < limits.max_seq_len && keeps_seq_len) {
@@ -177,7 +188,7 @@ KvSizes size_kv_pools(const Engine& engine, const ExecutorConfig& config, const 
                                         ", but the KV cache holds only ", length,
                                         " tokens. Lower it, or give the cache more memory."));
   }
-  return {blocks, length};
+  return {blocks, kept, length};
 }
 
 }  // namespace trtstack

@@ -19,11 +19,13 @@ inline constexpr std::int32_t kMaxKvBlocks = 1U << 20U;
 struct KvRoom {
   std::size_t free_bytes = 0;
   std::size_t default_bytes = 0;  // its choice where the user has set no limit
+  bool grows_on_use = false;
 };
 
 struct KvSizes {
-  std::vector<std::int32_t> blocks;  // [KV group]: at least one, not counting the null block
-  std::int32_t max_seq_len = 0;      // that of the limits, or less if the pools hold no more
+  std::vector<std::int32_t> blocks;       // [KV group]: at least one, not counting the null block
+  std::vector<std::int32_t> kept_blocks;  // of those, how many old prompts may fill
+  std::int32_t max_seq_len = 0;           // that of the limits, or less if the pools hold no more
 };
 
 // `rooms` has an entry for each rank. Throws std::invalid_argument for a bad config, or a

@@ -62,7 +62,8 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
            .max_steps_in_flight = ranks_.front()->device().max_steps_in_flight()};
   if (plan.max_short_length) info_.max_short_length = *plan.max_short_length;
   for (std::size_t group = 0; group < pool_sizes.size(); ++group) {
-    info_.kv_pools.push_back({pool_sizes[group], plan.kv_groups[group].window});
+    info_.kv_pools.push_back(
+        {pool_sizes[group], plan.kv_groups[group].window, kv.kept_blocks[group]});
   }
   threads_.run([&](int rank) { ranks_[rank]->place_kv_pools(pool_sizes); });
   watch_->check_after_reading();
@@ -81,6 +82,10 @@ MemoryUsage PlanRunner::memory_usage() const {
     total = {total.gpu + usage.gpu, total.cpu + usage.cpu, total.pinned + usage.pinned};
   }
   return total;
+}
+
+void PlanRunner::give_back(std::int32_t group, BlockId block) {
+  for (const auto& rank : ranks_) rank->device().give_back(group, block);
 }
 
 void PlanRunner::submit(const Batch& batch) {
@@ -135,7 +140,9 @@ std::vector<KvRoom> PlanRunner::measure_ranks() {
   std::vector<KvRoom> rooms(ranks_.size());
   threads_.run([&](int rank) {
     const Device& device = ranks_[rank]->device();
-    rooms[rank] = {.free_bytes = device.free_memory(), .default_bytes = device.default_kv_bytes()};
+    rooms[rank] = {.free_bytes = device.free_memory(),
+                   .default_bytes = device.default_kv_bytes(),
+                   .grows_on_use = device.kv_grows_on_use()};
   });
   return rooms;
 }

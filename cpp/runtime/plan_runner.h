@@ -29,6 +29,7 @@ class PlanRunner final : public Runner {
   const RunnerInfo& info() const override { return info_; }
   MemoryUsage memory_usage() const override;
   BlockAccess* block_access() override { return &block_access_; }
+  void give_back(std::int32_t group, BlockId block) override;
   void submit(const Batch& batch) override;
   StepResult collect() override;
 

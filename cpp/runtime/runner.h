@@ -21,6 +21,8 @@ struct KvPoolInfo {
   std::int32_t num_blocks = 0;  // ids are 0 to num_blocks - 1
   // A token attends to this many positions, its own included. Unset: to all before it.
   std::optional<std::int32_t> window;
+  // Where a block takes memory only once it is written: more than these are for running sequences.
+  std::int32_t num_kept_blocks = std::numeric_limits<std::int32_t>::max();
 };
 
 struct RunnerInfo {
@@ -82,6 +84,8 @@ class Runner {
   virtual MemoryUsage memory_usage() const = 0;
   // It lives as long as the runner. Null where blocks cannot leave the pools.
   virtual BlockAccess* block_access() { return nullptr; }
+  // Frees the memory of a block that no step in flight names, until it is next written.
+  virtual void give_back(std::int32_t /*group*/, BlockId /*block*/) {}
 
   // The batch has at least one token, and need not outlive the call.
   virtual void submit(const Batch& batch) = 0;

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypedDict, type_check_only
+from typing import Any, Never, TypeAlias, TypedDict, type_check_only
 
 _Fields: TypeAlias = dict[str, Any]
 _Response: TypeAlias = tuple[
@@ -10,7 +10,7 @@ _Response: TypeAlias = tuple[
     int | None,  # client_id
     tuple[str, ErrorKind] | None,  # error
     bool,  # is_final
-    list[int],  # output_token_ids
+    list[int] | SharedValues,  # output_token_ids
     int,  # the value of a FinishReason
     int,  # sequence_index
     bool,  # is_sequence_final
@@ -82,6 +82,10 @@ class Profiler(metaclass=_Pybind11Type):
     def __init__(self, max_bytes: int = ...) -> None: ...
     def ceilings(self) -> list[dict[str, float]]: ...
     def take(self) -> tuple[list[_Fields], int]: ...  # the steps, and how many more were dropped
+
+class SharedValues(metaclass=_Pybind11Type):
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...  # only the module makes one
+    def __call__(self) -> Any: ...  # what an array that is not shared would have arrived as
 
 class Executor(metaclass=_Pybind11Type):
     def __init__(self, engine_dir: bytes, config: _Fields) -> None: ...

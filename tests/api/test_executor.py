@@ -1,6 +1,8 @@
 """`trtstack.executor` keeps TensorRT-LLM's semantics."""
 
 import json
+import pickle
+import tracemalloc
 from datetime import timedelta
 
 import numpy as np
@@ -42,6 +44,47 @@ def test_streaming_sends_new_tokens_and_cumulative_log_probs(executor):
     request.return_all_generated_tokens = True
     for result in all_results(executor, executor.enqueue_request(request)):
         assert result.output_token_ids == [SCRIPT[: result.decoding_iter]]
+
+
+@pytest.mark.parametrize("resends", [False, True])
+def test_the_results_of_a_stream_share_what_they_repeat(executor, resends):
+    output = OutputConfig(True, return_generation_logits=resends, top_log_probs=1)
+    request = Request(
+        PROMPT_IDS, 1500, streaming=True, output_config=output, return_all_generated_tokens=resends
+    )
+    request_id = executor.enqueue_request(request)
+    executor.shutdown()
+    tracemalloc.start()
+    results = all_results(executor, request_id)
+    last = results[-1]
+    for count, result in list(enumerate(results, 1))[::10]:
+        assert result.log_probs == [last.log_probs[0][:count]]
+        assert (
+            len(result.output_token_ids[0])
+            == len(result.top_log_probs)
+            == (count if resends else 1)
+        )
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(results) == 1500 and held < 1500 * 3000  # copies take 24,000 bytes a result
+    assert pickle.loads(pickle.dumps(results[7])).log_probs == results[7].log_probs
+    if resends:
+        np.testing.assert_array_equal(results[7].generation_logits, last.generation_logits[:, :8])
+        assert np.shares_memory(results[-2].generation_logits, results[-3].generation_logits)
+
+
+def test_the_sequences_of_a_request_share_its_prompts_logits(executor):
+    output = OutputConfig(return_context_logits=True, prompt_log_probs=2)
+    alone = complete(executor, PROMPT_IDS, 2, output_config=output)
+    sampling = SamplingConfig(num_return_sequences=5)
+    request = Request(PROMPT_IDS, 2, sampling_config=sampling, output_config=output)
+    results = final_results(executor, executor.enqueue_request(request))
+    for result in results:
+        np.testing.assert_array_equal(result.context_logits, alone.context_logits)
+        assert np.shares_memory(result.context_logits, results[0].context_logits)
+        assert not result.context_logits.flags.writeable
+        assert result.prompt_log_probs == alone.prompt_log_probs
+    assert alone.context_logits.flags.writeable
 
 
 def test_ways_to_end(executor):
@@ -219,10 +262,37 @@ def test_static_batching_admits_nothing_until_the_batch_has_ended(scripted_engin
 
 
 def test_salts_keep_cached_prompts_apart(executor):
-    salts = [{}, {"cache_salt_id": 1}, {"cache_salt_id": 2}, {"cache_salt": "1"}]
-    for expected in (0, 39):
+    salts = [
+        {},
+        {"cache_salt_id": 0},
+        {"cache_salt_id": 1},
+        {"cache_salt_id": 1, "cache_salt": "a"},
+    ]
+    salts += [{"cache_salt": text} for text in ("1", "1:", "1:a", "None:", "a", "a\0", "\0")]
+    for expected in (0, 32):
         cached = [complete(executor, [5] * 40, 1, **salt).num_cached_tokens for salt in salts]
         assert cached == [expected] * len(salts)
+
+
+def test_a_right_guess_at_a_token_looks_like_a_wrong_one(executor):
+    secret, metrics = list(range(100, 180)), OutputConfig(return_perf_metrics=True)
+    complete(executor, secret, 1)
+    for known in (0, 32, 40, 61, 64, 78):
+        right, wrong = (
+            complete(executor, [*secret[:known], guess, 5], 1, output_config=metrics)
+            for guess in (secret[known], 7)
+        )
+        assert right.num_cached_tokens == wrong.num_cached_tokens == known // 32 * 32
+        blocks = [result.request_perf_metrics.kv_cache_metrics for result in (right, wrong)]
+        assert blocks[0] == blocks[1]
+
+
+def test_requests_that_could_each_fill_the_pool_run_side_by_side(scripted_engine):
+    pool = trtllm.KvCacheConfig(max_tokens=1024)
+    with open_executor(scripted_engine, kv_cache_config=pool) as executor:
+        executor.enqueue_requests([Request([i], ENDLESS, end_id=SCRIPT[5]) for i in range(3, 15)])
+    steps = [stats.inflight_batching_stats for stats in executor.get_latest_iteration_stats()]
+    assert max(step.num_scheduled_requests for step in steps) == 12
 
 
 def test_statistics(scripted_engine):

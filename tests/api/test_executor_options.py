@@ -21,8 +21,8 @@ def test_defaults():
     assert (config.max_beam_width, config.batching_type) == (1, trtllm.BatchingType.INFLIGHT)
     assert config.enable_chunked_context
     assert (config.iter_stats_max_iterations, config.request_stats_max_iterations) == (1000, 0)
-    assert config.scheduler_config.capacity_scheduler_policy.name == "GUARANTEED_NO_EVICT"
-    assert cache.enable_block_reuse and cache.enable_partial_reuse and cache.onboard_blocks
+    assert config.scheduler_config.capacity_scheduler_policy.name == "MAX_UTILIZATION"
+    assert cache.enable_block_reuse and cache.onboard_blocks and not cache.enable_partial_reuse
     assert (request().streaming, request().priority, request().end_id) == (False, 0.5, None)
     assert (request().sampling_config.beam_width, request().sampling_config.top_k) == (1, None)
 

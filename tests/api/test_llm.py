@@ -190,9 +190,9 @@ def test_cached_tokens_are_reported_and_salted(llm):
         return llm.generate(prompt, **options)[0].num_cached_tokens
 
     prompt = [5] * 40
-    assert [cached(prompt), cached(prompt), cached(prompt, cache_salt="a")] == [0, 39, 0]
+    assert [cached(prompt), cached(prompt), cached(prompt, cache_salt="a")] == [0, 32, 0]
     salted = [{"prompt_token_ids": prompt, "cache_salt": salt} for salt in "ab"]
-    assert list(map(cached, salted)) == [39, 0]
+    assert list(map(cached, salted)) == [32, 0]
 
 
 def test_a_lower_priority_value_runs_first(scripted_engine):

@@ -104,6 +104,10 @@ class CpuDevice final : public Device {
   std::size_t default_kv_bytes() const override {
     return std::min(kDefaultKvBytes / world_size_, free_memory() / 4);
   }
+  bool kv_grows_on_use() const override { return true; }
+  void give_back(std::int32_t group, BlockId block) override {
+    give_back_pages({address_of(group, block), block_bytes_[group]});
+  }
 
   void submit(const Batch& batch, std::span<const Kernel> kernels) override {
     times_.clear();

@@ -1,6 +1,7 @@
 #include "backends/cpu/host_memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <stdexcept>
@@ -31,6 +32,14 @@ DeviceBuffer HostMemory::allocate(std::size_t bytes, std::string_view purpose) {
             std::free(data);
             *reserved -= bytes;
           }};
+}
+
+void give_back_pages(std::span<std::byte> bytes) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  void* first = bytes.data();
+  std::size_t size = bytes.size();
+  if (std::align(page, page, first, size) != nullptr)
+    madvise(first, size - size % page, MADV_DONTNEED);
 }
 
 }  // namespace trtstack::cpu

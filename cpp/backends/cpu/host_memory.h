@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string_view>
 
 #include "runtime/device.h"
@@ -20,6 +21,9 @@ class HostMemory {
   std::shared_ptr<std::atomic<std::size_t>> reserved_ =
       std::make_shared<std::atomic<std::size_t>>(0);
 };
+
+// The whole pages among these bytes of a buffer lose their contents and their physical memory.
+void give_back_pages(std::span<std::byte> bytes);
 
 // An uninitialized array that operations share. Each reserves its need when it is bound.
 template <class T>

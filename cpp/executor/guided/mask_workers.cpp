@@ -19,7 +19,8 @@ constexpr Clock::duration kLeastPatience = std::chrono::milliseconds(1);
 MaskWorkers::MaskWorkers(Inbox& inbox, RequestTable& requests)
     : inbox_(inbox),
       requests_(requests),
-      workers_(std::clamp(std::thread::hardware_concurrency(), 4U, 16U), kLlguidanceStackBytes) {}
+      num_threads_(std::clamp(std::thread::hardware_concurrency(), 4U, 16U)),
+      workers_(num_threads_, kLlguidanceStackBytes) {}
 
 void MaskWorkers::Round::add(std::int32_t jobs) {
   const std::lock_guard lock(mutex);
@@ -31,9 +32,10 @@ void MaskWorkers::advance(const Step& step) {
   if (step.num_guided_draws == 0) return;
   const Clock::duration patience = std::max(kLeastPatience, step.duration / 4);
   const auto round = std::make_shared<Round>();
+  workers_.start();  // first, since it may throw
   for (const StepSlice& slice : step.slices) {
     Sequence& sequence = *slice.sequence;
-    if (sequence.guide == nullptr || !slice.draws || sequence.phase == Phase::kEnded) continue;
+    if (sequence.guide == nullptr || !slice.draws) continue;
     start(sequence, sequence.guide->mask_time() < patience ? round : nullptr);
   }
   std::unique_lock lock(round->mutex);
@@ -43,23 +45,62 @@ void MaskWorkers::advance(const Step& step) {
 void MaskWorkers::start(Sequence& sequence, std::shared_ptr<Round> round) {
   sequence.guide->hand_over(TokenSpan(sequence.tokens).last(sequence.num_generated()));
   if (round != nullptr) round->add(1);
-  workers_.post([this, guide = sequence.guide, id = sequence.request->id, index = sequence.index,
-                 round = std::move(round)] {
-    try {
+  const RequestId id = sequence.request->id;
+  const std::lock_guard lock(mutex_);
+  const auto [entry, is_new] = lane_of_.try_emplace(id);
+  if (is_new) entry->second = lanes_.insert(lanes_.end(), {.id = id});
+  Lane& lane = *entry->second;
+  lane.waiting.push_back({sequence.guide, sequence.index, std::move(round)});
+  if (lane.waiting.size() == 1) workers_.post([this] { work(); });
+}
+
+bool MaskWorkers::may_run(const Lane& lane) const {
+  return !lane.waiting.empty() && lane.num_running < num_threads_ / 4 &&
+         !(lane.waiting.front().is_slow() && num_slow_running_ >= num_threads_ / 2);
+}
+
+// On a worker, until every job that is left must wait for one that another is running.
+void MaskWorkers::work() {
+  const auto next_lane = [this] {
+    return std::ranges::find_if(lanes_, [this](const Lane& lane) { return may_run(lane); });
+  };
+  std::unique_lock lock(mutex_);
+  for (auto lane = next_lane(); lane != lanes_.end(); lane = next_lane()) {
+    const Job job = std::move(lane->waiting.front());
+    lane->waiting.pop_front();
+    ++lane->num_running;
+    if (job.is_slow()) ++num_slow_running_;
+    if (next_lane() != lanes_.end()) workers_.post([this] { work(); });
+    lock.unlock();
+    run(lane->id, job);
+    lock.lock();
+    if (job.is_slow()) --num_slow_running_;
+    if (--lane->num_running == 0 && lane->waiting.empty()) {
+      lane_of_.erase(lane->id);
+      lanes_.erase(lane);
+    } else {
+      lanes_.splice(lanes_.end(), lanes_, lane);
+    }
+  }
+}
+
+void MaskWorkers::run(RequestId id, const Job& job) {
+  try {
+    if (const std::shared_ptr<Guide> guide = job.guide.lock()) {
       guide->advance();
       inbox_.wake();
-    } catch (const std::exception& error) {
-      inbox_.post(Task([this, id, index, cause = std::string(error.what())] {
-        RequestState* request = requests_.find(id);
-        if (request == nullptr || request->sequences[index].phase == Phase::kEnded) return;
-        requests_.fail(*request,
-                       {ErrorKind::kRefused,
-                        "the guide of guided_decoding_params cannot be followed further: " + cause},
-                       KvFate::kKeep);
-      }));
     }
-    if (round != nullptr) round->add(-1);
-  });
+  } catch (const std::exception& error) {
+    inbox_.post(Task([this, id, index = job.sequence_index, cause = std::string(error.what())] {
+      RequestState* request = requests_.find(id);
+      if (request == nullptr || request->sequences[index].phase == Phase::kEnded) return;
+      requests_.fail(*request,
+                     {ErrorKind::kRefused,
+                      "the guide of guided_decoding_params cannot be followed further: " + cause},
+                     KvFate::kKeep);
+    }));
+  }
+  if (job.round != nullptr) job.round->add(-1);
 }
 
 }  // namespace trtstack

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 
 #include "executor/inbox.h"
 #include "executor/request_table.h"
@@ -13,6 +17,8 @@
 
 namespace trtstack {
 
+// Requests take turns. One of them gets at most a quarter of the threads, and masks that were slow
+// last time at most half, so that there is a thread for a quick one.
 class MaskWorkers {
  public:
   MaskWorkers(Inbox& inbox, RequestTable& requests);
@@ -31,10 +37,35 @@ class MaskWorkers {
     void add(std::int32_t jobs);
   };
 
+  struct Job {
+    std::weak_ptr<Guide> guide;  // expires when its sequence ends
+    std::int32_t sequence_index = 0;
+    std::shared_ptr<Round> round;  // null for a slow one
+
+    bool is_slow() const { return round == nullptr; }
+  };
+
+  // One request's jobs. It exists while any is unfinished.
+  struct Lane {
+    RequestId id = 0;
+    std::deque<Job> waiting;
+    std::size_t num_running = 0;
+  };
+  using Lanes = std::list<Lane>;
+
   void start(Sequence& sequence, std::shared_ptr<Round> round);
+  bool may_run(const Lane& lane) const;
+  void work();
+  void run(RequestId id, const Job& job);
 
   Inbox& inbox_;
   RequestTable& requests_;
+  const std::size_t num_threads_;
+
+  std::mutex mutex_;  // guards the next three
+  Lanes lanes_;       // the one served last comes last
+  std::unordered_map<RequestId, Lanes::iterator> lane_of_;
+  std::size_t num_slow_running_ = 0;
   WorkQueue workers_;  // last, so that they stop first
 };
 

@@ -66,7 +66,7 @@ class EngineDrafter final : public Drafter {
   EngineDrafter(std::unique_ptr<Runner> runner, const ExecutorLimits& target)
       : runner_(std::move(runner)),
         cache_(runner_->info().kv_pools, runner_->info().tokens_per_block,
-               /*enable_partial_reuse=*/true),
+               /*enable_partial_reuse=*/false),
         max_length_(std::min(runner_->info().max_seq_len, cache_.max_sequence_length())),
         max_tokens_(std::min(runner_->info().max_tokens, target.max_num_tokens)) {
     batch_.block_tables.resize(runner_->info().kv_pools.size());

@@ -65,8 +65,8 @@ void Speculator::add_drafts(Step& step) {
 void Speculator::attach(const Draft& draft, Clock::time_point deadline, StepSlice& slice,
                         Step& step) {
   Sequence& sequence = *slice.sequence;
-  TokenSpan tokens(draft.tokens.begin(),
-                   std::ranges::find_first_of(draft.tokens, sequence.request->spec.end_ids));
+  const auto is_end = [&](TokenId token) { return sequence.request->rules.is_end(token); };
+  TokenSpan tokens(draft.tokens.begin(), std::ranges::find_if(draft.tokens, is_end));
   if (sequence.guide != nullptr)
     tokens = tokens.first(sequence.guide->look_ahead(tokens, deadline));
   slice.first_draft = static_cast<std::int32_t>(step.drafts.size());

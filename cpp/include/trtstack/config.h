@@ -24,14 +24,15 @@ enum class CapacitySchedulerPolicy : std::uint8_t {
 enum class ContextChunkingPolicy : std::uint8_t { kFirstComeFirstServed, kEqualProgress };
 
 struct SchedulerConfig {
-  CapacitySchedulerPolicy capacity_scheduler_policy = CapacitySchedulerPolicy::kGuaranteedNoEvict;
+  CapacitySchedulerPolicy capacity_scheduler_policy = CapacitySchedulerPolicy::kMaxUtilization;
   ContextChunkingPolicy context_chunking_policy = ContextChunkingPolicy::kFirstComeFirstServed;
 };
 
 // With both size limits set, the smaller wins.
 struct KvCacheConfig {
   bool enable_block_reuse = true;
-  bool enable_partial_reuse = true;
+  // On, it lets callers who share a cache_salt confirm each other's tokens one at a time.
+  bool enable_partial_reuse = false;
   std::optional<std::int64_t> max_tokens;
   std::optional<float> free_gpu_memory_fraction;  // of the target's memory left after loading
 
@@ -70,7 +71,7 @@ struct ExecutorConfig {
   std::optional<std::int32_t> max_batch_size;
   std::optional<std::int32_t> max_num_tokens;
   std::optional<std::int32_t> max_seq_len;
-  std::optional<std::int32_t> max_queue_size;  // requests waiting to start; unset or 0: any
+  std::optional<std::int32_t> max_queue_size;  // sequences waiting to start; unset or 0: any
   std::optional<std::int32_t> num_threads;     // cpu target; unset: every core that we may use
   std::int32_t iter_stats_max_iterations = 1000;
   std::int32_t request_stats_max_iterations = 0;

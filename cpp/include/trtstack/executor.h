@@ -19,7 +19,7 @@ namespace trtstack {
 
 class Runner;
 
-// The queue already holds ExecutorConfig::max_queue_size requests.
+// The queue would hold more than ExecutorConfig::max_queue_size sequences.
 class QueueFullError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "trtstack/request.h"
+#include "trtstack/shared_array.h"
 
 namespace trtstack {
 
@@ -33,7 +34,7 @@ struct ScoredToken {
 
 struct Logits {
   std::int32_t vocab_size = 0;
-  std::vector<float> values;  // [rows, vocab_size]
+  SharedArray<float> values;  // [rows, vocab_size]
 };
 
 struct RequestPerfMetrics {
@@ -58,19 +59,19 @@ struct Result {
   bool is_sequence_final = false;
   std::int32_t sequence_index = 0;
   // Streaming: the tokens not yet sent. Otherwise the prompt, unless excluded, and all the rest.
-  Tokens output_token_ids;
+  SharedArray<TokenId> output_token_ids;
   FinishReason finish_reason = FinishReason::kNotFinished;
   std::optional<TokenId> end_token;  // which of Request::end_ids ended the sequence
   std::int32_t decoding_iter = 0;
   std::int32_t num_cached_tokens = 0;  // prompt tokens that this request did not compute
 
   // return_log_probs: one value for every generated token so far, sent or not.
-  std::optional<std::vector<float>> log_probs;
+  std::optional<SharedArray<float>> log_probs;
   std::optional<float> cum_log_prob;
   // top_log_probs: one entry for each generated token in output_token_ids, then the end token's.
-  std::vector<ScoredToken> scored_tokens;
+  SharedArray<ScoredToken> scored_tokens;
   // prompt_log_probs: prompt tokens from the second on, in each sequence's first response.
-  std::optional<std::vector<ScoredToken>> scored_prompt;
+  std::optional<SharedArray<ScoredToken>> scored_prompt;
   std::optional<Logits> context_logits;     // a row per prompt token, along with scored_prompt
   std::optional<Logits> generation_logits;  // a row per generated token in output_token_ids
   std::optional<RequestPerfMetrics> perf_metrics;

@@ -24,7 +24,7 @@ class BatchingType(enum.Enum):
 
 @dataclass
 class SchedulerConfig(Options):
-    capacity_scheduler_policy: CapacitySchedulerPolicy = CapacitySchedulerPolicy.GUARANTEED_NO_EVICT
+    capacity_scheduler_policy: CapacitySchedulerPolicy = CapacitySchedulerPolicy.MAX_UTILIZATION
     context_chunking_policy: ContextChunkingPolicy | None = None  # None: first come, first served
 
 
@@ -43,7 +43,8 @@ class KvCacheConfig(Options):
     secondary_offload_min_priority: int | None = unsupported(None)
     event_buffer_max_size: int = unsupported(0)
     _: KW_ONLY
-    enable_partial_reuse: bool = True
+    # True lets callers who share a `cache_salt` confirm each other's tokens one at a time.
+    enable_partial_reuse: bool = False
 
     # Not in TensorRT-LLM: the tiers below host memory.
     disk_cache_path: str | os.PathLike[str] | None = None

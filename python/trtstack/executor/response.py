@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from trtstack._executor import _Response
+    from trtstack._executor import SharedValues, _Response
 
 _FINISH_REASONS = {reason.value: reason for reason in FinishReason}
 
@@ -107,31 +109,55 @@ class Response:
         return self._outcome
 
 
+class _SharingResult(Result):
+    """Some of its lists are shared with other results, and are made only when they are read."""
+
+    __slots__ = ("_shared",)
+    _shared: dict[str, Callable[[], object]]
+
+    def __getattr__(self, name: str) -> object:  # called only for a field that is not set
+        if name == "_shared" or name not in self._shared:
+            raise AttributeError(f"Result has no attribute {name!r}")
+        value = self._shared[name]()
+        # A stream's results repeat each other: if each kept its list, they would grow as a square.
+        if self.is_sequence_final or name == "prompt_log_probs":
+            setattr(self, name, value)
+        return value
+
+    def __reduce__(self) -> tuple[type[Result], tuple[object, ...]]:
+        return Result, tuple(getattr(self, part.name) for part in fields(self))
+
+
 def response_from_native(native: _Response) -> Response:
     # This runs for every streamed token, hence the positional arguments.
     request_id, client_id, error, is_final, tokens, reason = native[:6]
     if error is not None:
         return Response(request_id, error[0], client_id, error[1])
-    result = Result(is_final, [tokens], [_FINISH_REASONS[reason]], *native[6:11])
-    if optional_outputs := native[11]:
-        _add_optional_outputs(result, optional_outputs)
+    finish_reasons, outputs = [_FINISH_REASONS[reason]], native[11]
+    if not outputs and isinstance(tokens, list):
+        return Response(
+            request_id, Result(is_final, [tokens], finish_reasons, *native[6:11]), client_id
+        )
+
+    outputs["tokens"] = tokens
+    shared = {
+        name: functools.partial(_read_shared, make, outputs.pop(key))
+        for key, (name, make) in _FIELDS.items()
+        if callable(outputs.get(key))
+    }
+    result = (_SharingResult if shared else Result)(is_final, [], finish_reasons, *native[6:11])
+    for key, value in outputs.items():
+        name, make = _FIELDS[key]
+        setattr(result, name, make(value))
+    if isinstance(result, _SharingResult):
+        result._shared = shared
+        for name in shared:
+            delattr(result, name)
     return Response(request_id, result, client_id)
 
 
-def _add_optional_outputs(result: Result, outputs: dict[str, Any]) -> None:
-    result.context_logits = outputs.get("context_logits")
-    if "generation_logits" in outputs:
-        result.generation_logits = outputs["generation_logits"][None]
-    if "log_probs" in outputs:
-        result.log_probs = [outputs["log_probs"]]
-    if "cum_log_prob" in outputs:
-        result.cum_log_probs = [outputs["cum_log_prob"]]
-    if "scored_tokens" in outputs:
-        result.top_log_probs = ScoredTokens(*outputs["scored_tokens"])
-    if "scored_prompt" in outputs:
-        result.prompt_log_probs = ScoredTokens(*outputs["scored_prompt"])
-    if "perf_metrics" in outputs:
-        result.request_perf_metrics = _perf_metrics(**outputs["perf_metrics"])
+def _read_shared(make: Callable[[Any], object], values: SharedValues) -> object:
+    return make(values())
 
 
 def _perf_metrics(
@@ -149,3 +175,16 @@ def _perf_metrics(
         KvCacheMetrics(**kv_cache_metrics),
         SpeculativeDecodingMetrics(**speculative_decoding),
     )
+
+
+# For each of the C++ module's outputs, the field of Result and how its value is made.
+_FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "tokens": ("output_token_ids", lambda tokens: [tokens]),
+    "log_probs": ("log_probs", lambda values: [values]),
+    "cum_log_prob": ("cum_log_probs", lambda value: [value]),
+    "context_logits": ("context_logits", lambda rows: rows),
+    "generation_logits": ("generation_logits", lambda rows: rows[None]),
+    "scored_tokens": ("top_log_probs", lambda packed: ScoredTokens(*packed)),
+    "scored_prompt": ("prompt_log_probs", lambda packed: ScoredTokens(*packed)),
+    "perf_metrics": ("request_perf_metrics", lambda parts: _perf_metrics(**parts)),
+}

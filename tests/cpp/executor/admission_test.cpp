@@ -106,4 +106,21 @@ TEST_CASE("a full queue takes nothing, and has room again once requests start") 
   CHECK(harness.batches().size() == 5 * 3);
 }
 
+TEST_CASE("the queue counts sequences, and an empty one takes any single request") {
+  Harness harness({.config = {.max_batch_size = 1, .max_queue_size = 4}});
+  const auto with_sequences = [](std::int32_t count) {
+    Request request = request_for({1}, 2);
+    request.sampling_config.num_return_sequences = count;
+    return request;
+  };
+  CHECK_THROWS_AS(harness.enqueue_all({with_sequences(3), with_sequences(2)}), QueueFullError);
+  harness.at_submit(1, [&] {
+    CHECK_NOTHROW(harness.enqueue(with_sequences(3)));
+    CHECK_THROWS_AS(harness.enqueue(with_sequences(2)), QueueFullError);
+    CHECK_NOTHROW(harness.enqueue(with_sequences(1)));
+  });
+  harness.run(with_sequences(9));
+  harness.run(with_sequences(9));
+}
+
 }  // namespace trtstack::testing

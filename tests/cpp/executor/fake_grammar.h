@@ -35,6 +35,7 @@ inline constexpr std::string_view kSlowToMask = "goes on once the gate opens";
 struct FakeLibraryState {
   std::atomic<bool> gate_is_open = true;
   std::atomic<std::int32_t> num_compiled = 0;
+  std::atomic<std::int32_t> num_slow_masks = 0;  // begun
 
   void open_gate() {
     gate_is_open = true;

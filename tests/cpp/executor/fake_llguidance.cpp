@@ -62,7 +62,10 @@ std::int32_t llg_matcher_consume_tokens(void* handle, const std::uint32_t* token
 
 std::int32_t llg_matcher_compute_mask_into(void* handle, std::uint32_t* words, std::size_t) {
   FakeMatcher& matcher = matcher_at(handle);
-  if (matcher.has_consumed && matcher.guide == kSlowToMask) fake_library().gate_is_open.wait(false);
+  if (matcher.has_consumed && matcher.guide == kSlowToMask) {
+    ++fake_library().num_slow_masks;
+    fake_library().gate_is_open.wait(false);
+  }
   if (matcher.has_consumed && matcher.guide == kCostlyGuide) matcher.error = "out of fuel";
   *words = matcher.grammar.is_complete() ? 1U << kVocabSize : 0;  // the library's own end token
   for (TokenId token = 0; token < kVocabSize; ++token) {

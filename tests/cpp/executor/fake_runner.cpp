@@ -73,6 +73,11 @@ void FakeRunner::corrupt_memory() {
   }
 }
 
+void FakeRunner::give_back(std::int32_t group, BlockId block) {
+  const std::vector<std::uint64_t> lost(info_.tokens_per_block, kUnwritten);
+  write({.group = group, .block = block}, std::as_bytes(std::span(lost)));
+}
+
 void FakeRunner::submit(const Batch& batch) try {
   output_ = Output();  // freed, so that a stale StepResult is caught
   enforce(std::ssize(in_flight_) < info_.max_steps_in_flight, "steps in flight");

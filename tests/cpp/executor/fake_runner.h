@@ -28,6 +28,7 @@ class FakeRunner final : public Runner, private BlockAccess {
   const RunnerInfo& info() const override { return info_; }
   MemoryUsage memory_usage() const override { return {.gpu = 1, .cpu = 2, .pinned = 3}; }
   BlockAccess* block_access() override { return this; }
+  void give_back(std::int32_t group, BlockId block) override;
   void submit(const Batch& batch) override;
   StepResult collect() override;
 

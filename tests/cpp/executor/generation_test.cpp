@@ -69,12 +69,14 @@ TEST_CASE("each penalty counts every token so far, a forwarded one too") {
   CHECK(harness.run(request).generated() != Tokens{0});
 }
 
-TEST_CASE("sampling options reach the runner, and without top_k or top_p decoding is greedy") {
+TEST_CASE("sampling options reach the runner, and a lone temperature of 1 is greedy") {
   Harness harness({});
   Request request = request_for({1}, 1);
-  request.sampling_config = {.temperature = 0.7F};
-  harness.run(request);
-  CHECK(harness.batches().back().samples.front().temperature == 0);
+  for (const auto& [given, used] : {std::pair(1.0F, 0.0F), std::pair(0.7F, 0.7F)}) {
+    request.sampling_config = {.temperature = given};
+    harness.run(request);
+    CHECK(harness.batches().back().samples.front().temperature == used);
+  }
 
   request.sampling_config = {.top_p = 0.9F, .min_p = 0.1F, .temperature = 0.7F, .seed = 5};
   harness.run(request);

@@ -47,6 +47,28 @@ TEST_CASE("a request that waits for its grammar or its mask can be cancelled or 
   }
 }
 
+TEST_CASE("many slow masks hold up no other request's, and stop with their own") {
+  Setup setup = at_each_depth();
+  setup.max_slices = setup.max_outputs = 48;
+  setup.pools = {{.num_blocks = 256}};
+  Harness harness(setup);
+  fake_library().gate_is_open = false;
+  fake_library().num_slow_masks = 0;
+  Request crowd = guided_by(kSlowToMask);
+  crowd.sampling_config.num_return_sequences = 40;
+  crowd.streaming = true;
+  const RequestId id = harness.enqueue(crowd);
+  while (harness.executor().get_num_responses_ready(id) < 40) std::this_thread::yield();
+  const RequestId bystander = harness.enqueue(guided_by("a"));
+  while (harness.executor().get_num_responses_ready(bystander) == 0) std::this_thread::yield();
+
+  harness.executor().cancel_request(id);
+  harness.finish();
+  fake_library().open_gate();
+  harness.run(guided_by("a"));
+  CHECK(fake_library().num_slow_masks <= 4);
+}
+
 TEST_CASE("no grammar is compiled for a request that has ended while it waited for a thread") {
   Harness harness({});
   fake_library().gate_is_open = false;

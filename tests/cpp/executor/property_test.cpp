@@ -59,12 +59,13 @@ Setup random_setup(Dice& dice, FakeStoreState& store) {
     KvPoolInfo& pool = setup.pools.emplace_back();
     pool.num_blocks = dice.between(16, dice.one_in(3) ? 300 : 70) / setup.tokens_per_block;
     if (dice.one_in(3)) pool.window = dice.between(2, 20);
+    if (dice.one_in(3)) pool.num_kept_blocks = dice.between(0, pool.num_blocks);
   }
   ExecutorConfig& config = setup.config;
   config.scheduler_config = {static_cast<CapacitySchedulerPolicy>(dice.between(1, 4) % 3),
                              static_cast<ContextChunkingPolicy>(dice.between(0, 1))};
   config.kv_cache_config.enable_block_reuse = !dice.one_in(5);
-  config.kv_cache_config.enable_partial_reuse = !dice.one_in(4);
+  config.kv_cache_config.enable_partial_reuse = dice.one_in(2);
   config.enable_chunked_context = !dice.one_in(5);
   if (dice.one_in(2)) add_random_speculation(dice, setup);
   if (config.kv_cache_config.enable_block_reuse && dice.one_in(2)) {
@@ -72,6 +73,18 @@ Setup random_setup(Dice& dice, FakeStoreState& store) {
   }
   if (dice.one_in(3)) setup.max_short_length = dice.between(1, 45);
   return setup;
+}
+
+// In no order, with repeats, and with words that end in other words.
+void add_long_lists(Dice& dice, Request& request) {
+  for (std::vector<Tokens>* words : {&request.stop_words, &request.bad_words}) {
+    for (std::int32_t i = 0; i < 30; ++i) {
+      const Tokens pair = {dice.token(), dice.token()};
+      words->insert(words->end(), {pair, {dice.token(), pair[0], pair[1]}, pair});
+      words->push_back({dice.token(), pair[0], dice.token()});
+    }
+  }
+  for (std::int32_t i = 0; i < 5; ++i) request.end_ids.push_back(dice.token());
 }
 
 void add_random_sampling(Dice& dice, Request& request) {
@@ -90,6 +103,7 @@ void add_random_sampling(Dice& dice, Request& request) {
     request.logit_bias[favourite] = 3;
     request.bad_words = {{dice.token()}, {favourite, favourite}, {dice.token(), favourite}};
   }
+  if (dice.one_in(8)) add_long_lists(dice, request);
 }
 
 void add_random_outputs(Dice& dice, Request& request) {

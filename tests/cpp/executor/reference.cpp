@@ -56,8 +56,9 @@ SampledToken draw_next(const Request& request, std::int32_t sequence_index, cons
                            static_cast<std::int32_t>(std::ranges::count(generated, token)),
                            std::ranges::count(request.input_token_ids, token) > 0});
   }
+  const float temperature = config.temperature.value_or(1);
   const SampleSpec spec{
-      .temperature = config.top_k || config.top_p ? config.temperature.value_or(1) : 0,
+      .temperature = config.top_k || config.top_p || temperature != 1 ? temperature : 0,
       .top_k = config.top_k.value_or(0),
       .seed = config.seed.value_or(0) + sequence_index,
       .position = static_cast<std::int32_t>(text.size()),

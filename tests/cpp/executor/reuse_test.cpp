@@ -34,7 +34,26 @@ TEST_CASE("a salt keeps requests apart") {
   CHECK(cached_with("a") == 0);
   CHECK(cached_with("b") == 0);
   CHECK(cached_with("") == 0);
-  CHECK(cached_with("a") == 11);
+  CHECK(cached_with("a") == 8);
+}
+
+TEST_CASE("a guess at part of a block costs the same whether it is right or wrong") {
+  Harness harness(at_each_depth());
+  Request secret = request_for(prompt_of(14), 1);
+  secret.sampling_config.num_return_sequences = 2;
+  harness.run(secret);
+  for (const std::int32_t known : {8, 9, 10, 12, 13}) {
+    const auto cost_of = [&](TokenId guess) {
+      const std::int32_t before = harness.context_tokens();
+      Request request = continuing(prompt_of(known), {guess, kPoisonToken - 1});
+      request.max_tokens = 1;
+      request.sampling_config.num_return_sequences = 3;
+      const std::int32_t cached = harness.run(request).result().num_cached_tokens;
+      return std::pair(cached, harness.context_tokens() - before);
+    };
+    const TokenId right = secret.input_token_ids[known];
+    CHECK(cost_of(right) == cost_of((right + 1) % kPoisonToken));
+  }
 }
 
 TEST_CASE("requests that arrive together compute their prefix once, and hold up no other") {
@@ -45,7 +64,7 @@ TEST_CASE("requests that arrive together compute their prefix once, and hold up 
   harness.enqueue_all(requests);
   harness.finish();
   harness.check_all_against_solo();
-  CHECK(harness.context_tokens() == 41 + 5 * 2 + 7);
+  CHECK(harness.context_tokens() == 40 + 5 * 3 + 7);
   CHECK(harness.batches().front().tokens.size() == 43 + 7);
 }
 
@@ -71,7 +90,8 @@ TEST_CASE("a request's sequences share its prompt with reuse off, and may outnum
   Request request = request_for(prompt_of(42), 3);
   request.sampling_config = {.top_k = 0, .num_return_sequences = 20};
   CHECK(harness.run(request).result().num_cached_tokens == 0);
-  CHECK(harness.context_tokens() == 42 + 19);
+  // The first of each later batch finds the prompt's last block filled, and computes it again.
+  CHECK(harness.context_tokens() <= 42 + 19 + 2);
   for (const IterationStats& iteration : harness.stats()) {
     CHECK(iteration.kv_cache_stats.used_num_blocks <= 11 + 2 * setup.max_slices);
   }
@@ -81,13 +101,26 @@ TEST_CASE("a request's sequences share its prompt with reuse off, and may outnum
   CHECK(std::ranges::max(harness.batches().back().block_tables.front()) == 10);
 }
 
+TEST_CASE("a request's sequences each compute one token of its prompt, wherever that ends") {
+  const Setup setup = at_each_depth();
+  for (const std::int32_t length : {3, 8, 9, 11}) {
+    for (const std::int32_t max_tokens : {1, 6}) {
+      Harness harness(setup);
+      Request request = request_for(prompt_of(length), max_tokens);
+      request.sampling_config = {.top_k = 0, .num_return_sequences = 5};
+      harness.run(request);
+      CHECK(harness.context_tokens() == length + 4);
+    }
+  }
+}
+
 TEST_CASE("a windowed group serves a sequence longer than its pool, and still reuses") {
   Setup setup = at_each_depth();
   setup.pools = {{.num_blocks = 64}, {.num_blocks = 5, .window = 8}};
   Harness harness(setup);
   REQUIRE(harness.executor().limits().max_seq_len == 128);
   const Tokens text = harness.run(request_for(prompt_of(60), 30)).result().output_token_ids;
-  CHECK(harness.run(continuing(text, {1})).result().num_cached_tokens == 89);
+  CHECK(harness.run(continuing(text, {1})).result().num_cached_tokens == 88);
   // The window at this length has been evicted, though the full group has all of it.
   CHECK(harness.run(request_for(prompt_of(40), 2)).result().num_cached_tokens == 0);
 }

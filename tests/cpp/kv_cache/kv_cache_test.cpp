@@ -110,6 +110,32 @@ TEST_CASE("eviction takes the least recently used sequence, leaves first") {
   CHECK(driver.cached(second) == 4);
 }
 
+TEST_CASE("old prompts keep to the kept blocks, and only running sequences take more") {
+  Driver driver({.num_blocks = 100, .num_kept_blocks = 6});
+  Blocks given_back;
+  const auto shrink = [&] {
+    while (driver.cache.shrink([&](std::int32_t, BlockId id) { given_back.push_back(id); }))
+      continue;
+  };
+  for (TokenId first = 0; first < 1000; first += 100) {
+    CHECK(std::ranges::max(driver.run(counting_from(first, 12))) < 6);
+  }
+  CHECK(driver.cached(counting_from(800, 12)) == 12);
+
+  const Tokens tokens = counting_from(1000, 80);
+  SequenceKv kv;
+  REQUIRE(driver.open(kv, tokens));
+  const Blocks table = driver.compute(kv, tokens);
+  CHECK(std::ranges::max(table) == 19);
+  shrink();
+  CHECK(given_back.empty());
+  driver.cache.close(kv, tokens);
+  shrink();
+  CHECK(given_back == Blocks(table.rbegin(), table.rend() - 6));
+  CHECK(driver.cached(tokens) == 6 * kBlockSize);
+  CHECK(std::ranges::max(driver.run(counting_from(2000, 24))) < 6);
+}
+
 TEST_CASE("the tree holds no more than the pool can") {
   Driver driver({.num_blocks = 4});
   for (TokenId i = 0; i < 100; ++i) {

@@ -50,6 +50,16 @@ TEST_CASE("the default pool is the device's choice, less the null block") {
   CHECK(Pools{}.blocks() == Blocks{99});
 }
 
+TEST_CASE("where memory is taken on use, old prompts keep to the default unless a size is set") {
+  Pools pools;
+  pools.limits.max_seq_len = 200 * 32;
+  CHECK(pools.size().kept_blocks == Blocks{200});
+  pools.rooms.front().grows_on_use = true;
+  CHECK(pools.size().kept_blocks == Blocks{99});
+  CHECK(pools.size({.max_seq_len = 200 * 32}).kept_blocks == Blocks{99});
+  CHECK(pools.size({.kv_cache_config = {.max_tokens = 300 * 32}}).kept_blocks == Blocks{300});
+}
+
 TEST_CASE("the default pool grows to one full sequence, as far as memory allows") {
   Pools pools;
   pools.limits.max_seq_len = 200 * 32 + 1;
