@@ -9,7 +9,7 @@ import pytest
 
 from api.scripted_model import ENDLESS, NAN_ID, PROMPT, PROMPT_IDS, SCRIPT
 from trtstack import RequestError, SamplingParams
-from trtstack.executor import FinishReason, KvTransfer, OutputConfig, Request
+from trtstack.executor import FinishReason, KvTransfer, OutputConfig, Request, SamplingConfig
 from trtstack.llm import StructuredOutputsParams, TextOptions
 
 
@@ -24,6 +24,11 @@ def until_the_end(events):
     while not (isinstance(updates[-1], RequestError) or updates[-1].finished):
         updates.append(events.get(timeout=60))
     return updates
+
+
+def wait_until_completed(llm, count):
+    while count > 0:
+        count -= sum(step.num_completed_requests for step in llm.get_stats())
 
 
 def test_a_request_runs_as_it_is(llm):
@@ -61,15 +66,31 @@ def test_a_cancelled_streams_queued_tokens_are_dropped(llm):
         may_go_on.wait()
 
     llm.submit(Request(PROMPT_IDS, 1), block)
-    completed = 0
-    while completed < 2:
-        completed += sum(step.num_completed_requests for step in llm.get_stats())
+    wait_until_completed(llm, 2)
     while not jobs:
         pass
     jobs[0].cancel()
     may_go_on.set()
     [last] = until_the_end(events)
     assert (last.text, last.token_ids, last.finish_reason) == ("", [], "abort")
+
+
+def test_long_answers_wait_for_a_short_one_that_ended_after_them(llm):
+    events, ended = queue.SimpleQueue(), threading.Event()
+
+    def submit_long(_):
+        sampling = SamplingConfig(num_return_sequences=3, top_k=2)
+        llm.submit(Request(PROMPT_IDS, 100, sampling_config=sampling), events.put)
+        ended.wait()
+
+    llm.submit(Request(PROMPT_IDS, 1), submit_long)
+    wait_until_completed(llm, 2)
+    llm.submit(Request(PROMPT_IDS, 1), events.put)
+    wait_until_completed(llm, 1)
+    ended.set()
+    updates = [events.get(timeout=60) for _ in range(4)]
+    assert [len(update.token_ids) - len(PROMPT_IDS) for update in updates] == [1, 100, 100, 100]
+    assert [update.finished for update in updates] == [True, False, False, True]
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit, asyncio.CancelledError])
@@ -96,9 +117,7 @@ def test_a_receiver_that_exits_stops_its_loop_and_loses_no_event(llm):
         submitted.wait()
 
     llm.submit(Request(PROMPT_IDS, 1), submit_both)
-    completed = 0
-    while completed < 3:
-        completed += sum(step.num_completed_requests for step in llm.get_stats())
+    wait_until_completed(llm, 3)
     submitted.set()
     with pytest.raises(SystemExit):
         loop.run_until_complete(ended)

@@ -8,8 +8,10 @@ import dataclasses
 import itertools
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, TypeAlias
 
 from trtstack.conversation import TextOptions
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 Event: TypeAlias = Update | RequestError
 Receiver: TypeAlias = Callable[[Event], object]
+
+_MOST_TOKENS_AT_ONCE = 64  # in a response that is decoded as soon as it comes
 
 
 @dataclass(eq=False)
@@ -122,7 +126,7 @@ class Dispatcher:
 
     def _run(self) -> None:
         try:
-            while responses := self.executor.await_responses():
+            for responses in _short_ones_first(self.executor):
                 self._dispatch(responses)
         except BaseException as error:  # out of memory, say: no caller may be left waiting
             self.executor.shutdown(cancel=True)
@@ -161,6 +165,31 @@ class Dispatcher:
         if update and update.finish_reason and not result.is_sequence_final:
             self.executor.cancel_sequence(response.request_id, result.sequence_index)
         return update
+
+
+def _short_ones_first(executor: Executor) -> Iterator[list[Response]]:
+    """Responses until the executor stops, each request's in order.
+
+    Long ones come one at a time, so that many whole answers hold up nobody's next token.
+    """
+    put_off: dict[int, deque[Response]] = {}  # by request
+    while (come := executor.await_responses(timedelta() if put_off else None)) or put_off:
+        responses = []
+        for response in come:
+            if response.request_id in put_off or _length(response) > _MOST_TOKENS_AT_ONCE:
+                put_off.setdefault(response.request_id, deque()).append(response)
+            else:
+                responses.append(response)
+        if put_off:
+            shortest = min(put_off, key=lambda request_id: _length(put_off[request_id][0]))
+            responses.append(put_off[shortest].popleft())
+            if not put_off[shortest]:
+                del put_off[shortest]
+        yield responses
+
+
+def _length(response: Response) -> int:
+    return 0 if response.has_error() else len(response.result.output_token_ids[0])
 
 
 def _cut_short(result: Result) -> Result:
