@@ -52,7 +52,8 @@ def evaluate(
     check_it_runs(engine, length)  # before the reference takes hours, or is even downloaded
     with tempfile.TemporaryDirectory(prefix="trtstack-reference-") as folder:
         positions = engine.config["pretrained_config"]["max_position_embeddings"]
-        tokenizer = str(engine.path) if "tokenizer.json" in engine.files else None
+        lends = reference is None and "tokenizer.json" in engine.files  # its source may have none
+        tokenizer = str(engine.path) if lends else None
         standard = open_reference(model, revision, positions, Path(folder), progress, tokenizer)
         check_same_model(engine.config["pretrained_config"], standard)
         check_origin(engine, Path(model).expanduser(), is_named=reference is not None)
