@@ -81,6 +81,17 @@ def test_chats_with_no_max_tokens_run_side_by_side(scripted_engine):
         server.wait_for_metric("requests_running", 12)
 
 
+@pytest.mark.parametrize("config", ["auto", pytest.param("vllm", marks=pytest.mark.slow)])
+def test_the_models_sampling_fills_what_is_unset(scripted_checkpoint, copy_of, engine_for, config):
+    checkpoint = copy_of(scripted_checkpoint)
+    (checkpoint / "generation_config.json").write_text('{"do_sample": true, "top_k": 1}')
+    hot = {"temperature": 100, "seed": 0, "max_tokens": 8, "logit_bias": {NAN_ID: -100}}
+    with Server(engine_for(checkpoint), "--generation-config", config) as server:
+        unset, uncut = (server.complete(PROMPT, **hot, top_k=k)["choices"] for k in (None, 0))
+    assert uncut[0]["text"] != TEXT[:8]
+    assert unset[0]["text"] == (TEXT[:8] if config == "auto" else uncut[0]["text"])
+
+
 def test_a_prompt_that_nearly_fills_the_pool_runs(guarded):
     limit = guarded.http.get("/v1/models").json()["data"][0]["max_model_len"]
     assert limit <= 256

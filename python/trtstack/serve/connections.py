@@ -135,7 +135,7 @@ class Connection(H11Protocol):
         super().data_received(data)
         if self.transport.is_closing():
             return
-        if self.conn.their_state in (h11.DONE, h11.MIGHT_SWITCH_PROTOCOL):
+        if self.conn.their_state not in (h11.IDLE, h11.SEND_BODY):  # the request is all here
             if len(self.conn.trailing_data[0]) > _MOST_PIPELINED:
                 return self.drop("it sent too much ahead of its reply")
             self.flow.resume_reading()  # or nobody would notice that the client has left

@@ -195,5 +195,7 @@ def _size(prompt: PreparedRequest) -> int:
     request, params = prompt.request, prompt.params
     lists = [prompt.token_ids, params.logit_bias, params.stop_token_ids]
     ids = sum(len(each or ()) for each in lists) + sum(map(len, request.bad_words or ()))
+    if params.prompt_logprobs is not None:
+        ids += len(prompt.token_ids) * (1 + params.prompt_logprobs)
     guided = request.guided_decoding_params
     return _BYTES_PER_ID * ids + len(guided.guide or "" if guided else "")
