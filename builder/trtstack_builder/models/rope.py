@@ -174,7 +174,7 @@ def _yarn(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
 def _longrope(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
     """Each pair has a short and a long factor. A sequence's length picks one, for all positions."""
     short, long = (
-        plain / np.array(rope.section.positives(name, len(plain)), np.float32)
+        np.divide(plain, rope.section.positives(name, len(plain)), dtype=np.float32)
         for name in ("short_factor", "long_factor")
     )
     magnitude = math.sqrt(1 + math.log(max(rope.factor, 1), max(rope.trained_positions, 2)))
