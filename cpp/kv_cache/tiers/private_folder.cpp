@@ -15,6 +15,9 @@ namespace fs = std::filesystem;
 
 constexpr mode_t kPrivateFolderMode = 0700;
 constexpr mode_t kPrivateFileMode = 0600;
+constexpr mode_t kGroupWrites = 0020;
+constexpr mode_t kOthersWrite = 0002;
+constexpr mode_t kAnyAccessByOthers = 0077;
 constexpr int kMaxLinks = 40;  // Linux's own limit
 
 [[noreturn]] void refuse_owner(const fs::path& path, const struct stat& status) {
@@ -30,7 +33,7 @@ constexpr int kMaxLinks = 40;  // Linux's own limit
 // user's alone, and with a umask of 002 it can write to all of the user's folders.
 bool others_can_rename_in(const struct stat& folder) {
   const bool is_own_group = folder.st_gid == getegid() && folder.st_gid == geteuid();
-  const mode_t others = is_own_group ? S_IWOTH : S_IWOTH | S_IWGRP;
+  const mode_t others = is_own_group ? kOthersWrite : kOthersWrite | kGroupWrites;
   return (folder.st_mode & others) != 0 && (folder.st_mode & S_ISVTX) == 0;
 }
 
@@ -67,7 +70,7 @@ bool check_folder(const fs::path& folder, bool create) {
   struct stat status{};
   if (!check_way_to(folder, create, kMaxLinks) || stat(folder.c_str(), &status) != 0) return false;
   if (status.st_uid != geteuid()) refuse_owner(folder, status);
-  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) refuse_writers(folder);
+  if ((status.st_mode & (kGroupWrites | kOthersWrite)) != 0) refuse_writers(folder);
   return true;
 }
 
@@ -86,13 +89,14 @@ void make_private_folder(const std::filesystem::path& folder) {
   if (!check_folder(folder, /*create=*/true)) throw_file_error("create", folder);
 }
 
-Descriptor open_private_file(const std::filesystem::path& path, int flags) {
-  Descriptor file(open(path.c_str(), flags | O_NOFOLLOW | O_CLOEXEC, kPrivateFileMode));
+Descriptor open_private_file(const std::filesystem::path& path, unsigned flags) {
+  flags |= O_NOFOLLOW | O_CLOEXEC;
+  Descriptor file(open(path.c_str(), static_cast<int>(flags), kPrivateFileMode));
   if (!file && errno == ENOENT && (flags & O_CREAT) == 0) return file;
   struct stat status{};
   if (!file || fstat(file.get(), &status) != 0) throw_file_error("open", path);
   if (status.st_uid != geteuid()) refuse_owner(path, status);
-  if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0 && fchmod(file.get(), kPrivateFileMode) != 0) {
+  if ((status.st_mode & kAnyAccessByOthers) != 0 && fchmod(file.get(), kPrivateFileMode) != 0) {
     throw_file_error("restrict", path);
   }
   return file;

@@ -23,6 +23,6 @@ bool find_private_folder(const std::filesystem::path& folder);
 void make_private_folder(const std::filesystem::path& folder);
 
 // Opens a file of this user, and leaves it with mode 0600. False if there is none, without O_CREAT.
-Descriptor open_private_file(const std::filesystem::path& path, int flags);
+Descriptor open_private_file(const std::filesystem::path& path, unsigned flags);
 
 }  // namespace trtstack
