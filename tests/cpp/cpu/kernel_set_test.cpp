@@ -151,9 +151,9 @@ TEST_CASE("every set's vector kernels match the portable ones, and write no furt
   });
 }
 
-TEST_CASE("every tuned set finds the same largest zero") {
+TEST_CASE("every set finds the same largest zero") {
   for (const KernelSet* set : supported_kernel_sets()) {
-    for (int place = 0; set != &kPortableKernels && place < 40; ++place) {
+    for (int place = 0; place < 40; ++place) {
       Floats x(40, -0.0F);
       x[place] = 0;
       CHECK(!std::signbit(set->maximum(x.data(), 40)));

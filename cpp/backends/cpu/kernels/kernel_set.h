@@ -108,7 +108,7 @@ struct KernelSet {
                     float* output);
   // x = cap * tanh(x / cap)
   void (*soft_cap)(float* x, int count, float cap);
-  // NaN if any value is.
+  // NaN if any value is. A zero is positive.
   float (*maximum)(const float* x, int count);
   // output = exp(x - shift), where x <= shift. Returns the sum. output may be x.
   float (*exponentiate)(const float* x, int count, float shift, float* output);

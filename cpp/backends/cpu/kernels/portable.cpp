@@ -136,7 +136,7 @@ void soft_cap(float* x, int count, float cap) {
 float maximum(const float* x, int count) {
   float largest = -std::numeric_limits<float>::infinity();
   for (int i = 0; i < count; ++i) largest = larger(largest, x[i]);
-  return largest;
+  return largest + 0.0F;
 }
 
 float exponentiate(const float* x, int count, float shift, float* output) {
