@@ -171,9 +171,13 @@ std::span<Sequence*> Scheduler::order_contexts(std::int32_t budget) {
     return sequence->request->spec.priority == first->request->spec.priority &&
            tokens_to_plan(sequence) < left / kLongContextSteps;
   };
-  const std::span passing(served_.begin(), std::ranges::stable_partition(served_, passes).begin());
-  std::ranges::stable_sort(passing, {}, tokens_to_plan);
-  return passing;
+  const auto place = [&](const Sequence* sequence) {
+    return passes(sequence) ? tokens_to_plan(sequence) : left;
+  };
+  std::ranges::sort(served_, [&](const Sequence* a, const Sequence* b) {
+    return place(a) != place(b) ? place(a) < place(b) : RunsBefore{}(a, b);
+  });
+  return {served_.begin(), std::ranges::find_if_not(served_, passes)};
 }
 
 std::int32_t Scheduler::chunk_limit(const Sequence& sequence, std::int32_t wanted) const {
