@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -113,7 +113,7 @@ class _SharingResult(Result):
     """Some of its lists are shared with other results, and are made only when they are read."""
 
     __slots__ = ("_shared",)
-    _shared: dict[str, Callable[[], object]]
+    _shared: Mapping[str, Callable[[], object]]
 
     def __getattr__(self, name: str) -> object:  # called only for a field that is not set
         if name == "_shared" or name not in self._shared:
