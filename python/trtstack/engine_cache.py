@@ -8,12 +8,14 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from trtstack import __version__
-from trtstack.engine import Engine, is_engine
+from trtstack.engine import TEXT_FILES, Engine, is_engine
 from trtstack.engine_hashes import verify_hashes
+from trtstack.progress import show_notice
 from trtstack_machine.cache import cache_folder, check_trusted, open_cache_folder
 from trtstack_machine.file_hashes import has_sha256, sha256_of
 from trtstack_machine.gpu import probe_gpus, resolve_target
@@ -84,8 +86,11 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
         for role, (place, revision) in places.items():
             if isinstance(place, Path):
                 found[role] = _small_files_of(place)
-            elif commit := _downloaded_commit(place, revision):
-                found[role] = commit  # where the download has been deleted, any commit serves
+            elif snapshot := _downloaded(place, revision):
+                # What has been deleted since the build does not count. What has been added does,
+                # since a build that was offline may have lacked it.
+                names = ("config.json", "generation_config.json", *TEXT_FILES)
+                found |= {f"{role}/{n}": snapshot.name for n in names if (snapshot / n).exists()}
         return found
 
     if _is_current(engine, stamp, source, inputs()):
@@ -95,6 +100,7 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
         before = inputs()
         if not _is_current(engine, stamp, source, before):
             stamp.unlink(missing_ok=True)
+            _set_aside_if_changed(engine)
             _build(source, engine, options)
             for path in (engine, *engine.iterdir()):  # whatever the umask is
                 if (mode := path.stat().st_mode) & 0o022:
@@ -171,11 +177,26 @@ def _card_for(target: str) -> list[object]:
     return [gpu and gpu.name, compiled_headers()]
 
 
-def _downloaded_commit(model: str, revision: str | None) -> str | None:
+def _downloaded(model: str, revision: str | None) -> Path | None:
+    """The folder of a hub model's files, which is named after its commit."""
     from huggingface_hub import try_to_load_from_cache  # reads the hub's cache on disk, no more
 
     config = try_to_load_from_cache(model, "config.json", revision=revision)
-    return Path(config).parent.name if isinstance(config, str) else None
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _set_aside_if_changed(engine: Path) -> None:
+    """A build refuses to write over changed text, since damage there looks like an edit."""
+    from trtstack_builder import BuildError, engine_dir
+
+    try:
+        engine_dir.check_destination(engine, TEXT_FILES)
+        engine_dir.check_edits(engine, lambda _: None)
+    except BuildError:
+        kept = engine.replace(tempfile.mkdtemp(prefix=f"{engine.name}.changed-", dir=engine.parent))
+        for weights in kept.glob("rank*.engine"):
+            weights.unlink()
+        show_notice(f"the cached engine was damaged or edited: its text files are kept in {kept}")
 
 
 def _build(source: Path | str, engine: Path, options: dict[str, Any]) -> None:

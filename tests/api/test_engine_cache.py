@@ -62,6 +62,17 @@ def test_a_damaged_engine_is_rebuilt(builds, tiny_gpt2, engine_cache):
     assert builds(tiny_gpt2) == 1
 
 
+@pytest.mark.parametrize("name", ["tokenizer.json", "chat_template.jinja", "config.json"])
+def test_changed_text_is_kept_and_the_engine_rebuilt(name, builds, tiny_llama, engine_cache):
+    builds(tiny_llama, tokenizer=str(ONE_RANK))
+    [path] = engine_cache.glob(f"*/{name}")
+    path.write_text("mine")
+    assert [builds(tiny_llama, tokenizer=str(ONE_RANK)) for _ in range(2)] == [1, 0]
+    [kept] = engine_cache.glob(f"*.changed-*/{name}")
+    assert kept.read_text() == "mine" != path.read_text()
+    assert list(engine_cache.glob("*/*.engine")) == [path.with_name("rank0.engine")]
+
+
 def test_a_change_to_the_builders_code_rebuilds(builds, tiny_gpt2, tmp_path, monkeypatch):
     builds(tiny_gpt2)
     spec = trtstack_builder.__spec__
@@ -96,18 +107,21 @@ def test_callers_that_start_together_share_one_build(tiny_gpt2, capsys):
     assert len(engines) == capsys.readouterr().err.count("Building") == 1
 
 
-def test_a_hub_model_follows_its_download(builds, tiny_gpt2, tmp_path, monkeypatch):
+def test_a_hub_model_follows_its_download(builds, tiny_gpt2, copy_of, tmp_path, monkeypatch):
+    download = copy_of(tiny_gpt2)
     repository = tmp_path / "hub" / "models--someone--tiny"
     (repository / "refs").mkdir(parents=True)
     (repository / "snapshots").mkdir()
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(repository.parent))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     for commit in ("a" * 40, "b" * 40):
-        (repository / "snapshots" / commit).symlink_to(tiny_gpt2)
+        (repository / "snapshots" / commit).symlink_to(download)
         (absent := repository / ".no_exist" / commit).mkdir(parents=True)
         (absent / "tokenizer.json").touch()  # the hub has said that there is none
         (repository / "refs" / "main").write_text(commit)
         assert [builds("someone/tiny"), builds("someone/tiny")] == [1, 0]
+    (download / "chat_template.jinja").write_text("{{ messages }}")  # as once it is online
+    assert [builds("someone/tiny"), builds("someone/tiny")] == [1, 0]
 
     repository.rename(tmp_path / "deleted")
     program = (
