@@ -71,6 +71,11 @@ def assert_same(ours, theirs):
         ({"added_tokens_decoder": {}}, {ADDED: {"<new>": 309}, MAP: {"pad_token": "<other>"}}),
         ({"additional_special_tokens": ["<other>"], "pad_token": "<new>"}, {}),
         ({"extra_special_tokens": {"image_token": "<new>"}}, {}),
+        ({"extra_special_tokens": ["<new>"], "additional_special_tokens": ["<other>"]}, {}),
+        (
+            {"additional_special_tokens": ["<new>"]},
+            {MAP: {"additional_special_tokens": ["<other>"]}},
+        ),
         ({"pad_token": NEW | {"__type": "AddedToken"}}, {}),
         ({}, {ADDED: {"<other>": 310, "<new>": 309}}),
         ({}, {ADDED: {"<new>": 309}, MAP: {"eos_token": "<new>"}}),
@@ -223,6 +228,7 @@ def test_a_processors_template_serves_where_there_is_no_other(model, ours):
         ({}, {"eos_token": 2}, "eos_token = 2 is not a token"),
         ({MAP: {"eos_token": {}, "pad_token": [1]}}, {}, f"{MAP}: pad_token"),
         ({ADDED: {"<new>": "309"}}, {}, f"{ADDED}: <new>"),
+        ({}, {"split_special_tokens": True}, "split_special_tokens = true is not supported"),
     ],
 )
 def test_faults_are_refused_before_the_weights_are_read(files, settings, named, model, refusal):
@@ -234,6 +240,7 @@ def test_faults_are_refused_before_the_weights_are_read(files, settings, named, 
     [
         (38, 2, [2], None),  # 38 is the text "#"
         (38, None, [2], "is the plain text '#'"),
+        (285, None, [2], "is the plain text '▁'"),
         (1, None, [1, 2], None),
         (1, [0, 50256], [0, 2], "50256 lies outside"),
         (2, 38, [38, 2], "ends answers at '#'"),

@@ -10,6 +10,7 @@ from trtstack_builder.checkpoint.small_files import SmallFiles
 from trtstack_builder.errors import Notify
 
 _LISTED = "added_tokens_decoder"  # settings that have it outrank the two older files
+_EXTRA, _ADDITIONAL = "extra_special_tokens", "additional_special_tokens"  # its older name
 _NAMED = tuple(f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
@@ -19,7 +20,8 @@ def with_special_tokens_map(settings: Config, files: SmallFiles) -> Config:
         return settings
     older = files.json("special_tokens_map.json")
     _special_tokens(older)  # so that a fault is named with its own file
-    return Config(settings.fields | older.fields, file=settings.file)
+    own = {_ADDITIONAL: tokens} if (tokens := settings.get(_ADDITIONAL)) else {}
+    return Config(settings.fields | older.fields | own, file=settings.file)
 
 
 def id_of(tokenizer: Tokenizer, settings: Config, name: str) -> int | None:
@@ -81,11 +83,13 @@ def _special_tokens(settings: Config) -> list[AddedToken]:
         and name not in _NAMED
         and isinstance(value, str | dict)
     ]
-    for name in ("extra_special_tokens", "additional_special_tokens"):
+    for name in (_EXTRA, _ADDITIONAL):
         values = settings.get(name, [])
         if not isinstance(values, list | dict):
             raise settings.error(name, "must be a list of tokens")
         named += [(name, v) for v in (values.values() if isinstance(values, dict) else values)]
+        if values and isinstance(values, list):  # the first list hides the second
+            break
     return [_token(value, settings, name, special=True) for name, value in named if value]
 
 

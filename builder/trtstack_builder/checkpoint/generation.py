@@ -42,10 +42,11 @@ def eos_ids(
     stated = _eos_ids(config) or _eos_ids(config.section("text_config"))
     if tokenizer is not None and tokenizer_eos is not None:
         markers = {*tokenizer.get_added_tokens_decoder(), tokenizer_eos}
-        texts = {i: tokenizer.decode([i]) for i in (ids or stated) if 0 <= i < vocab_size}
-        for index, text in texts.items():
-            if index in markers or not text:
+        tokens = {i: tokenizer.id_to_token(i) for i in (ids or stated) if 0 <= i < vocab_size}
+        for index, token in tokens.items():
+            if index in markers or token is None:
                 continue
+            text = tokenizer.decode([index]) or token  # a leading space decodes to nothing
             if ids:
                 notify(
                     f"{generation.file} ends answers at {text!r} (id {index}), which is plain text"

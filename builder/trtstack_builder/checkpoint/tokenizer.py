@@ -68,7 +68,7 @@ def _read_tokenizer(
     files: SmallFiles, settings: Config, kind: Kind, notify: Notify
 ) -> tuple[Tokenizer, str, Config] | None:
     """Also its definition, and the settings with the special tokens that they left unsaid."""
-    settings.refuse_unless(fast_tokenizer_files=[])
+    settings.refuse_unless(fast_tokenizer_files=[], split_special_tokens=False)
     definition = files.text(_DEFINITION)
     tokenizer = (
         convert_vocabulary(files, settings, kind) if definition is None else _load(definition)
