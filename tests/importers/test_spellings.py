@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
@@ -60,6 +61,26 @@ def test_zero_points_outrank_the_label(name, label, saved, relabelled, assert_sa
     if saved == "gptq_v2":
         edit_tensors(folder, to_version_2)
     assert (f"those of {saved}:" in assert_same_engine(folder, name)) == (label != saved)
+
+
+def test_asymmetric_8_bit_zero_points_outrank_the_label(copy_of, tmp_path):
+    def near_their_zero_points(tensors):
+        """So that these small matrices' means are as exact as those of real ones."""
+        for key, array in tensors.items():
+            if key.endswith(("qweight", "qzeros")):
+                codes, middle = array.numpy().view(np.uint8), 127 if key.endswith("qweight") else 126
+                codes[:] = middle + np.random.default_rng(0).integers(-1, 2, codes.shape)
+
+    def to_version_2(tensors):
+        tensors |= {key: array + 0x01010101 for key, array in tensors.items() if "qzeros" in key}
+
+    folder, engines = copy_of(FIXTURES / "auto_round_gptq_8bit"), []
+    for change in (near_their_zero_points, to_version_2):
+        edit_tensors(folder, change)
+        result = build_engine(folder, tmp_path / "engine", BuildOptions())
+        assert ("those of gptq_v2" in " ".join(result.notices)) == (change is to_version_2)
+        engines.append((result.path / "rank0.engine").read_bytes())
+    assert engines[0] == engines[1]
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def _zero_error(weight: QuantizedWeight) -> int:
     """By how many codes the zero points are too high."""
     if (zero := packed.common_zero_point(weight)) is not None:
         return zero
-    # A matrix's mean is a small part of one step of 4 bits, though not of one of 8.
+    # A matrix's mean is a small part of one step. With 8 bits it can reach one, but not in every
+    # matrix of a sample, and all the same way.
     assert weight.zero_points is not None
-    error = float(weight.zero_points.mean() - weight.values.mean())
-    return round(error) if weight.element == "int4" else 0
+    return round(float(weight.zero_points.mean() - weight.values.mean()))
