@@ -55,6 +55,8 @@ def check_edits(destination: Path, new_content: Callable[[str], bytes | None]) -
 
     def would_be_lost(name: str, entry: object) -> bool:
         path = destination / name
+        if entry is None:  # its deletion was sealed
+            return not path.exists() and new_content(name) is not None
         if not (name.endswith(_TEXT_SUFFIXES) and path.is_file() and isinstance(entry, dict)):
             return False
         content, new = path.read_bytes(), new_content(name)
@@ -69,7 +71,8 @@ def check_edits(destination: Path, new_content: Callable[[str], bytes | None]) -
             f"{destination / CONFIG_NAME} has been changed since it was built, and the build "
             "would undo that: delete the engine, or choose another output folder"
         )
-    if lost := [name for name, entry in config["files"].items() if would_be_lost(name, entry)]:
+    entries = dict.fromkeys(map(str, sealed)) | config["files"]
+    if lost := [name for name, entry in entries.items() if would_be_lost(name, entry)]:
         raise BuildError(
             f"the build would lose the changes made to {listing(lost)} in {destination}: copy "
             "them to the checkpoint, move them away, or choose another output folder"

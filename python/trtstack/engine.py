@@ -19,6 +19,7 @@ TEXT_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
 _HEADER = struct.Struct("<8sIIQQQQ")
 _REBUILD = "rebuild it with `trtstack build`"
+_START_AFRESH = f"delete the engine and {_REBUILD}"  # a build would not write over it
 
 # The fields that front ends rely on: a type, a list of one kind of item, or an object.
 _CONFIG_SHAPE = {
@@ -67,7 +68,8 @@ class Engine:
         engine, edited = cls.open_edited(path)
         if edited:
             raise engine.changed(edited)
-        engine._check_present(engine.files)
+        if gone := [name for name in engine.files if not (engine.path / name).is_file()]:
+            raise engine._damaged_or_edited(f"{gone[0]} is missing")
         return engine
 
     @classmethod
@@ -160,9 +162,12 @@ class Engine:
         problem = ", and ".join(f"{name} does not have the hash in config.json" for name in names)
         if not set(names) <= {"config.json", *TEXT_FILES}:
             return self.damaged(problem)
+        return self._damaged_or_edited(problem)
+
+    def _damaged_or_edited(self, problem: str) -> EngineError:
         return EngineError(
             f"the engine {self.path} is damaged or edited: {problem}; to keep an edit, run "
-            f"`trtstack seal {shlex.quote(str(self.path))}`, or else delete it and {_REBUILD}"
+            f"`trtstack seal {shlex.quote(str(self.path))}`, or else {_START_AFRESH}"
         )
 
     def _check_format(self) -> None:
@@ -205,17 +210,14 @@ class Engine:
                 raise self.damaged(f"config.json lists {name}, which is outside the engine")
             if not entry.get("optional") and not isinstance(entry.get("sha256"), str):
                 raise self.damaged(f"config.json has no hash for {name}")
-        self._check_present([name for name in self.files if name not in TEXT_FILES])
+        for name in self.files:
+            if name not in TEXT_FILES and not (self.path / name).is_file():
+                raise self.damaged(f"{name} is missing")
         for name in map(rank_file, range(self.world_size)):
             entry = self.config["files"].get(name)
             self._check_shape(entry, {"size": int}, f"files.{name}")
             if (size := (self.path / name).stat().st_size) != entry["size"]:
                 raise self.damaged(f"{name} has {size} bytes instead of {entry['size']}")
-
-    def _check_present(self, names: list[str]) -> None:
-        for name in names:
-            if not (self.path / name).is_file():
-                raise self.damaged(f"{name} is missing")
 
 
 def _read_config(folder: Path) -> tuple[dict[str, Any], bytes]:
@@ -237,7 +239,7 @@ def _read_config(folder: Path) -> tuple[dict[str, Any], bytes]:
         ) from None
     if (config := _parse_object(content)) is None:
         raise EngineError(
-            f"{folder / 'config.json'} is damaged: it is not a JSON object; {_REBUILD}"
+            f"{folder / 'config.json'} is damaged: it is not a JSON object; {_START_AFRESH}"
         )
     return config, content
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -36,10 +37,12 @@ def _is_sound(engine: Engine, reread: bool, name: str) -> bool:
         raise EngineError(f"cannot read {path}: {error.strerror}") from None
 
 
-def seal(folder: str | os.PathLike[str]) -> list[str]:
+def seal(
+    folder: str | os.PathLike[str], check: Callable[[Engine], None] | None = None
+) -> list[str]:
     """Makes edited, added and deleted text files, and an edited config.json, part of an engine.
 
-    Returns their names. The weights are never vouched for.
+    Returns their names. The weights are never vouched for. `check` may refuse the edited engine.
     """
     engine, edited = Engine.open_edited(folder)
     files: dict[str, Any] = dict(engine.config["files"])
@@ -53,14 +56,18 @@ def seal(folder: str | os.PathLike[str]) -> list[str]:
             edited.append(name)
     earlier = engine.config.get("edited", [])
     config = engine.config | {"files": files, "edited": sorted({*earlier, *edited})}
-    verify_hashes(Engine(engine.path, config))
+    verify_hashes(sealed := Engine(engine.path, config))
     if edited:
+        if check is not None:
+            check(sealed)
         _replace_config(engine.path / "config.json", dump_config(config))
     return edited
 
 
 def _replace_config(path: Path, text: str) -> None:
     """Never in place: a copy of the engine that links to this file has not been edited."""
+    if not os.access(path.parent, os.W_OK):
+        raise EngineError(f"cannot write to {path.parent}: seal it as its owner, or seal a copy")
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".trtstack-") as folder:
         with (draft := Path(folder, path.name)).open("w") as file:
             file.write(text)

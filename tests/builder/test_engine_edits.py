@@ -89,3 +89,25 @@ def test_an_edited_config(engine, checkpoint, trtstack):
             build_engine(checkpoint, engine, BuildOptions())
         assert trtstack("seal", engine)[0] == 0
     assert Engine.open(engine).eos_token_ids == [5] and prompt_of(engine) == "theirs"
+
+
+def test_a_deletion_is_an_edit(engine, checkpoint, trtstack):
+    (engine / "chat_template.jinja").unlink()
+    with pytest.raises(EngineError, match=r"jinja is missing.*trtstack seal"):
+        Engine.open(engine)
+    assert trtstack("seal", engine)[0] == 0
+    (checkpoint / "chat_template.jinja").write_text(MINE)
+    with pytest.raises(BuildError, match=r"would lose the changes made to chat_template\.jinja"):
+        build_engine(checkpoint, engine, BuildOptions())
+    (checkpoint / "chat_template.jinja").unlink()
+    assert "edited" not in Engine.open(build_engine(checkpoint, engine, BuildOptions()).path).config
+
+
+@pytest.mark.parametrize(
+    ("name", "named"), [("chat_template.jinja", "is broken"), ("tokenizer.json", "cannot be read")]
+)
+def test_what_cannot_be_loaded_is_not_sealed(engine, name, named, trtstack):
+    before = (engine / "config.json").read_bytes()
+    (engine / name).write_text("{% if")
+    status, _, error = trtstack("seal", engine)
+    assert status == 1 and named in error and (engine / "config.json").read_bytes() == before

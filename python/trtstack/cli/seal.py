@@ -2,7 +2,10 @@
 
 import click
 
+from trtstack.conversation.template import check_template
+from trtstack.engine import Engine
 from trtstack.engine_hashes import seal
+from trtstack.text.tokenizer import Tokenizer
 
 
 @click.command("seal")
@@ -12,5 +15,19 @@ def command(engine_dir: str) -> None:
 
     Until then they cannot be told from damage, so the engine is refused.
     """
-    names = seal(engine_dir)
+    names = seal(engine_dir, _check_text)
     click.echo(f"Recorded your changes to {', '.join(names)}" if names else "Nothing has changed")
+
+
+def _check_text(engine: Engine) -> None:
+    """What cannot be loaded is damage, or a slip."""
+    if "tokenizer.json" not in engine.files:
+        return
+    for name, template in Tokenizer(engine).chat_templates.items():
+        try:
+            if "{" in template:  # a build takes a constant one too
+                check_template(template)
+        except ValueError as error:
+            raise ValueError(
+                f"the {name} chat template of {engine.path} is broken: {error}"
+            ) from None
