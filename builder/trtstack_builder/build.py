@@ -107,7 +107,7 @@ def _write(job: Job, tuning: Tuning, progress: Progress, notify: Notify) -> None
     ranks = shard(model.graph, model.dims, job.shares)
     source, weights = model.source, [] if random else model.source.weight_files()
     folders = source.folder, source.tokenizer_files.path
-    sources = [*folders, source.config_path, *model.text.sources, *weights]
+    sources = [*folders, source.config_path, *model.text.sources, *weights, *tuning.texts]
     origin: Json = {"readable_by": audience_of(sources)}
     versions = _versions_of(weights)
     if weights and source.commit is None:

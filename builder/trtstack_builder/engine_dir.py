@@ -138,7 +138,7 @@ def _set_access(
         inherit_access(staging, destination / CONFIG_NAME, notify)
         if not is_narrowed:
             return
-        notify("this checkpoint is more private than the last one, and so are the engine's files")
+        notify("its sources are more private than the last engine's, and so are its files")
     narrow_engine(staging, sources)
 
 

@@ -67,6 +67,7 @@ class Tuning:
     # Sees the finished engine before it is installed, and returns entries for its config.json.
     assess: Callable[[Path], dict[str, Any]] | None = None
     flags: tuple[str, ...] = ()  # of `trtstack build`: those that asked for this tuning
+    texts: tuple[Path, ...] = ()  # that it was tuned on: the engine is no more public than they are
 
 
 def matrices_of(graph: ir.Graph, imported: ElementType | None) -> tuple[Matrix, ...]:

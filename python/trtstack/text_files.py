@@ -10,6 +10,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,9 +23,10 @@ _DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     ".xz": lzma.decompress,
 }
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")  # joined files carry byte-order marks in the middle
+_STARTS_AS_JSON = re.compile(r"\s*[{\[]")
 _DELIMITERS = "\0,;\t|"  # the first, which no text holds, is for a table of one column
 _LINES_TO_HEADER = 20
-_ENVELOPES = ("request", "body")  # of logs, and of OpenAI's Batch files
+_ENVELOPES = ("request", "body", "params")  # of logs, and of OpenAI's and Anthropic's batches
 
 
 class UnknownFieldsError(ValueError):
@@ -120,11 +122,23 @@ def fields_of(value: Any) -> dict[str, Any]:
     """A record's fields by their plain names, with those of a request that it wraps."""
     items = value.items() if isinstance(value, dict) else ()
     fields = {_plain_name(name): field for name, field in items}
+    for name in fields.keys() & {*_ENVELOPES, "messages", "response"}:
+        fields[name] = _unquoted(fields[name])
     for name in _ENVELOPES:
         if isinstance(fields.get(name), dict):
             wrapped = fields_of(fields.pop(name))
             fields |= wrapped
     return fields
+
+
+def _unquoted(field: Any) -> Any:
+    """A database's log has requests and responses as text. An answer that is JSON stays text."""
+    if isinstance(field, str) and _STARTS_AS_JSON.match(field):
+        with suppress(ValueError, RecursionError):
+            match value := json.loads(field):
+                case {"messages": [*_]} | {"choices": [{}, *_]} | {"role": _} | [{"role": _}, *_]:
+                    return value
+    return field
 
 
 def _plain_name(name: str) -> str:

@@ -1,7 +1,7 @@
 """The rules for whatever a command writes.
 
 It is none of the command's inputs. It appears whole. If it replaces something, it has that one's
-owner and modes; if it is new, nobody can read it who cannot read what it was made from.
+owner and modes; if it is new, it is open to nobody to whom its sources are not.
 """
 
 import errno
@@ -67,14 +67,16 @@ def keep_access(new: Path, old: Path) -> bool:
 
 
 def narrow_access(new: Path, sources: Iterable[Path]) -> None:
-    """Shuts the group and the others out of a file or folder, unless they can read each source."""
+    """Lets the group and the others do to a file or folder only what they can to each source."""
     made = new.stat()
     mode = stat.S_IMODE(made.st_mode)
     for source in map(Path.stat, sources):
-        if not source.st_mode & stat.S_IROTH:
-            mode &= ~stat.S_IRWXO
-        if not source.st_mode & (stat.S_IRGRP if source.st_gid == made.st_gid else stat.S_IROTH):
-            mode &= ~stat.S_IRWXG
+        group = source.st_mode >> 3 if source.st_gid == made.st_gid else source.st_mode
+        for shift, rights in ((0, source.st_mode), (3, group)):
+            if not rights & stat.S_IROTH:
+                mode &= ~(stat.S_IRWXO << shift)
+            if not rights & stat.S_IWOTH:
+                mode &= ~(stat.S_IWOTH << shift)
     with suppress(PermissionError):  # a file system with no modes
         new.chmod(mode)
 

@@ -1,10 +1,13 @@
 """A new engine is no wider than its checkpoint, and a rebuilt one keeps its owner and modes."""
 
 import os
+import shutil
 import stat
 
 import pytest
 
+from robustness.stored import ONE_RANK
+from trtstack import quality
 from trtstack_builder import BuildOptions, build_engine
 
 
@@ -47,6 +50,22 @@ def test_an_engine_is_no_wider_than_its_source(checkpoint, build, name, mode, ex
     (checkpoint / name).chmod(mode)
     seen = set()
     assert modes_in(build(look_at_staging).path) == expected and seen == {0o700}
+
+
+def test_a_wide_umask_lets_no_more_write_than_the_source_does(checkpoint, build):
+    os.umask(0)  # `checkpoint` puts it back
+    assert modes_in(build().path) == (0o755, {0o644})
+
+
+def test_an_engine_is_no_wider_than_its_calibration_text(checkpoint, tmp_path):
+    for path in (ONE_RANK / "tokenizer.json", ONE_RANK / "tokenizer_config.json"):
+        shutil.copyfile(path, checkpoint / path.name)
+    (text := tmp_path / "texts" / "mail.txt").parent.mkdir()
+    text.write_text("for your eyes only " * 9)
+    text.chmod(0o640)
+    asked = quality.QualityOptions(calib_text=text.parent, calib_size=1, calib_max_seq_length=64)
+    built = quality.build_engine(checkpoint, tmp_path / "e", BuildOptions(qformat="int8"), asked)
+    assert modes_in(built.path) == (0o750, {0o640})
 
 
 @pytest.mark.parametrize("has_notes", [False, True], ids=["swapped", "in place"])

@@ -68,7 +68,10 @@ def test_asymmetric_8_bit_zero_points_outrank_the_label(copy_of, tmp_path):
         """So that these small matrices' means are as exact as those of real ones."""
         for key, array in tensors.items():
             if key.endswith(("qweight", "qzeros")):
-                codes, middle = array.numpy().view(np.uint8), 127 if key.endswith("qweight") else 126
+                codes, middle = (
+                    array.numpy().view(np.uint8),
+                    127 if key.endswith("qweight") else 126,
+                )
                 codes[:] = middle + np.random.default_rng(0).integers(-1, 2, codes.shape)
 
     def to_version_2(tensors):

@@ -53,8 +53,17 @@ FORMS = [
             {"prompt": QUESTION, "chosen": CHAT},
             {"chosen": f"\n\nHuman: {QUESTION}\n\nAssistant: {ANSWER}"},
             {"custom_id": "1", "url": "/v1/chat/completions", "body": {"messages": CHAT}},
+            {"custom_id": "1", "params": {"messages": CHAT}},
+            {"request": json.dumps({"messages": CHAT[:1]}), "response": json.dumps(COMPLETION)},
+            {"messages": json.dumps(CHAT[:1]), "message": CHAT[1]},
+            {"contents": CHAT[:1], "response": {"candidates": [{"content": CHAT[1]}]}},
         ),
-        [CHAT] * 11,
+        [CHAT] * 15,
+    ),
+    (
+        "answers.jsonl",
+        lines({"prompt": QUESTION, "response": '{"text": 1}'}),
+        [[CHAT[0], CHAT[1] | {"content": '{"text": 1}'}]],
     ),
     (
         "calls.jsonl",

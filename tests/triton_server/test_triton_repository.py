@@ -71,6 +71,21 @@ def test_modes_stay_and_are_no_wider_than_the_engines(
     assert not (inner / "tokenizer.json").exists()
 
 
+def test_a_copy_that_was_shared_stays_shared(trtstack, scripted_engine, copy_of, tmp_path):
+    private, inner = copy_of(scripted_engine), tmp_path / "m" / "trtstack_executor" / "1" / "engine"
+    private.chmod(0o700)
+    trtstack("triton", private, "-o", tmp_path / "m")
+    inner.chmod(0o755)
+    for path in list(inner.iterdir()):  # as on another disk, where it cannot be a link
+        content = path.read_bytes()
+        path.unlink()
+        path.write_bytes(content)
+        path.chmod(0o644)
+        (private / path.name).chmod(0o600)
+    assert trtstack("triton", private, "-o", tmp_path / "m")[0] == 0
+    assert {path.stat().st_mode & 0o777 for path in (inner, *inner.iterdir())} == {0o755, 0o644}
+
+
 def test_another_tools_model_is_not_overwritten(trtstack, scripted_engine, tmp_path):
     (tmp_path / "ensemble").mkdir()
     (tmp_path / "ensemble" / "config.pbtxt").write_text("mine")

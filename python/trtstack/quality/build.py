@@ -17,6 +17,7 @@ from trtstack.quality import checks, evaluation
 from trtstack.quality.budget import Formats, Search, Step
 from trtstack.quality.calibrator import calibrate
 from trtstack.quality.distance import measure
+from trtstack.quality.documents import sources_of
 from trtstack.quality.options import QualityOptions
 from trtstack.quality.processor import choose_processor
 from trtstack.quality.reference import (
@@ -222,7 +223,10 @@ class _Build:
         return {name: fmt for name, fmt in formats.items() if fmt != asked}
 
     def _install(self, destination: Path, formats: Formats) -> BuildResult:
-        return self._build(destination, formats, self.progress, assess=self._assess)
+        quality = self.quality
+        given = filter(None, (quality.calib_text, quality.eval_text if quality.max_kl else None))
+        texts = tuple(path for text in given for path in sources_of(Path(text)))
+        return self._build(destination, formats, self.progress, assess=self._assess, texts=texts)
 
     def _assess(self, staged: Path) -> dict[str, Any]:
         """What config.json says of the engine's quality."""

@@ -42,11 +42,22 @@ def read_documents(path: Path, notice: Notice = show_notice) -> list[Document]:
     return documents
 
 
+def sources_of(path: Path) -> list[Path]:
+    """The folder and the files that `read_documents` reads. A pipe's mode tells nothing."""
+    if path.is_dir():
+        return [path, *filter(_is_text, _files_in(path, ()))]
+    return [path] if path.is_file() else []
+
+
+def _is_text(file: Path) -> bool:
+    return file.is_file() and format_suffix(file) in _SUFFIXES
+
+
 def _read_folder(folder: Path, notes: list[str]) -> list[Document]:
     documents, others = [], []
     # A data set's card comes last, or a long one would be all that the first windows hold.
     for file in sorted(_files_in(folder, ()), key=lambda file: file.stem.lower() == "readme"):
-        if not (file.is_file() and format_suffix(file) in _SUFFIXES):
+        if not _is_text(file):
             others.append(str(file.relative_to(folder)))
             continue
         try:

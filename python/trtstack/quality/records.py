@@ -13,7 +13,7 @@ Fields = dict[str, Any]  # each is taken out as it is read
 
 _TEXTS = ("text", "content", "article", "document", "sentence")
 _CHATS = ("messages", "conversations", "conversation", "contents", "data")
-_SYSTEMS = ("system", "system_prompt", "system_message", "instructions")
+_SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction", "instructions")
 _QUESTIONS = ("history", "prompt", "instruction", "question", "query", "context", "input")
 _ANSWERS = ("completion", "response", "answer", "output", "chosen", "choices")
 _FIELDS = (*_TEXTS, *_CHATS, *_SYSTEMS, *_QUESTIONS, *_ANSWERS)
@@ -22,7 +22,15 @@ COLUMNS = (*_FIELDS, "role", "from")
 JSON_COLUMNS = (*_CHATS[:2], "history", "tools", "tool_calls")
 
 _CONTENTS = ("content", "value", "text", "parts", "message", "refusal")
-_REPLIES = ("choices", "message", "output", "content", "text")  # where a response has its answer
+_REPLIES = (
+    "choices",
+    "message",
+    "output",
+    "content",
+    "text",
+    "candidates",
+    "parts",
+)  # where a response has its answer
 _TOOL_PARTS = ("tool_use", "tool_result")
 _MESSAGE_EXTRAS = ("name", "tool_calls", "tool_call_id", "reasoning_content", "reasoning")
 _ROLES = {
@@ -116,6 +124,8 @@ class RecordReader:
         is_chat = bool(lists) or any(isinstance(fields.get(name), list) for name in _QUESTIONS)
         asked = self._take(fields, "user", lists) or self._take_questions(fields)
         answer = self._take(fields, "assistant", _ANSWERS)
+        if not answer and _is_message(fields.get("message")):  # as Ollama answers
+            answer = self._take(fields, "assistant", ["message"])
         if answer[: len(asked)] == asked:  # it repeats the question
             turns = answer
         else:
@@ -164,8 +174,8 @@ class RecordReader:
                 turns = self._take(fields := fields_of(value), role, _REPLIES)
                 self._leave({} if turns else {name: fields})
                 return turns
-            case [first, _, *_] if name == "choices":
-                self._leave({"choices after the first": value})
+            case [first, _, *_] if name in ("choices", "candidates"):
+                self._leave({f"{name} after the first": value})
                 return self._turns(role, name, first)
             case [*pairs] if name == "history" and all(isinstance(pair, list) for pair in pairs):
                 speakers = itertools.cycle(("user", "assistant"))

@@ -55,6 +55,7 @@ def check_engine(folder: Path, new: Engine | None) -> None:
 def copy_engine(engine: Engine, folder: Path, former: Path) -> None:
     """By hard links, unless those would change who can read the files of the `former` copy."""
     folder.mkdir()
+    is_shared_on_purpose = _source_of(former) == _source_of(engine.path)
     for name in _files_of(engine.path):
         source, copy, old = engine.path / name, folder / name, former / name
         if not source.exists():  # an optional file
@@ -63,7 +64,8 @@ def copy_engine(engine: Engine, folder: Path, former: Path) -> None:
             shutil.copyfile(source, copy)
             if old.exists():
                 keep_access(copy, old)
-            narrow_access(copy, [source])
+            if not (old.exists() and is_shared_on_purpose):
+                narrow_access(copy, [source])
     narrow_access(folder, [engine.path])
 
 
@@ -86,8 +88,6 @@ def install(staged: Path, folder: Path, notice: Notice) -> None:
     if (folder / CODE).exists():
         (staged / CODE).unlink()
     stale = _files_of(folder / ENGINE).keys() - _files_of(staged / ENGINE).keys()
-    if (staged / ENGINE).exists() and (folder / ENGINE).exists():
-        narrow_access(folder / ENGINE, [staged / ENGINE])
     for new, target in list(_moves(staged, folder)):
         new.replace(target)
     for name in stale:
@@ -110,6 +110,14 @@ def _files_of(folder: Path) -> dict[str, str | None]:
         names = (name for name in files if Path(name).name == name)
         return {"config.json": None} | {name: files[name].get("sha256") for name in names}
     return {}
+
+
+def _source_of(folder: Path) -> tuple[object, object] | None:
+    """An engine's model, and who could read that."""
+    with suppress(ValueError, OSError):
+        source = Engine.open(folder).config["source"]
+        return source["model"], source.get("readable_by")
+    return None
 
 
 def _is_edited(config: str) -> bool:
