@@ -1,6 +1,7 @@
 """Retells a conversation in the terms that its template can take."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from trtstack.conversation.messages import Message, functions_called
 from trtstack.conversation.parts import ID_LENGTH
 from trtstack.conversation.tools import Tool, function_of
 from trtstack.conversation.traits import Traits, as_parts
+
+_INSTRUCTIONS = ("system", "developer")
 
 
 def fit(
@@ -21,19 +24,21 @@ def fit(
     own_calls: bool,
 ) -> list[Message]:
     """`described` go into the system turn. With `own_calls`, the template writes past calls."""
-    if "developer" not in traits.source:
+    if not traits.shows_developer:
         messages = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
     has_calls = any("tool_calls" in message for message in messages)
     if has_calls and own_calls:
         messages = _fit_calls(messages, traits)
     elif has_calls:
         messages = [_calls_as_text(message, convention) for message in messages]
-    if (has_calls or described) and not own_calls and (described or not traits.shows_results):
-        messages = _results_as_text(messages)
+    if has_calls or described:
+        if not own_calls and (described or not traits.shows_results):
+            messages = _told_by_the_user(messages, ("tool",), "\n")
+    elif traits.drops_lone_results:
+        messages = _told_by_the_user(messages, ("tool",), "\n")
     if described:
         messages = _with_instruction(messages, _describe(described, convention))
-    if messages[0]["role"] == "system" and traits.drops_system:
-        messages = _without_system(messages)
+    messages = _fit_instructions(messages, traits)
     return as_parts(messages) if traits.needs_text_parts else messages
 
 
@@ -102,24 +107,18 @@ def _calls_as_text(message: Message, convention: Convention) -> Message:
     return {key: message[key] for key in message if key != "tool_calls"} | {"content": content}
 
 
-def _results_as_text(messages: list[Message]) -> list[Message]:
-    """Results join the user's turn, since many templates want the roles to alternate."""
-    turns: list[list[Message]] = []
-    for message in messages:
-        previous = turns[-1][-1]["role"] if turns else None
-        if {previous, message["role"]} in ({"tool"}, {"tool", "user"}):
-            turns[-1].append(message)
-        else:
-            turns.append([message])
-    return [
-        {"role": "user", "content": "\n".join(map(_result_text, turn))}
-        if any(message["role"] == "tool" for message in turn)
-        else turn[0]
-        for turn in turns
-    ]
+def _told_by_the_user(messages: list[Message], roles: Sequence[str], glue: str) -> list[Message]:
+    """Messages of these roles join the user's turn, since many templates want turns to alternate."""
+    told: list[Message] = []
+    for _, group in itertools.groupby(messages, lambda m: m["role"] in ("user", *roles)):
+        turn = list(group)
+        if any(message["role"] in roles for message in turn):
+            turn = [{"role": "user", "content": glue.join(map(_text, turn))}]
+        told += turn
+    return told
 
 
-def _result_text(message: Message) -> str:
+def _text(message: Message) -> str:
     content = message["content"]
     text = content if isinstance(content, str) else _json(content)
     return f"<tool_response>\n{text}\n</tool_response>" if message["role"] == "tool" else text
@@ -141,17 +140,22 @@ def _describe(tools: Sequence[Tool], convention: Convention) -> str:
 
 def _with_instruction(messages: list[Message], text: str) -> list[Message]:
     first, *rest = messages
-    if first["role"] in ("system", "developer"):
+    if first["role"] in _INSTRUCTIONS:
         return [first | {"content": f"{first['content']}\n\n{text}"}, *rest]
     return [{"role": "system", "content": text}, *messages]
 
 
-def _without_system(messages: list[Message]) -> list[Message]:
-    """The opening system messages become the start of the user's turn."""
-    count = next((i for i, m in enumerate(messages) if m["role"] != "system"), len(messages))
-    count += count < len(messages) and messages[count]["role"] == "user"
-    text = "\n\n".join(message["content"] for message in messages[:count])
-    return [messages[count - 1] | {"role": "user", "content": text}, *messages[count:]]
+def _fit_instructions(messages: list[Message], traits: Traits) -> list[Message]:
+    """Many templates take a system message only as the first, and some take none."""
+    if traits.drops_system:
+        return _told_by_the_user(messages, _INSTRUCTIONS, "\n\n")
+    opening = list(itertools.takewhile(lambda m: m["role"] in _INSTRUCTIONS, messages))
+    rest = messages[len(opening) :]
+    if len(opening) > 1 and traits.drops_second_system:
+        opening = [opening[0] | {"content": "\n\n".join(map(_text, opening))}]
+    if traits.drops_later_system:
+        rest = _told_by_the_user(rest, _INSTRUCTIONS, "\n\n")
+    return [*opening, *rest]
 
 
 def _json(value: Any) -> str:

@@ -48,7 +48,8 @@ def bind(
         choices = [lark.calls(tools), lark.answer(answer)]
     start = lark.rule("body", " | ".join(choices))
     if turn.reasoning is not None:
-        start = lark.after_reasoning(start, is_open=is_reasoning)
+        is_free = answer is None and tools is not None and not tools.forced
+        start = lark.after_reasoning(start, is_open=is_reasoning, is_free=is_free)
     text = "\n".join([f"start: {start}", *lark.rules.values()])
     return turn, GuidedDecodingParams(_GuideType.EBNF_GRAMMAR, text)
 
@@ -67,17 +68,18 @@ class _Lark:
         self.rules[name] = f"{name}{options}: {body}"
         return name
 
-    def after_reasoning(self, body: str, *, is_open: bool) -> str:
+    def after_reasoning(self, body: str, *, is_open: bool, is_free: bool) -> str:
+        """`is_free`: `body` may be any text, so white space may come first."""
         tags = [END_THINK, *filter(None, [self._marker])]
         thought = self.rule("THOUGHT", f"/(?s:.+)/ & ~/(?s:.*)({_any_of(tags)})(?s:.*)/")
         ends = [f"{self._up_to('closed', thought, END_THINK)} /\\n\\n?/? {body}"]
         if self._marker:
             ends.append(f"{self._up_to('unclosed', thought, self._marker)} calls")
         reasoning = self.rule("reasoning", " | ".join(ends))
-        opening = self._literal(THINK)
         if not is_open:
+            opening = self._up_to("opening", r"/\s+/" if is_free else "", THINK)
             return f"{opening} {reasoning} | {body}"
-        return f"{opening}? {reasoning}" if self._is_token(THINK) else reasoning
+        return f"{self._literal(THINK)}? {reasoning}" if self._is_token(THINK) else reasoning
 
     def answer(self, guide: GuidedDecodingParams | None) -> str:
         if guide is None:
@@ -115,18 +117,20 @@ class _Lark:
             arguments = self.rule(f"arguments_{index}", _json_rule(schema))
             names.append(self.rule(f"call_{index}", f'{json.dumps(head)} {arguments} "}}"'))
         self.rule("call", " | ".join(names))
-        return f"{marker}? calls" if convention.bare else f"{marker} calls"
+        first = self._up_to("marker", "", convention.marker)
+        return f"{first}? calls" if convention.bare else f"{first} calls"
 
     def _text_then_calls(self) -> str:
         assert self._marker is not None  # with neither tools nor a format, there is no grammar
         starts = _any_of([THINK, "{"] if self._is_bare else [THINK])
         excluded = f"~/(?s:.*){_any_of([self._marker])}(?s:.*)/ & ~/\\s*({starts})(?s:.*)/"
         text = self.rule("TEXT", f"/(?s:.+)/ & {excluded}")
-        return f"{text} | {self._up_to('lead', text, self._marker)} calls"
+        return f"{text}? | {self._up_to('lead', text, self._marker)} calls"
 
     def _up_to(self, name: str, text: str, tag: str) -> str:
+        """Lazy, or the lexer would run through the tag with any longer text that it may read."""
         options = "" if self._is_token(tag) else "[lazy]"
-        return self.rule(name, f"{text}? {self._literal(tag)}", options)
+        return self.rule(name, f"{text and text + '?'} {self._literal(tag)}", options)
 
     def _is_token(self, text: str) -> bool:
         return text in self._tokenizer.added_ids and not text.isspace()
@@ -172,6 +176,8 @@ def _checked(name: str, schema: dict[str, Any]) -> dict[str, Any]:
     """Compiled alone, so that an error quotes the caller's schema and not our grammar."""
     if (size := len(json.dumps(schema))) > MAX_GUIDE_BYTES:
         raise ValueError(f"{name} has {size} characters, but the limit is {MAX_GUIDE_BYTES}")
+    if not isinstance(schema.get("x-guidance", {}), dict):
+        raise ValueError(f"the x-guidance of {name} must be an object")
     if error := schema_error(schema):
         raise ValueError(f"{name} cannot be enforced: {error}")
     return schema

@@ -20,6 +20,7 @@ _HEAD = re.compile(
 _BARE_NAME = re.compile(r"([\w.:/-]+)(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?\s*")
 _IN_BARE_NAME = re.compile(r"[\w.:/\[\]\s-]")
 _LONGEST_BARE_NAME = 256
+_CALL_KEYS = {"name", "arguments", "parameters", "id", "type"}
 
 
 class TurnParser:
@@ -87,6 +88,11 @@ class TurnParser:
         """Returns whether a call ended it, in place of its tag."""
         scanner, tools = self._scanner, self._turn.tools
         self.is_reasoning = self._turn.reasoning == "open"
+        if self._turn.bound and not (self.is_reasoning or self._turn.begun.strip()):
+            # The grammar opens it with the very first text. Anything else fits the format.
+            self.is_reasoning = yield from scanner.literal(self._turn.begun + THINK)
+            if not self.is_reasoning:
+                return False
         yield from scanner.skip()
         while (yield from scanner.literal(THINK)):  # the model may repeat the template's
             self.is_reasoning = True
@@ -207,7 +213,9 @@ class TurnParser:
 def _whole_call(text: str) -> tuple[Any, str | None]:
     """The name and arguments of a call whose keys come in another order, or that has none."""
     call = json_object(text) or {}
-    arguments = call.get("arguments", call.get("parameters")) or {}
+    arguments = call.get("arguments", call.get("parameters"))
+    if arguments in (None, "") and call.keys() <= _CALL_KEYS:  # any other key may hold them
+        arguments = {}
     if isinstance(arguments, dict):
         return call.get("name"), json.dumps(arguments, ensure_ascii=False)
     is_sound = isinstance(arguments, str) and json_object(arguments) is not None

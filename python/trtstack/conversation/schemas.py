@@ -18,6 +18,8 @@ _NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 _NOTES = {"title", "description", "default", "examples", "$comment"}
 _STRUCTURE = {"type", "properties", "required", "items", "enum", "const", "anyOf", "oneOf"}
 _STRUCTURE |= {"$ref", "$defs", "definitions", "x-guidance"}
+_OF_ONE_VALUE = ["type", "enum", "pattern", "format", "minLength", "maxLength", "minimum"]
+_OF_ONE_VALUE += ["maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"]
 
 
 def llguidance() -> Any:
@@ -41,7 +43,7 @@ def schema_as_hint(schema: Mapping[str, Any]) -> Schema:
     hint: Schema = _rewritten(dict(schema), _without_notes)
     options = hint.get("x-guidance")
     hint["x-guidance"] = (options if isinstance(options, dict) else {}) | {"lenient": True}
-    for loosen in (_without_bad_patterns, _structure_alone, _without_references):
+    for loosen in (_without_bad_keywords, _structure_alone, _without_references):
         if not schema_error(hint):
             return hint
         hint = _rewritten(hint, loosen)
@@ -76,11 +78,15 @@ def _without_notes(schema: Schema) -> Schema:
     return _without(schema, _NOTES)
 
 
-def _without_bad_patterns(schema: Schema) -> Schema:
-    """Such as those with lookarounds. References to other documents go too."""
+def _without_bad_keywords(schema: Schema) -> Schema:
+    """Such as a pattern with a lookaround, a huge bound, or a reference to another document."""
     bad = set()
-    if "pattern" in schema and schema_error({"type": "string", "pattern": schema["pattern"]}):
-        bad.add("pattern")
+    kept: Schema = {"x-guidance": {"lenient": True}}
+    for key in filter(schema.__contains__, _OF_ONE_VALUE):
+        if schema_error(kept | {key: schema[key]}):
+            bad.add(key)
+        else:
+            kept[key] = schema[key]
     patterns = schema.get("patternProperties")
     if isinstance(patterns, dict) and schema_error(
         {"type": "object", "patternProperties": {pattern: {} for pattern in patterns}}

@@ -44,7 +44,24 @@ class Traits:
 
     @cached_property
     def drops_system(self) -> bool:
-        return "Qxuser" in self._show([_USER]) and "Qxsystem" not in self._show([_SYSTEM, _USER])
+        return self._drops("system", [], [_USER])
+
+    @cached_property
+    def drops_second_system(self) -> bool:
+        return self._drops("system", [_SYSTEM], [_USER])
+
+    @cached_property
+    def drops_later_system(self) -> bool:
+        return self._drops("system", [_USER, _ANSWER], [_USER])
+
+    @cached_property
+    def drops_lone_results(self) -> bool:
+        """As when a client has trimmed their calls from its history."""
+        return self._drops("tool", [_USER, _ANSWER], [])
+
+    @cached_property
+    def shows_developer(self) -> bool:
+        return "developer" in self.source and not self._drops("developer", [], [_USER])
 
     @cached_property
     def shows_tools(self) -> bool:
@@ -76,6 +93,12 @@ class Traits:
     @cached_property
     def one_call_a_turn(self) -> bool:
         return "qxcall0" in self._show_calls() and "qxcall1" not in self._show_calls(count=2)
+
+    def _drops(self, role: str, before: list[Message], after: list[Message]) -> bool:
+        """Whether it refuses or leaves out a message of this role in this place."""
+        probe = {"role": role, "content": "Qxprobe", "tool_call_id": "abcdefgh0"}
+        shown = self._show([*before, probe, *after])
+        return "Qxprobe" not in shown and "Qxuser" in self._show([*before, *after])
 
     def _show_calls(
         self, arguments: Any = _ARGUMENTS, prefix: str = "abcdefgh", count: int = 1

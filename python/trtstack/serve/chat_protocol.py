@@ -106,6 +106,7 @@ class ChatRequest(GenerationRequest, TemplateOptions):
     messages: _Messages
     include_reasoning: bool | None = None
     store: bool | None = None  # nothing is kept, and no answer depends on that
+    prediction: JsonObject | None = None  # it can change only the speed
     logprobs: bool | None = None
     top_logprobs: int | None = Field(default=None, ge=0, le=settings.MAX_TOP_LOGPROBS)
 
@@ -119,7 +120,6 @@ class ChatRequest(GenerationRequest, TemplateOptions):
     function_call: Literal["none"] | None = not_supported()
     functions: None = not_supported()
     audio: None = not_supported()
-    prediction: None = not_supported()
     moderation: None = not_supported()
     web_search_options: None = not_supported()
 
