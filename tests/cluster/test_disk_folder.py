@@ -81,21 +81,19 @@ def test_a_readable_folder_is_closed_unless_it_has_other_uses(engine, tmp_path):
     assert mode(dedicated / "trtstack-kv.ledger") == 0o600
 
 
-def test_own_links_and_sticky_parents_are_trusted(engine, tmp_path):
-    sticky = folder_with_mode(tmp_path / "sticky", 0o1777)
-    (tmp_path / "link").symlink_to("sticky/kv")
-    assert fill(engine, tmp_path / "link").written_blocks == 2
-    assert len(list(sticky.glob("kv/*.kv"))) == 2
+@pytest.mark.parametrize("bits", [0o777, 0o2777, 0o1777])
+@pytest.mark.parametrize("way", ["volume/kv", "volume/deep/../kv/", "link"])
+def test_a_private_folder_is_trusted_whoever_can_write_its_parent(engine, tmp_path, bits, way):
+    volume = folder_with_mode(tmp_path / "volume", bits)
+    (tmp_path / "link").symlink_to("volume/kv")
+    assert fill(engine, f"{tmp_path}/{way}").written_blocks == 2
+    assert len(list(volume.glob("kv/*.kv"))) == 2
+    assert (mode(volume), mode(volume / "kv") & 0o777) == (bits, 0o700)
 
 
-@pytest.mark.parametrize(
-    ("bits", "way"),
-    [
-        *[(bits, "open") for bits in (0o770, 0o707, 0o1777)],
-        *[(0o777, way) for way in ("open/kv", "open/deep/kv", "link", "link/kv")],
-    ],
-)
-def test_a_folder_that_others_can_change_is_refused(engine, tmp_path, bits, way):
+@pytest.mark.parametrize("bits", [0o770, 0o707, 0o1777])
+@pytest.mark.parametrize("way", ["open", "link"])
+def test_a_folder_that_others_can_write_is_refused(engine, tmp_path, bits, way):
     folder = folder_with_mode(tmp_path / "open", bits)
     (tmp_path / "link").symlink_to(folder)
     with pytest.raises(ValueError, match=re.escape(f'others can write to "{folder}"')):

@@ -6,7 +6,7 @@
 
 namespace trtstack {
 
-// Owns a file or a socket. It is false if made from a call that failed.
+// Owns a file. It is false if made from a call that failed.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}

@@ -9,7 +9,6 @@
 #include <type_traits>
 
 #include "kv_cache/tiers/block_store.h"
-#include "kv_cache/tiers/private_folder.h"
 #include "runtime/message.h"
 
 namespace trtstack {
@@ -26,9 +25,8 @@ std::optional<LedgerRecord> read_record(const Descriptor& file) {
 
 }  // namespace
 
-Ledger::Ledger(const std::filesystem::path& folder) : path_(folder / kLedgerName) {
-  make_private_folder(folder);
-  file_ = open_private_file(path_, O_RDWR | O_CREAT);
+Ledger::Ledger(const PrivateFolder& folder)
+    : path_(folder.path() / kLedgerName), file_(folder.open_file(kLedgerName, O_RDWR | O_CREAT)) {
   const auto deadline = std::chrono::steady_clock::now() + kStoreTimeout;
   while (flock(file_.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) throw_file_error("lock", path_);
@@ -48,9 +46,8 @@ void Ledger::write(const LedgerRecord& record) const {
   if (pwrite(file_.get(), &record, sizeof(record), 0) < 0) throw_file_error("write", path_);
 }
 
-std::optional<Digest> read_folder_secret(const std::filesystem::path& folder) {
-  if (!find_private_folder(folder)) return std::nullopt;
-  const Descriptor file = open_private_file(folder / kLedgerName, O_RDONLY | O_NONBLOCK);
+std::optional<Digest> read_folder_secret(const PrivateFolder& folder) {
+  const Descriptor file = folder.open_file(kLedgerName, O_RDONLY | O_NONBLOCK);
   const auto record = file ? read_record(file) : std::nullopt;
   return record ? std::optional(record->secret) : std::nullopt;
 }

@@ -4,14 +4,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <string_view>
 
 #include "kv_cache/tiers/block_key.h"
-#include "kv_cache/tiers/descriptor.h"
+#include "kv_cache/tiers/private_folder.h"
 
 namespace trtstack {
 
-inline constexpr std::string_view kLedgerName = "trtstack-kv.ledger";
+inline constexpr const char* kLedgerName = "trtstack-kv.ledger";
 
 struct LedgerRecord {
   std::uint64_t used_bytes = 0;  // a kill can leave it too high, but not too low
@@ -19,11 +18,11 @@ struct LedgerRecord {
   Digest secret{};  // keys the names of the folder's files
 };
 
-// Holds the folder's lock for as long as it lives. It makes the folder each time, since removing
-// that is how to clear the cache. Throws StoreUnavailable if the lock does not come free.
+// Holds the folder's lock for as long as it lives. Throws StoreUnavailable if the lock does not
+// come free.
 class Ledger {
  public:
-  explicit Ledger(const std::filesystem::path& folder);
+  explicit Ledger(const PrivateFolder& folder);
   Ledger(const Ledger&) = delete;
   Ledger& operator=(const Ledger&) = delete;
   ~Ledger();
@@ -37,9 +36,8 @@ class Ledger {
   Descriptor file_;
 };
 
-// It needs no lock, since a ledger's secret never changes. Unset where read() is, or with no
-// folder.
-std::optional<Digest> read_folder_secret(const std::filesystem::path& folder);
+// It needs no lock, since a ledger's secret never changes. Unset where read() is.
+std::optional<Digest> read_folder_secret(const PrivateFolder& folder);
 Digest make_folder_secret();
 
 }  // namespace trtstack

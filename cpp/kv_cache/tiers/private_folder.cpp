@@ -1,9 +1,11 @@
 #include "kv_cache/tiers/private_folder.h"
 
+#include <dirent.h>
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <cerrno>
+#include <climits>
+#include <cstdlib>
 #include <system_error>
 
 #include "runtime/message.h"
@@ -15,8 +17,7 @@ namespace fs = std::filesystem;
 
 constexpr mode_t kPrivateFolderMode = 0700;
 constexpr mode_t kPrivateFileMode = 0600;
-constexpr mode_t kGroupWrites = 0020;
-constexpr mode_t kOthersWrite = 0002;
+constexpr mode_t kWritesByOthers = 0022;
 constexpr mode_t kAnyAccessByOthers = 0077;
 constexpr int kMaxLinks = 40;  // Linux's own limit
 
@@ -24,55 +25,63 @@ constexpr int kMaxLinks = 40;  // Linux's own limit
   throw UntrustedPath(message(path, " belongs to another user (uid ", status.st_uid, ")"));
 }
 
-[[noreturn]] void refuse_writers(const fs::path& path) {
-  throw UntrustedPath(
-      message("others can write to ", path, "; run chmod go-w on it, or choose another folder"));
+struct stat status_of(const Descriptor& file, const fs::path& path) {
+  struct stat status{};
+  if (!file || fstat(file.get(), &status) != 0) throw_file_error("open", path);
+  return status;
 }
 
-// In a sticky folder, others cannot rename what is ours. A group with the user's number is the
-// user's alone, and with a umask of 002 it can write to all of the user's folders.
-bool others_can_rename_in(const struct stat& folder) {
-  const bool is_own_group = folder.st_gid == getegid() && folder.st_gid == geteuid();
-  const mode_t others = is_own_group ? kOthersWrite : kOthersWrite | kGroupWrites;
-  return (folder.st_mode & others) != 0 && (folder.st_mode & S_ISVTX) == 0;
+Descriptor open_at(int folder, const char* name, unsigned flags) {
+  return Descriptor(
+      openat(folder, name, static_cast<int>(flags | O_NOFOLLOW | O_CLOEXEC), kPrivateFileMode));
 }
 
-// Goes from the root down, so that what has passed cannot change while the rest is checked.
-bool check_way_to(const fs::path& folder, bool create, int links_left) {
+// Follows a path by descriptors, so that each part that is checked is the part that is used.
+struct Walk {
+  // False if a part is missing.
+  bool follow(const fs::path& way) {
+    for (const fs::path& part : way) {
+      if (!part.empty() && !enter(part)) return false;
+    }
+    return true;
+  }
+
+  bool enter(const fs::path& part) {
+    const fs::path next_path = path / part;
+    Descriptor next = open_at(place.get(), part.c_str(), O_PATH);
+    if (!next && errno == ENOENT) {
+      if (!create) return false;
+      if (mkdirat(place.get(), part.c_str(), kPrivateFolderMode) != 0 && errno != EEXIST) {
+        throw_file_error("create", next_path);
+      }
+      next = open_at(place.get(), part.c_str(), O_PATH);
+    }
+    const struct stat status = status_of(next, next_path);
+    if (part.is_absolute()) system_owner = status.st_uid;
+    if (status.st_uid != geteuid() && status.st_uid != system_owner) {
+      refuse_owner(next_path, status);
+    }
+    if (S_ISLNK(status.st_mode)) return follow(target_of(next, next_path));
+    place = std::move(next);
+    path = next_path;
+    return true;
+  }
+
+  fs::path target_of(const Descriptor& link, const fs::path& link_path) {
+    std::string target(PATH_MAX, '\0');
+    errno = ELOOP;
+    const ssize_t size =
+        links_left-- > 0 ? readlinkat(link.get(), "", target.data(), PATH_MAX) : -1;
+    if (size < 0) throw_file_error("enter", link_path);
+    return target.substr(0, size);
+  }
+
+  bool create = false;
+  Descriptor place;
   fs::path path;
   uid_t system_owner = 0;  // in a user namespace, root's files show under another id
-  for (const fs::path& part : folder) {
-    path /= part;
-    struct stat status{};
-    while (lstat(path.c_str(), &status) != 0) {
-      if (errno != ENOENT) throw_file_error("find", path);
-      if (!create) return false;
-      if (mkdir(path.c_str(), kPrivateFolderMode) != 0 && errno != EEXIST) {
-        throw_file_error("create", path);
-      }
-    }
-    if (path == path.root_path()) system_owner = status.st_uid;
-    if (status.st_uid != geteuid() && status.st_uid != system_owner) refuse_owner(path, status);
-    if (S_ISLNK(status.st_mode) && links_left > 0) {
-      const fs::path target = path.parent_path() / fs::read_symlink(path);
-      if (!check_way_to(target, create, links_left - 1)) return false;
-    } else if (!S_ISDIR(status.st_mode)) {
-      errno = S_ISLNK(status.st_mode) ? ELOOP : ENOTDIR;
-      throw_file_error("enter", path);
-    } else if (others_can_rename_in(status)) {
-      refuse_writers(path);
-    }
-  }
-  return true;
-}
-
-bool check_folder(const fs::path& folder, bool create) {
-  struct stat status{};
-  if (!check_way_to(folder, create, kMaxLinks) || stat(folder.c_str(), &status) != 0) return false;
-  if (status.st_uid != geteuid()) refuse_owner(folder, status);
-  if ((status.st_mode & (kGroupWrites | kOthersWrite)) != 0) refuse_writers(folder);
-  return true;
-}
+  int links_left = kMaxLinks;
+};
 
 }  // namespace
 
@@ -81,25 +90,66 @@ void throw_file_error(const char* action, const std::filesystem::path& path) {
   throw std::system_error(error, std::generic_category(), message("cannot ", action, " ", path));
 }
 
-bool find_private_folder(const std::filesystem::path& folder) {
-  return check_folder(folder, /*create=*/false);
+std::shared_ptr<const PrivateFolder> PrivateFolder::open(const std::filesystem::path& path,
+                                                         bool create) {
+  Walk walk;
+  walk.create = create;
+  if (!walk.follow(path)) return nullptr;
+  Descriptor opened = open_at(walk.place.get(), ".", O_RDONLY);
+  if (!opened) throw_file_error("enter", walk.path);
+  std::shared_ptr<const PrivateFolder> folder(new PrivateFolder(walk.path, std::move(opened)));
+  folder->exists();  // for its checks
+  return folder;
 }
 
-void make_private_folder(const std::filesystem::path& folder) {
-  if (!check_folder(folder, /*create=*/true)) throw_file_error("create", folder);
-}
-
-Descriptor open_private_file(const std::filesystem::path& path, unsigned flags) {
-  flags |= O_NOFOLLOW | O_CLOEXEC;
-  Descriptor file(open(path.c_str(), static_cast<int>(flags), kPrivateFileMode));
-  if (!file && errno == ENOENT && (flags & O_CREAT) == 0) return file;
+bool PrivateFolder::exists() const {
   struct stat status{};
-  if (!file || fstat(file.get(), &status) != 0) throw_file_error("open", path);
+  if (fstat(descriptor(), &status) != 0) return false;  // as on NFS, once it is removed
+  if (status.st_uid != geteuid()) refuse_owner(path_, status);
+  if ((status.st_mode & kWritesByOthers) != 0) {
+    throw UntrustedPath(message("others can write to ", path_,
+                                "; name a new folder inside it, or run chmod go-w on it"));
+  }
+  return status.st_nlink > 0;
+}
+
+std::vector<std::string> PrivateFolder::names() const {
+  dirent** entries = nullptr;
+  const int count = scandirat(descriptor(), ".", &entries, nullptr, nullptr);
+  if (count < 0) throw_file_error("list", path_);
+  std::vector<std::string> found;
+  for (int i = 0; i < count; ++i) {
+    const std::string_view name = entries[i]->d_name;
+    if (name != "." && name != "..") found.emplace_back(name);
+    std::free(entries[i]);
+  }
+  std::free(static_cast<void*>(entries));
+  return found;
+}
+
+std::optional<struct stat> PrivateFolder::file_status(const std::string& name) const {
+  struct stat status{};
+  const bool found = fstatat(descriptor(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
+  return found && S_ISREG(status.st_mode) ? std::optional(status) : std::nullopt;
+}
+
+Descriptor PrivateFolder::open_file(const std::string& name, unsigned flags) const {
+  const fs::path path = path_ / name;
+  Descriptor file = open_at(descriptor(), name.c_str(), flags);
+  if (!file && errno == ENOENT && (flags & O_CREAT) == 0) return file;
+  const struct stat status = status_of(file, path);
   if (status.st_uid != geteuid()) refuse_owner(path, status);
   if ((status.st_mode & kAnyAccessByOthers) != 0 && fchmod(file.get(), kPrivateFileMode) != 0) {
     throw_file_error("restrict", path);
   }
   return file;
+}
+
+void PrivateFolder::close_to_others() const {
+  const mode_t mode = status_of(folder_, path_).st_mode;
+  if ((mode & kAnyAccessByOthers) != 0 && fchmod(descriptor(), mode & ~kAnyAccessByOthers) != 0) {
+    throw_file_error("restrict", path_);
+  }
 }
 
 }  // namespace trtstack

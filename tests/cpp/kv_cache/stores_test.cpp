@@ -138,6 +138,18 @@ TEST_CASE("a folder that others can write from some moment on is not used from t
   CHECK_THROWS_AS(put_numbered(*store, 2), UntrustedPath);
 }
 
+TEST_CASE("a store stays with its folder when another is put in its place") {
+  const ScratchFolder parent;
+  const auto store = open_disk_store(parent.path / "kv", {2 * kValueBytes});
+  put_numbered(*store, 1);
+  std::filesystem::rename(parent.path / "kv", parent.path / "moved");
+  std::filesystem::create_directory(parent.path / "kv");
+  CHECK(has_numbered(*store, 1));
+  for (const int number : {2, 3, 4}) put_numbered(*store, number);
+  CHECK(std::filesystem::is_empty(parent.path / "kv"));
+  CHECK(has_numbered(*open_disk_store(parent.path / "moved", {}), 4));
+}
+
 TEST_CASE("two writers share one folder and one limit") {
   const ScratchFolder folder;
   const auto fill = [&](int first) {
