@@ -30,7 +30,7 @@ def make_node(
     outputs: Sequence[ir.Value],
     **attributes: Any,
 ) -> ir.Node:
-    """`op` is a standard operation, such as "Add", or one of ours, such as "trtstack.Linear"."""
+    """`op` is a standard operation, such as "Add", or one of ours, such as "trtstack.Rotary"."""
     domain, _, op_type = op.rpartition(".")
     return ir.node(op_type, inputs, attributes, domain=domain, outputs=outputs, name=name)
 
@@ -64,6 +64,10 @@ def is_parameter(value: ir.Value | None) -> TypeGuard[ir.Value]:
     return value is not None and value.const_value is not None
 
 
+def is_matrix(value: ir.Value | None) -> TypeGuard[ir.Value]:
+    return is_parameter(value) and len(parameter_of(value).dims) == 2
+
+
 def parameter_of(value: ir.Value) -> Parameter:
     assert isinstance(value.const_value, Parameter)
     return value.const_value
@@ -88,19 +92,16 @@ def private_producer(value: ir.Value | None, op: str) -> ir.Node | None:
     return producer if producer is not None and op_of(producer) == op else None
 
 
-def replace(
-    graph: ir.Graph,
-    at: ir.Node,
-    results: Sequence[ir.Value],
-    op: str,
-    name: str | None,
-    inputs: Sequence[ir.Value | None],
-    **attributes: Any,
-) -> None:
-    """Has a new operation, placed before `at`, make `results`. Removes what that leaves unused."""
-    outputs = [activation(str(old.name), rows_of(old), width_of(old)) for old in results]
-    graph.insert_before(at, make_node(op, str(name), inputs, outputs, **attributes))
-    for old, new in zip(results, outputs, strict=True):
+def twins(values: Sequence[ir.Value]) -> list[ir.Value]:
+    return [activation(str(old.name), rows_of(old), width_of(old)) for old in values]
+
+
+def replace(at: ir.Node, results: Sequence[ir.Value], node: ir.Node) -> None:
+    """Puts `node`, which makes twins of `results`, before `at`. Removes what that leaves unused."""
+    graph = at.graph
+    assert graph is not None
+    graph.insert_before(at, node)
+    for old, new in zip(results, node.outputs, strict=True):
         old.replace_all_uses_with(new, replace_graph_outputs=True)
     for old in results:
         _remove_if_unused(graph, old)

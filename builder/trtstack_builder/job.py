@@ -27,9 +27,10 @@ from trtstack_builder.options import BuildOptions
 from trtstack_builder.outline import Outline, matrices_of
 from trtstack_builder.passes.formats import assign_formats
 from trtstack_builder.passes.kv_cache import fit_kv_cache
-from trtstack_builder.passes.shard_sizes import Share, deal_shares, granularity_of
+from trtstack_builder.passes.shard_sizes import deal_shares, granularity_of
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.splits import Share
 from trtstack_builder.targets.cpu import CpuTarget
 from trtstack_builder.targets.cuda import CudaTarget
 from trtstack_builder.targets.engine_file import Json, format_version

@@ -11,7 +11,8 @@ import onnx_ir as ir
 from trtstack_builder import graph as g
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.models.network import Dimensions
-from trtstack_builder.passes.formats import format_of, role_of
+from trtstack_builder.operations import role_of
+from trtstack_builder.passes.formats import format_of
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.formats import Role, WeightFormat
 from trtstack_builder.quantize.weight import ElementType

@@ -6,8 +6,7 @@ from trtstack_builder import graph as g
 from trtstack_builder.errors import BuildError, Notify, listing
 from trtstack_builder.importers.stored_layer import count_groups
 from trtstack_builder.importers.tensors import QuantizedTensors
-from trtstack_builder.passes.experts import EXPERTS, experts_of
-from trtstack_builder.passes.formats import role_of
+from trtstack_builder.operations import operations_in, role_of
 from trtstack_builder.targets.target import Target
 
 
@@ -53,8 +52,5 @@ def decode_misfits(graph: ir.Graph, tensors: QuantizedTensors, notify: Notify) -
 
 
 def _matrices_that_run_as_one(graph: ir.Graph) -> list[tuple[ir.Value, ...]]:
-    weights = [g.operand(node, 1) for node in g.nodes_of(graph, "trtstack.Linear")]
-    groups: list[tuple[ir.Value, ...]] = [(w,) for w in weights if role_of(w) == "linear"]
-    for node in g.nodes_of(graph, EXPERTS):
-        groups += zip(*experts_of(node), strict=True)
-    return groups
+    stacks = [stack for node in operations_in(graph) for stack in node.stacks()]
+    return [stack for stack in stacks if role_of(stack[0]) in ("linear", "expert")]

@@ -11,6 +11,7 @@ from trtstack_builder.models.family import Family, quotient
 from trtstack_builder.models.network import ACTIVATIONS, Dimensions, Network
 from trtstack_builder.models.rope import Rope, max_short_length
 from trtstack_builder.models.windows import Windows
+from trtstack_builder.splits import QKV, WHOLE, by_inputs, by_outputs
 
 NAMING = Naming(optional_prefix="model.", buffers=r"rotary_emb\.inv_freq$")
 MAX_EXPERTS = 1024
@@ -141,11 +142,19 @@ class _Definition:
         heads = {"q": dims.num_heads, "k": dims.num_kv_heads, "v": dims.num_kv_heads}
         if decoder.stacked:
             width = sum(heads.values()) * dims.head_size
-            q, k, v = net.split_qkv(net.linear(f"{name}.qkv_proj", x, width, bias=decoder.qkv_bias))
+            q, k, v = net.split_qkv(
+                net.linear(f"{name}.qkv_proj", x, width, by_outputs(*QKV), bias=decoder.qkv_bias)
+            )
         else:
             q, k, v = (
-                net.linear(f"{name}.{part}_proj", x, count * dims.head_size, bias=decoder.qkv_bias)
-                for part, count in heads.items()
+                net.linear(
+                    f"{name}.{part}_proj",
+                    x,
+                    count * dims.head_size,
+                    by_outputs(dimension),
+                    bias=decoder.qkv_bias,
+                )
+                for (part, count), dimension in zip(heads.items(), QKV, strict=True)
             )
         if decoder.qk_norm:
             q = net.head_norm(f"{name}.q_norm", q, self._epsilon, decoder.norm_offset)
@@ -155,7 +164,9 @@ class _Definition:
         y = net.attention(
             name, layer, q, k, v, window=window, scale=decoder.score_scale, cap=decoder.score_cap
         )
-        return net.linear(f"{name}.o_proj", y, dims.hidden_size, bias=decoder.output_bias)
+        return net.linear(
+            f"{name}.o_proj", y, dims.hidden_size, by_inputs("heads"), bias=decoder.output_bias
+        )
 
     def _rotation(self, window: int | None) -> _Rotation:
         name, rope = "inverse_frequencies", self._decoder.rope
@@ -172,14 +183,23 @@ class _Definition:
     def _mlp(self, name: str, layer: int, x: ir.Value) -> ir.Value:
         net, bias, mixture = self._net, self._decoder.mlp_bias, self._decoder.mixture
         if mixture and layer in mixture.layers:
-            scores = net.linear(f"{name}.gate", x, mixture.num_experts, bias=False)
+            scores = net.linear(f"{name}.gate", x, mixture.num_experts, WHOLE, bias=False)
             return net.experts(
                 f"{name}.experts", x, scores, self._activation, normalize=mixture.normalize
             )
         width = self._dims.intermediate_size
         if self._decoder.stacked:
-            gate, up = net.halves(net.linear(f"{name}.gate_up_proj", x, 2 * width, bias=False))
+            gate, up = net.halves(
+                net.linear(
+                    f"{name}.gate_up_proj", x, 2 * width, by_outputs("mlp", "mlp"), bias=False
+                )
+            )
         else:
-            gate, up = (net.linear(f"{name}.{n}_proj", x, width, bias=bias) for n in ("gate", "up"))
+            gate, up = (
+                net.linear(f"{name}.{n}_proj", x, width, by_outputs("mlp"), bias=bias)
+                for n in ("gate", "up")
+            )
         y = net.multiply(net.activate(self._activation, gate), up)
-        return net.linear(f"{name}.down_proj", y, self._dims.hidden_size, bias=bias)
+        return net.linear(
+            f"{name}.down_proj", y, self._dims.hidden_size, by_inputs("mlp"), bias=bias
+        )

@@ -8,6 +8,7 @@ from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import Naming
 from trtstack_builder.models.family import MAX_LAYERS, Family, quotient
 from trtstack_builder.models.network import ACTIVATIONS, Dimensions, Network
+from trtstack_builder.splits import QKV, by_inputs, by_outputs
 
 # transformers takes the usual names too, and they win.
 _USUAL_NAMES = {
@@ -45,12 +46,14 @@ def define(net: Network, config: Config) -> ir.Value:
     linear = partial(net.linear, bias=True, transposed=True)
 
     def attention(name: str, layer: int, x: ir.Value) -> ir.Value:
-        q, k, v = net.split_qkv(linear(f"{name}.c_attn", x, 3 * dims.hidden_size))
-        return linear(f"{name}.c_proj", net.attention(name, layer, q, k, v), dims.hidden_size)
+        q, k, v = net.split_qkv(linear(f"{name}.c_attn", x, 3 * dims.hidden_size, by_outputs(*QKV)))
+        y = net.attention(name, layer, q, k, v)
+        return linear(f"{name}.c_proj", y, dims.hidden_size, by_inputs("heads"))
 
     def mlp(name: str, x: ir.Value) -> ir.Value:
-        y = net.activate(activation, linear(f"{name}.c_fc", x, dims.intermediate_size))
-        return linear(f"{name}.c_proj", y, dims.hidden_size)
+        y = linear(f"{name}.c_fc", x, dims.intermediate_size, by_outputs("mlp"))
+        y = net.activate(activation, y)
+        return linear(f"{name}.c_proj", y, dims.hidden_size, by_inputs("mlp"))
 
     x = net.embed_tokens("transformer.wte", tied=config.flag("tie_word_embeddings", True))
     x = net.add(x, net.embed_positions("transformer.wpe"))

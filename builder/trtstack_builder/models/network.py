@@ -10,6 +10,7 @@ from trtstack_builder import graph as g
 from trtstack_builder.checkpoint.tensors import Tensors
 from trtstack_builder.errors import Notify
 from trtstack_builder.parameter import Floats, from_array, shifted
+from trtstack_builder.splits import Split, by_outputs, declare_split
 
 # transformers' names, and the ONNX operation and attributes for each.
 ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
@@ -73,6 +74,7 @@ class Network:
     def embed_tokens(self, name: str, *, tied: bool) -> ir.Value:
         shape = (self.dims.vocab_size, self.dims.hidden_size)
         table = self._declare(f"{name}.weight", shape, twin=_HEAD if tied else None)
+        declare_split(table, by_outputs("vocabulary"))
         self._tied_table = table if tied else None
         return self._emit("Gather", name, [table, self._input_ids], g.TOKENS, shape[1])
 
@@ -82,11 +84,22 @@ class Network:
         return self._emit("Gather", name, [table, self._positions], g.TOKENS, shape[1])
 
     def linear(
-        self, name: str, x: ir.Value, width: int, *, bias: bool, transposed: bool = False
+        self,
+        name: str,
+        x: ir.Value,
+        width: int,
+        split: Split,
+        *,
+        bias: bool,
+        transposed: bool = False,
     ) -> ir.Value:
         weight = self._declare(f"{name}.weight", (width, g.width_of(x)), transposed=transposed)
+        declare_split(weight, split)
         y = self._emit("Gemm", name, [x, weight], g.rows_of(x), width, transB=1)
-        return self.add(y, self._declare(f"{name}.bias", (width,))) if bias else y
+        if not bias:
+            return y
+        vector = self._declare(f"{name}.bias", (width,))
+        return self.add(y, declare_split(vector, by_outputs(*split.outputs)))
 
     def rms_norm(self, name: str, x: ir.Value, epsilon: float, offset: float = 0) -> ir.Value:
         """`offset` is added to the stored scale."""
@@ -214,6 +227,7 @@ class Network:
         vocab_size, width = self.dims.vocab_size, g.width_of(x)
         wanted = self._emit("Gather", "wanted", [x, self._output_rows], g.OUTPUTS, width)
         weight = self._tied_table or self._declare(_HEAD, (vocab_size, width))
+        declare_split(weight, by_outputs("vocabulary"))
         return self._emit("Gemm", "lm_head", [wanted, weight], g.OUTPUTS, vocab_size, transB=1)
 
     def _norm_scale(self, name: str, width: int, offset: float) -> ir.Value:

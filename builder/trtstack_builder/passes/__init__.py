@@ -31,6 +31,6 @@ _FUSIONS = (
 
 
 def fuse(graph: ir.Graph) -> None:
-    """Turns plain operations into Embedding, Linear, Attention, Experts, Norm and SelectRows."""
+    """Turns plain operations into those of `trtstack_builder.operations`."""
     for fusion in _FUSIONS:
         fusion(graph)

@@ -1,15 +1,14 @@
-"""Q, K and V come from one product, and one operation does the rest:
-
-Attention(qkv, positions, frequencies?, q_norm_scale?, k_norm_scale?, long_frequencies?)
-"""
+"""Q, K and V come from one product, and one Attention does the rest."""
 
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.operations import Attention, Linear
 from trtstack_builder.parameter import concatenated
-from trtstack_builder.passes.linear import LINEAR, merged_inputs, plain_linear, sibling_name
+from trtstack_builder.passes.linear import merged_fields, plain_linear, sibling_name
+from trtstack_builder.splits import by_outputs, split_of
 
 
 @dataclass(frozen=True)
@@ -26,14 +25,15 @@ def fuse_qkv(graph: ir.Graph) -> None:
     for attend in g.nodes_of(graph, "trtstack.Attend"):
         sources = _sources_of(attend)
         linears = [node for value in sources.qkv if (node := plain_linear(value)) is not None]
-        if len(linears) != 3 or len({linear.inputs[0] for linear in linears}) != 1:
+        if len(linears) != 3 or len({linear.x for linear in linears}) != 1:
             continue
         name = sibling_name(linears[0], "qkv_proj")
         qkv = g.activation(name, g.TOKENS, sum(map(g.width_of, sources.qkv)))
-        inputs = merged_inputs(graph, name, linears, concatenated)
-        fused = g.make_node(LINEAR, name, inputs, [qkv], **g.attributes_of(linears[0]))
-        graph.insert_before(linears[0], fused)
-        g.replace(graph, linears[0], sources.qkv, "trtstack.SplitQkv", f"{name}.split", [qkv])
+        layout = [dimension for linear in linears for dimension in split_of(linear.weight).outputs]
+        fields = merged_fields(graph, name, linears, concatenated, by_outputs(*layout))
+        graph.insert_before(linears[0], Linear(name, [qkv], **fields))
+        split = g.make_node("trtstack.SplitQkv", f"{name}.split", [qkv], g.twins(sources.qkv))
+        g.replace(linears[0], sources.qkv, split)
 
 
 def fuse_attention(graph: ir.Graph) -> None:
@@ -44,19 +44,17 @@ def fuse_attention(graph: ir.Graph) -> None:
             continue
         if list(split.outputs) != sources.qkv:
             continue
-        inputs = [split.inputs[0], attend.inputs[2], None, None, None, None]
-        attributes = g.attributes_of(attend) | g.attributes_of(sources.cache_write)
+        fields = g.attributes_of(attend) | g.attributes_of(sources.cache_write)
         if sources.rotations:
             rotary, settings = sources.rotations[0], g.attributes_of(sources.rotations[0])
-            inputs[2], attributes["rope_magnitude"] = rotary.inputs[2], settings["magnitude"]
-            if "max_short_length" in settings:
-                inputs[5] = rotary.inputs[3]
-                attributes["max_short_length"] = settings["max_short_length"]
+            fields.update(frequencies=rotary.inputs[2], rope_magnitude=settings["magnitude"])
+            if length := settings.get("max_short_length"):
+                fields.update(long_frequencies=rotary.inputs[3], max_short_length=length)
         if sources.norms:
-            inputs[3:5] = [norm.inputs[1] for norm in sources.norms]
-            attributes["qk_epsilon"] = g.attributes_of(sources.norms[0])["epsilon"]
-        op = "trtstack.Attention"
-        g.replace(graph, attend, attend.outputs, op, attend.name, inputs, **attributes)
+            fields["q_norm"], fields["k_norm"] = (norm.inputs[1] for norm in sources.norms)
+            fields["qk_epsilon"] = g.attributes_of(sources.norms[0])["epsilon"]
+        fields.update(qkv=split.inputs[0], positions=attend.inputs[2])
+        Attention.replace(attend, attend.name, **fields)
 
 
 def _sources_of(attend: ir.Node) -> _Sources:

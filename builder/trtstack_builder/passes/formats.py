@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.errors import Notify
-from trtstack_builder.passes.experts import EXPERTS, is_router
+from trtstack_builder.operations import role_of
 from trtstack_builder.quantize.formats import Role, WeightFormat
 
 _KEY = "weight_format"
@@ -31,14 +31,3 @@ def assign_formats(
 def format_of(weight: ir.Value) -> WeightFormat:
     chosen: WeightFormat = weight.meta[_KEY]
     return chosen
-
-
-def role_of(weight: ir.Value) -> Role:
-    node, index = next(iter(weight.uses()))
-    if g.op_of(node) == "trtstack.Embedding":
-        return "vocabulary" if index == 0 else "positions"
-    if g.op_of(node) == EXPERTS:
-        return "expert"
-    if is_router(node):
-        return "router"
-    return "vocabulary" if node.outputs[0].is_graph_output() else "linear"

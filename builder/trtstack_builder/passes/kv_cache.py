@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from trtstack_builder import graph as g
 from trtstack_builder.errors import Notify
+from trtstack_builder.operations import Attention
 from trtstack_builder.passes.kv_ranges import estimate_inputs, output_gains
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.kv_noise import AttentionInputs
@@ -31,9 +31,9 @@ def fit_kv_cache(
     """`stored_scales` gives the checkpoint's, by an attention's name."""
     if precision.kv_cache not in NARROW_KV_CACHES.values():
         return
-    attentions, widened, rescaled = g.nodes_of(graph, "trtstack.Attention"), [], []
+    attentions, widened, rescaled = Attention.all_in(graph), [], []
     for node in attentions:
-        name, layer = str(node.name), str(g.attributes_of(node)["layer"])
+        name, layer = str(node.name), str(node.layer)
         with np.errstate(all="ignore"):  # weights that are not finite are refused when packed
             estimate, scales, stored = estimate_inputs(node), None, None
             if precision.kv_cache == "float8_e4m3":
@@ -42,11 +42,10 @@ def fit_kv_cache(
             measured = calibration.attention_inputs.get(name)
             fits = _fits(node, estimate, measured, precision.kv_cache, scales)
         if not fits:
-            node.attributes["kv_dtype"] = ir.AttrString("kv_dtype", _wide_type(precision, estimate))
+            node.kv_dtype = _wide_type(precision, estimate)
             widened.append(layer)
         elif scales is not None:
-            for field, scale in zip(("k_scale", "v_scale"), scales, strict=True):
-                node.attributes[field] = ir.AttrFloat32(field, scale)
+            node.k_scale, node.v_scale = scales
             if stored not in (None, scales):
                 rescaled.append(layer)
     if widened:
@@ -72,13 +71,13 @@ def _sound_scales(estimate: AttentionInputs, stored: Scales | None) -> Scales:
 
 
 def _fits(
-    attention: ir.Node,
+    attention: Attention,
     estimate: AttentionInputs,
     measured: AttentionInputs | None,
     dtype: str,
     scales: Scales | None,
 ) -> bool:
-    score_scale, gains = g.attributes_of(attention)["scale"], output_gains(attention)
+    score_scale, gains = attention.scale, output_gains(attention)
     (k_scale, v_scale), (of_score, of_value) = scales or (None, None), _MOST_NOISE[dtype]
     return all(
         inputs.score_noise(score_scale, k_scale) <= of_score * allowance

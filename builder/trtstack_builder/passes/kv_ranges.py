@@ -5,50 +5,51 @@ no text can exceed them.
 """
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.operations import Attention, Linear, Norm, Operation, SelectRows
 from trtstack_builder.parameter import Floats
 from trtstack_builder.quantize.kv_noise import AttentionInputs, Channels, Doubles
 
 _CHUNK_ROWS = 256
+_Kind = TypeVar("_Kind", bound=Operation)
 
 
-def estimate_inputs(attention: ir.Node) -> AttentionInputs:
-    attributes = g.attributes_of(attention)
-    moments = _projected(_producer(attention, "trtstack.Linear"))
-    heads, kv_heads = attributes["num_heads"], attributes["num_kv_heads"]
-    parts = np.split(moments.reshape(3, -1, attributes["head_size"]), [heads, heads + kv_heads], 1)
+def estimate_inputs(node: Attention) -> AttentionInputs:
+    moments = _projected(_producer(node.qkv, Linear)).reshape(3, -1, node.head_size)
+    parts = np.split(moments, [node.num_heads, node.num_heads + node.num_kv_heads], 1)
     q, k, v = (Channels(*part) for part in parts)
-    if attention.inputs[3] is not None:
-        q = _normed(q, _vector(attention.inputs[3]), attributes["qk_epsilon"])
-        k = _normed(k, _vector(attention.inputs[4]), attributes["qk_epsilon"])
-    if (frequencies := attention.inputs[2]) is not None:
-        q, k = (_rotated(x, g.width_of(frequencies), attributes["rope_magnitude"]) for x in (q, k))
+    if node.q_norm is not None:
+        q = _normed(q, _vector(node.q_norm), node.qk_epsilon)
+        k = _normed(k, _vector(node.k_norm), node.qk_epsilon)
+    if node.frequencies is not None:
+        q, k = (_rotated(x, g.width_of(node.frequencies), node.rope_magnitude) for x in (q, k))
     return AttentionInputs(q, k, v)
 
 
-def output_gains(attention: ir.Node) -> Doubles:
+def output_gains(node: Attention) -> Doubles:
     """[KV heads, head size]: the sum of the squared weights that read each channel of V."""
-    [reader] = attention.outputs[0].consumers()
-    if g.op_of(reader) == "trtstack.SelectRows":
-        [reader] = reader.outputs[0].consumers()
+    [reader] = node.output.consumers()
+    if isinstance(reader, SelectRows):
+        [reader] = reader.output.consumers()
+    assert isinstance(reader, Linear)
     gains = np.sum([np.square(rows).sum(axis=0) for rows in _rows_of(reader)], 0, np.float64)
-    attributes = g.attributes_of(attention)
-    return np.asarray(gains.reshape(attributes["num_kv_heads"], -1, attributes["head_size"]).sum(1))
+    return np.asarray(gains.reshape(node.num_kv_heads, -1, node.head_size).sum(1))
 
 
-def _projected(linear: ir.Node) -> Doubles:
+def _projected(linear: Linear) -> Doubles:
     """[3, outputs]: the fields of Channels."""
-    norm = _producer(linear, "trtstack.Norm")
-    scale = _vector(norm.inputs[2])
-    shift = np.zeros_like(scale) if norm.inputs[3] is None else _vector(norm.inputs[3])
+    norm = _producer(linear.x, Norm)
+    scale = _vector(norm.scale)
+    shift = np.zeros_like(scale) if norm.bias is None else _vector(norm.bias)
     sums = [(rows @ shift, np.square(rows * scale).sum(axis=1)) for rows in _rows_of(linear)]
     mean, variance = np.concatenate(sums, axis=1, dtype=np.float64)
-    if linear.inputs[2] is not None:
-        mean += _vector(linear.inputs[2])
+    if linear.bias is not None:
+        mean += _vector(linear.bias)
     peak = np.abs(mean) + np.sqrt(variance * len(scale))  # by Cauchy and Schwarz
     return np.stack([np.square(mean) + variance, variance, peak])
 
@@ -71,10 +72,11 @@ def _rotated(x: Channels, pairs: int, magnitude: float) -> Channels:
     return Channels(shared(x.square, 0.5), shared(x.variance, 0.5), peak)
 
 
-def _producer(node: ir.Node, op: str) -> ir.Node:
-    producer = g.operand(node, 0).producer()
-    if producer is None or g.op_of(producer) != op:
-        raise NotImplementedError(f"an 8-bit KV cache needs {node.name} to follow a {op}")
+def _producer(x: ir.Value, kind: type[_Kind]) -> _Kind:
+    if not isinstance(producer := x.producer(), kind):
+        raise NotImplementedError(
+            f"an 8-bit KV cache needs {x.name} to come from a {kind.__name__}"
+        )
     return producer
 
 
@@ -83,8 +85,8 @@ def _vector(value: ir.Value | None) -> Floats:
     return np.asarray(g.parameter_of(value).numpy(), np.float32)
 
 
-def _rows_of(linear: ir.Node) -> Iterator[Floats]:
-    matrix = g.parameter_of(g.operand(linear, 1))
+def _rows_of(linear: Linear) -> Iterator[Floats]:
+    matrix = g.parameter_of(linear.weight)
     if matrix.prequantized is None:
         return matrix.chunks(_CHUNK_ROWS)
     weight, starts = matrix.prequantized(), range(0, matrix.rows, _CHUNK_ROWS)

@@ -3,8 +3,7 @@
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
-
-_ROW_WISE = ("trtstack.Linear", "trtstack.Experts", "trtstack.Norm")
+from trtstack_builder.operations import Operation, SelectRows
 
 
 def hoist_row_selection(graph: ir.Graph) -> None:
@@ -23,8 +22,7 @@ def _hoist(graph: ir.Graph, gather: ir.Node) -> None:
             if value not in selected:
                 name = f"{value.name}.selected"
                 selected[value] = g.activation(name, g.OUTPUTS, g.width_of(value))
-                inputs = [value, gather.inputs[1]]
-                select = g.make_node("trtstack.SelectRows", name, inputs, [selected[value]])
+                select = SelectRows(name, [selected[value]], x=value, rows=gather.inputs[1])
                 graph.insert_before(tail[0], select)
             node.replace_input_with(index, selected[value])
         for output in node.outputs:
@@ -39,7 +37,8 @@ def _row_wise_tail(graph: ir.Graph, gather: ir.Node) -> list[ir.Node]:
     nodes = list(graph)
     for node in reversed(nodes[: nodes.index(gather)]):
         readers = [reader for output in node.outputs for reader in output.consumers()]
-        if g.op_of(node) not in _ROW_WISE or any(reader not in tail for reader in readers):
+        is_row_wise = isinstance(node, Operation) and node.is_row_wise
+        if not is_row_wise or any(reader not in tail for reader in readers):
             break
         tail.insert(0, node)
     return tail

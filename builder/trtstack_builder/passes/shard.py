@@ -1,8 +1,7 @@
 """Tensor parallelism: makes a graph for each rank from the fused graph of the whole model.
 
-The product before an attention, or the first of an MLP, is split by its outputs. The product
-after it is split by its inputs, and an AllReduce sums the ranks' results. A rank's matrices are
-only described here: each is cut from the whole one once that has been quantized.
+Each matrix is split as its family declared, and an AllReduce follows each partial result. A rank's
+matrices are only described here: each is cut from the whole one once that has been quantized.
 """
 
 import dataclasses
@@ -17,12 +16,11 @@ from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
 from trtstack_builder.models.network import Dimensions
+from trtstack_builder.operations import AllReduce, Linear, Operation, operations_in
+from trtstack_builder.operations.operation import layout_of
 from trtstack_builder.parameter import Floats, Parameter
-from trtstack_builder.passes.linear import LINEAR
 from trtstack_builder.passes.shard_cuts import ColumnCut, Cut, Indices, RowCut
-from trtstack_builder.passes.shard_sizes import Share
-
-_ATTENTION, _SELECT_ROWS = "trtstack.Attention", "trtstack.SelectRows"
+from trtstack_builder.splits import Layout, Share, split_of
 
 _ColumnOrder = Callable[[ir.Value], NDArray[np.intp]]
 
@@ -36,13 +34,47 @@ class Rank:
 
 
 def shard(graph: ir.Graph, dims: Dimensions, shares: Sequence[Share]) -> list[Rank]:
+    _check_layouts(graph)
+    for value in graph.initializers.values():
+        _check_tiling(value, dims, shares)
     if len(shares) == 1:
         return [Rank(graph, dims, shares[0].vocabulary, {})]
     column_order = cache(_column_order)
-    return [
-        _RankBuilder(graph, dims, share, index == 0, column_order).build()
-        for index, share in enumerate(shares)
-    ]
+    return [_RankBuilder(graph, dims, share, column_order).build() for share in shares]
+
+
+def _check_layouts(graph: ir.Graph) -> None:
+    for node in operations_in(graph):
+        reads = node.flow().reads
+        for x in node.inputs:
+            if x is not None and x.producer() is not None:
+                found = layout_of(x)
+                assert found == reads, f"{node.name} needs {x.name} split by {reads}, not {found}"
+
+
+def _check_tiling(value: ir.Value, dims: Dimensions, shares: Sequence[Share]) -> None:
+    """Ranks may hold the same outputs, as of a KV head that they share, but never an input."""
+    split, parameter = split_of(value), g.parameter_of(value)
+    rows = dict.fromkeys(span for share in shares for span in _spans(split.outputs, dims, share))
+    columns = [span for share in shares for span in _spans(split.inputs, dims, share)]
+    for spans, size in ((rows, parameter.rows // split.rows_each), (columns, parameter.columns)):
+        starts, stops = sorted(span.start for span in spans), sorted(span.stop for span in spans)
+        assert not spans or [*starts, size] == [0, *stops], f"the cuts do not tile {value.name}"
+
+
+def _spans(layout: Layout, dims: Dimensions, share: Share) -> list[range]:
+    """A rank's columns of an activation: some of each dimension."""
+    parts = {  # the rank's items, the number of all, and the columns of each
+        "heads": (share.heads, dims.num_heads, dims.head_size),
+        "kv_heads": (share.kv_heads, dims.num_kv_heads, dims.head_size),
+        "mlp": (share.mlp, dims.intermediate_size, 1),
+        "vocabulary": (share.vocabulary, dims.vocab_size, 1),
+    }
+    spans, first = [], 0
+    for own, count, width in (parts[dimension] for dimension in layout):
+        spans.append(range(first + own.start * width, first + own.stop * width))
+        first += count * width
+    return spans
 
 
 def _column_order(matrix: ir.Value) -> NDArray[np.intp]:
@@ -54,11 +86,9 @@ def _column_order(matrix: ir.Value) -> NDArray[np.intp]:
 
 class _RankBuilder:
     def __init__(
-        self, whole: ir.Graph, dims: Dimensions, share: Share, is_first: bool, order: _ColumnOrder
+        self, whole: ir.Graph, dims: Dimensions, share: Share, order: _ColumnOrder
     ) -> None:
-        self._whole, self._dims, self._share = whole, dims, share
-        self._is_first = is_first  # what a sum over ranks must count once is the first rank's
-        self._column_order = order
+        self._whole, self._dims, self._share, self._column_order = whole, dims, share, order
         self._cuts: dict[str, Cut] = {}
         self._copies = {x: ir.val(str(x.name), x.dtype, x.shape) for x in whole.inputs}
         self._graph = ir.Graph(
@@ -66,20 +96,8 @@ class _RankBuilder:
         )
 
     def build(self) -> Rank:
-        for node in self._whole:
-            match g.op_of(node):
-                case "trtstack.Embedding":
-                    self._embedding(node)
-                case "trtstack.Linear":
-                    self._linear(node)
-                case "trtstack.Attention":
-                    self._attention(node)
-                case "trtstack.Experts":
-                    self._experts(node)
-                case "trtstack.SelectRows":
-                    self._emit(node, node.inputs, g.width_of(self._copies[g.operand(node, 0)]))
-                case _:
-                    self._emit(node, node.inputs)
+        for node in operations_in(self._whole):
+            self._emit(node)
         self._graph.outputs.append(self._copies[self._whole.outputs[0]])
         share = self._share
         dims = dataclasses.replace(
@@ -87,137 +105,57 @@ class _RankBuilder:
         )
         return Rank(self._graph, dims, share.vocabulary, self._cuts)
 
-    def _embedding(self, node: ir.Node) -> None:
-        self._cut_vocabulary(g.operand(node, 0))
-        inputs = node.inputs if self._is_first else [*node.inputs[:2], None, None]
-        self._emit(node, inputs, first_token=self._share.vocabulary.start)
-        self._all_reduce(node)
+    def _emit(self, node: Operation) -> None:
+        flow, fields = node.flow(), node.fields() | node.on_rank(self._share)
+        width = sum(map(len, _spans(flow.writes, self._dims, self._share)))
+        outputs = [
+            g.activation(str(old.name), g.rows_of(old), width or g.width_of(old))
+            for old in node.outputs
+        ]
+        fields = {name: self._copy(field, node) for name, field in fields.items()}
+        self._graph.append(type(node)(node.name, outputs, **fields))
+        self._copies.update(zip(node.outputs, outputs, strict=True))
+        if flow.is_partial:  # from here on, the sum over ranks stands for its output
+            [part] = outputs
+            total = g.activation(f"{part.name}.summed", g.rows_of(part), g.width_of(part))
+            self._graph.append(AllReduce(f"{node.name}.all_reduce", [total], x=part))
+            self._copies[node.output] = total
 
-    def _linear(self, node: ir.Node) -> None:
-        x, output = g.operand(node, 0), node.outputs[0]
-        readers = [g.op_of(reader) for reader in output.consumers()]
-        if output.is_graph_output():
-            self._cut_vocabulary(*node.inputs[1:])
-            self._emit(node, node.inputs, len(self._share.vocabulary))
-        elif readers == [_ATTENTION]:
-            rows = self._qkv_rows()
-            self._cut_rows(node.inputs[1:], len(rows), lambda: rows)
-            self._emit(node, node.inputs, len(rows))
-        elif readers == [LINEAR]:
-            self._mlp_up(node)
-        elif (source := _source_of(x)) == _ATTENTION:
-            heads, size = self._share.heads, self._dims.head_size
-            self._row_parallel(node, ColumnCut(range(heads.start * size, heads.stop * size)))
-        elif source == LINEAR:
-            self._row_parallel(node, ColumnCut(self._share.mlp, is_presorted=True))
-        else:  # a router, which every rank runs
-            self._emit(node, node.inputs)
+    def _copy(self, field: Any, reader: Operation) -> Any:
+        if isinstance(field, tuple):
+            return tuple(self._copy(each, reader) for each in field)
+        if not isinstance(field, ir.Value):
+            return field
+        if field not in self._copies:
+            self._copies[field] = g.add_parameter(self._graph, self._part_of(field, reader))
+            self._copies[field].meta.update(field.meta)
+        return self._copies[field]
 
-    def _qkv_rows(self) -> NDArray[np.intp]:
-        dims, share = self._dims, self._share
-        keys = dims.num_heads + np.array(share.kv_heads)
-        heads = np.concatenate([share.heads, keys, keys + dims.num_kv_heads])
-        return _expanded(heads, dims.head_size)
+    def _part_of(self, value: ir.Value, reader: Operation) -> Parameter:
+        name, whole, split = str(value.name), g.parameter_of(value), split_of(value)
+        if split.inputs:
+            [columns] = _spans(split.inputs, self._dims, self._share)
+            self._cuts[name] = ColumnCut(columns, is_presorted=split.inputs == ("mlp",))
+            return Parameter(name, (whole.rows, len(columns)), _never_read)
+        if not split.outputs:
+            return whole
+        count = sum(map(len, _spans(split.outputs, self._dims, self._share))) * split.rows_each
+        rows = partial(self._rows_of, value, reader)
+        if not g.is_matrix(value):
+            return Parameter(name, (count,), partial(_read_some, whole, rows))
+        self._cuts[name] = RowCut(rows)
+        return Parameter(name, (count, whole.columns), _never_read)
 
-    def _mlp_up(self, node: ir.Node) -> None:
-        """Makes the inputs of this rank's stored columns, which undoes the act-order of `down`."""
-        down, mlp = g.operand(node.outputs[0].consumers()[0], 1), self._share.mlp
-        rows_each = 2 if g.attributes_of(node)["gated"] else 1
-
-        def rows() -> Indices:
-            return _expanded(self._column_order(down)[mlp.start : mlp.stop], rows_each)
-
-        self._cut_rows(node.inputs[1:], len(mlp) * rows_each, rows)
-        self._emit(node, node.inputs, len(mlp))
-
-    def _row_parallel(self, node: ir.Node, cut: ColumnCut) -> None:
-        x, weight, bias = node.inputs
-        assert weight is not None
-        self._cuts[str(weight.name)] = cut
-        self._add_part(weight, (g.parameter_of(weight).rows, len(cut.columns)), _never_read)
-        self._emit(node, [x, weight, bias if self._is_first else None])
-        self._all_reduce(node)
-
-    def _attention(self, node: ir.Node) -> None:
-        heads, kv_heads = len(self._share.heads), len(self._share.kv_heads)
-        width = heads * self._dims.head_size
-        self._emit(node, node.inputs, width, num_heads=heads, num_kv_heads=kv_heads)
-
-    def _experts(self, node: ir.Node) -> None:
-        own, matrices = self._share.experts, node.inputs[2:]
-        inputs = [*node.inputs[:2], *matrices[2 * own.start : 2 * own.stop]]
-        self._emit(node, inputs, first_expert=own.start)
-        self._all_reduce(node)
-
-    def _cut_vocabulary(self, *parameters: ir.Value | None) -> None:
-        """The last rank also takes the rows that pad a table."""
-        tokens = self._share.vocabulary
-        rows = slice(tokens.start, tokens.stop if tokens.stop < self._dims.vocab_size else None)
-        self._cut_rows(parameters, len(tokens), lambda: rows)
-
-    def _cut_rows(
-        self, parameters: Sequence[ir.Value | None], count: int, rows: Callable[[], Indices]
-    ) -> None:
-        for value in parameters:
-            if value is None or value in self._copies:  # a tied table is cut once
-                continue
-            whole = g.parameter_of(value)
-            if len(whole.dims) == 1:
-                self._add_part(value, (count,), partial(_read_some, whole, rows))
-            else:
-                self._cuts[str(value.name)] = RowCut(rows)
-                self._add_part(value, (count, whole.columns), _never_read)
-
-    def _add_part(
-        self, value: ir.Value, dims: Sequence[int], read_rows: Callable[[int, int], Floats]
-    ) -> None:
-        self._add_parameter(value, Parameter(str(value.name), dims, read_rows))
-
-    def _add_parameter(self, value: ir.Value, parameter: Parameter) -> None:
-        self._copies[value] = g.add_parameter(self._graph, parameter)
-        self._copies[value].meta.update(value.meta)
-
-    def _emit(
-        self,
-        node: ir.Node,
-        inputs: Sequence[ir.Value | None],
-        width: int | None = None,
-        **changed: Any,
-    ) -> None:
-        """Appends a copy of `node`. `inputs` are the whole model's; `width` is its output's."""
-        for value in inputs:
-            if value is not None and value not in self._copies:
-                self._add_parameter(value, g.parameter_of(value))
-        for old in node.outputs:
-            name, rows = str(old.name), g.rows_of(old)
-            self._copies[old] = g.activation(name, rows, width or g.width_of(old))
-        copy = g.make_node(
-            g.op_of(node),
-            str(node.name),
-            [None if value is None else self._copies[value] for value in inputs],
-            [self._copies[value] for value in node.outputs],
-            **(g.attributes_of(node) | changed),
-        )
-        self._graph.append(copy)
-
-    def _all_reduce(self, node: ir.Node) -> None:
-        """From here on, the sum over ranks stands for the output of `node`."""
-        part = self._copies[node.outputs[0]]
-        total = g.activation(f"{part.name}.summed", g.rows_of(part), g.width_of(part))
-        name = f"{node.name}.all_reduce"
-        self._graph.append(g.make_node("trtstack.AllReduce", name, [part], [total]))
-        self._copies[node.outputs[0]] = total
-
-
-def _source_of(x: ir.Value) -> str:
-    """The operation that computed `x`, before any selection of rows."""
-    node = x.producer()
-    assert node is not None
-    return _source_of(g.operand(node, 0)) if g.op_of(node) == _SELECT_ROWS else g.op_of(node)
-
-
-def _expanded(items: NDArray[np.intp], rows_each: int) -> NDArray[np.intp]:
-    return (items[:, None] * rows_each + np.arange(rows_each)).ravel()
+    def _rows_of(self, value: ir.Value, reader: Operation) -> Indices:
+        split, tokens = split_of(value), self._share.vocabulary
+        if split.outputs == ("vocabulary",):  # the last rank also takes the rows that pad a table
+            return slice(tokens.start, tokens.stop if tokens.stop < self._dims.vocab_size else None)
+        outputs: NDArray[np.intp] = np.concatenate(_spans(split.outputs, self._dims, self._share))
+        if split.outputs == ("mlp",):  # in the order of down's stored columns: undoes act-order
+            [down] = reader.output.consumers()
+            assert isinstance(down, Linear)
+            outputs = self._column_order(down.weight)[outputs]
+        return (outputs[:, None] * split.rows_each + np.arange(split.rows_each)).ravel()
 
 
 def _read_some(whole: Parameter, rows: Callable[[], Indices], start: int, stop: int) -> Floats:

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from trtstack_builder.errors import BuildError
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import MAX_RANKS, BuildOptions
+from trtstack_builder.splits import Share
 from trtstack_builder.targets import cuda_packing
 from trtstack_builder.targets.target import Target
 
@@ -19,17 +20,6 @@ class Granularity:
 
     columns: int  # a matrix whose columns are a multiple of this is cut on multiples of it
     vocabulary: int
-
-
-@dataclass(frozen=True)
-class Share:
-    """One rank's part of each dimension that is split."""
-
-    heads: range
-    kv_heads: range
-    mlp: range
-    experts: range
-    vocabulary: range
 
 
 class _UnsplittableError(Exception):

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.operations import Linear, Norm
 from trtstack_builder.parameter import Floats, Parameter
 from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.quantize.kv_noise import AttentionInputs
@@ -69,8 +70,8 @@ def fp8_scale(peak: float) -> float:
 def apply_to_weights(graph: ir.Graph, calibration: Calibration, raised: Collection[str]) -> None:
     """The `raised` matrices get another format than the calibrated one, and are simply rounded."""
     kept = {name: rounded for name, rounded in calibration.rounded.items() if name not in raised}
-    for node in g.nodes_of(graph, "trtstack.Linear"):
-        name = str(g.operand(node, 1).name)
+    for node in Linear.all_in(graph):
+        name = str(node.weight.name)
         # A product that was rounded with these scales in its rows needs them undone here.
         is_needed = name not in raised or any(v.name in kept for v in _sources_of_input(node))
         if is_needed and name in calibration.channel_scales:
@@ -84,26 +85,25 @@ def rounded_of(weight: ir.Value) -> Rounded | None:
     return rounded
 
 
-def takes_channel_scales(linear: ir.Node) -> bool:
+def takes_channel_scales(linear: Linear) -> bool:
     """Whether the operation that makes its input can scale that, at no cost at run time."""
     return bool(_sources_of_input(linear))
 
 
-def fold_channel_scales(linear: ir.Node, scales: Floats) -> None:
+def fold_channel_scales(linear: Linear, scales: Floats) -> None:
     of_gate_and_up = np.stack([np.ones_like(scales), scales], axis=1).ravel()  # they alternate
     for value in _sources_of_input(linear):
         is_of_norm = g.parameter_of(value).rows == len(scales)
         _multiply(value, rows=scales if is_of_norm else of_gate_and_up)
-    _multiply(g.operand(linear, 1), columns=np.reciprocal(scales))
+    _multiply(linear.weight, columns=np.reciprocal(scales))
 
 
-def _sources_of_input(linear: ir.Node) -> list[ir.Value]:
+def _sources_of_input(linear: Linear) -> list[ir.Value]:
     """The parameters of the norm or the gated product that feeds this Linear alone."""
-    x = g.operand(linear, 0)
-    if (norm := g.private_producer(x, "trtstack.Norm")) is not None and x is norm.outputs[0]:
-        return list(filter(g.is_parameter, norm.inputs[2:]))
-    if (mlp := g.private_producer(x, "trtstack.Linear")) and g.attributes_of(mlp)["gated"]:
-        return list(filter(g.is_parameter, mlp.inputs[1:]))
+    if (norm := Norm.private_producer(linear.x)) and linear.x is norm.output:
+        return list(filter(g.is_parameter, [norm.scale, norm.bias]))
+    if (mlp := Linear.private_producer(linear.x)) and mlp.gated:
+        return list(filter(g.is_parameter, [mlp.weight, mlp.bias]))
     return []
 
 

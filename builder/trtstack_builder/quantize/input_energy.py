@@ -5,6 +5,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
+from trtstack_builder.operations import Attention, Experts, Linear, Norm, SelectRows
 from trtstack_builder.parameter import Floats
 
 _CHUNK_ROWS = 256
@@ -13,33 +14,29 @@ _FLOOR = 1e-3  # of the mean: a guess should not let any column go unheeded
 
 def estimate_column_costs(weight: ir.Value) -> Floats | None:
     """The mean square of each of a matrix's inputs, relative to their mean."""
-    node, index = next(iter(weight.uses()))
+    node = weight.consumers()[0]
     energy = _energy_of(g.operand(node, 0))
-    if energy is not None and g.op_of(node) == "trtstack.Experts" and index % 2:  # a down
-        energy = _through(g.operand(node, index - 1), energy, gated=True)
+    if energy is not None and isinstance(node, Experts):
+        gate_ups = {down: gate_up for gate_up, down in node.held}
+        energy = _through(gate_ups[weight], energy, gated=True) if weight in gate_ups else energy
     if energy is None or not energy.any():
         return None
     return np.asarray(energy / energy.mean() + _FLOOR, np.float32)
 
 
 def _energy_of(x: ir.Value) -> NDArray[np.float64] | None:
-    if (node := x.producer()) is None:
-        return None
-    if g.op_of(node) == "trtstack.Norm":  # its scale and bias
-        vectors = [g.parameter_of(value).numpy() for value in node.inputs[2:] if value is not None]
-        return np.asarray(np.square(vectors, dtype=np.float64).sum(axis=0))
-    if (inputs := _energy_of(g.operand(node, 0))) is None:
-        return None
-    attributes = g.attributes_of(node)
-    match g.op_of(node):
-        case "trtstack.SelectRows":
-            return inputs
-        case "trtstack.Attention":  # each head's output is a mean of its values
-            kv_heads = attributes["num_kv_heads"]
-            values = inputs.reshape(-1, attributes["head_size"])[-kv_heads:]
-            return values.repeat(attributes["num_heads"] // kv_heads, axis=0).ravel()
-        case "trtstack.Linear":
-            return _through(g.operand(node, 1), inputs, gated=attributes["gated"])
+    """None where there is no guess, and all columns count alike."""
+    match node := x.producer():
+        case Norm():
+            vectors = [g.parameter_of(v).numpy() for v in (node.scale, node.bias) if v is not None]
+            return np.asarray(np.square(vectors, dtype=np.float64).sum(axis=0))
+        case SelectRows():
+            return _energy_of(node.x)
+        case Attention() if (qkv := _energy_of(node.qkv)) is not None:
+            values = qkv.reshape(-1, node.head_size)[-node.num_kv_heads :]  # a head averages these
+            return values.repeat(node.num_heads // node.num_kv_heads, axis=0).ravel()
+        case Linear() if (inputs := _energy_of(node.x)) is not None:
+            return _through(node.weight, inputs, gated=bool(node.gated))
     return None
 
 

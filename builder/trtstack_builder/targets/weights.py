@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
 from trtstack_builder.errors import BuildError, Notify
-from trtstack_builder.passes.experts import EXPERTS, experts_of
-from trtstack_builder.passes.formats import format_of, role_of
+from trtstack_builder.operations import operations_in, role_of
+from trtstack_builder.passes.formats import format_of
 from trtstack_builder.passes.shard import Rank
 from trtstack_builder.quantize.calibration import rounded_of
 from trtstack_builder.quantize.input_energy import estimate_column_costs
@@ -67,9 +67,9 @@ class WeightWriter:
                 done += g.parameter_of(matrix).size
                 self.progress(done, total)
         every_ranks = ChainMap(*weights)
-        for node in g.nodes_of(graph, EXPERTS):
-            for siblings in zip(*experts_of(node), strict=True):
-                _check_alike({str(m.name): every_ranks[str(m.name)] for m in siblings})
+        for node in operations_in(graph):
+            for stack in node.stacks():
+                _check_alike({str(m.name): every_ranks[str(m.name)] for m in stack})
         for why, count in Counter(widened.values()).items():
             self.notify(f"{why} as {self.dtype} ({count} of the model's matrices)")
         return weights
@@ -175,5 +175,4 @@ def without_none(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _matrices_in_order_of_use(graph: ir.Graph) -> list[ir.Value]:
     """So that a step reads the file from front to back."""
-    parameters = [value for node in graph for value in node.inputs if g.is_parameter(value)]
-    return [value for value in dict.fromkeys(parameters) if len(g.parameter_of(value).dims) == 2]
+    return list(dict.fromkeys(x for node in graph for x in node.inputs if g.is_matrix(x)))

@@ -5,17 +5,16 @@ An activation is [windows, length, width], and each window starts at position 0.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from trtstack.quality.processor import Array, Processor
 from trtstack_builder import graph as g
-from trtstack_builder.passes.experts import experts_of
+from trtstack_builder import operations as ops
 
 # Sees a Linear's or the Experts' "input", or an Attention's "queries", "keys" and "values".
-Observer = Callable[[ir.Node, str, Array], None]
+Observer = Callable[[ops.Operation, str, Array], None]
 
 _CHUNK_ELEMENTS = 1 << 22  # of a matrix, read at once
 _QUERIES_AT_ONCE = 256
@@ -33,26 +32,24 @@ class Arithmetic:
         self._processor, self._xp, self._observe = processor, processor.xp, observe
         self._weights: dict[ir.Value, Array] = {}
 
-    def run(self, node: ir.Node, values: dict[ir.Value, Array]) -> list[Array]:
+    def run(self, node: ops.Operation, values: dict[ir.Value, Array]) -> list[Array]:
         """The node's outputs. The token ids among `values` are a NumPy array."""
-        attributes, first = g.attributes_of(node), g.operand(node, 0)
-        match g.op_of(node):
-            case "trtstack.Embedding":
-                return [self._embedding(node, values[g.operand(node, 1)], attributes)]
-            case "trtstack.Norm":
-                residual = node.inputs[1]
-                x = values[first] if residual is None else values[first] + values[residual]
-                return [self._norm(node, x, attributes), x][: len(node.outputs)]
-            case "trtstack.Linear":
-                return [self._linear(node, values[first], attributes)]
-            case "trtstack.Attention":
-                return [self._attention(node, values[first], attributes)]
-            case "trtstack.Experts":
-                return [self._experts(node, values[first], values[g.operand(node, 1)], attributes)]
-            case "trtstack.SelectRows":  # every token is wanted
-                return [values[first]]
-            case other:
-                raise NotImplementedError(f"{other} ({node.name}) has no reference arithmetic")
+        match node:
+            case ops.Embedding():
+                return [self._embedding(node, values[node.input_ids])]
+            case ops.Norm():
+                x = values[node.x]
+                x = x if node.residual is None else x + values[node.residual]
+                return [self._norm(node, x), x][: len(node.outputs)]
+            case ops.Linear():
+                return [self._linear(node, values[node.x])]
+            case ops.Attention():
+                return [self._attention(node, values[node.qkv])]
+            case ops.Experts():
+                return [self._experts(node, values[node.x], values[node.router_logits])]
+            case ops.SelectRows():  # every token is wanted
+                return [values[node.x]]
+        raise NotImplementedError(f"{node.op_type} ({node.name}) has no reference arithmetic")
 
     def _weight(self, value: ir.Value) -> Array:
         if value not in self._weights:
@@ -63,32 +60,32 @@ class Arithmetic:
                 start += len(chunk)
         return self._weights[value]
 
-    def _embedding(self, node: ir.Node, ids: Array, attributes: dict[str, Any]) -> Array:
-        table = g.parameter_of(g.operand(node, 0))
+    def _embedding(self, node: ops.Embedding, ids: Array) -> Array:
+        table = g.parameter_of(node.table)
         tokens, places = np.unique(ids.ravel(), return_inverse=True)
         rows = np.concatenate([table.read_rows(token, token + 1) for token in tokens.tolist()])
-        x = rows[places].reshape(*ids.shape, -1) * np.float32(attributes.get("scale", 1))
-        if (positions := node.inputs[2]) is not None:
-            x += g.parameter_of(positions).read_rows(0, ids.shape[1])
+        x = rows[places].reshape(*ids.shape, -1) * np.float32(node.scale or 1)
+        if node.position_table is not None:
+            x += g.parameter_of(node.position_table).read_rows(0, ids.shape[1])
         return self._processor.put(x)
 
-    def _norm(self, node: ir.Node, x: Array, attributes: dict[str, Any]) -> Array:
-        if attributes["kind"] == "layer":
+    def _norm(self, node: ops.Norm, x: Array) -> Array:
+        if node.kind == "layer":
             x = x - x.mean(axis=-1, keepdims=True)
-        y = self._rms_norm(x, g.operand(node, 2), attributes["epsilon"])
-        return y if (bias := node.inputs[3]) is None else y + self._weight(bias)
+        y = self._rms_norm(x, node.scale, node.epsilon)
+        return y if node.bias is None else y + self._weight(node.bias)
 
     def _rms_norm(self, x: Array, scale: ir.Value, epsilon: float) -> Array:
         rms = self._xp.sqrt((x * x).mean(axis=-1, keepdims=True) + epsilon)
         return x / rms * self._weight(scale)
 
-    def _linear(self, node: ir.Node, x: Array, attributes: dict[str, Any]) -> Array:
+    def _linear(self, node: ops.Linear, x: Array) -> Array:
         self._observe(node, "input", x)
-        y = x.reshape(-1, x.shape[-1]) @ self._weight(g.operand(node, 1)).T
-        if (bias := node.inputs[2]) is not None:
-            y += self._weight(bias)
-        y = self._activated(y, attributes["activation"], gated=attributes["gated"])
-        return self._capped(y, attributes.get("soft_cap")).reshape(*x.shape[:-1], -1)
+        y = x.reshape(-1, x.shape[-1]) @ self._weight(node.weight).T
+        if node.bias is not None:
+            y += self._weight(node.bias)
+        y = self._activated(y, node.activation, gated=bool(node.gated))
+        return self._capped(y, node.soft_cap).reshape(*x.shape[:-1], -1)
 
     def _activated(self, y: Array, activation: str, *, gated: bool) -> Array:
         xp, x = self._xp, y[:, 0::2] if gated else y
@@ -113,37 +110,37 @@ class Arithmetic:
     def _capped(self, x: Array, cap: float | None) -> Array:
         return x if cap is None else cap * self._xp.tanh(x / cap)
 
-    def _attention(self, node: ir.Node, qkv: Array, attributes: dict[str, Any]) -> Array:
-        heads, kv_heads = attributes["num_heads"], attributes["num_kv_heads"]
+    def _attention(self, node: ops.Attention, qkv: Array) -> Array:
+        heads, kv_heads = node.num_heads, node.num_kv_heads
         count, length, _ = qkv.shape
-        split = qkv.reshape(count, length, -1, attributes["head_size"]).swapaxes(1, 2)
+        split = qkv.reshape(count, length, -1, node.head_size).swapaxes(1, 2)
         q, k, v = split[:, :heads], split[:, heads:-kv_heads], split[:, -kv_heads:]
-        if node.inputs[3] is not None:
-            q = self._rms_norm(q, g.operand(node, 3), attributes["qk_epsilon"])
-            k = self._rms_norm(k, g.operand(node, 4), attributes["qk_epsilon"])
-        if (frequencies := node.inputs[2]) is not None:
-            if length > attributes.get("max_short_length", length):
-                frequencies = g.operand(node, 5)
-            q, k = (self._rotated(x, frequencies, attributes["rope_magnitude"]) for x in (q, k))
+        if node.q_norm is not None and node.k_norm is not None:
+            q = self._rms_norm(q, node.q_norm, node.qk_epsilon)
+            k = self._rms_norm(k, node.k_norm, node.qk_epsilon)
+        if (frequencies := node.frequencies) is not None:
+            if node.long_frequencies is not None and length > node.max_short_length:
+                frequencies = node.long_frequencies
+            q, k = (self._rotated(x, frequencies, node.rope_magnitude) for x in (q, k))
         self._observe(node, "queries", q)
         self._observe(node, "keys", k)
         self._observe(node, "values", v)
-        output = self._processor.zeros(count, length, heads, attributes["head_size"])
+        output = self._processor.zeros(count, length, heads, node.head_size)
         for start in range(0, length, _QUERIES_AT_ONCE):
             stop = min(start + _QUERIES_AT_ONCE, length)
             behind = np.arange(start, stop)[:, None] - np.arange(stop)
-            is_seen = (behind >= 0) & (behind < attributes.get("window", length))
+            is_seen = (behind >= 0) & (behind < (node.window or length))
             mask = self._processor.put(np.where(is_seen, 0, -np.inf).astype(np.float32))
             for i in range(count):
                 seen = k[i, :, :stop], v[i, :, :stop]
-                attended = self._attend(q[i, :, start:stop], *seen, mask, attributes)
+                attended = self._attend(node, q[i, :, start:stop], *seen, mask)
                 output[i, start:stop] = attended.swapaxes(0, 1)
         return output.reshape(count, length, -1)
 
-    def _attend(self, q: Array, k: Array, v: Array, mask: Array, attributes: Any) -> Array:
+    def _attend(self, node: ops.Attention, q: Array, k: Array, v: Array, mask: Array) -> Array:
         """[heads, queries, head size]. Heads that share a KV head go through one product."""
-        scores = (q * attributes["scale"]).reshape(len(k), -1, q.shape[2]) @ k.swapaxes(1, 2)
-        scores = self._capped(scores, attributes.get("soft_cap")).reshape(len(q), *mask.shape)
+        scores = (q * node.scale).reshape(len(k), -1, q.shape[2]) @ k.swapaxes(1, 2)
+        scores = self._capped(scores, node.soft_cap).reshape(len(q), *mask.shape)
         shares = self._softmax(scores + mask)
         return (shares.reshape(len(v), -1, v.shape[1]) @ v).reshape(q.shape)
 
@@ -163,19 +160,19 @@ class Arithmetic:
         a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
         return self._xp.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
 
-    def _experts(self, node: ir.Node, x: Array, scores: Array, attributes: dict[str, Any]) -> Array:
+    def _experts(self, node: ops.Experts, x: Array, scores: Array) -> Array:
         self._observe(node, "input", x)
         put, rows = self._processor.put, x.reshape(-1, x.shape[-1])
         shares = self._processor.get(self._softmax(scores)).reshape(len(rows), -1)
-        chosen = np.argsort(-shares, axis=1, kind="stable")[:, : attributes["top_k"]]
+        chosen = np.argsort(-shares, axis=1, kind="stable")[:, : node.top_k]
         shares = np.take_along_axis(shares, chosen, axis=1)
-        if attributes["normalize"]:
+        if node.normalize:
             shares /= shares.sum(axis=1, keepdims=True)
         output = self._processor.zeros(*rows.shape)
-        for expert, (gate_up, down) in enumerate(experts_of(node)):
+        for expert, (gate_up, down) in enumerate(node.held):
             if (is_chosen := chosen == expert).any():
                 tokens = put(np.flatnonzero(is_chosen.any(axis=1)))
                 y = rows[tokens] @ self._weight(gate_up).T
-                y = self._activated(y, attributes["activation"], gated=True) @ self._weight(down).T
+                y = self._activated(y, node.activation, gated=True) @ self._weight(down).T
                 output[tokens] += y * put(shares[is_chosen][:, None])
         return output.reshape(x.shape)

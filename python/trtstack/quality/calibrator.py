@@ -20,8 +20,8 @@ from trtstack_builder import BuildError
 from trtstack_builder import graph as g
 from trtstack_builder.errors import Progress
 from trtstack_builder.job import Job
+from trtstack_builder.operations import Attention, Linear, Operation
 from trtstack_builder.parameter import Floats
-from trtstack_builder.passes.experts import EXPERTS, experts_of
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.quantize.calibration import (
     Calibration,
@@ -56,13 +56,8 @@ def calibrate(
     return calibrator.result
 
 
-def _rounded_matrices(node: ir.Node) -> list[ir.Value]:
-    """The quantized matrices that read a node's input. All experts count as reading every token."""
-    if g.op_of(node) == EXPERTS:
-        matrices = [gate_up for gate_up, _ in experts_of(node)]
-    else:
-        matrices = [g.operand(node, 1)] if g.op_of(node) == "trtstack.Linear" else []
-    return [matrix for matrix in matrices if format_of(matrix).is_scaled]
+def _rounded_matrices(node: Operation) -> list[ir.Value]:
+    return [matrix for matrix in node.calibrated_matrices() if format_of(matrix).is_scaled]
 
 
 class _Meter:
@@ -70,13 +65,13 @@ class _Meter:
 
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
-        self._peaks: dict[tuple[ir.Node, str], Floats] = {}  # [columns]
-        self._magnitudes: dict[ir.Node, Floats] = {}  # [columns]
-        self._moments: dict[ir.Node, Array] = {}  # the sum of x x^T
-        self._tokens: dict[ir.Node, int] = {}
+        self._peaks: dict[tuple[Operation, str], Floats] = {}  # [columns]
+        self._magnitudes: dict[Operation, Floats] = {}  # [columns]
+        self._moments: dict[Operation, Array] = {}  # the sum of x x^T
+        self._tokens: dict[Operation, int] = {}
         self.attention = KvMeter(processor)
 
-    def observe(self, node: ir.Node, what: str, x: Array) -> None:
+    def observe(self, node: Operation, what: str, x: Array) -> None:
         xp, get = self._processor.xp, self._processor.get
         if what != "input":
             self.attention.observe(what, x)
@@ -93,15 +88,15 @@ class _Meter:
         self._magnitudes[node] = self._magnitudes.get(node, 0) + get(xp.abs(x).sum(axis=0))
         self._tokens[node] = self._tokens.get(node, 0) + len(x)
 
-    def peak(self, node: ir.Node, what: str) -> float:
+    def peak(self, node: Operation, what: str) -> float:
         return float(self._peaks[node, what].max())
 
-    def loudness(self, node: ir.Node) -> Loudness:
+    def loudness(self, node: Operation) -> Loudness:
         sums = self._magnitudes[node], self._processor.get(self._moments[node].diagonal())
         mean, mean_square = np.divide(sums, self._tokens[node], dtype=np.float32)
         return Loudness(mean, mean_square, self._peaks[node, "input"])
 
-    def take_moments(self, node: ir.Node) -> Floats:
+    def take_moments(self, node: Operation) -> Floats:
         return self._processor.get(self._moments.pop(node))
 
 
@@ -120,27 +115,25 @@ class _Calibrator:
         for node in nodes:
             self._round(node, meter)
         for node in block:
-            if g.op_of(node) != "trtstack.Attention":
+            if not isinstance(node, Attention):
                 continue
             self.result.attention_inputs[str(node.name)] = meter.attention.result()
             if self.job.options.kv_cache_dtype == "fp8":
                 keys, values = (fp8_scale(meter.peak(node, what)) for what in ("keys", "values"))
                 self.result.kv_scales[str(node.name)] = keys, values
 
-    def _scale_channels(self, node: ir.Node, meter: _Meter) -> None:
-        options, weight = self.job.options, g.operand(node, 1)
-        if not options.needs_calibration or g.op_of(node) == EXPERTS:
-            return
-        if takes_channel_scales(node):
-            matrix, inputs = g.parameter_of(weight), meter.loudness(node)
+    def _scale_channels(self, node: Operation, meter: _Meter) -> None:
+        options = self.job.options
+        if options.needs_calibration and isinstance(node, Linear) and takes_channel_scales(node):
+            matrix, inputs = g.parameter_of(node.weight), meter.loudness(node)
             if options.qformat == "int4_awq":
-                scales = awq_scales(matrix, inputs, format_of(weight), self.threads)
+                scales = awq_scales(matrix, inputs, format_of(node.weight), self.threads)
             else:
                 scales = smoothquant_scales(matrix, inputs)
             fold_channel_scales(node, scales)
-            self.result.channel_scales[str(weight.name)] = scales
+            self.result.channel_scales[str(node.weight.name)] = scales
 
-    def _round(self, node: ir.Node, meter: _Meter) -> None:
+    def _round(self, node: Operation, meter: _Meter) -> None:
         matrices, moments = _rounded_matrices(node), meter.take_moments(node)
         if (scales := self.result.channel_scales.get(str(matrices[0].name))) is not None:
             moments *= scales

@@ -15,15 +15,16 @@ from trtstack.quality.arithmetic import Arithmetic
 from trtstack.quality.processor import Array, Processor
 from trtstack.quality.windows import Window
 from trtstack_builder import graph as g
+from trtstack_builder.operations import Norm, Operation, operations_in
 
-Block = list[ir.Node]
+Block = list[Operation]
 
 
 def blocks_of(graph: ir.Graph) -> list[Block]:
     """Of a fused graph. The first is the embedding, and the last is the final norm and the head."""
     blocks: list[Block] = [[]]
-    for node in graph:
-        if g.op_of(node) == "trtstack.Norm":
+    for node in operations_in(graph):
+        if isinstance(node, Norm):
             blocks.append([])
         blocks[-1].append(node)
     return blocks

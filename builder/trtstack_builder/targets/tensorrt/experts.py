@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 
-import onnx_ir as ir
-
-from trtstack_builder import graph as g
-from trtstack_builder.passes.experts import experts_of
+from trtstack_builder.operations import Experts, Linear
 from trtstack_builder.targets.engine_file import Json
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
 
@@ -15,12 +12,11 @@ _ARRAYS = ("data", "scales", "zero_points")
 
 
 def lower(
-    out: OnnxGraph, node: ir.Node, weights: dict[str, Json], x: str, router: str, max_rows: int
+    out: OnnxGraph, node: Experts, weights: dict[str, Json], x: str, router: str, max_rows: int
 ) -> str:
-    attributes, held = g.attributes_of(node), experts_of(node)
     inputs = [x, router]
     fields: Json = {}
-    for part, matrices in zip(("gate_up", "down"), zip(*held, strict=True), strict=True):
+    for part, matrices in zip(("gate_up", "down"), node.stacks(), strict=True):
         stack = [weights[str(matrix.name)] for matrix in matrices]
         inputs += [
             _stacked(out, f"{node.name}.{part}.{array}", [weight[array] for weight in stack])
@@ -33,22 +29,22 @@ def lower(
             f"{part}_group_size": stack[0]["group_size"],
             f"{part}_zero_points": int("zero_points" in stack[0]),
         }
-    down = weights[str(held[0][1].name)]
-    routing = g.operand(node, 1).producer()
-    assert routing is not None
+    down = weights[str(node.held[0][1].name)]
+    routing = node.router_logits.producer()
+    assert isinstance(routing, Linear)
     return out.plugin(
         "Experts",
         *inputs,
         bfloat16=int(out.dtype == "bfloat16"),
         hidden_size=down["rows"],
         intermediate_size=down["columns"],
-        router_width=weights[str(g.operand(routing, 1).name)]["rows"],  # it may be padded
-        num_experts=attributes["num_experts"],
-        top_k=attributes["top_k"],
-        first_expert=attributes.get("first_expert", 0),
-        num_held=len(held),
-        normalize=int(attributes["normalize"]),
-        activation=_ACTIVATIONS.index(attributes["activation"]),
+        router_width=weights[str(routing.weight.name)]["rows"],  # it may be padded
+        num_experts=node.num_experts,
+        top_k=node.top_k,
+        first_expert=node.first_expert or 0,
+        num_held=len(node.held),
+        normalize=int(node.normalize),
+        activation=_ACTIVATIONS.index(node.activation),
         max_rows=max_rows,
         **fields,
     )

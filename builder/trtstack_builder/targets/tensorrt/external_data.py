@@ -7,8 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from trtstack_builder import graph as g
-from trtstack_builder.passes.experts import EXPERTS, experts_of
+from trtstack_builder.operations import operations_in
 from trtstack_builder.targets.arena import align
 from trtstack_builder.targets.engine_file import Json, constant_of
 
@@ -21,13 +20,13 @@ class ExternalData:
         self._size = 0
         self._offsets: dict[tuple[str, str], int] = {}  # by a stack's first matrix and its field
         self._stacks: dict[str, list[str]] = {}  # by each of its matrices
-        for node in g.nodes_of(graph, EXPERTS):
-            for matrices in zip(*experts_of(node), strict=True):
+        for node in operations_in(graph):
+            for matrices in node.stacks():
                 names = [str(matrix.name) for matrix in matrices]
                 self._stacks |= dict.fromkeys(names, names)
 
     def add_weight(self, name: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Json]:
-        stack, constants = self._stacks.get(name, [name]), {}
+        stack, constants = self._stacks[name], {}
         for field, array in arrays.items():
             if (key := (stack[0], field)) not in self._offsets:
                 self._offsets[key] = align(self._size)

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
-from trtstack_builder.passes.experts import is_router
+from trtstack_builder import operations as ops
 from trtstack_builder.targets.engine_file import Json
 from trtstack_builder.targets.tensorrt import experts, products
 from trtstack_builder.targets.tensorrt.interface import ROPE_ROWS, Interface, step_inputs, updated
@@ -20,7 +20,7 @@ def write_onnx(
     for name, shape in interface.inputs().items():
         out.add_input(name, "int32", shape)
     lowering = _Lowering(out, weights, interface)
-    for node in graph:
+    for node in ops.operations_in(graph):
         lowering.lower(node)
     logits_width: int = weights[str(g.operand(graph[-1], 1).name)]["rows"]  # it may be padded
     out.add_output(str(graph.outputs[0].name), "float32", [g.OUTPUTS, logits_width])
@@ -38,50 +38,48 @@ class _Lowering:
         self._names: dict[ir.Value, str] = {}
         self._rope_tables: dict[tuple[ir.Value, float], str] = {}  # by frequencies and magnitude
 
-    def lower(self, node: ir.Node) -> None:
+    def lower(self, node: ops.Operation) -> None:
         self._out.scope = str(node.name)
-        match g.op_of(node):
-            case "trtstack.Embedding":
+        match node:
+            case ops.Embedding():
                 results = [self._embedding(node)]
-            case "trtstack.Norm":
+            case ops.Norm():
                 results = self._norm(node)
-            case "trtstack.Linear":
+            case ops.Linear():
                 results = [self._linear(node)]
-            case "trtstack.Attention":
+            case ops.Attention():
                 results = [self._attention(node)]
-            case "trtstack.Experts":
+            case ops.Experts():
                 results = [self._experts(node)]
-            case "trtstack.AllReduce":
+            case ops.AllReduce():
                 results = [self._all_reduce(node)]
-            case "trtstack.SelectRows":
-                results = [self._out.op("Gather", self._input(node, 0), g.OUTPUT_ROWS, axis=0)]
-            case other:
-                raise NotImplementedError(f"no pass fused {other} ({node.name}) into an operation")
+            case ops.SelectRows():
+                results = [self._out.op("Gather", self._names[node.x], g.OUTPUT_ROWS, axis=0)]
+            case _:
+                raise NotImplementedError(f"{node.op_type} ({node.name}) has no TensorRT layers")
         self._names.update(zip(node.outputs, results, strict=False))
 
-    def _input(self, node: ir.Node, index: int) -> str:
-        return self._names[g.operand(node, index)]
+    def _weight(self, matrix: ir.Value) -> tuple[str, Json]:
+        return str(matrix.name), self._weights[str(matrix.name)]
 
-    def _weight(self, node: ir.Node, index: int) -> tuple[str, Json]:
-        name = str(g.operand(node, index).name)
-        return name, self._weights[name]
+    def _row(self, vector: ir.Value, dtype: str) -> str:
+        """As [1, width], which has the rank of what it is applied to."""
+        return self._out.constant(g.parameter_of(vector).numpy()[None], dtype)
 
-    def _row(self, node: ir.Node, index: int, dtype: str) -> str:
-        """A vector parameter as [1, width], which has the rank of what it is applied to."""
-        return self._out.constant(g.parameter_of(g.operand(node, index)).numpy()[None], dtype)
-
-    def _embedding(self, node: ir.Node) -> str:
-        out, attributes = self._out, g.attributes_of(node)
-        if "first_token" in attributes:
-            x = self._look_up_own_tokens(*self._weight(node, 0), attributes["first_token"])
+    def _embedding(self, node: ops.Embedding) -> str:
+        out = self._out
+        if node.first_token is not None:
+            x = self._look_up_own_tokens(*self._weight(node.table), node.first_token)
         else:
-            x = products.look_up(out, *self._weight(node, 0), g.INPUT_IDS)
-        if (scale := attributes.get("scale", 1)) != 1:
-            scaled = out.op("Mul", out.cast(x, "float32"), out.constant([[scale]], "float32"))
+            x = products.look_up(out, *self._weight(node.table), g.INPUT_IDS)
+        if node.scale not in (None, 1):
+            scaled = out.op("Mul", out.cast(x, "float32"), out.constant([[node.scale]], "float32"))
             x = out.cast(scaled, out.dtype)
-        if node.inputs[2] is None:
+        if node.position_table is None:
             return x
-        return out.op("Add", x, products.look_up(out, *self._weight(node, 2), g.POSITIONS))
+        return out.op(
+            "Add", x, products.look_up(out, *self._weight(node.position_table), g.POSITIONS)
+        )
 
     def _look_up_own_tokens(self, name: str, table: Json, first_token: int) -> str:
         """A token of another rank reads the nearest row, which is then multiplied by zero."""
@@ -93,46 +91,45 @@ class _Lowering:
         found = products.look_up(out, name, table, nearest)
         return out.op("Mul", found, out.op("Unsqueeze", is_own, out.indices(1)))
 
-    def _norm(self, node: ir.Node) -> list[str]:
+    def _norm(self, node: ops.Norm) -> list[str]:
         """In float32, and in the plain operations that TensorRT fuses into one kernel."""
-        out, attributes = self._out, g.attributes_of(node)
-        total = self._input(node, 0)
-        if node.inputs[1] is not None:
-            total = out.op("Add", total, self._input(node, 1))
+        out = self._out
+        total = self._names[node.x]
+        if node.residual is not None:
+            total = out.op("Add", total, self._names[node.residual])
         x = out.cast(total, "float32")
-        if attributes["kind"] == "layer":
+        if node.kind == "layer":
             x = out.op("Sub", x, self._row_means(x))
-        epsilon = out.constant([[attributes["epsilon"]]], "float32")
+        epsilon = out.constant([[node.epsilon]], "float32")
         deviation = out.op("Sqrt", out.op("Add", self._row_means(out.op("Mul", x, x)), epsilon))
-        y = out.op("Mul", out.op("Div", x, deviation), self._row(node, 2, "float32"))
-        if node.inputs[3] is not None:
-            y = out.op("Add", y, self._row(node, 3, "float32"))
+        y = out.op("Mul", out.op("Div", x, deviation), self._row(node.scale, "float32"))
+        if node.bias is not None:
+            y = out.op("Add", y, self._row(node.bias, "float32"))
         return [out.cast(y, out.dtype), total]
 
     def _row_means(self, x: str) -> str:
         return self._out.op("ReduceMean", x, self._out.indices(1), keepdims=1)
 
-    def _linear(self, node: ir.Node) -> str:
-        out, attributes, result = self._out, g.attributes_of(node), node.outputs[0]
-        name, weight = self._weight(node, 1)
-        if result.is_graph_output():
+    def _linear(self, node: ops.Linear) -> str:
+        out, (name, weight) = self._out, self._weight(node.weight)
+        if node.output.is_graph_output():
             return self._logits(node)
-        if is_router(node):
-            return products.multiply_in_float32(out, name, weight, self._input(node, 0))
-        y = products.multiply(out, name, weight, self._input(node, 0))
-        if node.inputs[2] is not None:
-            y = out.op("Add", y, self._row(node, 2, out.dtype))
-        if not attributes["gated"]:
-            return self._activate(attributes["activation"], y)
+        if node.is_router:
+            return products.multiply_in_float32(out, name, weight, self._names[node.x])
+        y = products.multiply(out, name, weight, self._names[node.x])
+        if node.bias is not None:
+            y = out.op("Add", y, self._row(node.bias, out.dtype))
+        if not node.gated:
+            return self._activate(node.activation, y)
         gate, up = (
             out.op("Slice", y, *map(out.indices, (first, weight["rows"], 1, 2))) for first in (0, 1)
         )
-        return out.op("Mul", self._activate(attributes["activation"], gate), up)
+        return out.op("Mul", self._activate(node.activation, gate), up)
 
-    def _logits(self, node: ir.Node) -> str:
-        out, name, cap = self._out, node.outputs[0].name, g.attributes_of(node).get("soft_cap")
+    def _logits(self, node: ops.Linear) -> str:
+        out, name, cap = self._out, node.output.name, node.soft_cap
         product = str(name if cap is None else f"uncapped_{name}")
-        y = products.multiply(out, *self._weight(node, 1), self._input(node, 0), logits=product)
+        y = products.multiply(out, *self._weight(node.weight), self._names[node.x], logits=product)
         if cap is None:
             return y
         limit = out.constant([[cap]], "float32")
@@ -150,38 +147,35 @@ class _Lowering:
         # Its cube would overflow float16.
         return out.cast(out.op("Gelu", out.cast(x, "float32"), approximate=approximate), out.dtype)
 
-    def _experts(self, node: ir.Node) -> str:
-        x, router_logits = self._input(node, 0), self._input(node, 1)
+    def _experts(self, node: ops.Experts) -> str:
+        x, router_logits = self._names[node.x], self._names[node.router_logits]
         max_rows = self._interface.limits["max_num_tokens"]
         return experts.lower(self._out, node, self._weights, x, router_logits, max_rows)
 
-    def _all_reduce(self, node: ir.Node) -> str:
+    def _all_reduce(self, node: ops.AllReduce) -> str:
         return self._out.plugin(
             "AllReduce",
-            self._input(node, 0),
+            self._names[node.x],
             bfloat16=int(self._out.dtype == "bfloat16"),
-            width=g.width_of(node.outputs[0]),
+            width=g.width_of(node.output),
         )
 
-    def _attention(self, node: ir.Node) -> str:
-        attributes, interface = g.attributes_of(node), self._interface
-        limits, frequencies = interface.limits, node.inputs[2]
+    def _attention(self, node: ops.Attention) -> str:
+        interface, limits, frequencies = self._interface, self._interface.limits, node.frequencies
         group, layer = interface.kv_slots[node]
         cache = interface.cache(group, layer)
-        heads = {name: attributes[name] for name in ("num_heads", "num_kv_heads", "head_size")}
+        heads = {name: getattr(node, name) for name in ("num_heads", "num_kv_heads", "head_size")}
         heads["bfloat16"] = int(self._out.dtype == "bfloat16")
-        qkv = self._input(node, 0)
-        if node.inputs[3] is not None:
-            scales = self._vector(g.operand(node, 3)), self._vector(g.operand(node, 4))
-            qkv = self._out.plugin(
-                "QkNorm", qkv, *scales, **heads, epsilon=attributes["qk_epsilon"]
-            )
+        qkv = self._names[node.qkv]
+        if node.q_norm is not None and node.k_norm is not None:
+            scales = self._vector(node.q_norm), self._vector(node.k_norm)
+            qkv = self._out.plugin("QkNorm", qkv, *scales, **heads, epsilon=node.qk_epsilon)
         return self._out.plugin(
             "PagedAttention",
             qkv,
             cache,
             *step_inputs(group),
-            *([] if frequencies is None else [self._rope_table(node)]),
+            *([] if frequencies is None else [self._rope_table(node, frequencies)]),
             outputs=[None, updated(cache)],
             **heads,
             fp8_cache=int(interface.kv_groups[group]["dtype"] == "float8_e4m3"),
@@ -191,26 +185,25 @@ class _Lowering:
             max_tokens=limits["max_num_tokens"],
             max_seq_len=limits["max_seq_len"],
             rope_pairs=0 if frequencies is None else g.width_of(frequencies),
-            scale=attributes["scale"],
-            k_scale=attributes.get("k_scale", 1.0),
-            v_scale=attributes.get("v_scale", 1.0),
-            soft_cap=float(attributes.get("soft_cap", 0)),
+            scale=node.scale,
+            k_scale=node.k_scale or 1.0,
+            v_scale=node.v_scale or 1.0,
+            soft_cap=float(node.soft_cap or 0),
         )
 
     def _vector(self, parameter: ir.Value) -> str:
         return self._out.constant(g.parameter_of(parameter).numpy(), "float32")
 
-    def _rope_table(self, attention: ir.Node) -> str:
-        out, magnitude = self._out, float(g.attributes_of(attention)["rope_magnitude"])
+    def _rope_table(self, attention: ops.Attention, usual: ir.Value) -> str:
+        out, magnitude = self._out, float(attention.rope_magnitude)
 
         def table_of(frequencies: ir.Value) -> str:
             vector, pairs = self._vector(frequencies), g.width_of(frequencies)
             return out.plugin("RopeTable", g.POSITIONS, vector, pairs=pairs, magnitude=magnitude)
 
-        usual, long = g.operand(attention, 2), attention.inputs[5]
         if (key := (usual, magnitude)) not in self._rope_tables:
             table = table_of(usual)
-            if long is not None:
+            if (long := attention.long_frequencies) is not None:
                 both = out.op("Concat", table, table_of(long), axis=0)
                 table = out.op("Gather", both, ROPE_ROWS, axis=0)
             self._rope_tables[key] = table

@@ -1,0 +1,23 @@
+"""The fused operations, which are all that a target is given. cpp/runtime/plan.h defines them."""
+
+from trtstack_builder.operations.all_reduce import AllReduce
+from trtstack_builder.operations.attention import Attention
+from trtstack_builder.operations.embedding import Embedding
+from trtstack_builder.operations.experts import Experts
+from trtstack_builder.operations.linear import Linear
+from trtstack_builder.operations.norm import Norm
+from trtstack_builder.operations.operation import Operation, operations_in, role_of
+from trtstack_builder.operations.select_rows import SelectRows
+
+__all__ = [
+    "AllReduce",
+    "Attention",
+    "Embedding",
+    "Experts",
+    "Linear",
+    "Norm",
+    "Operation",
+    "SelectRows",
+    "operations_in",
+    "role_of",
+]

@@ -1,0 +1,35 @@
+"""A token's row of a table, times a scale, plus its position's row of another."""
+
+import onnx_ir as ir
+
+from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
+from trtstack_builder.quantize.formats import Role
+from trtstack_builder.splits import Share
+
+
+class Embedding(Operation):
+    table = Input[ir.Value]()
+    input_ids = Input[ir.Value]()
+    position_table = Input[ir.Value | None]()
+    positions = Input[ir.Value | None]()
+    scale = Setting[float | None]()
+    first_token = Setting[int | None]()  # of a rank's table; other ranks' tokens give zeros
+
+    def plan_fields(self, plan: Plan) -> Fields:
+        return {
+            "op": "embedding",
+            "table": self.table,
+            "first_token": self.first_token,
+            "scale": self.scale,
+            "position_table": self.position_table,
+        }
+
+    def flow(self) -> Flow:
+        return Flow(is_partial=True)
+
+    def on_rank(self, share: Share) -> Fields:
+        dropped = {} if share.is_first else {"position_table": None, "positions": None}
+        return {"first_token": share.vocabulary.start, **dropped}
+
+    def role_of(self, matrix: ir.Value) -> Role:
+        return "vocabulary" if matrix is self.table else "positions"

@@ -1,0 +1,56 @@
+"""Each row's best few gated MLPs, weighted by the softmax of its router's logits."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
+from trtstack_builder.quantize.formats import Role
+from trtstack_builder.splits import Share
+
+
+class Experts(Operation):
+    is_row_wise = True
+    x = Input[ir.Value]()
+    router_logits = Input[ir.Value]()
+    matrices = Input[tuple[ir.Value, ...]](repeats=True)  # gate_up, down, gate_up, down, ...
+    num_experts = Setting[int]()  # on all ranks
+    first_expert = Setting[int | None]()  # of those that a rank holds
+    top_k = Setting[int]()
+    normalize = Setting[int]()  # whether the chosen experts' weights are rescaled to sum to 1
+    activation = Setting[str]()
+
+    @property
+    def held(self) -> list[tuple[ir.Value, ir.Value]]:
+        """Each expert's gate_up and down."""
+        return list(zip(*self.stacks(), strict=True))
+
+    def plan_fields(self, plan: Plan) -> Fields:
+        return {
+            "op": "experts",
+            "experts": [{"gate_up": gate_up, "down": down} for gate_up, down in self.held],
+            "first_expert": self.first_expert,
+            "num_experts": self.num_experts,
+            "top_k": self.top_k,
+            "normalize": bool(self.normalize),
+            "activation": self.activation,
+            "router_logits": self.router_logits,
+            "input": self.x,
+        }
+
+    def flow(self) -> Flow:
+        return Flow(is_partial=True)
+
+    def on_rank(self, share: Share) -> Fields:
+        own = share.experts
+        return {"matrices": self.matrices[2 * own.start : 2 * own.stop], "first_expert": own.start}
+
+    def role_of(self, matrix: ir.Value) -> Role:
+        return "expert"
+
+    def stacks(self) -> list[tuple[ir.Value, ...]]:
+        return [self.matrices[0::2], self.matrices[1::2]]
+
+    def calibrated_matrices(self) -> Sequence[ir.Value]:
+        """All experts count as reading every token."""
+        return self.matrices[0::2]

@@ -1,0 +1,16 @@
+"""The rows of those tokens that want logits."""
+
+import onnx_ir as ir
+
+from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, layout_of
+
+
+class SelectRows(Operation):
+    x = Input[ir.Value]()
+    rows = Input[ir.Value]()
+
+    def plan_fields(self, plan: Plan) -> Fields:
+        return {"op": "select_rows", "input": self.x}
+
+    def flow(self) -> Flow:
+        return Flow(reads=layout_of(self.x), writes=layout_of(self.x))

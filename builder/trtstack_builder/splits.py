@@ -1,0 +1,60 @@
+"""How tensor parallelism splits a matrix, which a family declares as it emits one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import onnx_ir as ir
+
+# What is dealt to the ranks.
+Dimension = Literal["heads", "kv_heads", "mlp", "vocabulary"]
+# Of an activation's columns: these, one after another. With none, every rank has all of it.
+Layout = tuple[Dimension, ...]
+QKV: Layout = ("heads", "kv_heads", "kv_heads")
+
+_KEY = "split"
+
+
+@dataclass(frozen=True)
+class Split:
+    """A rank makes some of a matrix's outputs, or reads some of its inputs, or holds it whole."""
+
+    outputs: Layout = ()
+    inputs: Layout = ()
+    rows_each: int = 1  # that make one output: 2 where gate and up alternate
+
+
+WHOLE = Split()
+
+
+def by_outputs(*layout: Dimension) -> Split:
+    return Split(outputs=layout)
+
+
+def by_inputs(dimension: Dimension) -> Split:
+    return Split(inputs=(dimension,))
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's part of each dimension, and of the experts."""
+
+    heads: range
+    kv_heads: range
+    mlp: range
+    experts: range
+    vocabulary: range
+
+    @property
+    def is_first(self) -> bool:
+        """What a sum over ranks must count once is the first rank's."""
+        return self.vocabulary.start == 0
+
+
+def declare_split(parameter: ir.Value, split: Split) -> ir.Value:
+    parameter.meta[_KEY] = split
+    return parameter
+
+
+def split_of(parameter: ir.Value) -> Split:
+    split: Split = parameter.meta.get(_KEY, WHOLE)
+    return split
