@@ -22,7 +22,7 @@ LAYER = ["norm", "linear", "attention", "linear", "norm", "linear", "linear"]
 def define(family_name, **fields):
     config = Config(TINY_CONFIGS[family_name] | {"model_type": family_name} | fields)
     family = find_family(config, pytest.fail)
-    network = Network(family.read_dimensions(config), RandomTensors(config))
+    network = Network(family.read_dimensions(config, None), RandomTensors(config))
     return network.finish(family.define(network, config))
 
 

@@ -68,7 +68,7 @@ def imported_weights(folder):
     source = locate(folder, None)
     config = source.config
     tensors = QuantizedTensors(source, llama.FAMILY.naming, find_scheme(source), print)
-    network = Network(llama.FAMILY.read_dimensions(config), tensors)
+    network = Network(llama.FAMILY.read_dimensions(config, None), tensors)
     graph = network.finish(llama.FAMILY.define(network, config))
     tensors.open()
     return {

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import onnx_ir as ir
 
@@ -14,17 +13,13 @@ from trtstack_builder.models.network import Dimensions, Network
 MAX_LAYERS = 1024  # far above any published model; a mistyped depth should fail, not hang
 
 
-class DimensionReader(Protocol):
-    def __call__(self, config: Config, max_seq_len: int | None = None) -> Dimensions:
-        """The build's limit lowers `max_positions` where the model's arithmetic depends on it."""
-
-
 @dataclass(frozen=True)
 class Family:
     architecture: str
     model_type: str
     naming: Naming
-    read_dimensions: DimensionReader
+    # The build's max_seq_len lowers `max_positions` where the arithmetic depends on it.
+    read_dimensions: Callable[[Config, int | None], Dimensions]
     define: Callable[[Network, Config], ir.Value]  # emits the operations; returns the logits
 
 

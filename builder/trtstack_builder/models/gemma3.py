@@ -4,6 +4,7 @@ import dataclasses
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.models import gemma2
+from trtstack_builder.models.blocks import RmsNorm
 from trtstack_builder.models.decoder import NAMING, Decoder, decoder_family
 from trtstack_builder.models.rope import Rope
 from trtstack_builder.models.windows import FULL, SLIDING
@@ -38,11 +39,8 @@ def describe(config: Config) -> Decoder:
         full = config.section("rope_scaling").with_defaults(**full.fields)
     full.refuse_unless(truncate=True)  # which transformers ignores in this family
     period = config.size("sliding_window_pattern", 6)
-    return dataclasses.replace(
-        gemma2.gemma_decoder(config, Rope(config, full), period),
-        window_rope=Rope(config, ropes.section(SLIDING), "rope_local_base_freq"),
-        qk_norm=True,
-    )
+    local = Rope(config, ropes.section(SLIDING), "rope_local_base_freq")
+    return gemma2.gemma_decoder(config, period, Rope(config, full), local, RmsNorm(config, 1.0))
 
 
 def describe_text_part(config: Config) -> Decoder:

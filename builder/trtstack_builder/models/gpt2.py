@@ -19,7 +19,7 @@ _USUAL_NAMES = {
 }
 
 
-def read_dimensions(config: Config, max_seq_len: int | None = None) -> Dimensions:
+def read_dimensions(config: Config, max_seq_len: int | None) -> Dimensions:
     config = config.with_fields(
         **{own: config.size(usual) for own, usual in _USUAL_NAMES.items() if config.get(usual)}
     )
@@ -45,9 +45,9 @@ def define(net: Network, config: Config) -> ir.Value:
     activation = config.choice("activation_function", ACTIVATIONS, "gelu_new")
     linear = partial(net.linear, bias=True, transposed=True)
 
-    def attention(name: str, layer: int, x: ir.Value) -> ir.Value:
+    def attention(name: str, x: ir.Value) -> ir.Value:
         q, k, v = net.split_qkv(linear(f"{name}.c_attn", x, 3 * dims.hidden_size, by_outputs(*QKV)))
-        y = net.attention(name, layer, q, k, v)
+        y = net.attention(name, q, k, v)
         return linear(f"{name}.c_proj", y, dims.hidden_size, by_inputs("heads"))
 
     def mlp(name: str, x: ir.Value) -> ir.Value:
@@ -59,7 +59,7 @@ def define(net: Network, config: Config) -> ir.Value:
     x = net.add(x, net.embed_positions("transformer.wpe"))
     for layer in range(dims.num_layers):
         name = f"transformer.h.{layer}"
-        x = net.add(x, attention(f"{name}.attn", layer, net.layer_norm(f"{name}.ln_1", x, epsilon)))
+        x = net.add(x, attention(f"{name}.attn", net.layer_norm(f"{name}.ln_1", x, epsilon)))
         x = net.add(x, mlp(f"{name}.mlp", net.layer_norm(f"{name}.ln_2", x, epsilon)))
     return net.logits(net.layer_norm("transformer.ln_f", x, epsilon))
 

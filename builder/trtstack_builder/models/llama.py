@@ -1,6 +1,7 @@
-"""Llama 2 and 3.x: the shared decoder as it stands."""
+"""Llama 2 and 3.x: RMS norms, rotary grouped-query attention and a gated MLP."""
 
 from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.models.blocks import GatedMlp, Layer, RmsNorm, SelfAttention
 from trtstack_builder.models.decoder import Decoder, decoder_family
 from trtstack_builder.models.rope import shared_rope
 from trtstack_builder.models.windows import same_window
@@ -10,15 +11,10 @@ def describe(config: Config) -> Decoder:
     config = config.with_defaults(max_position_embeddings=2048)
     if config.flag("use_sliding_window", True):
         config.refuse_unless(sliding_window=None)
-    attention_bias = config.flag("attention_bias", False)
-    return Decoder(
-        config,
-        windows=same_window(config, None),
-        rope=shared_rope(config),
-        qkv_bias=attention_bias,
-        output_bias=attention_bias,
-        mlp_bias=config.flag("mlp_bias", False),
-    )
+    bias = config.flag("attention_bias", False)
+    attention = SelfAttention(shared_rope(config), qkv_bias=bias, output_bias=bias)
+    layer = Layer(RmsNorm(config), attention, GatedMlp(config, config.flag("mlp_bias", False)))
+    return Decoder(config, [layer for _ in same_window(config, None)])
 
 
 FAMILY = decoder_family("LlamaForCausalLM", "llama", describe)

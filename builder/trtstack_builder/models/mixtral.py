@@ -3,7 +3,8 @@
 import dataclasses
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.models.decoder import MAX_EXPERTS, NAMING, Decoder, Mixture, decoder_family
+from trtstack_builder.models.blocks import MAX_EXPERTS, Layer, Mixture, RmsNorm, SelfAttention
+from trtstack_builder.models.decoder import NAMING, Decoder, decoder_family
 from trtstack_builder.models.rope import shared_rope
 from trtstack_builder.models.windows import same_window
 
@@ -21,14 +22,10 @@ def describe(config: Config) -> Decoder:
     )
     windows = same_window(config, config.optional_size("sliding_window"))
     count = config.size("num_local_experts", config.size("num_experts", 8), most=MAX_EXPERTS)
-    mixture = Mixture(
-        layers=range(len(windows)),
-        num_experts=count,
-        top_k=config.size("num_experts_per_tok", 2, most=count),
-        width=config.size("intermediate_size"),
-        normalize=True,
-    )
-    return Decoder(config, windows, shared_rope(config), mixture=mixture)
+    top_k = config.size("num_experts_per_tok", 2, most=count)
+    mlp = Mixture(config, count, top_k, config.size("intermediate_size"), normalize=True)
+    norm, rope = RmsNorm(config), shared_rope(config)
+    return Decoder(config, [Layer(norm, SelfAttention(rope, window), mlp) for window in windows])
 
 
 FAMILY = decoder_family("MixtralForCausalLM", "mixtral", describe, _NAMING)

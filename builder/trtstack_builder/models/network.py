@@ -9,7 +9,8 @@ import onnx_ir as ir
 from trtstack_builder import graph as g
 from trtstack_builder.checkpoint.tensors import Tensors
 from trtstack_builder.errors import Notify
-from trtstack_builder.parameter import Floats, from_array, shifted
+from trtstack_builder.models.rope import Rope
+from trtstack_builder.parameter import from_array, shifted
 from trtstack_builder.splits import Split, by_outputs, declare_split
 
 # transformers' names, and the ONNX operation and attributes for each.
@@ -44,6 +45,10 @@ class Dimensions:
     overflows_float16: bool = False  # whether its activations are known to
 
     @property
+    def qkv_widths(self) -> list[int]:
+        return [n * self.head_size for n in (self.num_heads, self.num_kv_heads, self.num_kv_heads)]
+
+    @property
     def column_counts(self) -> list[int]:
         """The numbers of inputs that the model's matrices have."""
         heads = self.num_heads * self.head_size
@@ -60,6 +65,8 @@ class Network:
         self.notify = notify
         self._tensors = tensors
         self._tied_table: ir.Value | None = None
+        self._attentions = 0
+        self._rotations: dict[Rope, tuple[list[ir.Value], dict[str, Any]]] = {}
         self._input_ids = ir.val(g.INPUT_IDS, ir.DataType.INT32, [g.TOKENS])
         self._positions = ir.val(g.POSITIONS, ir.DataType.INT32, [g.TOKENS])
         self._output_rows = ir.val(g.OUTPUT_ROWS, ir.DataType.INT32, [g.OUTPUTS])
@@ -163,39 +170,24 @@ class Network:
             **attributes,
         )
 
-    def constant(self, name: str, array: Floats) -> ir.Value:
-        return g.add_parameter(self._graph, from_array(name, array))
-
     # ONNX's own RotaryEmbedding and Attention take padded batches, not packed tokens.
 
     def split_qkv(self, x: ir.Value) -> Sequence[ir.Value]:
-        heads = {"q": self.dims.num_heads, "k": self.dims.num_kv_heads, "v": self.dims.num_kv_heads}
-        parts = [
-            g.activation(f"{x.name}.{part}", g.TOKENS, count * self.dims.head_size)
-            for part, count in heads.items()
-        ]
+        widths = zip("qkv", self.dims.qkv_widths, strict=True)
+        parts = [g.activation(f"{x.name}.{part}", g.TOKENS, width) for part, width in widths]
         self._graph.append(g.make_node("trtstack.SplitQkv", f"{x.name}.split", [x], parts))
         return parts
 
-    def rotate(
-        self,
-        x: ir.Value,
-        inverse_frequencies: ir.Value,
-        magnitude: float = 1.0,
-        long_inverse_frequencies: ir.Value | None = None,
-    ) -> ir.Value:
+    def rotate(self, x: ir.Value, rope: Rope) -> ir.Value:
         """Only the first two dimensions for each frequency turn; the rest of a head passes."""
-        inputs = [self._positions, inverse_frequencies]
-        attributes: dict[str, Any] = {"head_size": self.dims.head_size, "magnitude": magnitude}
-        if long_inverse_frequencies is not None:
-            inputs.append(long_inverse_frequencies)
-            attributes["max_short_length"] = self.dims.max_short_length
-        return self._map("trtstack.Rotary", x, *inputs, **attributes)
+        if rope not in self._rotations:
+            self._rotations[rope] = self._rotation(f"rope_{len(self._rotations)}", rope)
+        frequencies, attributes = self._rotations[rope]
+        return self._map("trtstack.Rotary", x, self._positions, *frequencies, **attributes)
 
     def attention(
         self,
         name: str,
-        layer: int,
         q: ir.Value,
         k: ir.Value,
         v: ir.Value,
@@ -208,7 +200,8 @@ class Network:
         optional: dict[str, Any] = {} if cap is None else {"soft_cap": cap}
         if window is not None and window < self.dims.max_positions:
             optional["window"] = window
-        cache = self._map("trtstack.CacheWrite", k, v, self._positions, layer=layer)
+        cache = self._map("trtstack.CacheWrite", k, v, self._positions, layer=self._attentions)
+        self._attentions += 1
         return self._map(
             "trtstack.Attend",
             q,
@@ -229,6 +222,17 @@ class Network:
         weight = self._tied_table or self._declare(_HEAD, (vocab_size, width))
         declare_split(weight, by_outputs("vocabulary"))
         return self._emit("Gemm", "lm_head", [wanted, weight], g.OUTPUTS, vocab_size, transB=1)
+
+    def _rotation(self, name: str, rope: Rope) -> tuple[list[ir.Value], dict[str, Any]]:
+        found = rope.frequencies(self.dims.head_size)
+        if found.notice:
+            self.notify(found.notice)
+        vectors = [from_array(f"{name}.inverse_frequencies", found.usual)]
+        attributes = {"head_size": self.dims.head_size, "magnitude": found.magnitude}
+        if found.long is not None and self.dims.max_short_length:
+            vectors.append(from_array(f"{name}.long_inverse_frequencies", found.long))
+            attributes["max_short_length"] = self.dims.max_short_length
+        return [g.add_parameter(self._graph, vector) for vector in vectors], attributes
 
     def _norm_scale(self, name: str, width: int, offset: float) -> ir.Value:
         stored = self._tensors.declare(f"{name}.weight", (width,))

@@ -8,7 +8,6 @@ import numpy as np
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.errors import BuildError
-from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import INT32_MAX
 from trtstack_builder.parameter import Floats
 
@@ -31,7 +30,7 @@ class Frequencies:
     notice: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rope:
     """One set of rotary settings. Where its `section` is silent, the whole `config` speaks."""
 
@@ -80,13 +79,13 @@ class Rope:
             return max(stretched, self.stated_positions)
         return self.stated_positions
 
-    def frequencies(self, dims: Dimensions) -> Frequencies:
+    def frequencies(self, head_size: int) -> Frequencies:
         self.config.refuse_unless(rope_interleaved=False)
         unknown = dict.fromkeys(sorted(self.section.fields.keys() - _KNOWN_FIELDS))
         self.section.refuse_unless(**unknown | _NEUTRAL_FIELDS)
-        size = self.rotated_size(dims.head_size)
+        size = self.rotated_size(head_size)
         plain = (self.theta ** -(np.arange(0, size, 2) / size)).astype(np.float32)
-        return _KINDS[self.kind](plain, self, dims)
+        return _KINDS[self.kind](plain, self)
 
     def rotated_size(self, head_size: int) -> int:
         field = "partial_rotary_factor"
@@ -124,11 +123,11 @@ def max_short_length(ropes: Sequence[Rope], max_positions: int) -> int | None:
     return next((length for length in lengths if length < max_positions), None)
 
 
-def _linear(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
+def _linear(plain: Floats, rope: Rope) -> Frequencies:
     return Frequencies(plain / np.float32(rope.section.positive("factor")))
 
 
-def _llama3(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
+def _llama3(plain: Floats, rope: Rope) -> Frequencies:
     """Slows the long waves by `factor`, keeps the short ones, and blends those between."""
     section = rope.section
     low, high = section.positive("low_freq_factor"), section.positive("high_freq_factor")
@@ -139,7 +138,7 @@ def _llama3(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
     return Frequencies(np.asarray(plain * slowing, np.float32))
 
 
-def _yarn(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
+def _yarn(plain: Floats, rope: Rope) -> Frequencies:
     """As llama3, but the blend is linear in the pair's index, and the scores are sharpened."""
     section, factor, pairs = rope.section, rope.factor, len(plain)
 
@@ -171,7 +170,7 @@ def _yarn(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
     return Frequencies(scaled, magnitude * attn_factor, notice=notice)
 
 
-def _longrope(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
+def _longrope(plain: Floats, rope: Rope) -> Frequencies:
     """Each pair has a short and a long factor. A sequence's length picks one, for all positions."""
     short, long = (
         np.divide(plain, rope.section.positives(name, len(plain)), dtype=np.float32)
@@ -179,13 +178,13 @@ def _longrope(plain: Floats, rope: Rope, dims: Dimensions) -> Frequencies:
     )
     magnitude = math.sqrt(1 + math.log(max(rope.factor, 1), max(rope.trained_positions, 2)))
     magnitude = rope.section.positive("attention_factor", magnitude)
-    return Frequencies(short, magnitude, long if dims.max_short_length else None)
+    return Frequencies(short, magnitude, long)
 
 
-_KINDS: dict[str, Callable[[Floats, Rope, Dimensions], Frequencies]] = {
-    "default": lambda plain, rope, dims: Frequencies(plain),
+_KINDS: dict[str, Callable[[Floats, Rope], Frequencies]] = {
+    "default": lambda plain, rope: Frequencies(plain),
     # It scales only past max_position_embeddings, where no engine goes.
-    "dynamic": lambda plain, rope, dims: Frequencies(plain),
+    "dynamic": lambda plain, rope: Frequencies(plain),
     "linear": _linear,
     "llama3": _llama3,
     "yarn": _yarn,
