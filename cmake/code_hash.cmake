@@ -12,7 +12,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
     list(APPEND description ${source} ${hash})
   endforeach()
   string(SHA256 hash "${description}")
-  file(WRITE ${OUTPUT} "#include \"runtime/code_hashes.h\"\n"
+  file(WRITE ${OUTPUT} "#include \"support/code_hashes.h\"\n"
                        "const char* trtstack::${NAME}() { return \"${hash}\"; }\n")
   return()
 endif()

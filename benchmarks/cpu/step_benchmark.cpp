@@ -11,8 +11,8 @@
 #include <string>
 
 #include "backends/cpu/cpu_device.h"
-#include "runtime/arithmetic.h"
 #include "runtime/runner.h"
+#include "support/arithmetic.h"
 
 namespace trtstack {
 namespace {

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from trtstack_builder import engine_dir
 from trtstack_builder.checkpoint.origin import hashes_of
-from trtstack_builder.engine_access import audience_of
-from trtstack_builder.engine_config import describe_engine, write_config
+from trtstack_builder.engine import directory
+from trtstack_builder.engine.access import audience_of
+from trtstack_builder.engine.config import describe_engine, write_config
 from trtstack_builder.errors import BuildError, Notify, Progress
 from trtstack_builder.job import Job, outline, prepare
 from trtstack_builder.options import BuildOptions
@@ -50,7 +50,7 @@ def build_engine(
             raise BuildError(
                 f"{options.qformat} needs calibration: build it with trtstack.quality.build_engine"
             )
-        engine_dir.check_free_space(Path(output_dir).expanduser().resolve(), outlined.stored_bytes)
+        directory.check_free_space(Path(output_dir).expanduser().resolve(), outlined.stored_bytes)
         job = prepare(outlined, output_dir, options, tuning.qformats, notices.append)
         if tuning.calibration is not None:
             apply_to_weights(job.model.graph, tuning.calibration, tuning.qformats)
@@ -66,7 +66,7 @@ def outline_build(model: str | Path, output_dir: str | Path, options: BuildOptio
         destination = Path(output_dir).expanduser().resolve()
         if destination.exists() and destination.samefile(outlined.source.folder):
             raise BuildError(f"{destination} holds the checkpoint: choose another output folder")
-        engine_dir.check_edits(destination, outlined.text_files.get)
+        directory.check_edits(destination, outlined.text_files.get)
         return outlined
 
 
@@ -102,7 +102,7 @@ def _lowering(
 
 def _write(job: Job, tuning: Tuning, progress: Progress, notify: Notify) -> None:
     model, options = job.model, job.options
-    engine_dir.check_free_space(job.destination, job.outline.stored_bytes)
+    directory.check_free_space(job.destination, job.outline.stored_bytes)
     kept, random = onnx_file_names(options), options.random_weights
     ranks = shard(model.graph, model.dims, job.shares)
     source, weights = model.source, [] if random else model.source.weight_files()
@@ -112,7 +112,7 @@ def _write(job: Job, tuning: Tuning, progress: Progress, notify: Notify) -> None
     versions = _versions_of(weights)
     if weights and source.commit is None:
         origin["sha256"] = hashes_of(source)
-    with engine_dir.staged(job.destination, sources, notify, durable=not random) as staging:
+    with directory.staged(job.destination, sources, notify, durable=not random) as staging:
         lowering = _lowering(job, tuning, staging, progress, notify)
         digests = write_rank_files(staging, model.graph, ranks, lowering, progress, hold=random)
         if _versions_of(weights) != versions:

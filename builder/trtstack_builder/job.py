@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from trtstack_builder import engine_dir, passes
+from trtstack_builder import passes
 from trtstack_builder.checkpoint.source import Source, locate
 from trtstack_builder.checkpoint.tensors import (
     Naming,
@@ -17,6 +17,7 @@ from trtstack_builder.checkpoint.tensors import (
     UntiedError,
 )
 from trtstack_builder.checkpoint.tokenizer import TextAssets, read_text_assets
+from trtstack_builder.engine import directory
 from trtstack_builder.errors import BuildError, Notify
 from trtstack_builder.importers import find_scheme
 from trtstack_builder.importers.fused import check_scheme, decode_misfits
@@ -92,7 +93,7 @@ def outline(name: str | Path, output_dir: str | Path, options: BuildOptions) -> 
 
     Under `--dtype auto` it takes them to be of 16 bits, so its sizes may be too small.
     """
-    engine_dir.check_destination(Path(output_dir).expanduser().resolve())
+    directory.check_destination(Path(output_dir).expanduser().resolve())
     source = locate(name, options.revision, options.tokenizer)
     return _job(source, output_dir, options, {}, lambda notice: None, opens=False).outline
 
@@ -136,7 +137,7 @@ def _job(
     granularity = granularity_of(target, model.dims, options, is_prequantized=bool(imported))
     shares = deal_shares(model.dims, granularity, options.tp_size)
     names = [*rank_file_names(options.tp_size), *model.text.files, *onnx_file_names(options)]
-    engine_dir.check_destination(destination, names)
+    directory.check_destination(destination, names)
     precision = target.precision(model.tensors.open() if opens else "float16")
 
     passes.fuse(model.graph)

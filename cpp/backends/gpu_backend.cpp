@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "backends/loadable.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack {
 

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack {
 

@@ -6,10 +6,10 @@
 #include "backends/cpu/cpu_device.h"
 #include "backends/gpu_backend.h"
 #include "backends/self_test/card_check.h"
-#include "runtime/engine_notices.h"
-#include "runtime/file_hashes.h"
-#include "runtime/message.h"
-#include "runtime/plan_runner.h"
+#include "runtime/engine/file_hashes.h"
+#include "runtime/engine/notices.h"
+#include "runtime/ranks/plan_runner.h"
+#include "support/message.h"
 
 namespace trtstack {
 namespace {

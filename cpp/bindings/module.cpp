@@ -20,7 +20,7 @@
 #include "bindings/python_store.h"
 #include "bindings/self_test.h"
 #include "bindings/to_python.h"
-#include "runtime/engine_notices.h"
+#include "runtime/engine/notices.h"
 #include "trtstack/executor.h"
 
 namespace trtstack::bindings {

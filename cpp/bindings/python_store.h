@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "kv_cache/tiers/block_store.h"
+#include "kv_cache/tiers/stores/block_store.h"
 
 namespace trtstack::bindings {
 

@@ -8,8 +8,8 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "runtime/message.h"
 #include "runtime/sampling_spec.h"
+#include "support/message.h"
 
 namespace trtstack {
 namespace {

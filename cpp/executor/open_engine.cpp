@@ -3,8 +3,8 @@
 #include <stdexcept>
 
 #include "executor/admission.h"
-#include "runtime/message.h"
 #include "runtime/runner.h"
+#include "support/message.h"
 #include "trtstack/executor.h"
 
 namespace trtstack {

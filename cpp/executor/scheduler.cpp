@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "executor/chunking.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack {
 namespace {

@@ -6,23 +6,23 @@ add_library(trtstack_kv_cache STATIC
   reservations.cpp
   restore.cpp
   tiers/block_key.cpp
-  tiers/block_store.cpp
   tiers/crc32c.cpp
-  tiers/disk_ledger.cpp
-  tiers/disk_store.cpp
   tiers/fetch_jobs.cpp
   tiers/fetch_plan.cpp
   tiers/frame.cpp
-  tiers/host_store.cpp
   tiers/kv_tiers.cpp
   tiers/open_tiers.cpp
   tiers/outgoing_block.cpp
   tiers/prefix_fetch.cpp
-  tiers/private_folder.cpp
-  tiers/redis_connection.cpp
-  tiers/redis_store.cpp
   tiers/sha256.cpp
+  tiers/stores/block_store.cpp
+  tiers/stores/disk_ledger.cpp
+  tiers/stores/disk_store.cpp
+  tiers/stores/host_store.cpp
+  tiers/stores/private_folder.cpp
+  tiers/stores/redis_connection.cpp
+  tiers/stores/redis_store.cpp
   tiers/tier.cpp
   tiers/tier_writer.cpp)
-target_link_libraries(trtstack_kv_cache PUBLIC trtstack_headers PRIVATE trtstack_runtime)
+target_link_libraries(trtstack_kv_cache PUBLIC trtstack_headers PRIVATE trtstack_support)
 trtstack_compile_together(trtstack_kv_cache)

@@ -1,10 +1,11 @@
 add_library(trtstack_runtime STATIC
-  barrier.cpp bus_error_guard.cpp cache_folder.cpp engine.cpp engine_notices.cpp file_hashes.cpp
-  hasher.cpp kv_sizing.cpp mapped_file.cpp plan.cpp plan_check.cpp plan_reader.cpp
-  plan_runner.cpp pool_access.cpp profiler.cpp rank.cpp rank_check.cpp rank_group.cpp
-  rank_threads.cpp step_sizing.cpp system_limits.cpp text_hashes.cpp)
+  profiler.cpp
+  engine/engine.cpp engine/file_hashes.cpp engine/notices.cpp engine/plan.cpp engine/plan_check.cpp
+  engine/plan_reader.cpp engine/rank_check.cpp engine/text_hashes.cpp
+  ranks/kv_sizing.cpp ranks/plan_runner.cpp ranks/pool_access.cpp ranks/rank.cpp
+  ranks/rank_group.cpp ranks/rank_threads.cpp ranks/step_sizing.cpp)
 target_link_libraries(trtstack_runtime
-  PUBLIC trtstack_headers PRIVATE trtstack_json trtstack_host_code_hash ${CMAKE_DL_LIBS})
+  PUBLIC trtstack_support PRIVATE trtstack_json trtstack_host_code_hash)
 trtstack_compile_together(trtstack_runtime)
 
-trtstack_add_code_hash(host_code_hash FOLDERS cpp/runtime cpp/backends/cpu)
+trtstack_add_code_hash(host_code_hash FOLDERS cpp/support cpp/runtime cpp/backends/cpu)

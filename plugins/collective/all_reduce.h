@@ -7,7 +7,7 @@
 #include <cstddef>
 
 #include "common/half_type.h"
-#include "runtime/collective.h"
+#include "runtime/ranks/collective.h"
 
 namespace trtstack::cuda {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/message.h"
+#include "support/message.h"
 #include "tensorrt/c_api.h"
 
 namespace trtstack::tensorrt {

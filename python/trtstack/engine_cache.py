@@ -187,11 +187,12 @@ def _downloaded(model: str, revision: str | None) -> Path | None:
 
 def _set_aside_if_changed(engine: Path) -> None:
     """A build refuses to write over changed text, since damage there looks like an edit."""
-    from trtstack_builder import BuildError, engine_dir
+    from trtstack_builder import BuildError
+    from trtstack_builder.engine import directory
 
     try:
-        engine_dir.check_destination(engine, TEXT_FILES)
-        engine_dir.check_edits(engine, lambda _: None)
+        directory.check_destination(engine, TEXT_FILES)
+        directory.check_edits(engine, lambda _: None)
     except BuildError:
         kept = engine.replace(tempfile.mkdtemp(prefix=f"{engine.name}.changed-", dir=engine.parent))
         for weights in kept.glob("rank*.engine"):

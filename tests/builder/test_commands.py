@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from support.checkpoints import edit_json
-from trtstack import gpu
 from trtstack.engine import Engine
+from trtstack_machine import gpu
 
 H100 = gpu.Gpu("NVIDIA H100", 90, 80 << 30)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.planted_faults import build_with_fault
-from trtstack.gpu import BACKEND_LIBRARY, find_cuda_backend, probe_gpus
+from trtstack_machine.gpu import BACKEND_LIBRARY, find_cuda_backend, probe_gpus
 
 BUILD = Path(os.environ.get("TRTSTACK_BUILD_DIR", Path(__file__).parents[2] / "build" / "dev"))
 

@@ -7,7 +7,7 @@ import trtstack.executor as trtllm
 from accuracy.cuda_reference import LIMITS
 from api.executor_helpers import complete, final_results, open_executor
 from support.checkpoints import edit_json
-from trtstack.gpu import find_cuda_backend, probe_gpus
+from trtstack_machine.gpu import find_cuda_backend, probe_gpus
 
 
 @pytest.fixture

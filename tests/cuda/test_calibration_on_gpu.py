@@ -7,10 +7,10 @@ import pytest
 from accuracy.comparison import random_ids
 from support.calibration import assert_alike, calibrated
 from trtstack.engine import Engine
-from trtstack.gpu import probe_gpus
 from trtstack.quality import evaluate, reference
 from trtstack.quality.processor import Processor, choose_processor
 from trtstack_builder import BuildOptions
+from trtstack_machine.gpu import probe_gpus
 
 pytestmark = pytest.mark.gpu
 

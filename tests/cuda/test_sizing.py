@@ -12,7 +12,7 @@ from api.executor_helpers import complete, open_executor
 from support.checkpoints import edit_json
 from support.hollow_engine import write_hollow_engine
 from trtstack.executor import KvCacheConfig
-from trtstack.gpu import BACKEND_LIBRARY
+from trtstack_machine.gpu import BACKEND_LIBRARY
 
 ROOT = Path(__file__).parents[2]
 MIB, GIB = 2**20, 2**30

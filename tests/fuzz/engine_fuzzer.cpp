@@ -14,8 +14,8 @@
 #include "backends/cpu/kernels/kernel_set.h"
 #include "fenced_device.h"
 #include "json_mutator.h"
-#include "runtime/message.h"
-#include "runtime/plan_runner.h"
+#include "runtime/ranks/plan_runner.h"
+#include "support/message.h"
 
 namespace trtstack {
 namespace {

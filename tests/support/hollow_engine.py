@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from trtstack_builder import BuildOptions
 from trtstack_builder import graph as g
-from trtstack_builder.engine_config import describe_engine, write_config
+from trtstack_builder.engine.config import describe_engine, write_config
 from trtstack_builder.job import Job, outline, prepare
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.passes.shard import Rank, shard

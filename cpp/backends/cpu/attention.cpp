@@ -6,7 +6,7 @@
 
 #include "backends/cpu/operations.h"
 #include "backends/cpu/tile_attention.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cpu {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/context.h"
 #include "backends/cpu/kv_layout.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::cpu {
 

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <limits>
 
-#include "runtime/host_clock.h"
+#include "support/host_clock.h"
 
 namespace trtstack::cpu {
 namespace {

@@ -11,7 +11,7 @@
 #include "backends/cpu/kernels/kernel_set.h"
 #include "backends/cpu/rope_table.h"
 #include "backends/cpu/thread_pool.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cpu {
 

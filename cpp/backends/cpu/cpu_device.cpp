@@ -10,9 +10,9 @@
 #include "backends/cpu/operations.h"
 #include "backends/cpu/shared_memory_collective.h"
 #include "backends/cpu/step_sampler.h"
-#include "runtime/host_clock.h"
-#include "runtime/message.h"
-#include "runtime/system_limits.h"
+#include "support/host_clock.h"
+#include "support/message.h"
+#include "support/system_limits.h"
 
 namespace trtstack::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 #include "trtstack/config.h"
 
 namespace trtstack::cpu {

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cpu {
 namespace {

@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cpu {
 

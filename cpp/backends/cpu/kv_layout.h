@@ -9,7 +9,7 @@
 
 #include "backends/cpu/kernels/kernel_set.h"
 #include "backends/cpu/number_formats.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cpu {
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "runtime/plan.h"
+#include "runtime/engine/plan.h"
 
 namespace trtstack::cpu {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backends/cpu/context.h"
-#include "runtime/device.h"
-#include "runtime/plan.h"
+#include "runtime/engine/plan.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cpu {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "backends/cpu/number_formats.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cpu {
 namespace {

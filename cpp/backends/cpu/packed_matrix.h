@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "backends/cpu/kernels/kernel_set.h"
-#include "runtime/arithmetic.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::cpu {
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::cpu {
 namespace {

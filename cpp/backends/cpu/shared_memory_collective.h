@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "backends/cpu/context.h"
-#include "runtime/collective.h"
+#include "runtime/ranks/collective.h"
 
 namespace trtstack::cpu {
 

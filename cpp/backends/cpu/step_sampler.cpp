@@ -1,6 +1,6 @@
 #include "backends/cpu/step_sampler.h"
 
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::cpu {
 

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/context.h"
 #include "backends/cpu/sampler.h"
-#include "runtime/collective.h"
+#include "runtime/ranks/collective.h"
 
 namespace trtstack::cpu {
 

@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "runtime/arithmetic.h"
-#include "runtime/message.h"
+#include "support/arithmetic.h"
+#include "support/message.h"
 
 namespace trtstack::cpu {
 namespace {

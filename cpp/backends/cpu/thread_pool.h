@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/wait_signal.h"
+#include "support/wait_signal.h"
 
 namespace trtstack::cpu {
 

@@ -23,7 +23,7 @@ if(TARGET trtstack_cutlass)
   get_target_property(cutlass trtstack_cutlass INTERFACE_INCLUDE_DIRECTORIES)
   file(SHA256 ${cutlass}/cutlass/version.h cutlass_version)
   trtstack_add_code_hash(gpu_code_hash
-    FOLDERS cpp/runtime cpp/backends/cuda cpp/backends/tensorrt plugins
+    FOLDERS cpp/support cpp/runtime cpp/backends/cuda cpp/backends/tensorrt plugins
     SETTINGS ${CMAKE_CUDA_COMPILER_VERSION} $CACHE{CMAKE_CUDA_FLAGS} ${cutlass_version})
 endif()
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "paged_attention/config.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cuda {
 

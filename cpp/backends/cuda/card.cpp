@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "common/device_properties.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {

@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "backends/cuda/step_deadline.h"
-#include "runtime/collective.h"
+#include "runtime/ranks/collective.h"
 
 namespace trtstack::cuda {
 

@@ -7,7 +7,7 @@
 #include "backends/cuda/gpu_device.h"
 #include "backends/cuda/kernel_binder.h"
 #include "backends/loadable.h"
-#include "runtime/mapped_file.h"
+#include "support/mapped_file.h"
 
 namespace trtstack::cuda {
 namespace {

@@ -7,7 +7,7 @@
 #include "backends/cuda/linear.h"
 #include "common/check.h"
 #include "experts/experts.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {

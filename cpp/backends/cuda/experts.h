@@ -5,7 +5,7 @@
 #include "backends/cuda/step.h"
 #include "common/half_type.h"
 #include "experts/shape.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cuda {
 

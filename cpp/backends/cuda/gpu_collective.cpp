@@ -6,7 +6,7 @@
 
 #include "backends/cuda/kernel_loading.h"
 #include "common/check.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {

@@ -8,8 +8,8 @@
 #include "backends/cuda/card.h"
 #include "batch_ops/batch_ops.h"
 #include "collective/all_reduce.h"
-#include "runtime/code_hashes.h"
-#include "runtime/message.h"
+#include "support/code_hashes.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {

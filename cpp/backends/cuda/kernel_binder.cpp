@@ -14,7 +14,7 @@
 #include "embedding/embedding.h"
 #include "norm/norm.h"
 #include "norm/qk_norm.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {

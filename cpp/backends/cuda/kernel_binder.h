@@ -10,7 +10,7 @@
 #include "backends/cuda/step.h"
 #include "common/half_type.h"
 #include "common/row_output.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cuda {
 

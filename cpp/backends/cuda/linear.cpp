@@ -5,8 +5,8 @@
 #include "activation/column_transform.h"
 #include "activation/soft_cap.h"
 #include "dense_gemm/dense_gemm.h"
-#include "runtime/cuda_layouts.h"
-#include "runtime/message.h"
+#include "runtime/engine/cuda_layouts.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {

@@ -7,7 +7,7 @@
 #include "backends/cuda/step.h"
 #include "common/half_type.h"
 #include "common/row_output.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 #include "weight_only_gemm/weight_only_gemm.h"
 
 namespace trtstack::cuda {

@@ -4,8 +4,8 @@
 #include <stdexcept>
 
 #include "backends/cuda/handles.h"
-#include "runtime/message.h"
-#include "runtime/system_limits.h"
+#include "support/message.h"
+#include "support/system_limits.h"
 
 namespace trtstack::cuda {
 namespace {

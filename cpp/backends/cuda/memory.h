@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cuda {
 

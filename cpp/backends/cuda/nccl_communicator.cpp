@@ -7,7 +7,7 @@
 #include "backends/cuda/communicator.h"
 #include "backends/cuda/handles.h"
 #include "backends/cuda/nccl_library.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {

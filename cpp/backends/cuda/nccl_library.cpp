@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {

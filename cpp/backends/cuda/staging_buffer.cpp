@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "common/check.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::cuda {
 

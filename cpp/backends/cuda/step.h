@@ -8,7 +8,7 @@
 
 #include "paged_attention/paged_attention.h"
 #include "runtime/batch.h"
-#include "runtime/plan.h"
+#include "runtime/engine/plan.h"
 
 namespace trtstack::cuda {
 

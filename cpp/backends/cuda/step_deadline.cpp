@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {

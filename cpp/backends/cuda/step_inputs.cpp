@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "common/check.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::cuda {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "backends/cuda/staging_buffer.h"
 #include "backends/cuda/step.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cuda {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "runtime/host_clock.h"
+#include "support/host_clock.h"
 
 namespace trtstack::cuda {
 

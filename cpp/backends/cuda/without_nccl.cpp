@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "backends/cuda/communicator.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::cuda {
 

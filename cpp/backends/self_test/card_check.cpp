@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "backends/gpu_backend.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::self_test {
 namespace {

@@ -1,6 +1,6 @@
 #include "backends/self_test/case.h"
 
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::self_test {
 namespace {

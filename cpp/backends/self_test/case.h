@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/cuda_layouts.h"
-#include "runtime/plan.h"
+#include "runtime/engine/cuda_layouts.h"
+#include "runtime/engine/plan.h"
 
 namespace trtstack::self_test {
 

@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "backends/self_test/case.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::self_test {
 namespace {

@@ -4,9 +4,9 @@
 #include <iostream>
 #include <string_view>
 
-#include "runtime/cache_folder.h"
-#include "runtime/mapped_file.h"
-#include "runtime/message.h"
+#include "support/cache_folder.h"
+#include "support/mapped_file.h"
+#include "support/message.h"
 
 namespace trtstack::self_test {
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::self_test {
 

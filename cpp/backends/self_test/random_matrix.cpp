@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "backends/cpu/packed_matrix.h"
-#include "runtime/arithmetic.h"
-#include "runtime/cuda_layouts.h"
+#include "runtime/engine/cuda_layouts.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::self_test {
 namespace {

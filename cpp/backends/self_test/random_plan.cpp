@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backends/self_test/random_matrix.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::self_test {
 namespace {

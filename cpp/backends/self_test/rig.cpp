@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::self_test {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "backends/self_test/random_plan.h"
-#include "runtime/device.h"
-#include "runtime/rank_threads.h"
+#include "runtime/ranks/device.h"
+#include "runtime/ranks/rank_threads.h"
 
 namespace trtstack::self_test {
 

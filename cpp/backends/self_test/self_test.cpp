@@ -7,7 +7,7 @@
 #include "backends/cpu/cpu_device.h"
 #include "backends/self_test/rig.h"
 #include "backends/self_test/steps.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::self_test {
 namespace {

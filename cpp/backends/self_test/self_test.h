@@ -8,7 +8,7 @@
 #include <string>
 
 #include "backends/self_test/case.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::self_test {
 

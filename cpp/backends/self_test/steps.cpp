@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "backends/self_test/random_plan.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::self_test {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/self_test/case.h"
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::self_test {
 

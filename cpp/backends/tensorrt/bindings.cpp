@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/check.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::tensorrt {
 

@@ -6,8 +6,8 @@
 
 #include "backends/tensorrt/library.h"
 #include "common/device_properties.h"
-#include "runtime/cache_folder.h"
-#include "runtime/message.h"
+#include "support/cache_folder.h"
+#include "support/message.h"
 
 namespace trtstack::tensorrt {
 namespace {

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "runtime/plan.h"
+#include "runtime/engine/plan.h"
 
 namespace trtstack::tensorrt {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "common/device_properties.h"
-#include "runtime/message.h"
+#include "support/message.h"
 #include "tensorrt/shell.h"
 
 namespace trtstack::tensorrt {

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "runtime/plan.h"
+#include "runtime/engine/plan.h"
 
 namespace trtstack::tensorrt {
 

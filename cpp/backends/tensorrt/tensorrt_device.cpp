@@ -8,7 +8,7 @@
 #include "backends/loadable.h"
 #include "backends/tensorrt/bindings.h"
 #include "backends/tensorrt/library.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack::tensorrt {
 namespace {

@@ -7,7 +7,7 @@
 #include <system_error>
 #include <utility>
 
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack {
 namespace {

@@ -12,7 +12,7 @@
 #include "executor/guided/grammar.h"
 #include "executor/inbox.h"
 #include "executor/request_table.h"
-#include "runtime/work_queue.h"
+#include "support/work_queue.h"
 
 namespace trtstack {
 

@@ -10,8 +10,8 @@
 
 #include "executor/guided/llguidance_api.h"
 #include "executor/guided/vocabulary.h"
-#include "runtime/arithmetic.h"
-#include "runtime/message.h"
+#include "support/arithmetic.h"
+#include "support/message.h"
 
 namespace trtstack {
 namespace {

@@ -13,7 +13,7 @@
 #include "executor/inbox.h"
 #include "executor/request_table.h"
 #include "executor/step.h"
-#include "runtime/work_queue.h"
+#include "support/work_queue.h"
 
 namespace trtstack {
 

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack {
 namespace {

@@ -10,7 +10,7 @@
 #include "executor/guided/guide.h"
 #include "executor/speculation/hit_rate.h"
 #include "executor/speculation/step_costs.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "kv_cache/tiers/frame.h"
 #include "kv_cache/tiers/tier_stack.h"
-#include "runtime/arithmetic.h"
-#include "runtime/message.h"
-#include "runtime/system_limits.h"
+#include "support/arithmetic.h"
+#include "support/message.h"
+#include "support/system_limits.h"
 
 namespace trtstack {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "kv_cache/tiers/fetch_jobs.h"
 #include "kv_cache/tiers/kv_tiers.h"
-#include "runtime/work_queue.h"
+#include "support/work_queue.h"
 
 namespace trtstack {
 

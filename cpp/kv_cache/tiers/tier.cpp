@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "kv_cache/tiers/frame.h"
-#include "runtime/message.h"
+#include "support/message.h"
 
 namespace trtstack {
 

@@ -12,8 +12,8 @@
 #include <string_view>
 #include <vector>
 
-#include "kv_cache/tiers/block_store.h"
 #include "kv_cache/tiers/fetch_plan.h"
+#include "kv_cache/tiers/stores/block_store.h"
 #include "trtstack/stats.h"
 
 namespace trtstack {

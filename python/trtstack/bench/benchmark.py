@@ -17,7 +17,7 @@ from trtstack.bench.load import Load, Run, run
 from trtstack.bench.summary import Slo, Summary, summarize
 from trtstack.bench.sweep import sweep
 from trtstack.bench.workload import Workload
-from trtstack.gpu import probe_gpus
+from trtstack_machine.gpu import probe_gpus
 
 _SESSIONS_PER_USER = 4
 _SECONDS_OF_ARRIVALS = 20

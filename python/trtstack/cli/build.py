@@ -9,7 +9,7 @@ import click
 from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.cli.tensorrt_llm_flags import BUILD_FLAGS, tensorrt_llm_flags
 from trtstack.engine import Engine
-from trtstack.gpu import resolve_target
+from trtstack_machine.gpu import resolve_target
 
 
 def _option(flag: str, *aliases: str, **settings: Any) -> Callable[[Any], Any]:

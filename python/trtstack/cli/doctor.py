@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from trtstack import __version__, gpu, tensorrt_install
+from trtstack import __version__
 from trtstack.cli.tables import aligned
-from trtstack_machine import compiled_backend, nccl
+from trtstack_machine import compiled_backend, gpu, nccl, tensorrt_install
 
 Json = dict[str, Any]
 

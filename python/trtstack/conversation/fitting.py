@@ -108,7 +108,7 @@ def _calls_as_text(message: Message, convention: Convention) -> Message:
 
 
 def _told_by_the_user(messages: list[Message], roles: Sequence[str], glue: str) -> list[Message]:
-    """Messages of these roles join the user's turn, since many templates want turns to alternate."""
+    """Messages of these roles join the user's turn: many templates want turns to alternate."""
     told: list[Message] = []
     for _, group in itertools.groupby(messages, lambda m: m["role"] in ("user", *roles)):
         turn = list(group)

@@ -1,4 +1,4 @@
-"""The fused operations in float32, as cpp/runtime/plan.h defines them, with nothing rounded.
+"""The fused operations in float32, as cpp/runtime/engine/plan.h defines them, with nothing rounded.
 
 An activation is [windows, length, width], and each window starts at position 0.
 """

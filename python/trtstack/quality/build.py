@@ -32,7 +32,7 @@ from trtstack.quality.windows import SHORTEST_WINDOW, Fingerprint, Window, read_
 from trtstack.text.tokenizer import Tokenizer
 from trtstack_builder import BuildError, BuildOptions, BuildResult
 from trtstack_builder.build import as_build_errors, outline_build
-from trtstack_builder.engine_dir import scratch
+from trtstack_builder.engine.directory import scratch
 from trtstack_builder.errors import Progress
 from trtstack_builder.job import prepare
 from trtstack_builder.options import flags_of

@@ -5,7 +5,7 @@ from pathlib import Path
 from trtstack.quality.evaluation import LENGTH, NO_TOKENIZER, WINDOWS
 from trtstack.quality.options import QualityOptions
 from trtstack_builder import BuildError, BuildOptions
-from trtstack_builder.engine_dir import check_destination, check_free_space
+from trtstack_builder.engine.directory import check_destination, check_free_space
 from trtstack_builder.outline import Outline
 from trtstack_machine import gpu
 from trtstack_machine.safe_writes import check_apart

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "cpp/cpu/rig.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "backends/cpu/number_formats.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::testing {
 namespace {

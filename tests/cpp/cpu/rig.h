@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/device.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::testing {
 

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "cpp/cpu/rig.h"
-#include "runtime/system_limits.h"
+#include "support/system_limits.h"
 
 namespace trtstack::testing {
 namespace {

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "fake_model.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "kv_cache/tiers/block_store.h"
+#include "kv_cache/tiers/stores/block_store.h"
 #include "runtime/sampling_spec.h"
 
 namespace trtstack::testing {

@@ -11,10 +11,10 @@
 #include <fstream>
 #include <thread>
 
-#include "kv_cache/tiers/descriptor.h"
-#include "kv_cache/tiers/private_folder.h"
-#include "kv_cache/tiers/redis_connection.h"
-#include "kv_cache/tiers/redis_store.h"
+#include "kv_cache/tiers/stores/descriptor.h"
+#include "kv_cache/tiers/stores/private_folder.h"
+#include "kv_cache/tiers/stores/redis_connection.h"
+#include "kv_cache/tiers/stores/redis_store.h"
 
 namespace trtstack {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/plan_reader.h"
+#include "runtime/engine/plan_reader.h"
 
 #include <doctest/doctest.h>
 

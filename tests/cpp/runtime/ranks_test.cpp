@@ -8,8 +8,8 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/cpu/shared_memory_collective.h"
-#include "runtime/plan_runner.h"
-#include "runtime/rank_check.h"
+#include "runtime/engine/rank_check.h"
+#include "runtime/ranks/plan_runner.h"
 
 namespace trtstack {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 
-#include "runtime/kv_sizing.h"
-#include "runtime/step_sizing.h"
+#include "runtime/ranks/kv_sizing.h"
+#include "runtime/ranks/step_sizing.h"
 
 namespace trtstack {
 namespace {
@@ -142,7 +142,7 @@ struct Steps {
     std::vector<StepRoom> rooms;
     for (const std::size_t free : free_kib) {
       engine.plans.push_back({.logits_width = 128, .arena_bytes_per_row = 512});
-      engine.files.push_back({MappedFile(__FILE__), {}, "", ""});
+      engine.files.push_back({MappedFile("/proc/self/exe"), {}, "", ""});
       rooms.push_back({.free_bytes = free * kKiB, .bytes_per_row = 512, .bytes_per_output = 512});
     }
     const StepLimits limits = choose_step_limits(engine, config, rooms);

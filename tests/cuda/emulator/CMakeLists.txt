@@ -19,7 +19,9 @@ function(trtstack_add_emulated_library name)
       # A file has one language in a folder, and nvcc has claimed this one.
       cmake_path(ABSOLUTE_PATH source NORMALIZE OUTPUT_VARIABLE kernel)
       cmake_path(GET source FILENAME file)
-      set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}_sources/${file}.cpp)
+      set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name}_sources)
+      cmake_path(RELATIVE_PATH kernel BASE_DIRECTORY ${folder})  # the same text in every clone
+      set(source ${folder}/${file}.cpp)
       file(CONFIGURE OUTPUT ${source} CONTENT
            "#include \"cuda/emulator/builtins.h\"\n#include \"${kernel}\"\n")
       set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${device_options}")

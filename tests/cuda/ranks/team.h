@@ -12,9 +12,9 @@
 #include "backends/cuda/memory.h"
 #include "cpp/run_cases.h"
 #include "cuda/support/cards.h"
-#include "runtime/collective.h"
-#include "runtime/message.h"
-#include "runtime/rank_threads.h"
+#include "runtime/ranks/collective.h"
+#include "runtime/ranks/rank_threads.h"
+#include "support/message.h"
 
 namespace trtstack::cuda::test {
 

@@ -6,8 +6,8 @@
 #include <stdexcept>
 
 #include "backends/loadable.h"
-#include "runtime/kv_sizing.h"
-#include "runtime/step_sizing.h"
+#include "runtime/ranks/kv_sizing.h"
+#include "runtime/ranks/step_sizing.h"
 
 namespace trtstack {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "backends/cuda/handles.h"
 #include "common/check.h"
-#include "runtime/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::stand_in {
 namespace {

@@ -3,7 +3,7 @@
 #include <sstream>
 
 #include "network.h"
-#include "runtime/message.h"
+#include "support/message.h"
 #include "unimplemented.h"
 
 #ifdef TRT_MAJOR_RTX

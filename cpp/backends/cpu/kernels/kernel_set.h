@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/plan.h"
+#include "runtime/engine/plan.h"
 
 namespace trtstack::cpu {
 

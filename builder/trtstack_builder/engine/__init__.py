@@ -1,0 +1,1 @@
+"""The engine directory: its config.json, who may read it, and how it is installed."""

@@ -1,0 +1,65 @@
+"""An engine's config.json, in TensorRT-LLM's layout where that has the field."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from trtstack_builder.checkpoint.tensors import Tensors
+from trtstack_builder.engine import directory
+from trtstack_builder.importers.tensors import QuantizedTensors
+from trtstack_builder.job import Job
+from trtstack_builder.options import BuildOptions
+from trtstack_builder.targets.engine_file import Json
+from trtstack_machine.text_hashes import dump_config
+
+
+def write_config(folder: Path, config: Json) -> None:
+    (folder / directory.CONFIG_NAME).write_text(dump_config(config))
+
+
+def describe_engine(job: Job, files: Json, origin: Json) -> Json:
+    """`origin` has further entries for `source`."""
+    model, options, dims = job.model, job.options, job.model.dims
+    return {
+        "format": directory.FORMAT_NAME,
+        "format_version": job.format_version,
+        "version": version("trtstack"),
+        "target": options.target,
+        "source": {
+            "model": model.source.model,
+            "revision": model.source.commit,
+            "random_weights": options.random_weights,
+            **origin,
+        },
+        "pretrained_config": {
+            "architecture": model.architecture,
+            "dtype": job.precision.dtype,
+            "vocab_size": dims.vocab_size,
+            "hidden_size": dims.hidden_size,
+            "num_hidden_layers": dims.num_layers,
+            "num_attention_heads": dims.num_heads,
+            "num_key_value_heads": dims.num_kv_heads,
+            "head_size": dims.head_size,
+            "max_position_embeddings": dims.max_positions,
+            "mapping": {"world_size": options.tp_size, "tp_size": options.tp_size, "pp_size": 1},
+            "quantization": _describe_quantization(model.tensors, options),
+        },
+        "eos_token_ids": model.text.eos_token_ids,
+        "sampling_defaults": model.text.sampling_defaults,
+        "build_config": job.limits,
+        "given_limits": {
+            "max_seq_len": options.max_seq_len is not None,
+            "max_batch_size": options.max_batch_size is not None,
+            "max_num_tokens": options.max_num_tokens is not None,
+        },
+        "files": files,
+    }
+
+
+def _describe_quantization(tensors: Tensors, options: BuildOptions) -> Json:
+    fields = {
+        "quant_algo": None if options.qformat == "full_prec" else options.qformat,
+        "kv_cache_quant_algo": None if options.kv_cache_dtype == "auto" else options.kv_cache_dtype,
+    }
+    if isinstance(tensors, QuantizedTensors):
+        fields |= {"quant_algo": tensors.scheme.qformat, "quant_method": tensors.scheme.method}
+    return fields

@@ -1,0 +1,19 @@
+// A plan's shapes and offsets are checked here before any kernel sees them. Each function throws
+// std::runtime_error for the first fault.
+#pragma once
+
+#include "runtime/engine/plan.h"
+
+namespace trtstack {
+
+// Everything but the operations.
+void check_plan_sizes(const Plan& plan);
+
+void check_operation(const Plan& plan, const Operation& operation);
+
+void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine);
+
+// The plan's logits: the last operation's output, and the only value outside the arena.
+const Value& checked_logits(const Plan& plan);
+
+}  // namespace trtstack
