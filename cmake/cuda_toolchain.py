@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python"))  # trtstack is not installed yet
+sys.path.insert(0, str(Path(__file__).parents[1] / "builder"))  # trtstack is not installed yet
 
 from trtstack_machine import gpu
 

@@ -11,6 +11,8 @@ import pytest
 import trtstack.executor as trtllm
 from trtstack import _executor
 
+ROOT = Path(__file__).parents[2]
+
 
 def request(**fields):
     return trtllm.Request([1, 2], 3, **fields)
@@ -126,7 +128,7 @@ def test_the_type_stub_matches_the_module(tmp_path):
     check = subprocess.run(
         [sys.executable, "-m", "mypy.stubtest", "trtstack._executor", "--allowlist", "allowed"],
         cwd=tmp_path,
-        env=os.environ | {"MYPYPATH": str(Path(__file__).parents[2] / "python")},
+        env=os.environ | {"MYPYPATH": f"{ROOT}/python:{ROOT}/builder"},
         capture_output=True,
         text=True,
     )
