@@ -1,4 +1,4 @@
-# Every target works in a fresh clone. docs/development.md describes them.
+# Every target works in a fresh clone. docs/internals/development.md describes them.
 
 PYTHON ?= python3
 VENV := .venv

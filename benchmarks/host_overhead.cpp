@@ -1,5 +1,5 @@
 // The time that the executor's thread spends on a step, outside the runner. A GPU is kept fed as
-// long as this is shorter than its step. docs/scheduling.md describes the workload.
+// long as this is shorter than its step. docs/internals/scheduling.md describes the workload.
 #include <algorithm>
 #include <chrono>
 #include <cstdint>

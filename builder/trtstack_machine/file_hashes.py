@@ -1,7 +1,7 @@
 """The SHA-256 of large files, each read only once: the cache remembers it until the file changes.
 
 cpp/runtime/engine/file_hashes.cpp shares these records.
-docs/engine-format.md#identity gives the rules.
+docs/internals/engine-format.md#identity gives the rules.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-// The TensorRT plugins PagedAttention and RopeTable. docs/tensorrt-target.md explains the tensors.
+// The TensorRT plugins PagedAttention and RopeTable. docs/internals/tensorrt.md has the tensors.
 #include "tensorrt/contract.h"
 
 #include <bit>

@@ -1,6 +1,6 @@
 """Reads an engine directory's description, without the builder or the C++ module.
 
-docs/engine-format.md describes what is read here.
+docs/internals/engine-format.md describes what is read here.
 """
 
 import json

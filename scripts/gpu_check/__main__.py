@@ -25,7 +25,7 @@ def _require_tools() -> None:
     missing = [tool for tool in _TOOLS if shutil.which(tool) is None]
     missing += [module for module in _MODULES if importlib.util.find_spec(module) is None]
     if missing:
-        sys.exit(f"gpu-check needs {', '.join(missing)}: see docs/development.md")
+        sys.exit(f"gpu-check needs {', '.join(missing)}: see docs/internals/development.md")
 
 
 def _environment() -> dict[str, str]:

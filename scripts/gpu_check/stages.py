@@ -1,4 +1,4 @@
-"""What `make gpu-check` runs, the riskiest first. docs/development.md describes the stages."""
+"""What `make gpu-check` runs, the riskiest first: see docs/internals/development.md."""
 
 import importlib.util
 import os

@@ -16,7 +16,7 @@ from transformers.pytorch_utils import Conv1D
 
 from accuracy.comparison import reference_logits
 
-# docs/emulator.md gives the spread of each figure.
+# docs/internals/emulator.md gives the spread of each figure.
 SCALE_BOUND = 0.015
 NOISE_BOUND = 0.1
 _NUDGE = 0.01

@@ -1,4 +1,4 @@
-"""Gives transformers the weights that a cuda engine stores, read as docs/cuda-target.md says."""
+"""Gives transformers the weights that a cuda engine stores, read as docs/internals/cuda.md says."""
 
 import ml_dtypes
 import numpy as np

@@ -1,4 +1,4 @@
-"""The packed bytes are what docs/cuda-target.md says, which is what the kernel tests feed."""
+"""The packed bytes are what docs/internals/cuda.md says, which is what the kernel tests feed."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The packed bytes, read back one element at a time as docs/cpu-target.md describes them."""
+"""The packed bytes, read back one element at a time as docs/internals/cpu.md describes them."""
 
 from dataclasses import replace
 

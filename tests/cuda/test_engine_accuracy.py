@@ -25,7 +25,7 @@ BFLOAT16_BOUND = 8 * FLOAT16_BOUND  # it has three fewer bits
 
 
 def e4m3_bound(roundings):
-    """docs/emulator.md derives this."""
+    """docs/internals/emulator.md derives this."""
     return math.sqrt(2 * roundings) * 2**-3 / math.sqrt(12)
 
 

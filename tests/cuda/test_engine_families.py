@@ -18,7 +18,7 @@ from support.checkpoints import WINDOW
 
 PROMPT = random_ids(WINDOW + 30)
 FLOAT16_BOUND = 1e-2
-E4M3_CACHE_BOUND = 0.1  # four roundings, as docs/emulator.md derives it
+E4M3_CACHE_BOUND = 0.1  # four roundings, as docs/internals/emulator.md derives it
 WITHOUT_FP8 = 80  # experts widen their E4M3 weights on every card, as this one does all others
 SLOW = pytest.mark.slow
 NARROW = {

@@ -22,12 +22,12 @@ from trtstack.engine import Engine
 from trtstack_builder import models
 
 NOT_FOLLOWED = {
-    "docs/adding-a-family.md": "its Python is parts of files; see test_the_example_family",
+    "docs/internals/adding-a-family.md": "parts of files; see test_the_example_family",
     "docs/kv-tiers.md": "names another machine; tests/cluster does the like",
     "docs/performance.md": "its commands are the benchmarks",
     "docs/scaling.md": "names other machines; tests/cluster does the like",
     "docs/targets.md": "needs a GPU; tests/cuda/test_self_test.py does the like",
-    "docs/tensorrt-target.md": "needs a GPU; tests/tensorrt_target does the like",
+    "docs/internals/tensorrt.md": "needs a GPU; tests/tensorrt_target does the like",
     "examples/triton/README.md": "needs NVIDIA's container",
 }
 FOLLOWED = [
@@ -171,7 +171,9 @@ def test_commands_that_cannot_run_here_parse(page):
 
 
 def test_the_example_family(tiny_checkpoint, engine_for, monkeypatch):
-    module, config_line = [e.text for e in pages.examples("docs/adding-a-family.md") if e.is_python]
+    module, config_line = [
+        e.text for e in pages.examples("docs/internals/adding-a-family.md") if e.is_python
+    ]
     exec(module, family := {})
     monkeypatch.setattr(models, "FAMILIES", (*models.FAMILIES, family["FAMILY"]))
     for name, config in eval(f"{{{config_line}}}", vars(checkpoints)).items():

@@ -59,7 +59,7 @@ def gpu_bound(name, in_fp8):
     """From the producer's logits, whose activations and cache are float32."""
     roundings = 8 * (in_fp8 and "fp8" in name) + 4 * (name in KV_SCALES)
     if roundings:
-        return math.sqrt(2 * roundings) * 2**-3 / math.sqrt(12)  # docs/emulator.md derives it
+        return math.sqrt(2 * roundings) * 2**-3 / math.sqrt(12)  # see docs/internals/emulator.md
     return 1e-2  # float16's
 
 

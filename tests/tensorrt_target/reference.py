@@ -50,7 +50,7 @@ def sm_of(options):
 
 
 def bound_for(options, sm):
-    """The cuda target's bounds, which docs/emulator.md derives."""
+    """The cuda target's bounds, which docs/internals/emulator.md derives."""
     in_fp8 = options.get("qformat") == "fp8" and sm >= cuda_reference.FIRST_SM_WITH_FP8
     roundings = 8 * in_fp8 + 4 * (options.get("kv_cache_dtype") == "fp8")
     if roundings:

@@ -1,4 +1,4 @@
-"""The model families. docs/adding-a-family.md says how to add one."""
+"""The model families. docs/internals/adding-a-family.md says how to add one."""
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.errors import BuildError, Notify

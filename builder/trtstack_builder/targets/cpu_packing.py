@@ -1,4 +1,4 @@
-"""Packs weights into the layouts that the CPU kernels read; docs/cpu-target.md draws them."""
+"""Packs weights into the layouts that the CPU kernels read; docs/internals/cpu.md draws them."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Packs weights as the CUDA kernels read them. docs/cuda-target.md describes the layouts."""
+"""Packs weights as the CUDA kernels read them. docs/internals/cuda.md describes the layouts."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Writes rankN.engine, as docs/engine-format.md describes it."""
+"""Writes rankN.engine, as docs/internals/engine-format.md describes it."""
 
 import hashlib
 import json

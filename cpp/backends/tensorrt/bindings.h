@@ -1,4 +1,4 @@
-// Lays a step out as the engine's inputs and outputs. docs/tensorrt-target.md lists them.
+// Lays a step out as the engine's inputs and outputs. docs/internals/tensorrt.md lists them.
 #pragma once
 
 #include <span>

@@ -1,4 +1,4 @@
-// An engine directory, opened and checked. docs/engine-format.md describes its files.
+// An engine directory, opened and checked. docs/internals/engine-format.md describes its files.
 #pragma once
 
 #include <cstddef>

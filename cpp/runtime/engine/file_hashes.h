@@ -1,5 +1,5 @@
 // Holds an engine's rank files to their hashes: when it opens, and for as long as they are read.
-// docs/engine-format.md#identity gives the rules.
+// docs/internals/engine-format.md#identity gives the rules.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,5 @@
 // A compiled model: fused operations over arena offsets and packed weights.
-// docs/engine-format.md describes how it is stored.
+// docs/internals/engine-format.md describes how it is stored.
 #pragma once
 
 #include <compare>

@@ -1,4 +1,4 @@
-// Random weights, packed byte by byte as docs/cpu-target.md draws the layouts.
+// Random weights, packed byte by byte as docs/internals/cpu.md draws the layouts.
 #pragma once
 
 #include <array>

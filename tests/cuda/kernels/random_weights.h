@@ -1,4 +1,4 @@
-// Random bytes in each packed layout, and the matrix that docs/cuda-target.md says they stand for.
+// Random bytes in each packed layout, and the matrix that docs/internals/cuda.md says they mean.
 #pragma once
 
 #include <cmath>

@@ -1,1 +1,1 @@
-"""The tensorrt target. docs/tensorrt-target.md describes the graph that TensorRT receives."""
+"""The tensorrt target. docs/internals/tensorrt.md describes the graph that TensorRT receives."""
