@@ -14,7 +14,7 @@ from pathlib import Path
 
 import trtstack.executor as trtllm
 from trtstack import LLM, SamplingParams
-from trtstack.engine_cache import find_or_build_engine
+from trtstack.llm.engine_cache import find_or_build_engine
 
 PASSAGE = (
     "The lighthouse at Skerrow Point was built in 1847, after three ships had been lost on the "

@@ -15,7 +15,7 @@ from robustness.stored import ONE_RANK, flip_a_bit
 from support.checkpoints import edit_json
 from trtstack import LLM
 from trtstack.engine import Engine
-from trtstack.engine_cache import find_or_build_engine
+from trtstack.llm.engine_cache import find_or_build_engine
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from trtstack_builder.quantize.weight import QuantizedWeight
-from trtstack_builder.targets.cuda_packing import pack_weight
+from trtstack_builder.targets.cuda.packing import pack_weight
 
 
 def int4_weight(rows, columns, group_size):

@@ -8,7 +8,7 @@ import pytest
 from robustness.stored import ONE_RANK, flip_a_bit
 from trtstack import LLM
 from trtstack.engine import Engine, EngineError
-from trtstack.engine_hashes import seal
+from trtstack.engine.hashes import seal
 from trtstack_builder import BuildError, BuildOptions, build_engine
 
 MINE = "mine: {{ messages[0].content }}"

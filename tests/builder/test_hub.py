@@ -13,7 +13,7 @@ from huggingface_hub import constants
 
 from api.text_fixtures import save_sentencepiece
 from trtstack_builder import BuildOptions
-from trtstack_builder.build import outline_build
+from trtstack_builder.pipeline.build import preview_build
 
 NAME, COMMIT = "some/model", "a" * 40
 
@@ -74,7 +74,7 @@ def test_only_what_is_needed_is_fetched_and_the_weights_last(hub, build, tmp_pat
     )
     (hub.folder / "tokenizer.model").touch()
     small = {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"}
-    outline_build(NAME, tmp_path / "engine", BuildOptions())
+    preview_build(NAME, tmp_path / "engine", BuildOptions())
     assert {path.name for path in hub.snapshot.iterdir()} == small
     build(NAME)
     assert {path.name for path in hub.snapshot.iterdir()} == small | {"model.safetensors"}

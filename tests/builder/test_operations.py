@@ -5,11 +5,11 @@ import pytest
 from trtstack_builder import passes
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import RandomTensors
+from trtstack_builder.graph.splits import WHOLE, by_inputs, by_outputs
 from trtstack_builder.models.network import Dimensions, Network
 from trtstack_builder.operations import Linear, Operation
 from trtstack_builder.passes.shard import shard
 from trtstack_builder.passes.shard_sizes import Granularity, deal_shares
-from trtstack_builder.splits import WHOLE, by_inputs, by_outputs
 
 DIMS = Dimensions(
     vocab_size=10,

@@ -12,9 +12,9 @@ from trtstack_builder import graph as g
 from trtstack_builder import passes
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import RandomTensors
+from trtstack_builder.graph.parameter import concatenated, from_array, interleaved
 from trtstack_builder.models import find_family
 from trtstack_builder.models.network import Network
-from trtstack_builder.parameter import concatenated, from_array, interleaved
 
 LAYER = ["norm", "linear", "attention", "linear", "norm", "linear", "linear"]
 

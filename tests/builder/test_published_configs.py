@@ -15,7 +15,7 @@ from support.plans import operations_of, read_constant, read_plan
 from trtstack.engine import Engine
 from trtstack.executor import KvCacheConfig
 from trtstack_builder import BuildOptions
-from trtstack_builder.build import outline_build
+from trtstack_builder.pipeline.build import preview_build
 
 PUBLISHED = {path.stem: path for path in sorted(Path(__file__).parent.glob("published/*.json"))}
 SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_attention_heads")
@@ -48,7 +48,7 @@ def test_the_matrices_are_those_of_transformers(name, tmp_path):
     expected = transformers_matrix_elements(folder)
     for target in ("cpu", "cuda"):
         options = BuildOptions(target=target, qformat="int4", random_weights=True)
-        matrices = outline_build(folder, tmp_path / "engine", options).matrices
+        matrices = preview_build(folder, tmp_path / "engine", options).matrices
         assert sum(matrix.rows * matrix.columns for matrix in matrices) == expected
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from trtstack_builder import BuildError
-from trtstack_builder.parameter import Parameter, from_array
+from trtstack_builder.graph.parameter import Parameter, from_array
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 from trtstack_builder.quantize.matrix import quantize, quantize_sample
 

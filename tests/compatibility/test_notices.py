@@ -3,7 +3,7 @@
 import pytest
 
 from robustness.stored import ONE_RANK, STORED, TWO_RANKS
-from trtstack.engine_hashes import seal
+from trtstack.engine.hashes import seal
 from trtstack.executor import Executor, ExecutorConfig
 
 WRONG, RIGHT = STORED / "longrope", STORED.with_name("version-2") / "longrope"

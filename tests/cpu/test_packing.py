@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from trtstack_builder.quantize.weight import QuantizedWeight
-from trtstack_builder.targets.cpu_packing import pack_weight
+from trtstack_builder.targets.cpu.packing import pack_weight
 
 
 def integer_weight(element, rows, columns, groups):

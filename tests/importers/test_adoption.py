@@ -7,8 +7,8 @@ from trtstack_builder import BuildOptions
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.quantize.merging import merge_weights
 from trtstack_builder.quantize.weight import QuantizedWeight
-from trtstack_builder.targets.cpu import CpuTarget
-from trtstack_builder.targets.cuda import CudaTarget
+from trtstack_builder.targets.cpu.target import CpuTarget
+from trtstack_builder.targets.cuda.target import CudaTarget
 
 DIMS = Dimensions(64, 128, 128, 1, 2, 1, 64, 128)
 

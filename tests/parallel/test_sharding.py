@@ -7,7 +7,7 @@ import pytest
 
 from importers.reference import FIXTURES
 from trtstack.engine import Engine, EngineError
-from trtstack.engine_cache import find_or_build_engine
+from trtstack.llm.engine_cache import find_or_build_engine
 from trtstack_builder import BuildError, BuildOptions, build_engine
 from trtstack_builder.passes.shard_cuts import ColumnCut
 from trtstack_builder.quantize.weight import QuantizedWeight

@@ -12,8 +12,8 @@ from support.checkpoints import edit_json
 from trtstack.engine import Engine
 from trtstack.quality import QualityOptions, build_engine, evaluate
 from trtstack_builder import BuildError, BuildOptions
-from trtstack_builder import build as builder
-from trtstack_builder.outline import Tuning
+from trtstack_builder.pipeline import build as builder
+from trtstack_builder.pipeline.preview import Tuning
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.compensation import Compensation
 from trtstack_builder.quantize.formats import WeightFormat

@@ -19,7 +19,7 @@ from trtstack.quality import evaluate, reference
 from trtstack.quality.mapped_pages import mappings_of, releasing
 from trtstack.quality.processor import TorchProcessor, choose_processor
 from trtstack_builder import BuildError, BuildOptions
-from trtstack_builder.job import outline, prepare
+from trtstack_builder.pipeline.prepare import prepare, preview
 from trtstack_machine import gpu
 
 # Longer than a sliding window, LongRoPE's short range and one band of queries.
@@ -101,9 +101,9 @@ def test_only_sampling_builds_an_engine_and_a_large_model_gets_a_narrow_one(
 @needs_proc
 def test_a_checkpoint_does_not_stay_mapped(tiny_llama, tmp_path):
     options = BuildOptions()
-    job = prepare(outline(tiny_llama, tmp_path, options), tmp_path, options, {}, print)
+    prepared = prepare(preview(tiny_llama, tmp_path, options), tmp_path, options, {}, print)
     before = Path("/proc/self/maps").read_text().count(str(tiny_llama))
-    read = [value.const_value.numpy() for value in job.model.graph.initializers.values()]
+    read = [value.const_value.numpy() for value in prepared.model.graph.initializers.values()]
     assert len(read) > 10
     assert Path("/proc/self/maps").read_text().count(str(tiny_llama)) <= before
 

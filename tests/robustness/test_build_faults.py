@@ -17,7 +17,7 @@ from robustness.stored import ONE_RANK, TWO_RANKS
 from support.checkpoints import TINY_CONFIGS
 from trtstack import LLM, SamplingParams, StructuredOutputsParams
 from trtstack.engine import Engine, EngineError
-from trtstack.engine_hashes import verify_hashes
+from trtstack.engine.hashes import verify_hashes
 from trtstack.executor import Executor
 from trtstack_builder import BuildOptions, build_engine
 

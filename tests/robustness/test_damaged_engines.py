@@ -9,7 +9,7 @@ import pytest
 from robustness.stored import ONE_RANK, TWO_RANKS, edit_plan, flip_a_bit
 from support.checkpoints import edit_json
 from trtstack import LLM, SamplingParams
-from trtstack.engine_hashes import seal
+from trtstack.engine.hashes import seal
 from trtstack.executor import Executor, ExecutorConfig, SpeculativeConfig
 from trtstack.llm import RequestError
 

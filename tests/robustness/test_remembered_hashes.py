@@ -9,7 +9,7 @@ import pytest
 from robustness.stored import flip_a_bit
 from support.checkpoints import TINY_CONFIGS
 from trtstack.engine import Engine, EngineError
-from trtstack.engine_hashes import verify_hashes
+from trtstack.engine.hashes import verify_hashes
 from trtstack.executor import Executor, ExecutorConfig
 from trtstack_builder import BuildOptions, build_engine
 

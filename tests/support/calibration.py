@@ -4,15 +4,17 @@ import numpy as np
 
 from trtstack.quality.calibrator import calibrate
 from trtstack.quality.processor import Processor
-from trtstack_builder.job import outline, prepare
+from trtstack_builder.pipeline.prepare import prepare, preview
 
 
 def calibrated(model, folder, options, windows, processor=None, batch_size=1):
     """The result refers to files in `folder`."""
     folder.mkdir(exist_ok=True)
     unused = folder / "unused"
-    job = prepare(outline(model, unused, options), unused, options, {}, lambda notice: None)
-    return calibrate(job, windows, batch_size, processor or Processor(), folder, lambda *_: None)
+    prepared = prepare(preview(model, unused, options), unused, options, {}, lambda notice: None)
+    return calibrate(
+        prepared, windows, batch_size, processor or Processor(), folder, lambda *_: None
+    )
 
 
 def assert_alike(found, expected):

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from trtstack_builder import BuildOptions
 from trtstack_builder import graph as g
 from trtstack_builder.engine.config import describe_engine, write_config
-from trtstack_builder.job import Job, outline, prepare
+from trtstack_builder.engine.engine_file import Json, constant_of
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.passes.shard import Rank, shard
+from trtstack_builder.pipeline.prepare import PreparedBuild, prepare, preview
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 from trtstack_builder.quantize.weight import QuantizedWeight
 from trtstack_builder.targets.arena import align
-from trtstack_builder.targets.engine_file import Json, constant_of
 from trtstack_builder.targets.plan import lower
 
 _DATA_OFFSET = 4096
@@ -40,47 +40,49 @@ def write_hollow_engine(config: Json, folder: Path, **options: Any) -> Path:
     (folder / "config.json").write_text(json.dumps(config))
     settings = BuildOptions(target="cuda", random_weights=True, **options)
     engine = folder / "engine"
-    job = prepare(outline(folder, engine, settings), engine, settings, {}, lambda notice: None)
-    job.destination.mkdir()
+    prepared = prepare(preview(folder, engine, settings), engine, settings, {}, lambda notice: None)
+    prepared.destination.mkdir()
     files = {}
-    for index, rank in enumerate(shard(job.model.graph, job.model.dims, job.shares)):
-        path = job.destination / f"rank{index}.engine"
-        _write_rank(job, rank, index, path)
+    for index, rank in enumerate(shard(prepared.model.graph, prepared.model.dims, prepared.shares)):
+        path = prepared.destination / f"rank{index}.engine"
+        _write_rank(prepared, rank, index, path)
         files[path.name] = {"size": path.stat().st_size, "sha256": ""}
-    write_config(job.destination, describe_engine(job, files, {}))
-    return job.destination
+    write_config(prepared.destination, describe_engine(prepared, files, {}))
+    return prepared.destination
 
 
-def _write_rank(job: Job, rank: Rank, index: int, path: Path) -> None:
+def _write_rank(prepared: PreparedBuild, rank: Rank, index: int, path: Path) -> None:
     hole: Any = _Hole()
     weights = {
-        name: _describe(job, format_of(job.model.graph.initializers[name]), *dims, hole)
+        name: _describe(prepared, format_of(prepared.model.graph.initializers[name]), *dims, hole)
         for name, value in rank.graph.initializers.items()
         if len(dims := g.parameter_of(value).dims) == 2
     }
-    plan = lower(rank.graph, rank.dims, job.precision, weights, hole) | {
+    plan = lower(rank.graph, rank.dims, prepared.precision, weights, hole) | {
         "target": "cuda",
         "rank": index,
-        "world_size": len(job.shares),
+        "world_size": len(prepared.shares),
         "first_logit": rank.vocabulary.start,
         "num_logits": len(rank.vocabulary),
     }
     text = json.dumps(plan).encode()
     sections = (_DATA_OFFSET, hole.size, _DATA_OFFSET + hole.size, len(text))
     with path.open("wb") as file:
-        file.write(struct.pack("<8sIIQQQQ", b"TRTSTACK", job.format_version, 0, *sections))
+        file.write(struct.pack("<8sIIQQQQ", b"TRTSTACK", prepared.format_version, 0, *sections))
         file.seek(_DATA_OFFSET + hole.size)
         file.write(text)
 
 
-def _describe(job: Job, fmt: WeightFormat, rows: int, columns: int, hole: _Hole) -> Json:
+def _describe(
+    prepared: PreparedBuild, fmt: WeightFormat, rows: int, columns: int, hole: _Hole
+) -> Json:
     """The target packs a few rows, and the whole matrix takes a multiple of their bytes."""
     rows += -rows % fmt.row_multiple
     group_size = fmt.group_size or columns
     codes = NUMPY_TYPES["int8" if fmt.element == "int4" else fmt.element]
     scales = np.ones((_SAMPLE_ROWS, columns // group_size), np.float32) if fmt.is_scaled else None
     sample = QuantizedWeight(fmt.element, np.zeros((_SAMPLE_ROWS, columns), codes), scales)
-    packed = job.target.pack(sample, job.precision.dtype)
+    packed = prepared.target.pack(sample, prepared.precision.dtype)
     arrays = {"data": packed.data, "scales": packed.scales}
     return {
         "rows": rows,

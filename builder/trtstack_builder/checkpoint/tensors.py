@@ -15,7 +15,7 @@ from trtstack_builder.checkpoint.raw import RawTensor, raw_tensors
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.stacked import unstacked
 from trtstack_builder.errors import BuildError, listing
-from trtstack_builder.parameter import Floats, Parameter
+from trtstack_builder.graph.parameter import Floats, Parameter
 
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _ROWS_PER_COMPARISON = 1024

@@ -1,1 +1,1 @@
-"""The engine directory: its config.json, who may read it, and how it is installed."""
+"""The engine directory: its files, who may read them, and how it is installed."""

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from trtstack_builder.checkpoint.tensors import Tensors
 from trtstack_builder.engine import directory
+from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.importers.tensors import QuantizedTensors
-from trtstack_builder.job import Job
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.targets.engine_file import Json
+from trtstack_builder.pipeline.prepare import PreparedBuild
 from trtstack_machine.text_hashes import dump_config
 
 
@@ -16,12 +16,12 @@ def write_config(folder: Path, config: Json) -> None:
     (folder / directory.CONFIG_NAME).write_text(dump_config(config))
 
 
-def describe_engine(job: Job, files: Json, origin: Json) -> Json:
+def describe_engine(prepared: PreparedBuild, files: Json, origin: Json) -> Json:
     """`origin` has further entries for `source`."""
-    model, options, dims = job.model, job.options, job.model.dims
+    model, options, dims = prepared.model, prepared.options, prepared.model.dims
     return {
         "format": directory.FORMAT_NAME,
-        "format_version": job.format_version,
+        "format_version": prepared.format_version,
         "version": version("trtstack"),
         "target": options.target,
         "source": {
@@ -32,7 +32,7 @@ def describe_engine(job: Job, files: Json, origin: Json) -> Json:
         },
         "pretrained_config": {
             "architecture": model.architecture,
-            "dtype": job.precision.dtype,
+            "dtype": prepared.precision.dtype,
             "vocab_size": dims.vocab_size,
             "hidden_size": dims.hidden_size,
             "num_hidden_layers": dims.num_layers,
@@ -45,7 +45,7 @@ def describe_engine(job: Job, files: Json, origin: Json) -> Json:
         },
         "eos_token_ids": model.text.eos_token_ids,
         "sampling_defaults": model.text.sampling_defaults,
-        "build_config": job.limits,
+        "build_config": prepared.limits,
         "given_limits": {
             "max_seq_len": options.max_seq_len is not None,
             "max_batch_size": options.max_batch_size is not None,

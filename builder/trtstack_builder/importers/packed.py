@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.importers.stored_layer import StoredLayer
-from trtstack_builder.parameter import Floats
 from trtstack_builder.quantize.weight import QuantizedWeight
 
 Codes = NDArray[np.int8]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trtstack_builder.checkpoint.raw import RawTensor
 from trtstack_builder.errors import BuildError
-from trtstack_builder.parameter import Floats
+from trtstack_builder.graph.parameter import Floats
 
 GROUP_MULTIPLE = 32
 _FLOAT_TYPES = ("F32", "F16", "BF16")

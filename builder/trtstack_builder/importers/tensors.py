@@ -8,9 +8,9 @@ from trtstack_builder.checkpoint.raw import RawTensor
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.tensors import Naming, StoredTensors
 from trtstack_builder.errors import BuildError, Notify
+from trtstack_builder.graph.parameter import Floats, Parameter
 from trtstack_builder.importers.scheme import Reader, Scheme
 from trtstack_builder.importers.stored_layer import StoredLayer
-from trtstack_builder.parameter import Floats, Parameter
 from trtstack_builder.quantize.weight import QuantizedWeight
 
 # What producers call an FP8 cache's scales for K and V, within the attention.

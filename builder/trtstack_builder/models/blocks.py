@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.graph.splits import QKV, WHOLE, by_inputs, by_outputs
 from trtstack_builder.models.network import ACTIVATIONS, Network
 from trtstack_builder.models.rope import Rope
-from trtstack_builder.splits import QKV, WHOLE, by_inputs, by_outputs
 
 MAX_EXPERTS = 1024
 

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import Naming
+from trtstack_builder.graph.splits import QKV, by_inputs, by_outputs
 from trtstack_builder.models.family import MAX_LAYERS, Family, quotient
 from trtstack_builder.models.network import ACTIVATIONS, Dimensions, Network
-from trtstack_builder.splits import QKV, by_inputs, by_outputs
 
 # transformers takes the usual names too, and they win.
 _USUAL_NAMES = {

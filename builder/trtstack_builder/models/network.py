@@ -9,9 +9,9 @@ import onnx_ir as ir
 from trtstack_builder import graph as g
 from trtstack_builder.checkpoint.tensors import Tensors
 from trtstack_builder.errors import Notify
+from trtstack_builder.graph.parameter import from_array, shifted
+from trtstack_builder.graph.splits import Split, by_outputs, declare_split
 from trtstack_builder.models.rope import Rope
-from trtstack_builder.parameter import from_array, shifted
-from trtstack_builder.splits import Split, by_outputs, declare_split
 
 # transformers' names, and the ONNX operation and attributes for each.
 ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {

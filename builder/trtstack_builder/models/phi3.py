@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.graph.splits import QKV, by_outputs
 from trtstack_builder.models.blocks import GatedMlp, Layer, RmsNorm, SelfAttention
 from trtstack_builder.models.decoder import Decoder, decoder_family
 from trtstack_builder.models.network import Network
 from trtstack_builder.models.rope import shared_rope
 from trtstack_builder.models.windows import same_window
-from trtstack_builder.splits import QKV, by_outputs
 
 
 class _Attention(SelfAttention):

@@ -8,8 +8,8 @@ import numpy as np
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.errors import BuildError
+from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.options import INT32_MAX
-from trtstack_builder.parameter import Floats
 
 _DEFAULT_THETA = 10000.0
 _TRAINED = "original_max_position_embeddings"

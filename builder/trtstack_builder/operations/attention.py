@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from trtstack_builder.graph.splits import QKV, Share
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
-from trtstack_builder.splits import QKV, Share
 
 
 class Attention(Operation):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from trtstack_builder.graph.splits import Share
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
 from trtstack_builder.quantize.formats import Role
-from trtstack_builder.splits import Share
 
 
 class Experts(Operation):

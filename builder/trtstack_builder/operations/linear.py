@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from trtstack_builder.graph.splits import Share, split_of
 from trtstack_builder.operations.experts import Experts
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
 from trtstack_builder.quantize.formats import Role
-from trtstack_builder.splits import Share, split_of
 
 
 class Linear(Operation):

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, cast
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.graph.splits import Layout, Share
 from trtstack_builder.quantize.formats import Role
-from trtstack_builder.splits import Layout, Share
 
 Fields = dict[str, Any]
 _T = TypeVar("_T")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.graph.parameter import concatenated
+from trtstack_builder.graph.splits import by_outputs, split_of
 from trtstack_builder.operations import Attention, Linear
-from trtstack_builder.parameter import concatenated
 from trtstack_builder.passes.linear import merged_fields, plain_linear, sibling_name
-from trtstack_builder.splits import by_outputs, split_of
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.graph.parameter import interleaved
 from trtstack_builder.operations import Experts
-from trtstack_builder.parameter import interleaved
 from trtstack_builder.passes.linear import activation_name
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.operations import Attention, Linear, Norm, Operation, SelectRows
-from trtstack_builder.parameter import Floats
 from trtstack_builder.quantize.kv_noise import AttentionInputs, Channels, Doubles
 
 _CHUNK_ROWS = 256

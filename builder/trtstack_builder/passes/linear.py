@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.graph.parameter import Parameter, from_array, interleaved, row_range
+from trtstack_builder.graph.splits import Split, by_outputs, declare_split, split_of
 from trtstack_builder.operations import Linear
 from trtstack_builder.operations.operation import Fields
-from trtstack_builder.parameter import Parameter, from_array, interleaved, row_range
-from trtstack_builder.splits import Split, by_outputs, declare_split, split_of
 
 
 def unstack(graph: ir.Graph) -> None:

@@ -15,12 +15,12 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
+from trtstack_builder.graph.parameter import Floats, Parameter
+from trtstack_builder.graph.splits import Layout, Share, split_of
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.operations import AllReduce, Linear, Operation, operations_in
 from trtstack_builder.operations.operation import layout_of
-from trtstack_builder.parameter import Floats, Parameter
 from trtstack_builder.passes.shard_cuts import ColumnCut, Cut, Indices, RowCut
-from trtstack_builder.splits import Layout, Share, split_of
 
 _ColumnOrder = Callable[[ir.Value], NDArray[np.intp]]
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from trtstack_builder.errors import BuildError
+from trtstack_builder.graph.splits import Share
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import MAX_RANKS, BuildOptions
-from trtstack_builder.splits import Share
-from trtstack_builder.targets import cuda_packing
+from trtstack_builder.targets.cuda import packing as cuda_packing
 from trtstack_builder.targets.target import Target
 
 _GROUP_SIZES = (128, 64, 32)

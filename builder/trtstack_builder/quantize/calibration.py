@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.graph.parameter import Floats, Parameter
 from trtstack_builder.operations import Linear, Norm
-from trtstack_builder.parameter import Floats, Parameter
 from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.quantize.kv_noise import AttentionInputs
 from trtstack_builder.quantize.weight import QuantizedWeight

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtstack_builder.parameter import Floats, Parameter
+from trtstack_builder.graph.parameter import Floats, Parameter
 from trtstack_builder.quantize.formats import WeightFormat
 from trtstack_builder.quantize.rounding import divide, round_rows
 from trtstack_builder.quantize.weight import QuantizedWeight

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trtstack_builder.parameter import Floats
+from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.quantize.formats import WeightFormat
 from trtstack_builder.quantize.rounding import divide, nearest_codes
 

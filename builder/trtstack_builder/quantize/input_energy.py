@@ -5,8 +5,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
+from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.operations import Attention, Experts, Linear, Norm, SelectRows
-from trtstack_builder.parameter import Floats
 
 _CHUNK_ROWS = 256
 _FLOOR = 1e-3  # of the mean: a guess should not let any column go unheeded

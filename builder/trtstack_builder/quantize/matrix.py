@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from trtstack_builder.errors import BuildError
-from trtstack_builder.parameter import Floats, Parameter
+from trtstack_builder.graph.parameter import Floats, Parameter
 from trtstack_builder.quantize.compensation import Compensation
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 from trtstack_builder.quantize.rounding import round_rows

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trtstack_builder.parameter import Floats
+from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 
 _RANGES = {"int4": (-8, 7), "int8": (-127, 127), "float8_e4m3": (-448, 448)}

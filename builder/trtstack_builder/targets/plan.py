@@ -5,11 +5,11 @@ from typing import Any
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.engine.engine_file import EngineFile, Json
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.operations import Attention, Linear, Operation, operations_in
 from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.targets.arena import Lifetime, plan_arena
-from trtstack_builder.targets.engine_file import EngineFile, Json
 from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.weights import without_none
 

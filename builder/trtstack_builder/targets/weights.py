@@ -10,6 +10,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
+from trtstack_builder.engine.engine_file import Json, WeightFile
 from trtstack_builder.errors import BuildError, Notify
 from trtstack_builder.operations import operations_in, role_of
 from trtstack_builder.passes.formats import format_of
@@ -18,7 +19,6 @@ from trtstack_builder.quantize.calibration import rounded_of
 from trtstack_builder.quantize.input_energy import estimate_column_costs
 from trtstack_builder.quantize.matrix import quantize, quantize_sample, rounding_threads
 from trtstack_builder.quantize.weight import ElementType, QuantizedWeight
-from trtstack_builder.targets.engine_file import Json, WeightFile
 from trtstack_builder.targets.target import Target
 
 _SPREAD_BY_ACT_ORDER = (

@@ -1,4 +1,4 @@
-// A weight in one of the layouts that trtstack_builder/targets/cpu_packing.py writes.
+// A weight in one of the layouts that trtstack_builder/targets/cpu/packing.py writes.
 #pragma once
 
 #include <cstddef>

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trtstack.bench.workload import Lengths, Prompt, Session, Turn, draw_tokens, spell
-from trtstack.text_files import (
+from trtstack.support.text_files import (
     JSON_SUFFIXES,
     Record,
     fields_of,

@@ -24,9 +24,9 @@ from trtstack.cli.runtime_options import RuntimeOptions, model_options, option, 
 from trtstack.cli.tables import aligned
 from trtstack.engine import Engine, is_engine
 from trtstack.executor import Profiler
-from trtstack.extras import require_extra
 from trtstack.llm import LLM
-from trtstack.progress import show_progress
+from trtstack.support.extras import require_extra
+from trtstack.support.progress import show_progress
 from trtstack_machine.safe_writes import check_apart, check_writable, is_same_file, replacing
 
 _OUTPUT_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)

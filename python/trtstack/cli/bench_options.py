@@ -15,7 +15,7 @@ from trtstack.bench.summary import Slo
 from trtstack.bench.trace import Trace
 from trtstack.bench.workload import Lengths, Synthetic, Workload
 from trtstack.cli.runtime_options import option
-from trtstack.progress import show_notice
+from trtstack.support.progress import show_notice
 
 _MOST = 1 << 24
 _DEFAULT_LENGTHS = Lengths(128, 128)

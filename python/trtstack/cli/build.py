@@ -88,8 +88,8 @@ def command(
     MODEL is a name on the Hugging Face Hub, or a folder with config.json and safetensors weights.
     """
     # These are slow to import, and `--help` needs none of them.
-    from trtstack.building import build_with_progress
     from trtstack.quality import QualityOptions
+    from trtstack.quality.build_progress import build_with_progress
     from trtstack_builder import BuildOptions
 
     source = model if model is not None else model_dir

@@ -6,7 +6,7 @@ import json
 import click
 
 from trtstack.cli.tables import aligned, evaluation_rows
-from trtstack.progress import show_progress
+from trtstack.support.progress import show_progress
 
 
 @click.command("eval")

@@ -11,7 +11,7 @@ from trtstack import _executor
 from trtstack.cli.plan_listing import plan_lines
 from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.engine import Engine
-from trtstack.engine_hashes import verify_hashes
+from trtstack.engine.hashes import verify_hashes
 
 Json = dict[str, Any]
 

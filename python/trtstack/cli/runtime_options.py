@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from trtstack.executor import CapacitySchedulerPolicy
-from trtstack.runtime_options import RuntimeOptions as RuntimeOptions
+from trtstack.executor.runtime_options import RuntimeOptions as RuntimeOptions
 
 Command = Callable[..., Any]
 

@@ -4,7 +4,7 @@ import click
 
 from trtstack.conversation.template import check_template
 from trtstack.engine import Engine
-from trtstack.engine_hashes import seal
+from trtstack.engine.hashes import seal
 from trtstack.text.tokenizer import Tokenizer
 
 

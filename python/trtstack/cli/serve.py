@@ -15,10 +15,10 @@ from trtstack.cli.runtime_options import (
 )
 from trtstack.cli.tensorrt_llm_flags import SERVE_FLAGS, tensorrt_llm_flags
 from trtstack.conversation import CONVENTIONS
-from trtstack.extras import require_extra
 from trtstack.llm import LLM
 from trtstack.serve.settings import Settings
-from trtstack.text_files import read_text
+from trtstack.support.extras import require_extra
+from trtstack.support.text_files import read_text
 
 _KEY_VARIABLE = "TRTSTACK_API_KEY"
 _BLANKS = " \t\r\ufeff"

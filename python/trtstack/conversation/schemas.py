@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from trtstack._executor import MAX_GUIDE_BYTES
-from trtstack.extras import require_extra
+from trtstack.support.extras import require_extra
 
 Schema: TypeAlias = dict[str, Any]
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from trtstack.conversation import ChatFormat, TextOptions
 from trtstack.engine import Engine, EngineError
-from trtstack.engine_cache import find_or_build_engine
 from trtstack.executor import (
     Executor,
     ExecutorConfig,
@@ -19,6 +18,7 @@ from trtstack.executor import (
 from trtstack.llm.batch import run_batch
 from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
+from trtstack.llm.engine_cache import find_or_build_engine
 from trtstack.llm.generation import Update
 from trtstack.llm.outputs import RequestError, RequestOutput, as_request_error
 from trtstack.llm.requests import (

@@ -31,12 +31,12 @@ from trtstack.quality.running import CALIBRATION_SEED, SEARCH_SEED, place_of, sa
 from trtstack.quality.windows import SHORTEST_WINDOW, Fingerprint, Window, read_windows
 from trtstack.text.tokenizer import Tokenizer
 from trtstack_builder import BuildError, BuildOptions, BuildResult
-from trtstack_builder.build import as_build_errors, outline_build
 from trtstack_builder.engine.directory import scratch
 from trtstack_builder.errors import Progress
-from trtstack_builder.job import prepare
 from trtstack_builder.options import flags_of
-from trtstack_builder.outline import Outline, Tuning
+from trtstack_builder.pipeline.build import as_build_errors, preview_build
+from trtstack_builder.pipeline.prepare import prepare
+from trtstack_builder.pipeline.preview import BuildPreview, Tuning
 from trtstack_builder.quantize.calibration import Calibration
 
 _CALIB_SIZE, _CALIB_LENGTH, _CALIB_BATCH_SIZE = 32, 256, 8
@@ -55,18 +55,18 @@ def build_engine(
     if quality == QualityOptions() and not options.needs_calibration:
         return builder.build_engine(model, output_dir, options, progress)
     checks.check_options(options, quality)
-    outline = outline_build(model, output_dir, options)
-    needs_calibration = options.needs_calibration and not outline.is_prequantized
+    preview = preview_build(model, output_dir, options)
+    needs_calibration = options.needs_calibration and not preview.is_prequantized
     calibrates = quality.asks_for_calibration or needs_calibration
     if not (calibrates or quality.asks_for_evaluation):
         return builder.build_engine(model, output_dir, options, progress)
-    checks.check_model(outline, quality)
+    checks.check_model(preview, quality)
     destination = Path(output_dir).expanduser().resolve()
     checks.check_inputs(destination, quality)
-    options = dataclasses.replace(options, revision=outline.source.commit)  # a branch may move
+    options = dataclasses.replace(options, revision=preview.source.commit)  # a branch may move
     with as_build_errors(model, output_dir), scratch(destination) as locked:
         (folder := locked / "work").mkdir()  # a build locks its output's parent, so go one deeper
-        build = _Build(model, options, quality, outline, folder, progress or (lambda *_: None))
+        build = _Build(model, options, quality, preview, folder, progress or (lambda *_: None))
         return build.run(destination, calibrates)
 
 
@@ -80,7 +80,7 @@ class _Build:
     model: str | Path
     options: BuildOptions
     quality: QualityOptions
-    outline: Outline
+    preview: BuildPreview
     folder: Path  # for whatever does not outlive the build
     progress: Progress
     calibration: Calibration | None = None
@@ -116,16 +116,16 @@ class _Build:
                 self._read(quality.eval_text, 1, length)
         samples = (calibrates and not quality.calib_text) or (evaluates and not quality.eval_text)
         if samples or evaluates:
-            check_same_model(shape_of(self.outline), self._reference)
+            check_same_model(shape_of(self.preview), self._reference)
         tokens = math.prod(self._calibration_size) if calibrates else 0
         writer = self._reference.writer_bytes if samples else 0
-        checks.check_disk(self.folder, self.outline, quality, tokens, writer)
+        checks.check_disk(self.folder, self.preview, quality, tokens, writer)
 
     @cached_property
     def _reference(self) -> Reference:
         other = self.quality.reference
         model, revision = (other, None) if other else (self.model, self.options.revision)
-        positions = self.outline.dims.max_positions
+        positions = self.preview.dims.max_positions
         (folder := self.folder / "reference").mkdir()
         return open_reference(
             model, revision, positions, folder, self.progress, self.options.tokenizer
@@ -137,7 +137,7 @@ class _Build:
 
     @property
     def _eval_length(self) -> int:
-        length = min(evaluation.LENGTH, self.options.max_seq_len or self.outline.dims.max_positions)
+        length = min(evaluation.LENGTH, self.options.max_seq_len or self.preview.dims.max_positions)
         if length < SHORTEST_WINDOW:
             raise BuildError(f"evaluation needs a --max-seq-len of at least {SHORTEST_WINDOW}")
         return length
@@ -145,7 +145,7 @@ class _Build:
     @property
     def _calibration_size(self) -> tuple[int, int]:
         """Windows, and the tokens in each."""
-        usual_length = min(_CALIB_LENGTH, self.outline.dims.max_positions)
+        usual_length = min(_CALIB_LENGTH, self.preview.dims.max_positions)
         quality = self.quality
         return quality.calib_size or _CALIB_SIZE, quality.calib_max_seq_length or usual_length
 
@@ -156,7 +156,7 @@ class _Build:
 
     @cached_property
     def _tokenizer_folder(self) -> Path:
-        for name, content in self.outline.text_files.items():
+        for name, content in self.preview.text_files.items():
             (self.folder / name).write_bytes(content)
         return self.folder
 
@@ -203,10 +203,10 @@ class _Build:
 
     def _calibrate(self, windows: list[Window]) -> None:
         (folder := self.folder / "calibration").mkdir()
-        job = prepare(self.outline, folder / "engine", self.options, {}, lambda notice: None)
+        prepared = prepare(self.preview, folder / "engine", self.options, {}, lambda notice: None)
         batch_size = self.quality.calib_batch_size or _CALIB_BATCH_SIZE
         self.calibration = calibrate(
-            job, windows, batch_size, choose_processor(), folder, self.progress
+            prepared, windows, batch_size, choose_processor(), folder, self.progress
         )
 
     def _build(
@@ -219,7 +219,7 @@ class _Build:
     def _raised(self, by_unit: Formats) -> Formats:
         """By matrix, the formats that are not the one asked for."""
         asked = self.options.qformat
-        formats = {m.name: by_unit.get(m.unit, asked) for m in self.outline.matrices}
+        formats = {m.name: by_unit.get(m.unit, asked) for m in self.preview.matrices}
         return {name: fmt for name, fmt in formats.items() if fmt != asked}
 
     def _install(self, destination: Path, formats: Formats) -> BuildResult:
@@ -287,10 +287,10 @@ class _Build:
         # Only the cpu target's int8 has groups, which make it a step up from fp8.
         middle = ["int8"] if stored == "int4" or (stored == "fp8" and on_cpu) else []
         ladder = {
-            qformat: outline_build(self.model, destination, self.options.with_qformat(qformat))
+            qformat: preview_build(self.model, destination, self.options.with_qformat(qformat))
             for qformat in (self.options.qformat, *middle, "full_prec")
         }
-        names = list(dict.fromkeys(matrix.unit for matrix in self.outline.matrices))
+        names = list(dict.fromkeys(matrix.unit for matrix in self.preview.matrices))
         steps = []
         for low, high in itertools.pairwise(ladder):
             extra: Counter[str] = Counter()

@@ -19,10 +19,10 @@ from trtstack.quality.windows import Window, distinct_tokens
 from trtstack_builder import BuildError
 from trtstack_builder import graph as g
 from trtstack_builder.errors import Progress
-from trtstack_builder.job import Job
+from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.operations import Attention, Linear, Operation
-from trtstack_builder.parameter import Floats
 from trtstack_builder.passes.formats import format_of
+from trtstack_builder.pipeline.prepare import PreparedBuild
 from trtstack_builder.quantize.calibration import (
     Calibration,
     Rounded,
@@ -36,18 +36,18 @@ from trtstack_builder.quantize.matrix import quantize_calibrated, rounding_threa
 
 
 def calibrate(
-    job: Job,
+    prepared: PreparedBuild,
     windows: Sequence[Window],
     batch_size: int,
     processor: Processor,
     folder: Path,
     progress: Progress,
 ) -> Calibration:
-    """Uses up `job`, whose weights it scales. The result refers to files put in `folder`."""
-    *blocks, _ = blocks_of(job.model.graph)  # the head is not calibrated
-    activations = Activations(job.model.graph, windows, batch_size, folder)
+    """Uses up `prepared`, whose weights it scales. The result refers to files put in `folder`."""
+    *blocks, _ = blocks_of(prepared.model.graph)  # the head is not calibrated
+    activations = Activations(prepared.model.graph, windows, batch_size, folder)
     with rounding_threads() as threads, processor.in_use():
-        calibrator = _Calibrator(job, folder, threads, distinct_tokens(windows))
+        calibrator = _Calibrator(prepared, folder, threads, distinct_tokens(windows))
         for index, block in enumerate(blocks):
             progress(f"Calibrating on {processor.name}", index, len(blocks))
             meter = _Meter(processor)
@@ -102,7 +102,7 @@ class _Meter:
 
 @dataclass(frozen=True)
 class _Calibrator:
-    job: Job
+    prepared: PreparedBuild
     folder: Path
     threads: Executor
     samples: int
@@ -118,12 +118,12 @@ class _Calibrator:
             if not isinstance(node, Attention):
                 continue
             self.result.attention_inputs[str(node.name)] = meter.attention.result()
-            if self.job.options.kv_cache_dtype == "fp8":
+            if self.prepared.options.kv_cache_dtype == "fp8":
                 keys, values = (fp8_scale(meter.peak(node, what)) for what in ("keys", "values"))
                 self.result.kv_scales[str(node.name)] = keys, values
 
     def _scale_channels(self, node: Operation, meter: _Meter) -> None:
-        options = self.job.options
+        options = self.prepared.options
         if options.needs_calibration and isinstance(node, Linear) and takes_channel_scales(node):
             matrix, inputs = g.parameter_of(node.weight), meter.loudness(node)
             if options.qformat == "int4_awq":
@@ -141,7 +141,7 @@ class _Calibrator:
         compensation = Compensation(moments, self.samples)
         input_scale = fp8_scale(meter.peak(node, "input"))
         for matrix in matrices:
-            name, fmt, dtype = str(matrix.name), format_of(matrix), self.job.precision.dtype
+            name, fmt, dtype = str(matrix.name), format_of(matrix), self.prepared.precision.dtype
             weight = quantize_calibrated(
                 g.parameter_of(matrix), fmt, dtype, self.threads, compensation, input_scale
             )

@@ -6,7 +6,7 @@ from trtstack.quality.evaluation import LENGTH, NO_TOKENIZER, WINDOWS
 from trtstack.quality.options import QualityOptions
 from trtstack_builder import BuildError, BuildOptions
 from trtstack_builder.engine.directory import check_destination, check_free_space
-from trtstack_builder.outline import Outline
+from trtstack_builder.pipeline.preview import BuildPreview
 from trtstack_machine import gpu
 from trtstack_machine.safe_writes import check_apart
 
@@ -40,18 +40,18 @@ def _lack_of(options: BuildOptions) -> str | None:
     return None
 
 
-def check_model(outline: Outline, quality: QualityOptions) -> None:
-    if outline.is_prequantized and (quality.asks_for_calibration or quality.max_kl):
+def check_model(preview: BuildPreview, quality: QualityOptions) -> None:
+    if preview.is_prequantized and (quality.asks_for_calibration or quality.max_kl):
         raise BuildError(
             "the checkpoint is already quantized, so calibration and --max-kl cannot apply: "
             "give the unquantized model"
         )
-    if (quality.calib_max_seq_length or 0) > outline.dims.max_positions:
+    if (quality.calib_max_seq_length or 0) > preview.dims.max_positions:
         raise BuildError(
             f"--calib-max-seq-length {quality.calib_max_seq_length} exceeds the model's "
-            f"{outline.dims.max_positions} positions"
+            f"{preview.dims.max_positions} positions"
         )
-    if (quality.calib_text or quality.eval_text) and not outline.has_tokenizer:
+    if (quality.calib_text or quality.eval_text) and not preview.has_tokenizer:
         raise BuildError(NO_TOKENIZER)
 
 
@@ -67,15 +67,19 @@ def check_inputs(destination: Path, quality: QualityOptions) -> None:
 
 
 def check_disk(
-    folder: Path, outline: Outline, quality: QualityOptions, calibration_tokens: int, writer: int
+    folder: Path,
+    preview: BuildPreview,
+    quality: QualityOptions,
+    calibration_tokens: int,
+    writer: int,
 ) -> None:
     """The engine, and all that lies beside it. The `writer`'s bytes are freed before the rest."""
-    dims, needed = outline.dims, outline.stored_bytes
+    dims, needed = preview.dims, preview.stored_bytes
     evaluated_tokens = WINDOWS * LENGTH if quality.asks_for_evaluation else 0
     needed += _FLOAT_BYTES * 2 * dims.hidden_size * (calibration_tokens + evaluated_tokens)
     if calibration_tokens:
-        needed += outline.stored_bytes  # the rounded matrices
+        needed += preview.stored_bytes  # the rounded matrices
     if quality.max_kl:  # two engines of up to 16 bits, and the reference's logits
-        needed += 2 * 2 * sum(matrix.rows * matrix.columns for matrix in outline.matrices)
+        needed += 2 * 2 * sum(matrix.rows * matrix.columns for matrix in preview.matrices)
         needed += _FLOAT_BYTES * evaluated_tokens // 2 * dims.vocab_size
     check_free_space(folder, max(needed, writer))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from trtstack.progress import Notice, show_notice
 from trtstack.quality.records import (
     COLUMNS,
     JSON_COLUMNS,
@@ -14,7 +13,8 @@ from trtstack.quality.records import (
     RecordReader,
     read_transcript,
 )
-from trtstack.text_files import (
+from trtstack.support.progress import Notice, show_notice
+from trtstack.support.text_files import (
     JSON_SUFFIXES,
     UnknownFieldsError,
     format_suffix,

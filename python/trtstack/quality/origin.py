@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from trtstack.engine import Engine, is_engine
-from trtstack.progress import show_notice
+from trtstack.support.progress import show_notice
 from trtstack_builder.checkpoint.origin import hashes_of
 from trtstack_builder.checkpoint.source import locate
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from trtstack.text_files import Record, UnknownFieldsError, fields_of
+from trtstack.support.text_files import Record, UnknownFieldsError, fields_of
 
 Message = dict[str, Any]  # in OpenAI's form
 Fields = dict[str, Any]  # each is taken out as it is read

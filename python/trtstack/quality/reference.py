@@ -18,10 +18,10 @@ from trtstack.quality.processor import choose_processor
 from trtstack.quality.running import Logits
 from trtstack.quality.windows import Window
 from trtstack_builder import BuildOptions, build_engine
-from trtstack_builder.build import outline_build
 from trtstack_builder.errors import Progress
-from trtstack_builder.job import prepare
-from trtstack_builder.outline import Outline
+from trtstack_builder.pipeline.build import preview_build
+from trtstack_builder.pipeline.prepare import prepare
+from trtstack_builder.pipeline.preview import BuildPreview
 
 _SHAPE = ("architecture", "vocab_size", "hidden_size", "num_hidden_layers")
 _WRITER_FORMATS = ("full_prec", "int8", "int4")
@@ -96,22 +96,22 @@ class _Checkpoint:
         progress: Progress,
     ) -> None:
         self._model, self._folder, self._progress = model, folder, progress
-        self._outline = self._outline_with(options)
-        if self._outline.is_prequantized:
+        self._preview = self._preview_with(options)
+        if self._preview.is_prequantized:
             raise _not_unquantized(model)
         self._options = dataclasses.replace(
             options,
-            revision=self._outline.source.commit,
-            max_seq_len=min(positions, self._outline.dims.max_positions),
+            revision=self._preview.source.commit,
+            max_seq_len=min(positions, self._preview.dims.max_positions),
         )
-        self.name, self.shape = self._outline.source.model, shape_of(self._outline)
+        self.name, self.shape = self._preview.source.model, shape_of(self._preview)
 
     @cached_property
     def _writer_options(self) -> tuple[BuildOptions, int]:
         """And the size of that engine."""
         for qformat in _WRITER_FORMATS:
             options = self._options.with_qformat(qformat)
-            if (size := self._outline_with(options).stored_bytes) <= _WRITER_BYTES:
+            if (size := self._preview_with(options).stored_bytes) <= _WRITER_BYTES:
                 break
         return options, size
 
@@ -130,8 +130,10 @@ class _Checkpoint:
 
     def scored_logits(self, windows: Sequence[Window]) -> Iterator[Logits]:
         """All but the head has run when this returns, so a GPU is free again for an engine."""
-        job = prepare(self._outline, self._folder / "writer", self._options, {}, lambda _: None)
-        graph = job.model.graph
+        prepared = prepare(
+            self._preview, self._folder / "writer", self._options, {}, lambda _: None
+        )
+        graph = prepared.model.graph
         *blocks, head = blocks_of(graph)
         activations = Activations(graph, [window[:-1] for window in windows], 1, self._folder)
         processor = choose_processor()
@@ -147,13 +149,13 @@ class _Checkpoint:
             raise ValueError(f"the logits of {self.name} are not finite, even in float32")
         return batch.reshape(batch.shape[1:])
 
-    def _outline_with(self, options: BuildOptions) -> Outline:
-        return outline_build(self._model, self._folder / "writer", options)
+    def _preview_with(self, options: BuildOptions) -> BuildPreview:
+        return preview_build(self._model, self._folder / "writer", options)
 
 
-def shape_of(outline: Outline) -> Shape:
-    dims = outline.dims
-    values = outline.architecture, dims.vocab_size, dims.hidden_size, dims.num_layers
+def shape_of(preview: BuildPreview) -> Shape:
+    dims = preview.dims
+    values = preview.architecture, dims.vocab_size, dims.hidden_size, dims.num_layers
     return dict(zip(_SHAPE, values, strict=True))
 
 

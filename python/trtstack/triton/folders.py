@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trtstack.engine import Engine
-from trtstack.progress import Notice
+from trtstack.support.progress import Notice
 from trtstack_machine.safe_writes import keep_access, narrow_access
 
 CONFIG, CODE, ENGINE = Path("config.pbtxt"), Path("1/model.py"), Path("1/engine")

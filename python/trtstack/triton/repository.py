@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from trtstack.engine import Engine
-from trtstack.engine_hashes import verify_hashes
-from trtstack.progress import Notice, show_notice
-from trtstack.runtime_options import RuntimeOptions
+from trtstack.engine.hashes import verify_hashes
+from trtstack.executor.runtime_options import RuntimeOptions
+from trtstack.support.progress import Notice, show_notice
 from trtstack.triton import folders
 from trtstack.triton.limits import DEFAULT_QUEUE_SIZE
 from trtstack.triton.settings import Settings

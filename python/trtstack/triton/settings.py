@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trtstack.runtime_options import RuntimeOptions
+from trtstack.executor.runtime_options import RuntimeOptions
 from trtstack.triton.limits import DEFAULT_QUEUE_SIZE
 
 _STORE_VARIABLE = "TRTSTACK_KV_STORE"

@@ -10,7 +10,7 @@ from onnx import helper
 from support.checkpoints import edit_json
 from tensorrt_target.evaluator import POOL_BLOCKS, Session
 from trtstack.engine import Engine
-from trtstack_builder.targets.engine_file import EngineFile
+from trtstack_builder.engine.engine_file import EngineFile
 from trtstack_machine import compiled_backend
 
 INPUT, OUTPUT, CONSTANT, ACTIVATION = range(4)

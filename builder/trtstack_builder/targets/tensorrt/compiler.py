@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
+from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.errors import BuildError, Notify, Progress
-from trtstack_builder.targets.engine_file import Json
 from trtstack_builder.targets.tensorrt.interface import Interface
 from trtstack_builder.targets.tensorrt.target import TensorRtTarget
 from trtstack_machine import tensorrt_install

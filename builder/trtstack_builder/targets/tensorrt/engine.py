@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from trtstack_builder.engine.engine_file import EngineFile, Json
 from trtstack_builder.errors import Notify, Progress
 from trtstack_builder.options import BuildOptions, flags_of
 from trtstack_builder.passes.shard import Rank
-from trtstack_builder.targets.engine_file import EngineFile, Json
 from trtstack_builder.targets.plan import kv_groups_of
 from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.tensorrt.compiler import compile_onnx

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.operations import Experts, Linear
-from trtstack_builder.targets.engine_file import Json
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
 
 _ACTIVATIONS = ("identity", "silu", "gelu_tanh", "gelu", "relu")  # as the plugin numbers them

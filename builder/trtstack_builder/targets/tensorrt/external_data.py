@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from trtstack_builder.engine.engine_file import Json, constant_of
 from trtstack_builder.operations import operations_in
 from trtstack_builder.targets.arena import align
-from trtstack_builder.targets.engine_file import Json, constant_of
 
 
 class ExternalData:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from trtstack_builder import graph as g
+from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.quantize.formats import NUMPY_TYPES
-from trtstack_builder.targets.engine_file import Json
 from trtstack_builder.targets.plan import KvSlots
 from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.tensorrt.onnx_graph import Shape

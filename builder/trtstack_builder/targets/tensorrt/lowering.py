@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder import operations as ops
-from trtstack_builder.targets.engine_file import Json
+from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.targets.tensorrt import experts, products
 from trtstack_builder.targets.tensorrt.interface import ROPE_ROWS, Interface, step_inputs, updated
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph

@@ -9,9 +9,9 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import TensorProto, helper
 
+from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.graph import DOMAIN
 from trtstack_builder.quantize.formats import NUMPY_TYPES
-from trtstack_builder.targets.engine_file import Json
 
 PLUGIN_VERSION = "1"  # plugins/tensorrt/c_api.h's
 

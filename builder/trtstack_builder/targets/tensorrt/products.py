@@ -1,7 +1,7 @@
 """Spells the uses of a packed weight: with TensorRT's own layers, or else with our plugins."""
 
-from trtstack_builder.targets import cuda_packing
-from trtstack_builder.targets.engine_file import Json
+from trtstack_builder.engine.engine_file import Json
+from trtstack_builder.targets.cuda import packing as cuda_packing
 from trtstack_builder.targets.tensorrt import packing
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
 

@@ -8,7 +8,7 @@ from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.quantize.formats import Role, WeightFormat
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
-from trtstack_builder.targets.cuda import CudaTarget
+from trtstack_builder.targets.cuda.target import CudaTarget
 from trtstack_builder.targets.tensorrt import packing
 from trtstack_machine import gpu, tensorrt_install
 from trtstack_machine.tensorrt_install import RTX

@@ -14,8 +14,8 @@ from typing import Any
 
 from trtstack import __version__
 from trtstack.engine import TEXT_FILES, Engine, is_engine
-from trtstack.engine_hashes import verify_hashes
-from trtstack.progress import show_notice
+from trtstack.engine.hashes import verify_hashes
+from trtstack.support.progress import show_notice
 from trtstack_machine.cache import cache_folder, check_trusted, open_cache_folder
 from trtstack_machine.file_hashes import has_sha256, sha256_of
 from trtstack_machine.gpu import probe_gpus, resolve_target
@@ -161,7 +161,7 @@ def _builder_sha256() -> str:
     builder = importlib.util.find_spec("trtstack_builder")
     assert builder is not None and builder.origin is not None
     digest = hashlib.sha256()
-    for package in (Path(builder.origin).parent, Path(__file__).with_name("quality")):
+    for package in (Path(builder.origin).parent, Path(__file__).parents[1] / "quality"):
         for path in sorted(package.rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
@@ -201,7 +201,7 @@ def _set_aside_if_changed(engine: Path) -> None:
 
 
 def _build(source: Path | str, engine: Path, options: dict[str, Any]) -> None:
-    from trtstack.building import build_with_progress
+    from trtstack.quality.build_progress import build_with_progress
     from trtstack_builder import BuildOptions
 
     build_with_progress(source, engine, BuildOptions(**options))

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from trtstack.engine import Engine
-from trtstack.progress import show_progress
 from trtstack.quality import QualityOptions, build_engine
+from trtstack.support.progress import show_progress
 from trtstack_builder import BuildOptions
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from trtstack_builder.engine.engine_file import EngineFile, Json, format_version
 from trtstack_builder.errors import Progress
 from trtstack_builder.passes.shard import Rank
-from trtstack_builder.targets.engine_file import EngineFile, Json, format_version
 from trtstack_builder.targets.plan import lower
 from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.weights import WeightWriter, without_none

@@ -7,7 +7,7 @@ from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.quantize.formats import Role, WeightFormat
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
-from trtstack_builder.targets import cpu_packing
+from trtstack_builder.targets.cpu import packing
 from trtstack_builder.targets.target import NARROW_KV_CACHES, Precision
 
 _GROUP_SIZE = 32
@@ -53,12 +53,12 @@ class CpuTarget:
         if weight.element not in ("int4", "int8"):
             return weight.with_activations("unquantized")
         if weight.scales is not None and weight.group_size != weight.columns:
-            halves, row_scales = cpu_packing.factor_scales(weight.scales)
+            halves, row_scales = packing.factor_scales(weight.scales)
             weight = dataclasses.replace(weight, scales=halves * row_scales[:, None])
         return weight.with_activations("int8_blocks")
 
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
-        return cpu_packing.pack_weight(weight, dtype)
+        return packing.pack_weight(weight, dtype)
 
     def pack_expert(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
         return self.pack(weight, dtype)

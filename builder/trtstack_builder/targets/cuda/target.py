@@ -11,7 +11,7 @@ from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.quantize.formats import NUMPY_TYPES, Role, WeightFormat
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
-from trtstack_builder.targets import cuda_packing
+from trtstack_builder.targets.cuda import packing
 from trtstack_builder.targets.target import NARROW_KV_CACHES, Precision
 
 _HEAD_SIZES = (64, 96, 128, 256)
@@ -64,7 +64,7 @@ class CudaTarget:
         if role == "linear" and qformat == "fp8":
             return WeightFormat("float8_e4m3", activations="float8_rows")
         if role != "vocabulary" and qformat == "int4":
-            largest = max(size for size in cuda_packing.GROUP_SIZES if columns % size == 0)
+            largest = max(size for size in packing.GROUP_SIZES if columns % size == 0)
             return WeightFormat("int4", self._options.awq_block_size or largest, scale_dtype=dtype)
         element: ElementType = "int8" if qformat in ("int8", "int4") else dtype
         multiple = _VOCABULARY_MULTIPLE if role == "vocabulary" else 1
@@ -78,13 +78,13 @@ class CudaTarget:
         return weight if weight.element == "float8_e4m3" else weight.with_activations("unquantized")
 
     def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
-        return cuda_packing.pack_weight(weight, dtype)
+        return packing.pack_weight(weight, dtype)
 
     def pack_expert(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
         if weight.permutation is not None or weight.pre_quant_scale is not None:
             feature = "pre_quant_scale" if weight.permutation is None else "act-order"
             raise ValueError(f"{feature} is not supported in experts: use --target cpu")
-        return cuda_packing.pack_weight(weight, dtype)
+        return packing.pack_weight(weight, dtype)
 
 
 def _first_misfit(dims: Dimensions) -> tuple[str, int, str] | None:
@@ -100,9 +100,9 @@ def _first_misfit(dims: Dimensions) -> tuple[str, int, str] | None:
         if value > most:
             return what, value, f"supports up to {most}"
     for what, value, multiple in (
-        ("hidden size", dims.hidden_size, cuda_packing.COLUMN_MULTIPLE),
-        ("expert size", dims.expert_size, cuda_packing.COLUMN_MULTIPLE),
-        ("intermediate size", dims.intermediate_size, cuda_packing.COLUMN_MULTIPLE),
+        ("hidden size", dims.hidden_size, packing.COLUMN_MULTIPLE),
+        ("expert size", dims.expert_size, packing.COLUMN_MULTIPLE),
+        ("intermediate size", dims.intermediate_size, packing.COLUMN_MULTIPLE),
         ("rotary size", dims.rotated_size, _ROTATED_MULTIPLE),
     ):
         if value % multiple:
@@ -113,7 +113,7 @@ def _first_misfit(dims: Dimensions) -> tuple[str, int, str] | None:
 def _regrouped(weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
     """Splits large groups into ones that the int4 kernels have, whose scales are `dtype`."""
     assert weight.scales is not None
-    repeats = weight.group_size // math.gcd(weight.group_size, max(cuda_packing.GROUP_SIZES))
+    repeats = weight.group_size // math.gcd(weight.group_size, max(packing.GROUP_SIZES))
     with np.errstate(over="ignore"):
         scales = weight.scales.astype(NUMPY_TYPES[dtype]).astype(np.float32)
     if not np.isfinite(scales).all():

@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 
 import onnx_ir as ir
 
-from trtstack_builder.parameter import Parameter
+from trtstack_builder.graph.parameter import Parameter
 
 DOMAIN = "trtstack"
 OPSETS = {"": 24, DOMAIN: 1}

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trtstack.engine import TEXT_FILES, Engine, EngineError
+from trtstack.engine.directory import TEXT_FILES, Engine, EngineError
 from trtstack_machine.file_hashes import has_sha256, sha256_of
 from trtstack_machine.safe_writes import keep_access
 from trtstack_machine.text_hashes import dump_config, text_has_sha256, text_sha256

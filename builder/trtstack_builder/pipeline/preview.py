@@ -42,7 +42,7 @@ class Matrix:
 
 
 @dataclass(frozen=True)
-class Outline:
+class BuildPreview:
     source: Source
     architecture: str
     dims: Dimensions

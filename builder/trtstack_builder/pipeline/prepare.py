@@ -18,26 +18,26 @@ from trtstack_builder.checkpoint.tensors import (
 )
 from trtstack_builder.checkpoint.tokenizer import TextAssets, read_text_assets
 from trtstack_builder.engine import directory
+from trtstack_builder.engine.engine_file import Json, format_version
+from trtstack_builder.engine.rank_files import (
+    rank_file_names,
+)
 from trtstack_builder.errors import BuildError, Notify
+from trtstack_builder.graph.splits import Share
 from trtstack_builder.importers import find_scheme
 from trtstack_builder.importers.fused import check_scheme, decode_misfits
 from trtstack_builder.importers.tensors import QuantizedTensors
 from trtstack_builder.models import find_family
 from trtstack_builder.models.network import Dimensions, Network
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.outline import Outline, matrices_of
 from trtstack_builder.passes.formats import assign_formats
 from trtstack_builder.passes.kv_cache import fit_kv_cache
 from trtstack_builder.passes.shard_sizes import deal_shares, granularity_of
+from trtstack_builder.pipeline.preview import BuildPreview, matrices_of
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.formats import Role, WeightFormat
-from trtstack_builder.splits import Share
-from trtstack_builder.targets.cpu import CpuTarget
-from trtstack_builder.targets.cuda import CudaTarget
-from trtstack_builder.targets.engine_file import Json, format_version
-from trtstack_builder.targets.rank_files import (
-    rank_file_names,
-)
+from trtstack_builder.targets.cpu.target import CpuTarget
+from trtstack_builder.targets.cuda.target import CudaTarget
 from trtstack_builder.targets.target import Precision, Target
 from trtstack_builder.targets.tensorrt.engine import onnx_file_names
 from trtstack_builder.targets.tensorrt.target import TensorRtTarget
@@ -63,7 +63,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Job:
+class PreparedBuild:
     """A build that has passed its checks. Its graph is fused, and each matrix has a format."""
 
     model: Model
@@ -73,7 +73,7 @@ class Job:
     limits: Json
     shares: list[Share]
     destination: Path
-    outline: Outline
+    preview: BuildPreview
 
     @property
     def format_version(self) -> int:
@@ -88,34 +88,34 @@ class Job:
         fit_kv_cache(self.model.graph, self.precision, stored, calibration or Calibration(), notify)
 
 
-def outline(name: str | Path, output_dir: str | Path, options: BuildOptions) -> Outline:
+def preview(name: str | Path, output_dir: str | Path, options: BuildOptions) -> BuildPreview:
     """Makes every check that the small files allow, and neither fetches nor opens the weights.
 
     Under `--dtype auto` it takes them to be of 16 bits, so its sizes may be too small.
     """
     directory.check_destination(Path(output_dir).expanduser().resolve())
     source = locate(name, options.revision, options.tokenizer)
-    return _job(source, output_dir, options, {}, lambda notice: None, opens=False).outline
+    return _prepare(source, output_dir, options, {}, lambda notice: None, opens=False).preview
 
 
 def prepare(
-    outlined: Outline,
+    previewed: BuildPreview,
     output_dir: str | Path,
     options: BuildOptions,
     qformats: Mapping[str, str],
     notify: Notify,
-) -> Job:
+) -> PreparedBuild:
     """Fetches the weights. The graph is made anew, as fusing must know which are quantized."""
-    source = outlined.source
+    source = previewed.source
     try:
-        return _job(source, output_dir, options, qformats, notify, opens=True)
+        return _prepare(source, output_dir, options, qformats, notify, opens=True)
     except UntiedError as error:
         notify(f"{error}: using both, as transformers does")
     source = replace(source, config=source.config.with_fields(tie_word_embeddings=False))
-    return _job(source, output_dir, options, qformats, notify, opens=True)
+    return _prepare(source, output_dir, options, qformats, notify, opens=True)
 
 
-def _job(
+def _prepare(
     source: Source,
     output_dir: str | Path,
     options: BuildOptions,
@@ -123,7 +123,7 @@ def _job(
     notify: Notify,
     *,
     opens: bool,
-) -> Job:
+) -> PreparedBuild:
     destination = Path(output_dir).expanduser().resolve()
     model = _define(source, options, notify)
     imported = model.tensors if isinstance(model.tensors, QuantizedTensors) else None
@@ -156,10 +156,10 @@ def _job(
 
     assign_formats(model.graph, choose_format, notify)
     matrices = matrices_of(model.graph, imported.scheme.element if imported else None)
-    outlined = Outline(
+    previewed = BuildPreview(
         source, model.architecture, model.dims, matrices, model.text.files, imported is not None
     )
-    return Job(model, options, target, precision, limits, shares, destination, outlined)
+    return PreparedBuild(model, options, target, precision, limits, shares, destination, previewed)
 
 
 def _define(source: Source, options: BuildOptions, notify: Notify) -> Model:

@@ -1,0 +1,1 @@
+"""The cpu target: its formats, and the layouts of its weights."""

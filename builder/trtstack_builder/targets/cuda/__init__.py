@@ -1,0 +1,1 @@
+"""The cuda target: its formats, and the layouts of its weights."""

@@ -1,0 +1,1 @@
+"""What any layer may use: progress and notices, optional extras, and reading text files."""
