@@ -7,7 +7,7 @@ add_library(trtstack_cuda_test_main STATIC support/main.cpp)
 target_include_directories(trtstack_cuda_test_main SYSTEM PUBLIC ${TRTSTACK_NCCL_FOLDER})
 target_link_libraries(trtstack_cuda_test_main PUBLIC trtstack_run_cases trtstack_cuda_headers)
 if(TRTSTACK_CUDA_ENABLED)
-  add_library(trtstack_real_card OBJECT support/real_card.cpp)
+  add_library(trtstack_real_card OBJECT EXCLUDE_FROM_ALL support/real_card.cpp)
   target_link_libraries(trtstack_real_card PUBLIC trtstack_cuda_test_main trtstack_cudart)
 endif()
 if(TRTSTACK_CUDA_EMULATED)
@@ -20,8 +20,10 @@ endif()
 add_custom_target(cuda_tests)
 add_custom_target(gpu_tests)
 
-# trtstack_add_gpu_test(<name> <program> <arguments>...) is skipped where a case cannot run.
+# trtstack_add_gpu_test(<name> <program> <arguments>...) is skipped where a case cannot run. The
+# program is built only for gpu_tests.
 function(trtstack_add_gpu_test name program)
+  set_target_properties(${program} PROPERTIES EXCLUDE_FROM_ALL ON)
   add_dependencies(gpu_tests ${program})
   add_test(NAME ${name} COMMAND ${program} ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS gpu TIMEOUT 900 SKIP_RETURN_CODE 77)

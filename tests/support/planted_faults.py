@@ -144,15 +144,20 @@ def _compile(source, commands, build, folder):
             text = text.replace(str(ROOT / part), str(folder / part))
         return text
 
+    def includes_of(unit):
+        return re.sub(
+            r'"(\.\./.*)"', lambda m: f'"{(unit.parent / m[1]).resolve()}"', unit.read_text()
+        )
+
     # The build reaches a kernel's source, or a part of a unity build, through a file of includes.
     [(command, unit)] = (
         (words, unit)
         for words in commands
         if "-c" in words
         and (unit := build / words[-1]).is_relative_to(build)
-        and f'"{ROOT / source}"' in unit.read_text()
+        and f'"{ROOT / source}"' in includes_of(unit)
     )
-    (folder / unit.name).write_text(in_copy(unit.read_text()))
+    (folder / unit.name).write_text(in_copy(includes_of(unit)))
     sound = command[command.index("-o") + 1]
     faulty = folder / Path(sound).name
     _run(

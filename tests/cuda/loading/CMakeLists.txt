@@ -3,7 +3,7 @@ if(NOT TRTSTACK_CUDA_ENABLED)
   return()
 endif()
 
-add_library(kernel_for_ampere OBJECT kernel_for_ampere.cu)
+add_library(kernel_for_ampere OBJECT EXCLUDE_FROM_ALL kernel_for_ampere.cu)
 set_target_properties(kernel_for_ampere PROPERTIES CUDA_ARCHITECTURES 80-real)
 add_library(kernels_to_load OBJECT spinner.cu product_kernels.cpp)
 target_include_directories(kernels_to_load PUBLIC ${PROJECT_SOURCE_DIR}/tests)

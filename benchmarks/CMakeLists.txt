@@ -1,0 +1,10 @@
+add_executable(host_overhead host_overhead.cpp)
+target_link_libraries(host_overhead PRIVATE trtstack_executor)
+add_executable(cpu_step_benchmark cpu/step_benchmark.cpp)
+target_link_libraries(cpu_step_benchmark PRIVATE trtstack_backends)
+add_custom_target(benchmarks DEPENDS host_overhead cpu_step_benchmark)
+
+if(TRTSTACK_CUDA_ENABLED)
+  add_subdirectory(cuda)
+  add_dependencies(benchmarks gpu_benchmarks)
+endif()

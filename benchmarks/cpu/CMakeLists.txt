@@ -1,2 +1,0 @@
-add_executable(cpu_step_benchmark step_benchmark.cpp)
-target_link_libraries(cpu_step_benchmark PRIVATE trtstack_backends)
