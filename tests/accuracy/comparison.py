@@ -2,17 +2,19 @@
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig
 from transformers.pytorch_utils import Conv1D
 
 from api.executor_helpers import complete, open_executor
+from support.checkpoints import auto_class
 from trtstack.executor import OutputConfig
 from trtstack_builder.quantize.rounding import round_rows
 from trtstack_builder.quantize.weight import QuantizedWeight
 
 
 def load_reference(model):
-    return AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
+    auto = auto_class(AutoConfig.from_pretrained(model))
+    return auto.from_pretrained(model, dtype=torch.float32).eval()
 
 
 def reference_logits(reference, ids):

@@ -24,11 +24,11 @@ from trtstack_builder.quantize.formats import WeightFormat
 IDS = random_ids(100)
 
 
-@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe", "gemma3"])
+@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe", "gemma3", "mistral3"])
 def test_transformers_layout_in_memory_builds_the_same_engine(
     family, tiny_checkpoint, copy_of, engine_for
 ):
-    """A layer's experts are then one tensor, and Gemma 3's text model has another prefix."""
+    """A layer's experts are then one tensor, and a text model beside vision has another prefix."""
     folder = copy_of(saved := tiny_checkpoint(family))
     tensors = {name: array.clone() for name, array in load_reference(saved).state_dict().items()}
     assert any(

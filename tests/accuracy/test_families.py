@@ -31,6 +31,15 @@ VARIANTS = {
         "gemma2",
         {"attn_logit_softcapping": None, "final_logit_softcapping": None},
     ),
+    "smollm3 with listed layers": (
+        "smollm3",
+        {"no_rope_layers": [0, 1, 0], "attention_bias": True, "mlp_bias": True},
+    ),
+    "smollm3 with no RoPE or window": (
+        "smollm3",
+        {"no_rope_layer_interval": 1, "use_sliding_window": False},
+    ),
+    "mistral3 with a tied head": ("mistral3", {"tie_word_embeddings": True}),
     "listed layer types": (
         "gemma2",
         {"layer_types": ["full_attention", "sliding_attention", "sliding_attention"]},
@@ -115,7 +124,14 @@ def test_rope(rope, tiny_checkpoint, copy_of, engine_for):
         ("gemma2", {"attn_logit_softcapping": None}),
         ("gemma2", {"final_logit_softcapping": None}),
         ("gemma2", {"query_pre_attn_scalar": 128}),
+        ("granite", {"embedding_multiplier": 3.3}),
+        ("granite", {"attention_multiplier": 0.125}),
+        ("granite", {"residual_multiplier": 0.44}),
+        ("granite", {"logits_scaling": 1.6}),
+        ("granite", {"rms_norm_eps": 0.01 * 0.4**2}),
         ("qwen3_moe", {"norm_topk_prob": True}),
+        ("smollm3", {"no_rope_layers": [1, 1, 1]}),
+        ("smollm3", {"sliding_window": WINDOW + 1}),
     ],
 )
 def test_a_small_mistake_would_show(family, fields, tiny_checkpoint, copy_of, engine_for):

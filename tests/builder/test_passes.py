@@ -37,7 +37,7 @@ def test_graph_is_valid_onnx_before_and_after_fusing(family):
     check_as_onnx(graph)
     passes.fuse(graph)
     fused = {"Embedding", "Norm", "Linear", "Attention", "SelectRows"}
-    fused |= {"Experts"} if family in ("mixtral", "qwen3_moe") else set()
+    fused |= {"Experts"} if "num_experts_per_tok" in TINY_CONFIGS[family] else set()
     assert {g.op_of(node) for node in graph} == {f"trtstack.{op}" for op in fused}
     assert all(value.uses() for value in graph.initializers.values())
     check_as_onnx(graph)

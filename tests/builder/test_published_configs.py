@@ -26,9 +26,15 @@ def save(folder, fields):
     return folder
 
 
+def set_depth(fields, depth):
+    fields["num_hidden_layers"] = depth
+    if fields.get("layer_types"):
+        del fields["layer_types"][depth:]
+
+
 def cut_short(name, depth, folder):
     fields = json.loads(PUBLISHED[name].read_text())
-    fields.get("text_config", fields)["num_hidden_layers"] = depth
+    set_depth(fields.get("text_config", fields), depth)
     return save(folder, fields)
 
 
@@ -67,7 +73,8 @@ def test_a_config_that_omits_all_it_can_has_transformers_defaults(family, tmp_pa
     sizes = dict(zip(SIZES, (64, 128, 32, 32), strict=True)) | {"num_hidden_layers": 6}
     sizes |= {"head_dim": 4} if family.startswith("gemma") else {}
     sizes |= {"num_experts": 8, "num_hidden_layers": 1} if family == "qwen3_moe" else {}
-    fields = {"text_config": sizes} if family == "gemma3" else sizes
+    is_nested = "text_config" in TINY_CONFIGS[family]
+    fields = {"text_config": sizes | {"tie_word_embeddings": True}} if is_nested else sizes
     sparse = build(save(tmp_path, fields | {"model_type": family}), random_weights=True).path
     filled_in = AutoConfig.from_pretrained(tmp_path).to_dict()
     full = build(save(tmp_path, filled_in), random_weights=True).path
@@ -81,15 +88,20 @@ def test_windows_and_frequencies_are_those_of_transformers(name, tmp_path, build
     text = fields.get("text_config", fields)
     head_size = text.get("head_dim") or text["hidden_size"] // text["num_attention_heads"]
     text |= dict(zip(SIZES, (64, head_size, 32, 1), strict=True))
-    text |= {"num_key_value_heads": 1, "num_hidden_layers": 6, "pad_token_id": None}
+    text |= {"num_key_value_heads": 1, "pad_token_id": None}
     text |= {"num_experts": 8, "moe_intermediate_size": 32} if "num_experts" in text else {}
+    set_depth(text, 6)
     engine = build(save(tmp_path, fields), random_weights=True).path
     plan, config = read_plan(engine), text_config(tmp_path)
-    rotary = AutoModelForCausalLM.from_config(config, trust_remote_code=False).model.rotary_emb
     kinds = getattr(config, "layer_types", None) or ["full_attention"] * 6
-    for attention, kind in zip(operations_of(plan, "attention"), kinds, strict=True):
+    model = AutoModelForCausalLM.from_config(config, trust_remote_code=False).model
+    rotary, attentions = model.rotary_emb, operations_of(plan, "attention")
+    for attention, layer, kind in zip(attentions, model.layers, kinds, strict=True):
         window = config.sliding_window if kind == "sliding_attention" else None
         assert plan["kv_groups"][attention["kv_group"]].get("window") == window
+        if not getattr(layer.self_attn, "use_rope", True):
+            assert "rope" not in attention
+            continue
         prefix = f"{kind}_" if hasattr(rotary, "layer_types") else ""
         short = attention["rope"]["inverse_frequencies"]
         long = attention["rope"].get("long_inverse_frequencies", short)

@@ -14,13 +14,14 @@ from accuracy.comparison import (
 from accuracy.cuda_reference import LIMITS, rounded_reference
 from accuracy.wide_ranges import with_fault
 from api.invariance import CHECKS, Workload, check_batched
-from support.checkpoints import WINDOW
+from support.checkpoints import TINY_CONFIGS, WINDOW
 
 PROMPT = random_ids(WINDOW + 30)
 FLOAT16_BOUND = 1e-2
 E4M3_CACHE_BOUND = 0.1  # four roundings, as docs/internals/emulator.md derives it
 WITHOUT_FP8 = 80  # experts widen their E4M3 weights on every card, as this one does all others
 SLOW = pytest.mark.slow
+QUICK = {"qwen3", "phi3", "gemma2", "gemma3_text", "mixtral", "qwen3_moe"}
 NARROW = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -60,8 +61,8 @@ def error_of(tiny_checkpoint, engine_for):
 @pytest.mark.parametrize(
     "family",
     [
-        *("qwen3", "phi3", "gemma2", "gemma3_text", "mixtral", "qwen3_moe"),
-        *(pytest.param(family, marks=SLOW) for family in ("mistral", "qwen2")),
+        pytest.param(family, marks=() if family in QUICK else SLOW)
+        for family in sorted(TINY_CONFIGS.keys() - {"llama", "gpt2"})
     ],
 )
 def test_float16(family, card, error_of):

@@ -25,6 +25,14 @@ _GEMMA3 = _GEMMA | {
     "rope_scaling": {"rope_type": "linear", "factor": 8.0},
     "rope_local_base_freq": 500.0,
 }
+_GRANITE = _DECODER | {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.07,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 1.5,
+    "rms_norm_eps": 0.01,  # large enough to show how it is scaled
+    "tie_word_embeddings": True,
+}
 _VISION = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -34,8 +42,14 @@ _VISION = {
     "patch_size": 14,
 }
 
-# By model_type. The cuda target takes these sizes too.
+# By model_type, in alphabetical order. The cuda target takes these sizes too.
 TINY_CONFIGS = {
+    "gemma2": _GEMMA
+    | {"head_dim": 128, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 4.0},
+    "gemma3": {"text_config": _GEMMA3, "vision_config": _VISION, "mm_tokens_per_image": 4},
+    "gemma3_text": _GEMMA3,
+    "gpt2": {"vocab_size": 300, "n_embd": 128, "n_layer": 2, "n_head": 2, "n_positions": 1024},
+    "granite": _GRANITE | {"attention_bias": True, "mlp_bias": True},
     "llama": {
         "vocab_size": 300,
         "hidden_size": 256,
@@ -46,20 +60,13 @@ TINY_CONFIGS = {
         "max_position_embeddings": 1024,
         "tie_word_embeddings": True,
     },
-    "gpt2": {"vocab_size": 300, "n_embd": 128, "n_layer": 2, "n_head": 2, "n_positions": 1024},
     "mistral": _DECODER | {"sliding_window": WINDOW},
-    "mixtral": _DECODER | {"num_local_experts": 4, "num_experts_per_tok": 2},
-    "qwen2": _DECODER
-    | {"use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1},
-    "qwen3": _DECODER,
-    "qwen3_moe": _DECODER
-    | {
-        "num_hidden_layers": 3,
-        "mlp_only_layers": [1],
-        "num_experts": 6,
-        "num_experts_per_tok": 3,
-        "moe_intermediate_size": 64,
+    "mistral3": {
+        "text_config": _DECODER | {"sliding_window": None},
+        "vision_config": _VISION | {"head_dim": 16},
+        "tie_word_embeddings": False,
     },
+    "mixtral": _DECODER | {"num_local_experts": 4, "num_experts_per_tok": 2},
     "phi3": _DECODER
     | {
         "hidden_size": 256,
@@ -71,22 +78,45 @@ TINY_CONFIGS = {
             "long_factor": [1 + pair / 2 for pair in range(24)],
         },
     },
-    "gemma2": _GEMMA
-    | {"head_dim": 128, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 4.0},
-    "gemma3_text": _GEMMA3,
-    "gemma3": {"text_config": _GEMMA3, "vision_config": _VISION, "mm_tokens_per_image": 4},
+    "qwen2": _DECODER
+    | {"use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1},
+    "qwen3": _DECODER,
+    "qwen3_moe": _DECODER
+    | {
+        "num_hidden_layers": 3,
+        "mlp_only_layers": [1],
+        "num_experts": 6,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 64,
+    },
+    "smollm3": _DECODER
+    | {
+        "num_hidden_layers": 3,
+        "no_rope_layer_interval": 2,
+        "use_sliding_window": True,
+        "sliding_window": WINDOW,
+    },
 }
+
+
+def auto_class(config):
+    """The one under which transformers computes the model's logits."""
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+
+    has_vision = hasattr(config, "vision_config")
+    return AutoModelForImageTextToText if has_vision else AutoModelForCausalLM
 
 
 def save_tiny_checkpoint(folder, family, *, dtype="float32", max_shard_size="1GB", **overrides):
     """Saves a model with no tokenizer and no EOS id. `overrides` change its config."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig
 
     fields = TINY_CONFIGS[family] | {"bos_token_id": None, "eos_token_id": None} | overrides
     if "text_config" in fields:
         fields["text_config"] = fields["text_config"] | {"bos_token_id": None, "eos_token_id": None}
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **copy.deepcopy(fields)))
+    config = AutoConfig.for_model(family, **copy.deepcopy(fields))
+    model = auto_class(config).from_config(config)
     hidden_size = model.config.get_text_config().hidden_size
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():

@@ -10,6 +10,7 @@ from accuracy import cuda_reference
 from accuracy.comparison import load_reference, reference_logits, row_errors
 from accuracy.rounding_noise import Comparison
 from api.executor_helpers import complete, open_executor
+from support.checkpoints import TINY_CONFIGS
 from trtstack.executor import OutputConfig
 
 FLOAT16_BOUND = 1e-2
@@ -34,15 +35,14 @@ CASES = [
     case("gpt2", pytest.mark.slow, qformat="fp8", dtype="bfloat16"),
     case("gpt2", pytest.mark.slow, qformat="int4"),
     case("gemma2", dtype="float16"),  # soft caps, a scaled embedding, and two KV groups
-    case("phi3", pytest.mark.slow),  # a partial rotation, with a magnitude
     case("qwen3_moe", tp_size=2),  # QK norm, experts, and all that ranks need
     case("gemma3_text", pytest.mark.slow, dtype="float16"),
-    case("mistral", pytest.mark.slow),
-    case("mixtral", pytest.mark.slow),
     case("gpt2", pytest.mark.slow, tp_size=2),
     case("llama", pytest.mark.slow, qformat="int4", tp_size=3),
     case("llama", pytest.mark.slow, qformat="fp8", gpu_arch="sm_80", tp_size=2),
 ]
+_COVERED = {each.values[0] for each in CASES}
+CASES += [case(family, pytest.mark.slow) for family in TINY_CONFIGS if family not in _COVERED]
 
 
 def sm_of(options):

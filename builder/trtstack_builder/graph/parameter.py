@@ -51,6 +51,13 @@ def shifted(parameter: Parameter, offset: float) -> Parameter:
     return Parameter(str(parameter.name), parameter.dims, read_rows) if offset else parameter
 
 
+def scaled(parameter: Parameter, factor: float) -> Parameter:
+    def read_rows(start: int, stop: int) -> Floats:
+        return parameter.read_rows(start, stop) * np.float32(factor)
+
+    return Parameter(f"{parameter.name}.scaled", parameter.dims, read_rows)
+
+
 def row_range(name: str, whole: Parameter, first: int, count: int) -> Parameter:
     def read_rows(start: int, stop: int) -> Floats:
         return whole.read_rows(first + start, first + stop)

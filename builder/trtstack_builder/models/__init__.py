@@ -1,35 +1,19 @@
 """The model families. docs/internals/adding-a-family.md says how to add one."""
 
+import importlib
+import pkgutil
+
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.errors import BuildError, Notify
-from trtstack_builder.models import (
-    gemma2,
-    gemma3,
-    gpt2,
-    llama,
-    mistral,
-    mixtral,
-    phi3,
-    qwen2,
-    qwen3,
-    qwen3_moe,
-)
 from trtstack_builder.models.family import Family
 
-FAMILIES = (
-    llama.FAMILY,
-    mistral.FAMILY,
-    mixtral.FAMILY,
-    qwen2.FAMILY,
-    qwen3.FAMILY,
-    qwen3_moe.FAMILY,
-    phi3.FAMILY,
-    gemma2.FAMILY,
-    gemma3.FAMILY,
-    gemma3.FAMILY_WITH_VISION,
-    gpt2.FAMILY,
+# Each Family that a file of this package defines.
+FAMILIES = tuple(
+    value
+    for module in pkgutil.iter_modules(__path__)
+    for value in vars(importlib.import_module(f"{__name__}.{module.name}")).values()
+    if isinstance(value, Family)
 )
-
 
 # The classes under which a checkpoint's own code would compute the logits.
 _MODEL_CLASSES = ("AutoModel", "AutoModelForCausalLM", "AutoModelForImageTextToText")

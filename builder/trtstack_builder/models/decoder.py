@@ -20,6 +20,7 @@ class Decoder:
     config: Config  # with the family's defaults filled in; the sizes are read from it
     layers: Sequence[Layer]
     embedding_scale: float | None = None
+    logit_scale: float | None = None
     logit_cap: float | None = None
     overflows_float16: bool = False
     notice: str | None = None  # for whoever builds it
@@ -33,7 +34,8 @@ class Decoder:
             x = net.scale(x, self.embedding_scale)
         for index, layer in enumerate(self.layers):
             x = layer(net, f"model.layers.{index}", x)
-        logits = net.logits(self.layers[-1].norm(net, "model.norm", x))
+        x = self.layers[-1].norm(net, "model.norm", x)
+        logits = net.logits(x if self.logit_scale is None else net.scale(x, self.logit_scale))
         return logits if self.logit_cap is None else net.soft_cap(logits, self.logit_cap)
 
     def dimensions(self, max_seq_len: int | None) -> Dimensions:

@@ -1,23 +1,12 @@
 """Gemma 3's text model: Gemma 2 with QK norm, more windowed layers, and a RoPE for those."""
 
-import dataclasses
-
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.models import gemma2
 from trtstack_builder.models.blocks import RmsNorm
-from trtstack_builder.models.decoder import NAMING, Decoder, decoder_family
+from trtstack_builder.models.decoder import Decoder, decoder_family
 from trtstack_builder.models.rope import Rope
+from trtstack_builder.models.text_part import text_part_family
 from trtstack_builder.models.windows import FULL, SLIDING
-
-_NAMING_BESIDE_VISION = dataclasses.replace(
-    NAMING,
-    buffers=NAMING.buffers + r"|^(model\.)?(vision_tower|multi_modal_projector)\.",
-    renames=(
-        (r"^language_model\.lm_head\.", "lm_head."),
-        (r"^(language_model\.model|model\.language_model)\.", "model."),
-    ),
-    respellings=((r"^model\.", "model.language_model."),),
-)
 
 
 def describe(config: Config) -> Decoder:
@@ -47,13 +36,10 @@ def describe_text_part(config: Config) -> Decoder:
     text = config.section("text_config")
     text.refuse_unless(model_type="gemma3_text", final_logit_softcapping=None)
     tied = config.flag("tie_word_embeddings", True)
-    return dataclasses.replace(
-        describe(text.with_fields(tie_word_embeddings=tied)),
-        notice="only the text model is built: the engine takes no images",
-    )
+    return describe(text.with_fields(tie_word_embeddings=tied))
 
 
 FAMILY = decoder_family("Gemma3ForCausalLM", "gemma3_text", describe)
-FAMILY_WITH_VISION = decoder_family(
-    "Gemma3ForConditionalGeneration", "gemma3", describe_text_part, _NAMING_BESIDE_VISION
+FAMILY_WITH_VISION = text_part_family(
+    "Gemma3ForConditionalGeneration", "gemma3", describe_text_part
 )

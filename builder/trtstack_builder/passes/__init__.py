@@ -12,7 +12,7 @@ from trtstack_builder.passes.linear import (
     fuse_soft_caps,
     unstack,
 )
-from trtstack_builder.passes.norm import fuse_residuals
+from trtstack_builder.passes.norm import fold_norm_scales, fuse_residuals
 from trtstack_builder.passes.rows import hoist_row_selection
 
 _FUSIONS = (
@@ -25,6 +25,7 @@ _FUSIONS = (
     fuse_experts,
     fuse_qkv,
     fuse_attention,
+    fold_norm_scales,
     fuse_residuals,
     hoist_row_selection,
 )

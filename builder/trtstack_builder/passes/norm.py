@@ -4,8 +4,22 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.operations import Norm
+from trtstack_builder.parameter import scaled
 
 _KINDS = {"RMSNormalization": "rms", "LayerNormalization": "layer"}
+
+
+def fold_norm_scales(graph: ir.Graph) -> None:
+    """A factor on a norm's result goes into its scale and bias."""
+    for norm in g.nodes_of(graph, *_KINDS):
+        match norm.outputs[0].consumers():
+            case [reader] if g.op_of(reader) == "trtstack.Scale":
+                x, *vectors = filter(None, norm.inputs)
+                factor, attributes = g.attributes_of(reader)["factor"], g.attributes_of(norm)
+                new = [g.add_parameter(graph, scaled(g.parameter_of(v), factor)) for v in vectors]
+                results = g.twins(reader.outputs)
+                node = g.make_node(norm.op_type, str(norm.name), [x, *new], results, **attributes)
+                g.replace(reader, reader.outputs, node)
 
 
 def fuse_residuals(graph: ir.Graph) -> None:
