@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.graph.parameter import scaled
 from trtstack_builder.operations import Norm
-from trtstack_builder.parameter import scaled
 
 _KINDS = {"RMSNormalization": "rms", "LayerNormalization": "layer"}
 
