@@ -4,7 +4,7 @@ import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -45,6 +45,7 @@ class Naming:
     buffers: str  # matches saved tensors that the model does not need, such as causal masks
     renames: tuple[tuple[str, str], ...] = ()  # patterns in stored names, and their replacements
     respellings: tuple[tuple[str, str], ...] = ()  # the reverse: how a config may name a layer
+    unused_layers: Callable[[Config], range] = lambda config: range(0)  # stored, but never run
 
     def renamed(self, name: str) -> str:
         return _substituted(name, self.renames)
@@ -98,8 +99,10 @@ class StoredTensors:
         return sizes.most_common(1)[0][0]
 
     def _add(self, file: dict[str, RawTensor]) -> None:
+        unused = self._naming.unused_layers(self._source.config)
+        patterns = [self._naming.buffers, *(rf"\blayers\.{layer}\." for layer in unused)]
         for stored_name, stored in file.items():
-            if re.search(self._naming.buffers, stored_name):
+            if re.search("|".join(patterns), stored_name):
                 continue
             parts = unstacked(self._naming.renamed(stored_name), stored)
             for bare, part in parts.items():

@@ -6,10 +6,11 @@ from typing import Literal
 import onnx_ir as ir
 
 # What is dealt to the ranks.
-Dimension = Literal["heads", "kv_heads", "mlp", "vocabulary"]
+Dimension = Literal["heads", "kv_heads", "mlp", "shared_mlp", "vocabulary"]
 # Of an activation's columns: these, one after another. With none, every rank has all of it.
 Layout = tuple[Dimension, ...]
 QKV: Layout = ("heads", "kv_heads", "kv_heads")
+MLPS: tuple[Layout, ...] = (("mlp",), ("shared_mlp",))
 
 _KEY = "split"
 
@@ -41,6 +42,7 @@ class Share:
     heads: range
     kv_heads: range
     mlp: range
+    shared_mlp: range
     experts: range
     vocabulary: range
 

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.graph.splits import QKV, WHOLE, by_inputs, by_outputs
+from trtstack_builder.graph.splits import QKV, Dimension, by_inputs, by_outputs
 from trtstack_builder.models.network import ACTIVATIONS, Network
 from trtstack_builder.models.rope import Rope
-
-MAX_EXPERTS = 1024
 
 Block = Callable[[Network, str, ir.Value], ir.Value]
 
@@ -57,32 +55,22 @@ class SelfAttention:
 class GatedMlp:
     config: Config
     bias: bool = False
+    is_shared: bool = False  # whether it is a mixture's shared expert, which has its own width
+
+    @property
+    def dimension(self) -> Dimension:
+        return "shared_mlp" if self.is_shared else "mlp"
 
     def __call__(self, net: Network, name: str, x: ir.Value) -> ir.Value:
         activation = self.config.choice("hidden_act", ACTIVATIONS, "silu")
         gate, up = self.project(net, name, x)
         y, width = net.multiply(net.activate(activation, gate), up), net.dims.hidden_size
-        return net.linear(f"{name}.down_proj", y, width, by_inputs("mlp"), bias=self.bias)
+        return net.linear(f"{name}.down_proj", y, width, by_inputs(self.dimension), bias=self.bias)
 
     def project(self, net: Network, name: str, x: ir.Value) -> Sequence[ir.Value]:
-        names, width = (f"{name}.gate_proj", f"{name}.up_proj"), net.dims.intermediate_size
-        return [net.linear(each, x, width, by_outputs("mlp"), bias=self.bias) for each in names]
-
-
-@dataclass(frozen=True)
-class Mixture:
-    """Routed experts. All of a model's mixtures have the same sizes."""
-
-    config: Config
-    num_experts: int
-    top_k: int
-    width: int  # of each expert
-    normalize: bool  # whether the chosen experts' weights are rescaled to sum to 1
-
-    def __call__(self, net: Network, name: str, x: ir.Value) -> ir.Value:
-        activation = self.config.choice("hidden_act", ACTIVATIONS, "silu")
-        scores = net.linear(f"{name}.gate", x, self.num_experts, WHOLE, bias=False)
-        return net.experts(f"{name}.experts", x, scores, activation, normalize=self.normalize)
+        width = net.dims.shared_expert_size if self.is_shared else net.dims.intermediate_size
+        names, split = (f"{name}.gate_proj", f"{name}.up_proj"), by_outputs(self.dimension)
+        return [net.linear(each, x, width, split, bias=self.bias) for each in names]
 
 
 @dataclass(frozen=True)

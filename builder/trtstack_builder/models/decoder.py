@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import Naming
-from trtstack_builder.models.blocks import Layer, Mixture
+from trtstack_builder.models.blocks import Layer
+from trtstack_builder.models.experts import Mixture
 from trtstack_builder.models.family import Family, quotient
 from trtstack_builder.models.network import Dimensions, Network
 from trtstack_builder.models.rope import max_short_length
@@ -62,6 +63,7 @@ class Decoder:
             max_positions=max_positions,
             num_experts=mixtures[0].num_experts if mixtures else 0,
             expert_size=mixtures[0].width if mixtures else 0,
+            shared_expert_size=mixtures[0].shared_width if mixtures else 0,
             top_k=mixtures[0].top_k if mixtures else 0,
             rotated_size=ropes[0].rotated_size(head_size) if ropes else 0,
             max_short_length=max_short_length(ropes, max_positions),

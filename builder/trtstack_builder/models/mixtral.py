@@ -3,8 +3,9 @@
 import dataclasses
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.models.blocks import MAX_EXPERTS, Layer, Mixture, RmsNorm, SelfAttention
+from trtstack_builder.models.blocks import Layer, RmsNorm, SelfAttention
 from trtstack_builder.models.decoder import NAMING, Decoder, decoder_family
+from trtstack_builder.models.experts import MAX_EXPERTS, Mixture
 from trtstack_builder.models.rope import shared_rope
 from trtstack_builder.models.windows import same_window
 

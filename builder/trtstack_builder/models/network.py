@@ -38,6 +38,7 @@ class Dimensions:
     max_positions: int
     num_experts: int = 0  # in each layer that has any
     expert_size: int = 0
+    shared_expert_size: int = 0
     top_k: int = 0  # experts for each token
     rotated_size: int = 0  # of each head
     max_short_length: int | None = None  # a longer sequence turns by the long frequencies
@@ -52,7 +53,8 @@ class Dimensions:
     def column_counts(self) -> list[int]:
         """The numbers of inputs that the model's matrices have."""
         heads = self.num_heads * self.head_size
-        return sorted({self.hidden_size, heads, self.intermediate_size, self.expert_size} - {0})
+        mlps = self.intermediate_size, self.expert_size, self.shared_expert_size
+        return sorted({self.hidden_size, heads, *mlps} - {0})
 
 
 class Network:
@@ -147,28 +149,29 @@ class Network:
         return parts
 
     def experts(
-        self, name: str, x: ir.Value, scores: ir.Value, activation: str, *, normalize: bool
+        self,
+        name: str,
+        x: ir.Value,
+        scores: ir.Value,
+        activation: str,
+        *,
+        normalize: bool,
+        groups: tuple[int, int] | None = None,
     ) -> ir.Value:
-        """Each row's best few gated MLPs, weighted by the softmax of its router's `scores`."""
-        wide = (self.dims.expert_size, g.width_of(x))
+        """Each row's best few gated MLPs, by the softmax of `scores` or, in `groups`, a sigmoid."""
+        count, wide = self.dims.num_experts, (self.dims.expert_size, g.width_of(x))
         weights = [
-            self._declare(f"{name}.{expert}.{part}_proj.weight", shape)
-            for expert in range(self.dims.num_experts)
+            self._declare(f"{name}.experts.{expert}.{part}_proj.weight", shape)
+            for expert in range(count)
             for part, shape in (("gate", wide), ("up", wide), ("down", wide[::-1]))
         ]
         op, attributes = ACTIVATIONS[activation]
-        return self._map(
-            "trtstack.Mixture",
-            x,
-            scores,
-            *weights,
-            name=name,
-            num_experts=self.dims.num_experts,
-            top_k=self.dims.top_k,
-            normalize=int(normalize),
-            activation=op,
-            **attributes,
-        )
+        rule: dict[str, Any] = {"top_k": self.dims.top_k, "normalize": int(normalize)}
+        if groups:
+            weights.append(self._declare(f"{name}.gate.e_score_correction_bias", (count,)))
+            rule["num_groups"], rule["top_groups"] = groups
+        rule |= {"num_experts": count, "activation": op, **attributes}
+        return self._map("trtstack.Mixture", x, scores, *weights, name=f"{name}.experts", **rule)
 
     # ONNX's own RotaryEmbedding and Attention take padded batches, not packed tokens.
 

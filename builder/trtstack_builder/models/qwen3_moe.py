@@ -2,8 +2,9 @@
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.models import qwen2, qwen3
-from trtstack_builder.models.blocks import MAX_EXPERTS, GatedMlp, Layer, Mixture, RmsNorm
+from trtstack_builder.models.blocks import GatedMlp, Layer, RmsNorm
 from trtstack_builder.models.decoder import Decoder, decoder_family
+from trtstack_builder.models.experts import MAX_EXPERTS, Mixture
 from trtstack_builder.models.windows import same_window
 
 

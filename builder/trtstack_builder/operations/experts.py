@@ -1,4 +1,4 @@
-"""Each row's best few gated MLPs, weighted by the softmax of its router's logits."""
+"""Each row's best few gated MLPs, as its router's logits choose and weigh them."""
 
 from collections.abc import Sequence
 
@@ -13,11 +13,16 @@ class Experts(Operation):
     is_row_wise = True
     x = Input[ir.Value]()
     router_logits = Input[ir.Value]()
+    selection_bias = Input[ir.Value | None]()  # with it, routing is by sigmoid and not by softmax
+    addend = Input[ir.Value | None]()  # such as a shared expert's output
     matrices = Input[tuple[ir.Value, ...]](repeats=True)  # gate_up, down, gate_up, down, ...
     num_experts = Setting[int]()  # on all ranks
     first_expert = Setting[int | None]()  # of those that a rank holds
     top_k = Setting[int]()
     normalize = Setting[int]()  # whether the chosen experts' weights are rescaled to sum to 1
+    num_groups = Setting[int]()  # these two go with a selection bias
+    top_groups = Setting[int]()
+    scale = Setting[float | None]()  # of the experts' sum, before the addend
     activation = Setting[str]()
 
     @property
@@ -26,6 +31,11 @@ class Experts(Operation):
         return list(zip(*self.stacks(), strict=True))
 
     def plan_fields(self, plan: Plan) -> Fields:
+        sigmoid = self.selection_bias and {
+            "selection_bias": plan.constant(self.selection_bias),
+            "num_groups": self.num_groups,
+            "top_groups": self.top_groups,
+        }
         return {
             "op": "experts",
             "experts": [{"gate_up": gate_up, "down": down} for gate_up, down in self.held],
@@ -33,13 +43,16 @@ class Experts(Operation):
             "num_experts": self.num_experts,
             "top_k": self.top_k,
             "normalize": bool(self.normalize),
+            "sigmoid": sigmoid,
+            "scale": self.scale,
             "activation": self.activation,
             "router_logits": self.router_logits,
             "input": self.x,
+            "addend": self.addend,
         }
 
     def flow(self) -> Flow:
-        return Flow(is_partial=True)
+        return Flow(is_partial=True, partial_input=self.addend)
 
     def on_rank(self, share: Share) -> Fields:
         own = share.experts

@@ -51,6 +51,7 @@ class Flow:
     reads: Layout = ()
     writes: Layout = ()
     is_partial: bool = False  # whether only the sum of all ranks' outputs is the result
+    partial_input: ir.Value | None = None  # one that it takes before the ranks have summed it
 
 
 class Plan(Protocol):

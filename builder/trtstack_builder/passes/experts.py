@@ -1,23 +1,35 @@
-"""A mixture becomes one Experts."""
+"""A mixture becomes one Experts, which takes in its scale and the addition of a shared expert."""
 
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.graph.parameter import interleaved
-from trtstack_builder.operations import Experts
+from trtstack_builder.operations import Experts, Linear
 from trtstack_builder.passes.linear import activation_name
 
 
 def fuse_experts(graph: ir.Graph) -> None:
-    """Each expert's gate and up become one matrix, as in a gated Linear."""
     for node in g.nodes_of(graph, "trtstack.Mixture"):
-        matrices = []
-        for expert, first in enumerate(range(2, len(node.inputs), 3)):
-            parts = [g.parameter_of(g.operand(node, index)) for index in (first, first + 1)]
-            gate_up = interleaved(f"{node.name}.{expert}.gate_up_proj.weight", parts)
-            matrices += [g.add_parameter(graph, gate_up), node.inputs[first + 2]]
-        fields = g.attributes_of(node)
-        approximate = fields.pop("approximate", None)
-        fields["activation"] = activation_name(fields["activation"], approximate)
-        fields["x"], fields["router_logits"] = node.inputs[:2]
-        Experts.replace(node, node.name, matrices=matrices, **fields)
+        _replace_mixture(graph, node)
+    for node in g.nodes_of(graph, "trtstack.Scale"):
+        if experts := Experts.private_producer(node.inputs[0]):
+            experts.absorb(node, scale=(experts.scale or 1) * g.attributes_of(node)["factor"])
+    for node in g.nodes_of(graph, "Add"):
+        experts = Experts.private_producer(node.inputs[0])
+        shared = Linear.private_producer(node.inputs[1])
+        if experts and experts.addend is None and shared and shared.flow().is_partial:
+            experts.absorb(node, addend=shared.output)
+
+
+def _replace_mixture(graph: ir.Graph, node: ir.Node) -> None:
+    """Each expert's gate and up become one matrix, as in a gated Linear."""
+    fields, matrices = g.attributes_of(node), []
+    for expert in range(fields["num_experts"]):
+        gate, up, down = (g.operand(node, 2 + 3 * expert + index) for index in range(3))
+        parts = [g.parameter_of(gate), g.parameter_of(up)]
+        gate_up = interleaved(f"{node.name}.{expert}.gate_up_proj.weight", parts)
+        matrices += [g.add_parameter(graph, gate_up), down]
+    fields["activation"] = activation_name(fields["activation"], fields.pop("approximate", None))
+    fields["x"], fields["router_logits"] = node.inputs[:2]
+    fields["selection_bias"] = node.inputs[-1] if "num_groups" in fields else None
+    Experts.replace(node, node.name, matrices=matrices, **fields)

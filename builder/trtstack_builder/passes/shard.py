@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
 from trtstack_builder.graph.parameter import Floats, Parameter
-from trtstack_builder.graph.splits import Layout, Share, split_of
+from trtstack_builder.graph.splits import MLPS, Layout, Share, split_of
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.operations import AllReduce, Linear, Operation, operations_in
 from trtstack_builder.operations.operation import layout_of
@@ -45,11 +45,20 @@ def shard(graph: ir.Graph, dims: Dimensions, shares: Sequence[Share]) -> list[Ra
 
 def _check_layouts(graph: ir.Graph) -> None:
     for node in operations_in(graph):
-        reads = node.flow().reads
+        reads, addend = node.flow().reads, node.flow().partial_input
+        assert addend is None or _stays_partial(addend), f"{node.name} needs a partial addend"
         for x in node.inputs:
             if x is not None and x.producer() is not None:
                 found = layout_of(x)
                 assert found == reads, f"{node.name} needs {x.name} split by {reads}, not {found}"
+
+
+def _stays_partial(value: ir.Value) -> bool:
+    """Whether its one reader adds it to a partial result of its own, so one AllReduce sums both."""
+    match value.producer(), value.consumers():
+        case Operation() as producer, [Operation() as reader]:
+            return producer.flow().is_partial and reader.flow().partial_input is value
+    return False
 
 
 def _check_tiling(value: ir.Value, dims: Dimensions, shares: Sequence[Share]) -> None:
@@ -68,6 +77,7 @@ def _spans(layout: Layout, dims: Dimensions, share: Share) -> list[range]:
         "heads": (share.heads, dims.num_heads, dims.head_size),
         "kv_heads": (share.kv_heads, dims.num_kv_heads, dims.head_size),
         "mlp": (share.mlp, dims.intermediate_size, 1),
+        "shared_mlp": (share.shared_mlp, dims.shared_expert_size, 1),
         "vocabulary": (share.vocabulary, dims.vocab_size, 1),
     }
     spans, first = [], 0
@@ -115,7 +125,8 @@ class _RankBuilder:
         fields = {name: self._copy(field, node) for name, field in fields.items()}
         self._graph.append(type(node)(node.name, outputs, **fields))
         self._copies.update(zip(node.outputs, outputs, strict=True))
-        if flow.is_partial:  # from here on, the sum over ranks stands for its output
+        if flow.is_partial and not _stays_partial(node.output):
+            # From here on, the sum over ranks stands for its output.
             [part] = outputs
             total = g.activation(f"{part.name}.summed", g.rows_of(part), g.width_of(part))
             self._graph.append(AllReduce(f"{node.name}.all_reduce", [total], x=part))
@@ -135,7 +146,7 @@ class _RankBuilder:
         name, whole, split = str(value.name), g.parameter_of(value), split_of(value)
         if split.inputs:
             [columns] = _spans(split.inputs, self._dims, self._share)
-            self._cuts[name] = ColumnCut(columns, is_presorted=split.inputs == ("mlp",))
+            self._cuts[name] = ColumnCut(columns, is_presorted=split.inputs in MLPS)
             return Parameter(name, (whole.rows, len(columns)), _never_read)
         if not split.outputs:
             return whole
@@ -151,7 +162,7 @@ class _RankBuilder:
         if split.outputs == ("vocabulary",):  # the last rank also takes the rows that pad a table
             return slice(tokens.start, tokens.stop if tokens.stop < self._dims.vocab_size else None)
         outputs: NDArray[np.intp] = np.concatenate(_spans(split.outputs, self._dims, self._share))
-        if split.outputs == ("mlp",):  # in the order of down's stored columns: undoes act-order
+        if split.outputs in MLPS:  # in the order of down's stored columns: undoes act-order
             [down] = reader.output.consumers()
             assert isinstance(down, Linear)
             outputs = self._column_order(down.weight)[outputs]

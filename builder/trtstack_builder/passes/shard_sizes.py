@@ -60,13 +60,16 @@ def _can_deal(dims: Dimensions, granularity: Granularity, ranks: int) -> bool:
 def _deal(dims: Dimensions, granularity: Granularity, ranks: int) -> list[Share]:
     heads = _deal_heads(dims, granularity.columns, ranks)
     mlps = _deal_mlp(dims.intermediate_size, granularity.columns, ranks)
-    experts = [range(0)] * ranks
+    shared = experts = [range(0)] * ranks
+    if dims.shared_expert_size:
+        shared = _deal_mlp(dims.shared_expert_size, granularity.columns, ranks)
     if dims.num_experts:
         experts = _split(dims.num_experts, 1, ranks, "experts")
     tokens = _split(dims.vocab_size, granularity.vocabulary, ranks, "tokens")
     group = dims.num_heads // dims.num_kv_heads
     kv_heads = [range(own.start // group, (own.stop - 1) // group + 1) for own in heads]
-    return [Share(*parts) for parts in zip(heads, kv_heads, mlps, experts, tokens, strict=True)]
+    dealt = zip(heads, kv_heads, mlps, shared, experts, tokens, strict=True)
+    return [Share(*parts) for parts in dealt]
 
 
 def _deal_heads(dims: Dimensions, column_multiple: int, ranks: int) -> list[range]:

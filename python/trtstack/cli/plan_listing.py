@@ -27,11 +27,12 @@ def _details(op: Json, plan: Json) -> Iterator[str]:
         yield from _attention(op, plan["kv_groups"][op["kv_group"]])
     if op["op"] == "experts":
         yield from _experts(op, plan)
-    if op["op"] == "embedding" and op.get("scale", 1) != 1:
+    if op["op"] in ("embedding", "experts") and op.get("scale", 1) != 1:
         yield f"* {op['scale']:.4g}"
     if "kind" in op:
         yield op["kind"]
-    yield from (f"+ {field}" for field in ("position_table", "residual", "bias") if field in op)
+    added = ("position_table", "residual", "bias", "addend")
+    yield from (f"+ {field}" for field in added if field in op)
     if op.get("activation", "identity") != "identity":
         yield f"+ {'gated ' if op.get('gated', True) else ''}{op['activation']}"
     if "soft_cap" in op:
@@ -56,6 +57,8 @@ def _attention(op: Json, group: Json) -> Iterator[str]:
 def _experts(op: Json, plan: Json) -> Iterator[str]:
     first, held = op.get("first_expert", 0), op["experts"]
     yield "top {top_k} of {num_experts},".format_map(op)
+    if "sigmoid" in op:
+        yield "by sigmoid in {top_groups} of {num_groups} groups,".format_map(op["sigmoid"])
     if len(held) < op["num_experts"]:
         yield f"holding {first} to {first + len(held) - 1},"
     yield f"each {_matrix(plan, held[0]['gate_up'])} and {_matrix(plan, held[0]['down'])}"

@@ -46,7 +46,8 @@ class Arithmetic:
             case ops.Attention():
                 return [self._attention(node, values[node.qkv])]
             case ops.Experts():
-                return [self._experts(node, values[node.x], values[node.router_logits])]
+                y = self._experts(node, values[node.x], values[node.router_logits])
+                return [y if node.addend is None else y + values[node.addend]]
             case ops.SelectRows():  # every token is wanted
                 return [values[node.x]]
         raise NotImplementedError(f"{node.op_type} ({node.name}) has no reference arithmetic")
@@ -160,14 +161,10 @@ class Arithmetic:
         a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
         return self._xp.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
 
-    def _experts(self, node: ops.Experts, x: Array, scores: Array) -> Array:
+    def _experts(self, node: ops.Experts, x: Array, logits: Array) -> Array:
         self._observe(node, "input", x)
         put, rows = self._processor.put, x.reshape(-1, x.shape[-1])
-        shares = self._processor.get(self._softmax(scores)).reshape(len(rows), -1)
-        chosen = np.argsort(-shares, axis=1, kind="stable")[:, : node.top_k]
-        shares = np.take_along_axis(shares, chosen, axis=1)
-        if node.normalize:
-            shares /= shares.sum(axis=1, keepdims=True)
+        chosen, shares = self._route(node, logits.reshape(len(rows), -1))
         output = self._processor.zeros(*rows.shape)
         for expert, (gate_up, down) in enumerate(node.held):
             if (is_chosen := chosen == expert).any():
@@ -175,4 +172,20 @@ class Arithmetic:
                 y = rows[tokens] @ self._weight(gate_up).T
                 y = self._activated(y, node.activation, gated=True) @ self._weight(down).T
                 output[tokens] += y * put(shares[is_chosen][:, None])
-        return output.reshape(x.shape)
+        return output.reshape(x.shape) * (node.scale or 1)
+
+    def _route(self, node: ops.Experts, logits: Array) -> tuple[Array, Array]:
+        """Each row's experts and their weights, as NumPy arrays."""
+        if node.selection_bias is None:
+            keys = shares = self._processor.get(self._softmax(logits))
+        else:
+            shares = self._processor.get(1 / (1 + self._xp.exp(-logits)))
+            keys = shares + g.parameter_of(node.selection_bias).numpy()
+            groups = keys.reshape(len(keys), node.num_groups, -1)  # a view
+            order = np.argsort(-np.sort(groups)[..., -2:].sum(axis=2), kind="stable")
+            np.put_along_axis(groups, order[:, node.top_groups :, None], -np.inf, axis=1)
+        chosen = np.argsort(-keys, kind="stable")[:, : node.top_k]
+        shares = np.take_along_axis(shares, chosen, axis=1)
+        if node.normalize:
+            shares /= shares.sum(axis=1, keepdims=True) + 1e-20
+        return chosen, shares

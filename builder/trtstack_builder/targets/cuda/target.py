@@ -102,6 +102,7 @@ def _first_misfit(dims: Dimensions) -> tuple[str, int, str] | None:
     for what, value, multiple in (
         ("hidden size", dims.hidden_size, packing.COLUMN_MULTIPLE),
         ("expert size", dims.expert_size, packing.COLUMN_MULTIPLE),
+        ("shared expert size", dims.shared_expert_size, packing.COLUMN_MULTIPLE),
         ("intermediate size", dims.intermediate_size, packing.COLUMN_MULTIPLE),
         ("rotary size", dims.rotated_size, _ROTATED_MULTIPLE),
     ):

@@ -1,7 +1,10 @@
 """Spells a layer's experts as one node of the plugin Experts, over their stacked weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import onnx_ir as ir
+
+from trtstack_builder import graph as g
 from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.operations import Experts, Linear
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
@@ -12,9 +15,13 @@ _ARRAYS = ("data", "scales", "zero_points")
 
 
 def lower(
-    out: OnnxGraph, node: Experts, weights: dict[str, Json], x: str, router: str, max_rows: int
+    out: OnnxGraph,
+    node: Experts,
+    weights: dict[str, Json],
+    names: Mapping[ir.Value, str],
+    max_rows: int,
 ) -> str:
-    inputs = [x, router]
+    inputs = [names[node.x], names[node.router_logits]]
     fields: Json = {}
     for part, matrices in zip(("gate_up", "down"), node.stacks(), strict=True):
         stack = [weights[str(matrix.name)] for matrix in matrices]
@@ -29,10 +36,13 @@ def lower(
             f"{part}_group_size": stack[0]["group_size"],
             f"{part}_zero_points": int("zero_points" in stack[0]),
         }
+    if node.selection_bias is not None:
+        inputs.append(out.constant(g.parameter_of(node.selection_bias).numpy(), "float32"))
+        fields |= {"num_groups": node.num_groups, "top_groups": node.top_groups}
     down = weights[str(node.held[0][1].name)]
     routing = node.router_logits.producer()
     assert isinstance(routing, Linear)
-    return out.plugin(
+    y = out.plugin(
         "Experts",
         *inputs,
         bfloat16=int(out.dtype == "bfloat16"),
@@ -48,6 +58,10 @@ def lower(
         max_rows=max_rows,
         **fields,
     )
+    if node.scale is not None:
+        y = out.op("Mul", out.cast(y, "float32"), out.constant([[node.scale]], "float32"))
+        y = out.cast(y, out.dtype)
+    return y if node.addend is None else out.op("Add", y, names[node.addend])
 
 
 def _stacked(out: OnnxGraph, name: str, constants: Sequence[Json]) -> str:

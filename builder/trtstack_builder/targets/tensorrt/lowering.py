@@ -148,9 +148,8 @@ class _Lowering:
         return out.cast(out.op("Gelu", out.cast(x, "float32"), approximate=approximate), out.dtype)
 
     def _experts(self, node: ops.Experts) -> str:
-        x, router_logits = self._names[node.x], self._names[node.router_logits]
         max_rows = self._interface.limits["max_num_tokens"]
-        return experts.lower(self._out, node, self._weights, x, router_logits, max_rows)
+        return experts.lower(self._out, node, self._weights, self._names, max_rows)
 
     def _all_reduce(self, node: ops.AllReduce) -> str:
         return self._out.plugin(

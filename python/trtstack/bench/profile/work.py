@@ -15,7 +15,7 @@ Amounts = NDArray[Any]  # for each step
 _BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float8_e4m3": 1, "int8": 1}
 _INT8_KV_SCALE_BYTES = 2
 _WEIGHT_PARTS = ("data", "scales", "zero_points", "permutation", "pre_quant_scale")
-_VALUE_FIELDS = ("input", "residual", "qkv", "router_logits", "output", "sum")
+_VALUE_FIELDS = ("input", "residual", "qkv", "router_logits", "addend", "output", "sum")
 _KINDS = {"norm": "norms", "all_reduce": "all-reduce", "select_rows": "select rows"}
 
 
