@@ -24,7 +24,7 @@ from trtstack_builder.quantize.formats import WeightFormat
 IDS = random_ids(100)
 
 
-@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe", "gemma3", "mistral3"])
+@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe", "granitemoe", "gemma3", "mistral3"])
 def test_transformers_layout_in_memory_builds_the_same_engine(
     family, tiny_checkpoint, copy_of, engine_for
 ):

@@ -50,6 +50,8 @@ TINY_CONFIGS = {
     "gemma3_text": _GEMMA3,
     "gpt2": {"vocab_size": 300, "n_embd": 128, "n_layer": 2, "n_head": 2, "n_positions": 1024},
     "granite": _GRANITE | {"attention_bias": True, "mlp_bias": True},
+    "granitemoe": _GRANITE
+    | {"intermediate_size": 64, "num_local_experts": 5, "num_experts_per_tok": 2},
     "llama": {
         "vocab_size": 300,
         "hidden_size": 256,
