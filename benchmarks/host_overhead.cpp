@@ -1,5 +1,7 @@
 // The time that the executor's thread spends on a step, outside the runner. A GPU is kept fed as
-// long as this is shorter than its step. docs/internals/scheduling.md describes the workload.
+// long as this is shorter than its step. The runner computes nothing and sleeps 2 ms a step.
+// Requests stream, have 512 prompt tokens (128 of them shared) and generate 256 to 768. 10,000 stay
+// queued, and the pool starts full, so that every new block evicts one.
 #include <algorithm>
 #include <chrono>
 #include <cstdint>

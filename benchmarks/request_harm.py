@@ -3,7 +3,8 @@
     python benchmarks/request_harm.py [ROW ...]
 
 Each row of `request_harm_rows.py` runs on a new server, at a tenth of its size and then at all of
-it, while a bystander sends small requests. docs/server.md has the method and the targets.
+it, while a bystander sends small requests. The server has 4 GB of address space and 1,024 files.
+Its processor time includes the bystander's requests. The constants below are the targets.
 """
 
 import argparse

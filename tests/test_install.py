@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from docs.pages import install_commands
 from support.checkpoints import SMOLLM2
 from support.driver import driver_environment
 
@@ -63,6 +64,13 @@ def test_a_clean_install_builds_and_answers(source, numpy, request, tmp_path):
         ("bench", "bench engine --sweep --slo-ttft 100 --plot curve.svg"),
     ]:
         assert f"pip install '.[{extra}]'" in user.run("trtstack", *command.split(), status=1)
+
+
+def test_the_manuals_install_commands(tmp_path):
+    user = Environment(tmp_path)
+    user.run("git", "clone", ROOT, "clone")
+    script = " && ".join(["cd clone", *install_commands(), "trtstack doctor"])
+    assert "blue" in user.run("bash", "-c", script)  # `make demo` asks why the sky is
 
 
 @pytest.mark.parametrize("extra", ["bench", "serve"])

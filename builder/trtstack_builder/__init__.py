@@ -1,4 +1,4 @@
-"""Compiles a checkpoint into an engine directory. docs/building.md describes the stages."""
+"""Compiles a checkpoint into an engine directory. docs/internals/builder.md has the stages."""
 
 from trtstack_builder.errors import BuildError
 from trtstack_builder.options import BuildOptions

@@ -10,7 +10,7 @@
 
 namespace trtstack::cuda {
 
-// 8-bit data is [n, k], with [n] float32 scales. docs/internals/cuda.md describes the int4 layout.
+// 8-bit data is [n, k], with [n] float32 scales. docs/internals/layouts.md describes int4.
 constexpr std::size_t int4_data_bytes(std::size_t n, std::size_t k) {
   return n * ((k + 63) / 64) * 32;
 }

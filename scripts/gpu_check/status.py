@@ -1,4 +1,4 @@
-"""Writes the table of docs/targets.md that says which of today's kernels have passed on a card."""
+"""Writes the table of docs/performance.md that says which kernels have passed on a card."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from gpu_check.machine_code import Kernel, read_kernels
 from gpu_check.runner import FAILED, PASSED
 
 RECORD = ROOT / "docs" / "hardware-record.json"
-PAGE = ROOT / "docs" / "targets.md"
+PAGE = ROOT / "docs" / "performance.md"
 _TABLE = re.compile(r"^\| Card \| Kernels \|.*\n(?:\|.*\n)*", re.MULTILINE)
 _REQUIRED_STAGES = {"build", "self-test", "real-weights", "engines", "kernels"}
 # The first pattern in a kernel's mangled name gives its row.

@@ -1,4 +1,4 @@
-"""Gives transformers the weights that a cuda engine stores, read as docs/internals/cuda.md says."""
+"""Gives transformers the weights that a cuda engine stores, by docs/internals/layouts.md."""
 
 import ml_dtypes
 import numpy as np

@@ -1,4 +1,4 @@
-"""The packed bytes are what docs/internals/cuda.md says, which is what the kernel tests feed."""
+"""The packed bytes are what docs/internals/layouts.md says, as in the kernel tests."""
 
 from dataclasses import replace
 

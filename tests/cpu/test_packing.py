@@ -1,4 +1,4 @@
-"""The packed bytes, read back one element at a time as docs/internals/cpu.md describes them."""
+"""The packed bytes, read back one element at a time as docs/internals/layouts.md says."""
 
 from dataclasses import replace
 

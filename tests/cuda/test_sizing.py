@@ -55,7 +55,7 @@ def sizes_of(real_backend):
 
 
 def documented_rows():
-    page = (ROOT / "docs/internals/cuda.md").read_text()
+    page = (ROOT / "docs/tuning.md").read_text()
     table = re.search(r"^\| Model \| Format \| Card .*\n.*\n((?:\|.*\n)+)", page, re.M)[1]
     rows = [line.strip("| ").split(" | ") for line in table.splitlines()]
     return {tuple(row[:3]): row[3:] for row in rows}

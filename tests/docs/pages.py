@@ -15,6 +15,9 @@ PAGES = sorted(
     for pattern in ("*.md", "docs/**/*.md", "examples/*/*.md")
     for path in ROOT.glob(pattern)
 )
+MANUAL = ["README.md", *(page for page in PAGES if Path(page).parent == Path("docs"))]
+NEEDS_A_GPU = "# Needs a GPU"  # a block's first line
+INSTALLS = re.compile(r"python3 -m venv |pip install |make demo( |$)")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Example:
 
     is_python: bool
     text: str
+    needs_gpu: bool
 
     @property
     def words(self):
@@ -57,14 +61,26 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
+def blocks(page):
+    return [token for token in _tokens(page) if token.type in ("fence", "code_block")]
+
+
 def examples(page):
-    for block in _tokens(page):
-        if block.type == "fence" and block.info == "python":
-            yield Example(True, block.content)
-        elif block.type == "fence" and block.info in ("sh", ""):
-            for line in block.content.replace("\\\n", " ").splitlines():
-                yield Example(False, line.strip())
+    for block in blocks(page):
+        needs_gpu = block.content.startswith(NEEDS_A_GPU)
+        if block.info == "python":
+            yield Example(True, block.content, needs_gpu)
+        elif block.info == "sh":
+            for line in map(str.strip, block.content.replace("\\\n", " ").splitlines()):
+                if line and not line.startswith("#"):
+                    yield Example(False, line, needs_gpu)
 
 
 def commands(page, program):
     return [e for e in examples(page) if not e.is_python and e.text.startswith(f"{program} ")]
+
+
+def install_commands():
+    """Those of the whole manual that need no GPU, each once, with no comments."""
+    lines = [e.text for page in MANUAL for e in examples(page) if not (e.is_python or e.needs_gpu)]
+    return list(dict.fromkeys(s.partition(" #")[0].strip() for s in lines if INSTALLS.match(s)))

@@ -1,6 +1,7 @@
 """What the pages name exists: links, flags, make targets and files."""
 
 import re
+import subprocess
 
 import click
 import pytest
@@ -12,10 +13,6 @@ from trtstack.cli import cli
 COMMANDS = {name: cli.get_command(None, name) for name in cli.list_commands(None)}
 FLAGS_OF_OTHER_PROGRAMS = {
     "--batch-inputs",
-    "--dynamicPlugins",
-    "--maxmemory",
-    "--maxmemory-policy",
-    "--save",
 }
 FILES_THAT_THE_READER_WRITES = {"builder/trtstack_builder/models/seed_oss.py"}
 
@@ -44,9 +41,19 @@ def test_links_resolve(page):
     assert [link for link in local if not resolves(link, page)] == []
 
 
-def test_the_readme_links_to_every_page():
-    linked = {link.partition("#")[0] for link in pages.links("README.md")}
-    assert {page for page in PAGES if page.startswith("docs/")} - linked == set()
+@pytest.mark.parametrize(
+    ("index", "folder"), [("README.md", "docs"), ("CONTRIBUTING.md", "docs/internals")]
+)
+def test_an_index_links_to_every_page(index, folder):
+    linked = {link.partition("#")[0] for link in pages.links(index)}
+    assert {page for page in PAGES if page.rpartition("/")[0] == folder} - linked == set()
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs git's list of the sources")
+def test_the_pages_that_the_sources_name_exist():
+    search = ["git", "grep", "-Iho", r"docs/[a-z/-]*\.md\(#[a-z-]*\)\?", "--", ":!*.md"]
+    named = set(subprocess.check_output(search, cwd=ROOT, text=True).split())
+    assert [link for link in named if not resolves(link, "README.md")] == []
 
 
 @each_page

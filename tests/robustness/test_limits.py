@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md below the server, whose own are in tests/serve."""
+"""The limits of docs/reference.md below the server, whose own are in tests/serve."""
 
 import re
 from pathlib import Path
@@ -80,7 +80,7 @@ def test_tools_nested_past_pythons_stack_are_refused(llm):
 
 
 def test_the_page_has_each_of_the_servers_limits():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
-    stated = re.findall(r"\d[\d,]*\d", page.partition("## The server")[2].partition("\n## ")[0])
+    page = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
+    stated = re.findall(r"\d[\d,]*\d", page.partition("## Server limits")[2].partition("\n#")[0])
     limits = {name: value for name, value in vars(settings).items() if name.startswith("MAX_")}
     assert limits and not [name for name, value in limits.items() if f"{value:,}" not in stated]

@@ -1,7 +1,7 @@
 """The conventions of a model's ONNX graph, and the few tools that edit one.
 
 An activation is [rows, width], with a row for each packed token of a step or, once selected, for
-each token that wants logits. docs/building.md lists the operations in our domain.
+each token that wants logits.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-// The CPU back end. docs/internals/cpu.md describes its kernels, layouts, threads and memory.
+// The CPU back end. docs/internals/kernels.md describes its kernels and threads.
 #pragma once
 
 #include <memory>

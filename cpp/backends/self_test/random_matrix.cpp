@@ -56,7 +56,7 @@ PackedArrays RandomMatrix::for_gpu() const {
           bytes_in(scales_)};
 }
 
-// "Packed layouts" in docs/internals/cuda.md has these formulas.
+// docs/internals/layouts.md has these formulas.
 PackedArrays RandomMatrix::int4_fragments() const {
   const std::size_t tiles = ceil_div(columns_, 64);
   std::vector<std::uint32_t> words(rows_ / 16 * tiles * 32 * 4, 0x88888888U);

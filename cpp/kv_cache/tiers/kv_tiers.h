@@ -1,6 +1,6 @@
 // The tiers below the pools, as the executor sees them. Whole blocks are copied down as KvCache
 // publishes them, and fetched back into its tree, where find() then has them. Only the executor's
-// thread calls this, and no call waits for a tier. docs/kv-tiers.md describes the behaviour.
+// thread calls this, and no call waits for a tier. See docs/internals/scheduler.md.
 #pragma once
 
 #include <chrono>

@@ -1,4 +1,4 @@
-// The GPU targets' packings and formats of a weight. docs/internals/cuda.md describes them.
+// The GPU targets' packings and formats of a weight. docs/internals/layouts.md describes them.
 #pragma once
 
 #include <string_view>

@@ -1,4 +1,4 @@
-"""A recorded workload, in JSON Lines or CSV. docs/benchmarking.md gives the fields."""
+"""A recorded workload, in JSON Lines or CSV. docs/tuning.md gives the fields."""
 
 import math
 import random

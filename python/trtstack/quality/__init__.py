@@ -1,6 +1,6 @@
 """Whatever runs a model in order to quantize it well, or to say what quantizing has cost.
 
-docs/quantization.md describes it. Importing this package imports the builder.
+docs/internals/builder.md describes it. Importing this package imports the builder.
 """
 
 from trtstack.quality.build import build_engine

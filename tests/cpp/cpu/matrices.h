@@ -1,4 +1,4 @@
-// Random weights, packed byte by byte as docs/internals/cpu.md draws the layouts.
+// Random weights, packed byte by byte as docs/internals/layouts.md says.
 #pragma once
 
 #include <array>

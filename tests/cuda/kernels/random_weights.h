@@ -1,4 +1,4 @@
-// Random bytes in each packed layout, and the matrix that docs/internals/cuda.md says they mean.
+// Random bytes in each packed layout of docs/internals/layouts.md, and the matrix they mean.
 #pragma once
 
 #include <cmath>

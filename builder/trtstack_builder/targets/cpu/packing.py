@@ -1,4 +1,4 @@
-"""Packs weights into the layouts that the CPU kernels read; docs/internals/cpu.md draws them."""
+"""Packs weights as the CPU kernels read them. docs/internals/layouts.md describes how."""
 
 from typing import Any
 

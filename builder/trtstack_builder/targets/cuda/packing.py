@@ -1,4 +1,4 @@
-"""Packs weights as the CUDA kernels read them. docs/internals/cuda.md describes the layouts."""
+"""Packs weights as the CUDA kernels read them. docs/internals/layouts.md describes how."""
 
 from typing import Any
 
