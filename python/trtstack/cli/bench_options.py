@@ -47,7 +47,7 @@ def _positive(flag: str, text: str, metavar: str, most: float = math.inf) -> Any
 _OPTIONS = [
     option("--input-len", "Prompt tokens.  [default: 128]", metavar="N[-M]", callback=_lengths),
     option("--output-len", "Output tokens.  [default: 128]", metavar="N[-M]", callback=_lengths),
-    _count("--prefix-len", "More tokens, with which every prompt starts.", least=0),
+    _count("--prefix-len", "Add a shared prefix of this many tokens to every prompt.", least=0),
     _count("--turns", "Make each request a chat of this many turns."),
     option(
         "--trace",
@@ -55,17 +55,17 @@ _OPTIONS = [
         "--dataset",
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
     ),
-    option("--token-ids", "Send made-up prompts as token ids, not text.", is_flag=True),
+    option("--token-ids", "Send synthetic prompts as token ids, not text.", is_flag=True),
     _count("--concurrency", "Requests at a time.  [default: 1, or a trace's own times]"),
     _positive("--rate", "Poisson arrivals, this many a second.", "X"),
     _count("--requests", "In each run.  [default: enough for the load]", "--num_requests"),
     _count("--warmup", "Requests before measuring.  [default: 2]", least=0, default=2),
     _count("--repeats", "Runs at each load.  [default: 1]", default=1),
-    _count("--seed", "Of the made-up prompts.  [default: 0]", least=0, default=0),
-    _positive("--slo-ttft", "The longest good time to first token.", "MS"),
-    _positive("--slo-tpot", "The longest good time per output token.", "MS"),
-    _positive("--slo-latency", "The longest good time to the last token.", "MS"),
-    _positive("--slo-attainment", "The share that must be good.  [default: 0.95]", "X", most=1),
+    _count("--seed", "Of the synthetic prompts.  [default: 0]", least=0, default=0),
+    _positive("--slo-ttft", "The SLO for time to first token.", "MS"),
+    _positive("--slo-tpot", "The SLO for time per output token.", "MS"),
+    _positive("--slo-latency", "The SLO for end-to-end latency.", "MS"),
+    _positive("--slo-attainment", "The share that must meet it.  [default: 0.95]", "X", most=1),
     option("--sweep", "Find the highest load that meets the SLO.", is_flag=True),
 ]
 

@@ -37,7 +37,7 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_option(
     "--ignore-model-code",
     is_flag=True,
-    help="Build the standard architecture, though the config names code of its own.",
+    help="Build the standard architecture even if the config names custom code (auto_map).",
 )
 @_choice("--target", "auto|cpu|cuda|tensorrt", "auto takes cuda where there is a usable GPU.")
 @_choice("--dtype", "auto|float32|bfloat16|float16", "auto takes the checkpoint's type.")
@@ -49,26 +49,30 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
     default=1,
     metavar="N",
     show_default=True,
-    help="Split the model among N ranks: GPUs, or groups of CPU threads.",
+    help="Tensor parallelism: split the model over N GPUs, or groups of CPU threads.",
 )
 @_limit("--max-seq-len", "Prompt plus output.  [default: the model's limit]")
-@_limit("--max-batch-size", "Requests in one step.  [default: cpu 64, GPU up to 2048]")
-@_limit("--max-num-tokens", "Tokens in one step.  [default: cpu 256, GPU up to 8192]")
+@_limit("--max-batch-size", "Sequences in a batch.  [default: cpu 64, GPU up to 2048]")
+@_limit("--max-num-tokens", "Tokens in a batch.  [default: cpu 256, GPU up to 8192]")
 @_limit("--tokens-per-block", "Tokens in a block of the KV cache.  [default: 32]")
 @_limit("--awq-block-size", "Weights in an int4 group: 32, 64 or 128.  [default: the target's]")
-@_option("--calibrate", is_flag=True, help="Fit the rounding to sample text.")
+@_option("--calibrate", is_flag=True, help="Calibrate the quantization on sample text (GPTQ).")
 @_option(
     "--calib-text",
     "--calib_dataset",
     metavar="FILE",
     help="A file or folder of text, JSON Lines, CSV or chats.  [default: samples from the model]",
 )
-@_limit("--calib-size", "Windows of text to calibrate on.  [default: 32]")
-@_limit("--calib-max-seq-length", "Tokens in each window.  [default: 256]")
+@_limit("--calib-size", "Samples of text to calibrate on.  [default: 32]")
+@_limit("--calib-max-seq-length", "Tokens in each sample.  [default: 256]")
 @_option(
-    "--calib-batch-size", "--batch_size", type=int, metavar="N", help="Run at once.  [default: 8]"
+    "--calib-batch-size",
+    "--batch_size",
+    type=int,
+    metavar="N",
+    help="Samples at once.  [default: 8]",
 )
-@click.option("--eval", "evaluate", is_flag=True, help="Measure the engine, and store the result.")
+@click.option("--eval", "evaluate", is_flag=True, help="Measure and store the quantization loss.")
 @_option("--eval-text", metavar="FILE", help="Measure on this.  [default: samples from the model]")
 @_option("--reference", metavar="MODEL", help="Measure against this.  [default: MODEL]")
 @_option("--max-kl", type=float, metavar="X", help="Raise precision until the mean KL is within X.")

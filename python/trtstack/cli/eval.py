@@ -23,7 +23,7 @@ from trtstack.support.progress import show_progress
     help="The unquantized model or its engine.  [default: what ENGINE was built from]",
 )
 @click.option(
-    "--windows", type=click.IntRange(1), metavar="N", help="Windows to score.  [default: 6]"
+    "--windows", type=click.IntRange(1), metavar="N", help="Samples to score.  [default: 6]"
 )
 @click.option(
     "--length", type=click.IntRange(1), metavar="N", help="Tokens in each.  [default: 512]"
@@ -39,7 +39,7 @@ def command(
 ) -> None:
     """Measure how far an engine is from the unquantized model.
 
-    The second half of each window is scored. Text that the engine was tuned on is skipped.
+    The second half of each sample is scored. Text that the engine was calibrated on is skipped.
     """
     from trtstack.quality.evaluation import WINDOWS, evaluate  # slow to import
 

@@ -23,11 +23,11 @@ _WEIGHT_ARRAYS = ("data", "scales", *_WEIGHT_EXTRAS)
 @click.command("inspect")
 @click.argument("engine_dir", metavar="ENGINE")
 @click.option("--plan", "whole_plan", is_flag=True, help="List every layer's operations.")
-@click.option("--rank", type=int, default=0, metavar="N", help="Whose plan to show.  [default: 0]")
+@click.option("--rank", type=int, default=0, metavar="N", help="The rank to list.  [default: 0]")
 @click.option("--verify", is_flag=True, help="Hash even the files that are known to be unchanged.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the whole plan.")
 def command(engine_dir: str, whole_plan: bool, rank: int, verify: bool, as_json: bool) -> None:
-    """Show an engine's model, limits, formats, sizes and plan."""
+    """Show an engine's model, limits, formats, sizes and operations."""
     engine = Engine.open(engine_dir)
     plan = engine.read_plan(rank)
     plans = [plan if r == rank else engine.read_plan(r) for r in range(engine.world_size)]

@@ -62,20 +62,23 @@ def _folder(flag: str, help_text: str) -> Callable[[Any], Any]:
 
 
 _RUNTIME_OPTIONS = [
-    _count("--max-batch-size", "Sequences in one step.  [default: by engine and card]"),
-    _count("--max-num-tokens", "Tokens in one step.  [default: by engine and card]"),
+    _count("--max-batch-size", "Sequences in a batch.  [default: fitted to memory]"),
+    _count(
+        "--max-num-tokens",
+        "Tokens in a batch; longer prefill is chunked.  [default: fitted to memory]",
+    ),
     _count("--max-seq-len", "Prompt plus output.  [default: the engine's]"),
     _count("--threads", "Threads of a cpu engine.  [default: every core]"),
     option(
         "--scheduler-policy",
-        "Which requests may start.  [default: max_utilization]",
+        "When a request starts; only max_utilization may preempt it.  [default: max_utilization]",
         "--batch_scheduler_policy",
         type=click.Choice([policy.name.lower() for policy in CapacitySchedulerPolicy]),
     ),
-    _count("--kv-cache-tokens", "Tokens that the KV pool holds.", "--max_tokens_in_paged_kv_cache"),
+    _count("--kv-cache-tokens", "The KV cache's size in tokens.", "--max_tokens_in_paged_kv_cache"),
     option(
         "--kv-cache-fraction",
-        "The share of free memory that the KV pool may take.",
+        "The share of free memory for the KV cache.  [default: 0.9 on a GPU]",
         "--kv_cache_free_gpu_memory_fraction",
         "--free_gpu_memory_fraction",
         type=click.FloatRange(0, 1, min_open=True, max_open=True),
@@ -86,36 +89,36 @@ _RUNTIME_OPTIONS = [
         "--kv_cache_enable_block_reuse/--no-kv_cache_enable_block_reuse",
         "kv_reuse",
         default=True,
-        help="Reuse the KV of a prefix seen before.  [default: on]",
+        help="Prefix caching: reuse the KV cache of earlier prompts.  [default: on]",
     ),
-    option("--host-cache-size", "Memory for blocks that leave the pool, as in 4GiB.", type=Size()),
-    _folder("--disk-cache", "Keep KV blocks in this folder, across restarts."),
+    option("--host-cache-size", "Offload the KV cache to host memory, as in 4GiB.", type=Size()),
+    _folder("--disk-cache", "Offload the KV cache to this folder, which survives restarts."),
     option(
         "--disk-cache-size",
-        "Set or raise the limit that the folder keeps.  [default: its own, or 16GiB]",
+        "Set or raise that folder's size limit.  [default: its last, or 16GiB]",
         type=Size(),
     ),
-    option("--shrink-disk-cache", "Let that size lower the limit, and drop blocks.", is_flag=True),
+    option("--shrink-disk-cache", "Let --disk-cache-size lower the limit too.", is_flag=True),
     option(
         "--kv-store",
-        "Share KV blocks through this store, such as redis://127.0.0.1:6379.",
+        "Share the KV cache between workers through a store, such as redis://127.0.0.1:6379.",
         metavar="URL",
         envvar="TRTSTACK_KV_STORE",
         show_envvar=True,
     ),
     _count("--kv-store-ttl", "Seconds that the store keeps a block.  [default: 3600]"),
-    option("--speculate-ngram", "Draft tokens by looking them up in the context.", is_flag=True),
-    _folder("--draft-engine", "Draft tokens with this smaller engine."),
+    option("--speculate-ngram", "Speculative decoding by prompt lookup.", is_flag=True),
+    _folder("--draft-engine", "Speculative decoding with this smaller engine."),
     _count("--max-draft-len", "The most tokens drafted in a step.  [default: 8]"),
 ]
 
 _MODEL_OPTIONS = {
     "qformat": option("--qformat", "For a model: the weight format, as in `trtstack build`."),
     "dtype": option("--dtype", "For a model: the type of what is not quantized."),
-    "target": option("--target", "For a model: what to build for."),
+    "target": option("--target", "For a model: cpu, cuda or tensorrt."),
     "revision": option("--revision", "For a hub model: a branch, tag or commit."),
     "tensor_parallel_size": _count(
-        "--tensor-parallel-size", "For a model: ranks to split it over.", "--tp-size", "--tp_size"
+        "--tensor-parallel-size", "For a model: GPUs to split it over.", "--tp-size", "--tp_size"
     ),
 }
 

@@ -11,7 +11,7 @@ from trtstack.text.tokenizer import Tokenizer
 @click.command("seal")
 @click.argument("engine_dir", metavar="ENGINE")
 def command(engine_dir: str) -> None:
-    """Make your edits to an engine's template, tokenizer or config.json part of it.
+    """Record your edits to an engine's chat template, tokenizer or config.json.
 
     Until then they cannot be told from damage, so the engine is refused.
     """

@@ -42,7 +42,7 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 )
 @option(
     "--api-key",
-    "Require this bearer token. Repeat it for several, whose prompts stay apart.  "
+    "Require this bearer token. Repeat it for several; each has its own prefix cache.  "
     f"[default: the lines of ${_KEY_VARIABLE}]",
     metavar="KEY",
     multiple=True,
@@ -92,7 +92,7 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 @option(
     "--generation-config",
     "Sampling for requests that set none: auto is the model's own, vllm is temperature 1 with "
-    "no cut.  [default: auto]",
+    "no top-k or top-p.  [default: auto]",
     type=click.Choice(["auto", "vllm"]),
     default="auto",
 )
