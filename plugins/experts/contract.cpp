@@ -28,6 +28,8 @@ constexpr TrtstackField kFields[] = {
     integer_field("down_e4m3"),
     integer_field("down_group_size"),
     integer_field("down_zero_points"),
+    integer_field("num_groups"),  // of sigmoid routing; 0 for a softmax
+    integer_field("top_groups"),
 };
 
 struct Matrix {
@@ -77,11 +79,18 @@ Tensors describe(const Fields& fields) {
              {"gate_up", "gate_up_scales", "gate_up_zero_points", 2 * intermediate, hidden});
   add_weight(tensors.inputs, fields,
              {"down", "down_scales", "down_zero_points", hidden, intermediate});
+  if (const std::int32_t groups = fields.in_range("num_groups", 0, cuda::kMaxExpertGroups)) {
+    const std::int32_t size = shape.num_experts / groups;
+    require(size >= 2 && size * groups == shape.num_experts, "'num_groups' is ", groups,
+            ", which does not divide ", shape.num_experts, " experts into groups of 2 or more");
+    fields.in_range("top_groups", (shape.top_k + size - 1) / size, groups);
+    tensors.inputs.push_back(vector("selection_bias", TRTSTACK_FLOAT32, shape.num_experts));
+  }
   return tensors;
 }
 
 }  // namespace
 
-const Contract kExpertsContract{"Experts", kFields, describe};
+const Contract kExpertsContract{"Experts", kFields, describe, 2};
 
 }  // namespace trtstack::tensorrt

@@ -34,6 +34,17 @@ void require_valid(const ExpertsShape& shape) {
           "a rank to hold from one expert to all that follow its first", shape.num_held);
 }
 
+void require_valid(const SigmoidRule& rule, const ExpertsShape& shape) {
+  static_assert(kMaxExpertGroups == 32);
+  const int groups = rule.num_groups;
+  require(groups >= 1 && groups <= kMaxExpertGroups && shape.num_experts % groups == 0 &&
+              shape.num_experts >= 2 * groups,
+          "1 to 32 equal groups of two or more", groups);
+  require(rule.top_groups >= 1 && rule.top_groups <= groups &&
+              shape.top_k <= shape.num_experts / groups * rule.top_groups,
+          "top groups that exist, and hold top_k experts", rule.top_groups);
+}
+
 void require_valid(const ExpertWeights& weights, int k) {
   const auto [data, scales, zero_points] = weights.first;
   if (weights.format) {
@@ -58,9 +69,11 @@ int choose_tile_rows(const ExpertsArguments& arguments) {
 
 }  // namespace
 
-void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream) {
+void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream,
+                    const std::optional<SigmoidRule>& sigmoid, const ExpertsEpilogue& epilogue) {
   const ExpertsShape& shape = arguments.shape;
   require_valid(shape);
+  if (sigmoid) require_valid(*sigmoid, shape);
   require_valid(arguments.gate_up, shape.hidden_size);
   require_valid(arguments.down, shape.intermediate_size);
   require(arguments.rows >= 0 && arguments.rows <= kMaxRows, "0 to 2^24 rows", arguments.rows);
@@ -69,6 +82,7 @@ void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream) {
   if (arguments.rows == 0) return;
   require_aligned(arguments.input, "input");
   require_aligned(arguments.output, "output");
+  if (epilogue.addend != nullptr) require_aligned(epilogue.addend, "addend");
   require_aligned(arguments.workspace, "workspace");
 
   const int max_slots = arguments.rows * std::min(shape.top_k, shape.num_held);
@@ -87,7 +101,7 @@ void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream) {
   routing.slot_rows =
       reinterpret_cast<std::int32_t*>(routing.choices + std::int64_t{arguments.rows} * shape.top_k);
 
-  experts::launch_routing(arguments, routing, stream);
+  experts::launch_routing(arguments, sigmoid, routing, stream);
   experts::launch_product({.type = arguments.type,
                            .n = 2 * shape.intermediate_size,
                            .k = shape.hidden_size,
@@ -106,7 +120,7 @@ void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream) {
                            .is_gate_up = false,
                            .activation = ActivationFunction::kIdentity},
                           routing, stream);
-  experts::launch_combination(arguments, routing, results, stream);
+  experts::launch_combination(arguments, epilogue, routing, results, stream);
 }
 
 }  // namespace trtstack::cuda

@@ -38,7 +38,7 @@ struct ExpertsArguments {
   HalfType type = HalfType::kFloat16;
   ExpertsShape shape;
   int rows = 0;
-  // Optional. Rows from *real_rows on are padding: they wake no expert, and their output is zero.
+  // Optional. Rows from *real_rows on are padding: they wake no expert, and their sum is zero.
   const std::int32_t* real_rows = nullptr;
   bool normalize = true;
   ActivationFunction activation = ActivationFunction::kSilu;
@@ -55,7 +55,22 @@ struct ExpertsArguments {
   void* workspace = nullptr;  // needs no initial value; all layers may share one
 };
 
+// In place of the softmax.
+struct SigmoidRule {
+  const float* selection_bias = nullptr;  // [num_experts], a constant
+  int num_groups = 1;
+  int top_groups = 1;
+};
+
+// output = scale * the experts' sum + addend, rounded once
+struct ExpertsEpilogue {
+  float scale = 1;
+  const void* addend = nullptr;  // optional; shaped and aligned as the output is
+};
+
 // Throws std::invalid_argument for a shape, a format or an alignment that the kernels cannot take.
-void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream);
+void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream,
+                    const std::optional<SigmoidRule>& sigmoid = {},
+                    const ExpertsEpilogue& epilogue = {});
 
 }  // namespace trtstack::cuda

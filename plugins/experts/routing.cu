@@ -1,6 +1,7 @@
 // The kernels around the products: choosing experts, sorting rows by expert, and the weighted sum.
 #include <cfloat>
 #include <climits>
+#include <type_traits>
 
 #include "common/launch.cuh"
 #include "common/numeric.cuh"
@@ -64,43 +65,111 @@ __device__ __forceinline__ Candidate take_largest(float (&logits)[kLaneExperts])
   return {expert, largest};
 }
 
-// The whole warp calls this. Lane j looks after the row's j-th best expert.
-__device__ __forceinline__ void route(const ExpertsArguments& arguments, Choice* choices, int row) {
+// Removes the experts of all but the best groups. Lane g looks after group g.
+__device__ __forceinline__ void keep_top_groups(const SigmoidRule& rule, int group_size,
+                                                float (&keys)[kLaneExperts]) {
+  const auto is_in = [&](int group, int i) {
+    const int within = i * kWarpSize + lane_index() - group * group_size;
+    return within >= 0 && within < group_size;
+  };
+  float own = 0;
+  for (int group = 0; group < rule.num_groups; ++group) {
+    float members[kLaneExperts];
+#pragma unroll
+    for (int i = 0; i < kLaneExperts; ++i) members[i] = is_in(group, i) ? keys[i] : -INFINITY;
+    const float best = take_largest(members).logit;
+    const float second = take_largest(members).logit;
+    if (group == lane_index()) own = best + second;
+  }
+  int ahead = 0;
+  for (int group = 0; group < rule.num_groups; ++group) {
+    const float other = __shfl_sync(kFullWarp, own, group);
+    ahead += other > own || (other == own && group < lane_index());
+  }
+  for (int group = 0; group < rule.num_groups; ++group) {
+    if (__shfl_sync(kFullWarp, ahead, group) < rule.top_groups) continue;
+#pragma unroll
+    for (int i = 0; i < kLaneExperts; ++i) keys[i] = is_in(group, i) ? -INFINITY : keys[i];
+  }
+}
+
+// Turns logits into the keys by which experts are chosen.
+__device__ __forceinline__ void apply(const SigmoidRule& rule, int num_experts,
+                                      float (&logits)[kLaneExperts],
+                                      float (&scores)[kLaneExperts]) {
+#pragma unroll
+  for (int i = 0; i < kLaneExperts; ++i) {
+    const int expert = i * kWarpSize + lane_index();
+    scores[i] = __fdividef(1, __fadd_rn(1, fast_exp2(__fmul_rn(logits[i], -kLog2E))));
+    if (expert >= num_experts) continue;
+    logits[i] = fmaxf(__fadd_rn(scores[i], rule.selection_bias[expert]), -FLT_MAX);
+  }
+  if (rule.top_groups < rule.num_groups)
+    keep_top_groups(rule, num_experts / rule.num_groups, logits);
+}
+
+// From the lane that holds it; 0 for no expert.
+__device__ __forceinline__ float score_of(int expert, const float (&scores)[kLaneExperts]) {
+  float found = 0;
+#pragma unroll
+  for (int i = 0; i < kLaneExperts; ++i) {
+    const float score = __shfl_sync(kFullWarp, scores[i], expert % kWarpSize);
+    if (expert / kWarpSize == i) found = score;
+  }
+  return found;
+}
+
+struct SoftmaxRule {};
+
+// The whole warp calls this. Lane j looks after the row's j-th best expert. The roundings are
+// spelled out, since two kernels inline this and must agree.
+template <typename Rule>
+__device__ __forceinline__ void route(const ExpertsArguments& arguments, const Rule& rule,
+                                      Choice* choices, int row) {
+  constexpr bool kIsSigmoid = std::is_same_v<Rule, SigmoidRule>;
   const ExpertsShape& shape = arguments.shape;
   float logits[kLaneExperts];
+  [[maybe_unused]] float scores[kLaneExperts];
   load_logits(arguments, row, logits);
   const bool is_padding = arguments.real_rows != nullptr && row >= *arguments.real_rows;
+  if constexpr (kIsSigmoid) apply(rule, shape.num_experts, logits, scores);
   Candidate own;
   for (int j = 0; j < shape.top_k; ++j) {
     const Candidate next = take_largest(logits);
     if (j == lane_index()) own = next;
   }
 
-  // The roundings are spelled out, since two kernels inline this and must agree.
   const float largest = __shfl_sync(kFullWarp, own.logit, 0);
   const auto share = [&](float logit) { return fast_exp2(__fmul_rn(logit - largest, kLog2E)); };
   float total = share(own.logit);
-  if (!arguments.normalize) {
+  float score = 0;
+  if constexpr (kIsSigmoid) {
+    score = score_of(own.expert, scores);
+    total = arguments.normalize ? warp_reduce(score, Sum{}) + 1e-20F : 1;
+  } else {
+    if (!arguments.normalize) {
 #pragma unroll
-    for (const float logit : logits) total += share(logit);
+      for (const float logit : logits) total += share(logit);
+    }
+    total = warp_reduce(total, Sum{});
   }
-  total = warp_reduce(total, Sum{});
 
   int place = 0;
   for (int j = 0; j < shape.top_k; ++j) place += __shfl_sync(kFullWarp, own.expert, j) < own.expert;
   if (lane_index() >= shape.top_k) return;
   const int held = own.expert - shape.first_expert;
   const bool is_held = held >= 0 && held < shape.num_held && !is_padding;
-  choices[row * shape.top_k + place] = {is_held ? held : kNotHeld,
-                                        __fdividef(share(own.logit), total), 0};
+  choices[row * shape.top_k + place] = {
+      is_held ? held : kNotHeld, __fdividef(kIsSigmoid ? score : share(own.logit), total), 0};
 }
 
+template <typename Rule>
 __global__ void __launch_bounds__(kThreads)
-    route_rows(const ExpertsArguments arguments, Choice* choices) {
+    route_rows(const ExpertsArguments arguments, Choice* choices, const Rule rule) {
   allow_next_kernel();
   wait_for_previous_kernel();
   const int row = static_cast<int>(blockIdx.x) * (kThreads / kWarpSize) + warp_index();
-  if (row < arguments.rows) route(arguments, choices, row);
+  if (row < arguments.rows) route(arguments, rule, choices, row);
 }
 
 struct SortShared {
@@ -133,8 +202,9 @@ __device__ __forceinline__ Prefix block_prefix(int value, int (&warp_totals)[kSo
 }
 
 // A counting sort in one block.
+template <typename Rule>
 __global__ void __launch_bounds__(kSortThreads)
-    sort_rows(const ExpertsArguments arguments, const Routing routing) {
+    sort_rows(const ExpertsArguments arguments, const Routing routing, const Rule rule) {
   allow_next_kernel();
   SortShared& shared = *shared_memory<SortShared>();
   const int thread = static_cast<int>(threadIdx.x);
@@ -142,7 +212,7 @@ __global__ void __launch_bounds__(kSortThreads)
   shared.counts[thread] = 0;
   wait_for_previous_kernel();
   if (arguments.rows <= kSortWarps && warp_index() < arguments.rows) {
-    route(arguments, routing.choices, warp_index());
+    route(arguments, rule, routing.choices, warp_index());
   }
   __syncthreads();
   for (int i = thread; i < num_choices; i += kSortThreads) {
@@ -172,10 +242,10 @@ __global__ void __launch_bounds__(kSortThreads)
 }
 
 // A thread sums one vector of row blockIdx.x.
-template <typename T>
+template <typename T, bool kHasEpilogue>
 __global__ void __launch_bounds__(kThreads)
     combine_rows(uint4* output, const uint4* results, const Choice* choices, int top_k,
-                 std::int64_t row_vectors) {
+                 std::int64_t row_vectors, const ExpertsEpilogue epilogue) {
   constexpr int kInFlight = 8;
   allow_next_kernel();
   wait_for_previous_kernel();
@@ -202,27 +272,41 @@ __global__ void __launch_bounds__(kThreads)
       for (int j = 0; j < kVectorSize; ++j) sums[j] = fmaf(weights[i], values[j], sums[j]);
     }
   }
-  output[blockIdx.x * row_vectors + column] = pack_vector<T>(sums);
+  const std::int64_t place = blockIdx.x * row_vectors + column;
+  if constexpr (kHasEpilogue) {
+    const auto* addend = static_cast<const uint4*>(epilogue.addend);
+    float values[kVectorSize];
+    unpack_vector<T>(addend == nullptr ? uint4{} : addend[place], values);
+#pragma unroll
+    for (int j = 0; j < kVectorSize; ++j) sums[j] = fmaf(epilogue.scale, sums[j], values[j]);
+  }
+  output[place] = pack_vector<T>(sums);
 }
 
 }  // namespace
 
-void launch_routing(const ExpertsArguments& arguments, const Routing& routing,
-                    cudaStream_t stream) {
-  if (arguments.rows > kSortWarps) {
-    launch(route_rows, {dim3(ceil_div(arguments.rows, kThreads / kWarpSize)), dim3(kThreads)},
-           stream, arguments, routing.choices);
-  }
-  launch(sort_rows, {dim3(1), dim3(kSortThreads), sizeof(SortShared)}, stream, arguments, routing);
+void launch_routing(const ExpertsArguments& arguments, const std::optional<SigmoidRule>& sigmoid,
+                    const Routing& routing, cudaStream_t stream) {
+  const auto launch_by = [&]<typename Rule>(Rule rule) {
+    if (arguments.rows > kSortWarps) {
+      const dim3 blocks(ceil_div(arguments.rows, kThreads / kWarpSize));
+      launch(route_rows<Rule>, {blocks, dim3(kThreads)}, stream, arguments, routing.choices, rule);
+    }
+    launch(sort_rows<Rule>, {dim3(1), dim3(kSortThreads), sizeof(SortShared)}, stream, arguments,
+           routing, rule);
+  };
+  sigmoid ? launch_by(*sigmoid) : launch_by(SoftmaxRule{});
 }
 
-void launch_combination(const ExpertsArguments& arguments, const Routing& routing,
-                        const void* results, cudaStream_t stream) {
+void launch_combination(const ExpertsArguments& arguments, const ExpertsEpilogue& epilogue,
+                        const Routing& routing, const void* results, cudaStream_t stream) {
   const int row_vectors = arguments.shape.hidden_size / kVectorSize;
+  const bool has_epilogue = epilogue.scale != 1 || epilogue.addend != nullptr;
   dispatch(arguments.type, [&]<typename T>() {
-    launch(combine_rows<T>, {dim3(arguments.rows, ceil_div(row_vectors, kThreads)), dim3(kThreads)},
-           stream, static_cast<uint4*>(arguments.output), static_cast<const uint4*>(results),
-           routing.choices, arguments.shape.top_k, std::int64_t{row_vectors});
+    launch(has_epilogue ? combine_rows<T, true> : combine_rows<T, false>,
+           {dim3(arguments.rows, ceil_div(row_vectors, kThreads)), dim3(kThreads)}, stream,
+           static_cast<uint4*>(arguments.output), static_cast<const uint4*>(results),
+           routing.choices, arguments.shape.top_k, std::int64_t{row_vectors}, epilogue);
   });
 }
 

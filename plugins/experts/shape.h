@@ -7,6 +7,7 @@ namespace trtstack::cuda {
 
 inline constexpr int kMaxExperts = 512;
 inline constexpr int kMaxExpertsPerRow = 32;
+inline constexpr int kMaxExpertGroups = 32;
 
 struct ExpertsShape {
   int hidden_size = 0;        // a multiple of 32

@@ -27,7 +27,12 @@ Launcher experts_launcher(const Fields& fields) {
       .activation = static_cast<cuda::ActivationFunction>(fields.integer("activation")),
       .router_stride = fields.integer("router_width"),
       .float32_router = true};
-  return [arguments, gate_up = ExpertFormat(fields, "gate_up"), down = ExpertFormat(fields, "down"),
+  std::optional<cuda::SigmoidRule> sigmoid;
+  if (const int groups = fields.integer("num_groups")) {
+    sigmoid = {.num_groups = groups, .top_groups = fields.integer("top_groups")};
+  }
+  return [arguments, sigmoid, gate_up = ExpertFormat(fields, "gate_up"),
+          down = ExpertFormat(fields, "down"),
           max_rows = fields.integer("max_rows")](const Call& call) mutable {
     arguments.rows = call.rows(0);
     require(arguments.rows <= max_rows, "Experts: the workspace is for ", max_rows, " rows, not ",
@@ -37,9 +42,10 @@ Launcher experts_launcher(const Fields& fields) {
     arguments.router_logits = *next++;
     arguments.gate_up = take_weights(gate_up, next);
     arguments.down = take_weights(down, next);
+    if (sigmoid) sigmoid->selection_bias = static_cast<const float*>(*next);
     arguments.output = call.outputs[0];
     arguments.workspace = call.workspace;
-    cuda::launch_experts(arguments, call.stream);
+    cuda::launch_experts(arguments, call.stream, sigmoid);
   };
 }
 

@@ -32,8 +32,7 @@ struct alignas(16) SlotTile {
 
 inline constexpr int kFewRows = 16;
 inline constexpr int kSomeRows = 64;
-inline constexpr int kManyRows =
-    96;  // never with int4, which would spill registers, as 128 rows do
+inline constexpr int kManyRows = 96;  // never with int4, which would spill, as 128 rows do
 
 // It lies in the workspace.
 struct Routing {
@@ -57,10 +56,11 @@ struct Product {
   ActivationFunction activation;
 };
 
-void launch_routing(const ExpertsArguments& arguments, const Routing& routing, cudaStream_t stream);
+void launch_routing(const ExpertsArguments& arguments, const std::optional<SigmoidRule>& sigmoid,
+                    const Routing& routing, cudaStream_t stream);
 void launch_product(const Product& product, const Routing& routing, cudaStream_t stream);
 // `results` is [slots, hidden_size].
-void launch_combination(const ExpertsArguments& arguments, const Routing& routing,
-                        const void* results, cudaStream_t stream);
+void launch_combination(const ExpertsArguments& arguments, const ExpertsEpilogue& epilogue,
+                        const Routing& routing, const void* results, cudaStream_t stream);
 
 }  // namespace trtstack::cuda::experts

@@ -86,8 +86,15 @@ class Experts(Plugin):
         arrays = iter(arrays)
         gate_ups = self.take("gate_up", arrays, 2 * intermediate_size, hidden_size, fields)
         downs = self.take("down", arrays, hidden_size, intermediate_size, fields)
-        shares = softmax(router_logits[:, : fields["num_experts"]])
-        dropped = np.argsort(-shares, kind="stable")[:, fields["top_k"] :]
+        logits = router_logits[:, : fields["num_experts"]]
+        keys = shares = softmax(logits)
+        if groups := fields.get("num_groups"):
+            shares = 1 / (1 + np.exp(-logits))
+            keys = shares + next(arrays)
+            sums = np.sort(keys.reshape(len(x), groups, -1))[..., -2:].sum(axis=2)
+            is_kept = sums >= np.sort(sums)[:, [-fields["top_groups"]]]
+            keys[~is_kept.repeat(keys.shape[1] // groups, axis=1)] = -np.inf
+        dropped = np.argsort(-keys, kind="stable")[:, fields["top_k"] :]
         np.put_along_axis(shares, dropped, 0, axis=1)
         if fields["normalize"]:
             shares /= shares.sum(axis=1, keepdims=True)

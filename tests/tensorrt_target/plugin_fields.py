@@ -51,6 +51,8 @@ FIELDS = {
         "down_e4m3": 1,
         "down_group_size": 96,
         "down_zero_points": 0,
+        "num_groups": 3,
+        "top_groups": 2,
     },
     "AllReduce": {"bfloat16": 1, "width": 576},
 }

@@ -69,6 +69,8 @@ def test_serialized_fields_make_an_equal_plugin(operation, contracts):
         ("PagedAttention", {"soft_cap": 30.0}, "'soft_cap' needs heads of 128 or 256"),
         ("QkNorm", {"head_size": 100}, "'head_size' is 100, not a multiple of 8"),
         ("Experts", {"num_held": 3}, "'num_held' is 3, not from 1 to 2"),
+        ("Experts", {"num_groups": 4}, "'num_groups' is 4, which does not divide 6"),
+        ("Experts", {"top_groups": 1}, "'top_groups' is 1, not from 2 to 3"),
         ("Experts", {"top_k": 7}, "'top_k' is 7, not from 1 to 6"),
         ("Experts", {"router_width": 4}, "'router_width' is 4, not from 6 to"),
         ("Experts", {"down_zero_points": 1}, "only 4 bits have groups and zero points"),

@@ -8,8 +8,10 @@
 #include <functional>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <vector>
 
+#include "cpp/routing_reference.h"
 #include "cuda/kernels/gemm_check.h"
 #include "cuda/kernels/random_weights.h"
 #include "experts/experts.h"
@@ -86,6 +88,13 @@ class ExpertsRig {
 
   float& logit(int row, int expert) { return logits[row * arguments.router_stride + expert]; }
 
+  void route_by_sigmoid(int num_groups, int top_groups) {
+    sigmoid = {.num_groups = num_groups, .top_groups = top_groups};
+    for (const T bias : random_normal<T>(arguments.shape.num_experts, 3)) {
+      selection_bias.push_back(static_cast<float>(to_double(bias) / 4 - 1));  // keys are negative
+    }
+  }
+
   [[nodiscard]] std::vector<T> run(int first_row, int rows, bool stacked = false) const {
     const std::size_t width = arguments.shape.hidden_size;
     const std::size_t stride = arguments.router_stride;
@@ -106,7 +115,12 @@ class ExpertsRig {
     all.input = device_input.data();
     all.output = output.data();
     all.workspace = workspace.data();
-    launch_experts(all, nullptr);
+    const DeviceArray device_bias(selection_bias);
+    const DeviceArray device_addend(addend.empty() ? addend
+                                                   : slice(addend, first_row, rows, width));
+    std::optional<SigmoidRule> rule = sigmoid;
+    if (rule) rule->selection_bias = device_bias.data();
+    launch_experts(all, nullptr, rule, {scale, addend.empty() ? nullptr : device_addend.data()});
     return output.download();
   }
 
@@ -142,6 +156,10 @@ class ExpertsRig {
   ExpertsArguments arguments;
   std::vector<T> input;
   std::vector<float> logits;  // all are values of T
+  std::optional<SigmoidRule> sigmoid;
+  std::vector<float> selection_bias;
+  float scale = 1;
+  std::vector<T> addend;
 
  private:
   [[nodiscard]] std::vector<double> expert(int held, int row) const {
@@ -162,23 +180,19 @@ class ExpertsRig {
 
   [[nodiscard]] std::vector<double> reference(int row) const {
     const ExpertsShape& shape = arguments.shape;
-    const float* own = &logits[row * arguments.router_stride];
-    std::vector<int> order(shape.num_experts);
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](int a, int b) { return own[a] > own[b]; });
-    const auto share = [&](int place) {
-      return std::exp(double{own[order[place]]} - own[order[0]]);
-    };
-    double total = 0;
-    for (int i = 0; i < (arguments.normalize ? shape.top_k : shape.num_experts); ++i) {
-      total += share(i);
-    }
+    const std::span own(&logits[row * arguments.router_stride], shape.num_experts);
+    const testing::RoutingRule rule{shape.top_k, arguments.normalize, selection_bias,
+                                    sigmoid ? sigmoid->num_groups : 1,
+                                    sigmoid ? sigmoid->top_groups : 1};
     std::vector<double> sum(shape.hidden_size);
-    for (int i = 0; i < shape.top_k; ++i) {
-      const int held = order[i] - shape.first_expert;
+    for (std::size_t j = 0; j < sum.size() && !addend.empty(); ++j) {
+      sum[j] = to_double(addend[row * sum.size() + j]);
+    }
+    for (const auto& [id, weight] : rule.choose(own)) {
+      const int held = id - shape.first_expert;
       if (held < 0 || held >= shape.num_held) continue;
       const std::vector<double> output = expert(held, row);
-      for (std::size_t j = 0; j < sum.size(); ++j) sum[j] += share(i) / total * output[j];
+      for (std::size_t j = 0; j < sum.size(); ++j) sum[j] += scale * weight * output[j];
     }
     return sum;
   }

@@ -1,4 +1,5 @@
 // A mixture of experts against float64, and against itself bit for bit.
+#include <array>
 #include <stdexcept>
 
 #include "cuda/kernels/experts_rig.h"
@@ -64,8 +65,40 @@ TEST_CASE("ties go to the lowest expert, which drops no row however many it gets
   rig.check({9});
 }
 
+TEST_CASE("sigmoid routing, in groups that lanes share and span") {
+  for (const auto& [experts, top_k, groups, top_groups] : {std::array{160, 8, 1, 1},
+                                                           {256, 8, 8, 4},
+                                                           {35, 14, 5, 2},
+                                                           {64, 3, 32, 31},
+                                                           {512, 32, 2, 1}}) {
+    CAPTURE(experts);
+    Rig rig({32, 32, experts, top_k, 1, std::min(experts - 1, 60)}, 18, kFloat16);
+    rig.route_by_sigmoid(groups, top_groups);
+    rig.arguments.normalize = experts != 35;
+    rig.check({3});
+  }
+}
+
+TEST_CASE("ties go to the lowest group") {
+  Rig rig({32, 32, 12, 3, 0, 12}, 2, kFloat16);
+  rig.route_by_sigmoid(4, 2);
+  std::ranges::fill(rig.selection_bias, 0);
+  for (int expert = 0; expert < 12; ++expert) rig.logit(0, expert) = expert % 3 + (expert > 2);
+  rig.check({1});
+}
+
+TEST_CASE_TEMPLATE("the sum is scaled, and then added to", T, __half, __nv_bfloat16) {
+  ExpertsRig<T> rig({64, 32, 6, 2, 2, 3}, 9, random_16bit<T>);
+  rig.scale = 2.5F;
+  rig.check({2});
+  rig.addend = random_normal<T>(9 * 64, 4);
+  rig.check({2});
+}
+
 TEST_CASE("a row of NaN harms no other") {
   Rig rig({32, 32, 6, 3, 0, 6}, 5, kFloat16);
+  SUBCASE("softmax") {}
+  SUBCASE("sigmoid") { rig.route_by_sigmoid(3, 2); }
   const std::vector<__half> clean = rig.run(0, 4);
   std::fill_n(&rig.logit(4, 0), 6, NAN);
   std::fill_n(&rig.input[4 * 32], 32, __half(NAN));
@@ -111,6 +144,9 @@ TEST_CASE("experts refuse what they cannot take") {
                              .output = data,
                              .workspace = data};
   const char* cause = "";
+  std::optional<SigmoidRule> sigmoid;
+  SUBCASE("groups") { sigmoid = {.num_groups = 3}, cause = "equal groups of two or more, not 3"; }
+  SUBCASE("top groups") { sigmoid = {.top_groups = 2}, cause = "top groups that exist"; }
   SUBCASE("width") { arguments.shape.intermediate_size = 48, cause = "multiples of 32, not 48"; }
   SUBCASE("experts") { arguments.shape.num_experts = 513, cause = "512 experts, not 513"; }
   SUBCASE("top_k") { arguments.shape.top_k = 5, cause = "top_k"; }
@@ -119,7 +155,7 @@ TEST_CASE("experts refuse what they cannot take") {
   SUBCASE("scales") { arguments.down.first.scales = data, cause = "neither scales"; }
   SUBCASE("group") { arguments.down = {WeightFormat::kInt4, 64, {data, data}}, cause = "of 64"; }
   SUBCASE("alignment") { arguments.workspace = data + 8, cause = "workspace must be"; }
-  CHECK_THROWS_WITH_AS(launch_experts(arguments, nullptr), doctest::Contains(cause),
+  CHECK_THROWS_WITH_AS(launch_experts(arguments, nullptr, sigmoid), doctest::Contains(cause),
                        std::invalid_argument);
 }
 
