@@ -9,34 +9,6 @@
 namespace trtstack {
 namespace {
 
-struct ConstantList {
-  std::vector<Constant> constants;
-
-  template <class... Parts>
-  void add_all(const Parts&... parts) {
-    (add(parts), ...);
-  }
-  template <class Part>
-  void add(const std::optional<Part>& part) {
-    if (part) add(*part);
-  }
-  void add(const Constant& constant) { constants.push_back(constant); }
-  void add(const Weight& w) {
-    add_all(w.data, w.scales, w.zero_points, w.permutation, w.pre_quant_scale);
-  }
-  void add(const Rope& rope) { add(rope.inverse_frequencies); }
-  void add(const QkNorm& norm) { add_all(norm.q_scale, norm.k_scale); }
-  void add(const EmbeddingOp& op) { add_all(op.table, op.position_table); }
-  void add(const NormOp& op) { add_all(op.scale, op.bias); }
-  void add(const LinearOp& op) { add_all(op.weight, op.bias); }
-  void add(const AttentionOp& op) { add_all(op.rope, op.qk_norm); }
-  void add(const ExpertsOp& op) {
-    for (const Expert& expert : op.experts) add_all(expert.gate_up, expert.down);
-  }
-  void add(const SelectRowsOp& /*op*/) {}
-  void add(const AllReduceOp& /*op*/) {}
-};
-
 void forbid(std::span<const std::byte> area) {
   ASAN_POISON_MEMORY_REGION(area.data(), area.size());
 }
@@ -63,11 +35,9 @@ class FencedDevice final : public Device {
   std::vector<Kernel> bind(const Plan& plan, const StepLimits& limits,
                            const MemoryMap& memory) override {
     forbid(constants_);
-    ConstantList named;
-    for (const Operation& operation : plan.operations) {
-      std::visit([&](const auto& op) { named.add(op); }, operation.op);
-    }
-    for (const Constant& each : named.constants) allow(constants_, each.offset, each.size);
+    for_each_field<Constant>(plan.operations, [this](const Constant& each, FieldUse /*use*/) {
+      allow(constants_, each.offset, each.size);
+    });
 
     std::vector<Kernel> kernels = inner_->bind(plan, limits, memory);
     arena_ = {memory.arena, memory.arena_rows * plan.arena_bytes_per_row};

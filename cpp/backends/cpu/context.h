@@ -48,18 +48,24 @@ struct Context {
   const KernelSet& kernels;
   ThreadPool pool;
   HostMemory host_memory;
+  const Plan* plan = nullptr;
   const MemoryMap* memory = nullptr;
+  Collective* collective = nullptr;  // among several ranks
   StepLimits limits;
   Step step;
 
   Scratch<float> transformed_input;
   Scratch<ActivationBlock> quantized_input;
   Scratch<float> group_sums;
-  Scratch<float> expert_hidden;  // [slot, width], as experts.cpp describes
+  Scratch<float> expert_hidden;  // [slot, width], as operations/experts.cpp describes
   Scratch<float> expert_outputs;
   Scratch<float> attention_scratch;  // for each worker
   Scratch<float> attention_parts;
   std::vector<std::unique_ptr<RopeTable>> rope_tables;
 };
+
+// Each file in operations/ specializes this. The context outlives the kernel.
+template <class Op>
+Kernel bind_operation(const Op& op, Context& context);
 
 }  // namespace trtstack::cpu

@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "backends/cpu/ceilings.h"
-#include "backends/cpu/operations.h"
+#include "backends/cpu/context.h"
 #include "backends/cpu/shared_memory_collective.h"
 #include "backends/cpu/step_sampler.h"
 #include "support/host_clock.h"
@@ -30,28 +30,6 @@ void require_float32(const Operation& operation) {
     }
   }
 }
-
-struct Binder {
-  const Plan& plan;
-  Context& context;
-  Collective* collective;
-
-  Kernel operator()(const EmbeddingOp& op) const { return bind_embedding(op, context); }
-  Kernel operator()(const NormOp& op) const { return bind_norm(op, context); }
-  Kernel operator()(const LinearOp& op) const { return bind_linear(op, context); }
-  Kernel operator()(const AttentionOp& op) const {
-    return bind_attention(op, plan.kv_groups.at(op.kv_group), context);
-  }
-  Kernel operator()(const SelectRowsOp& op) const { return bind_select_rows(op, context); }
-  Kernel operator()(const ExpertsOp& op) const { return bind_experts(op, context); }
-  Kernel operator()(const AllReduceOp& op) const {
-    return [op, &context = context, collective = collective] {
-      const std::size_t rows = context.step.num_rows(op.input);
-      collective->all_reduce(op.input.dtype, context.row_of(op.input, 0),
-                             context.row_of(op.output, 0), rows * op.input.width, nullptr);
-    };
-  }
-};
 
 class CpuDevice final : public Device {
  public:
@@ -78,7 +56,9 @@ class CpuDevice final : public Device {
 
   std::vector<Kernel> bind(const Plan& plan, const StepLimits& limits,
                            const MemoryMap& memory) override {
+    context_.plan = &plan;
     context_.memory = &memory;
+    context_.collective = collective_.get();
     context_.limits = limits;
     world_size_ = plan.world_size;
     for (const KvGroup& group : plan.kv_groups) {
@@ -90,7 +70,8 @@ class CpuDevice final : public Device {
     kernels.reserve(plan.operations.size());
     for (const Operation& operation : plan.operations) {
       require_float32(operation);
-      kernels.push_back(std::visit(Binder{plan, context_, collective_.get()}, operation.op));
+      kernels.push_back(std::visit([this](const auto& op) { return bind_operation(op, context_); },
+                                   operation.op));
     }
     return kernels;
   }

@@ -38,8 +38,10 @@ foreach(flavour IN ITEMS "" _emulated)
   endif()
 endforeach()
 
+# The operations come first, since a specialization must precede its use in the joint file.
+file(GLOB operations CONFIGURE_DEPENDS operations/*.cpp)
 trtstack_add_gpu_backend(trtstack_cuda
-  SOURCES ceilings.cpp cuda_device.cpp experts.cpp kernel_binder.cpp linear.cpp)
+  SOURCES ${operations} ceilings.cpp cuda_device.cpp kernel_binder.cpp weights.cpp)
 
 # For card.cpp.
 if(TARGET trtstack_gpu_device)

@@ -34,7 +34,6 @@ std::string case_name(const Case& test);
 Case sampler_case(DataType type, std::int32_t vocab_size);
 // It needs a sound embedding too, and so comes after that.
 Case forwarding_case();
-Case all_reduce_case(DataType type, std::int32_t width, std::int32_t ranks);
 
 // Every operation in every format, and the all-reduce where `cards` is more than one.
 std::vector<Case> catalog(int cards);

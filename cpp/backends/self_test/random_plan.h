@@ -21,6 +21,24 @@ struct RandomPlan {
   std::vector<Value> outputs;  // that no operation reads
 };
 
+// An engine's own scalars give way to these, at which each feature changes the result.
+inline constexpr float kEpsilon = 0.05F;
+inline constexpr float kSoftCap = 2;
+
+// A plan in the making.
+struct Planner {
+  const Case& test;
+  bool on_gpu;
+  bool is_last = false;  // whether the operation being filled is
+  Random random{1};
+  RandomPlan result;
+
+  // On the GPU its rows repeat after `distinct`, and on the CPU it has no more.
+  void fill(Weight& weight, std::int32_t distinct);
+  Constant floats(std::size_t count, float low, float high);
+  Constant store(const Bytes& bytes);
+};
+
 RandomPlan make_plan(const Case& test, Side side, int rank);
 
 }  // namespace trtstack::self_test

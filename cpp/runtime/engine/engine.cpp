@@ -159,19 +159,6 @@ void check_permutation(const Weight& weight, std::span<const std::byte> constant
   }
 }
 
-void check_permutations(const Plan& plan, std::span<const std::byte> constants) {
-  for (const Operation& operation : plan.operations) {
-    if (const auto* op = std::get_if<LinearOp>(&operation.op)) {
-      check_permutation(op->weight, constants);
-    } else if (const auto* mixture = std::get_if<ExpertsOp>(&operation.op)) {
-      for (const Expert& expert : mixture->experts) {
-        check_permutation(expert.gate_up, constants);
-        check_permutation(expert.down, constants);
-      }
-    }
-  }
-}
-
 void add_rank(Engine& engine, MappedFile file, const ListedFile& listed, std::int32_t world_size) {
   const auto bytes = file.bytes();
   if (bytes.size() != listed.size) {
@@ -191,7 +178,9 @@ void add_rank(Engine& engine, MappedFile file, const ListedFile& listed, std::in
   Plan plan =
       read_plan(section(bytes, "plan", header.plan_offset, header.plan_size), constants.size());
   check_position_tables(plan, engine.limits);
-  check_permutations(plan, constants);
+  for_each_field<Weight>(plan.operations, [&](const Weight& weight, FieldUse /*use*/) {
+    check_permutation(weight, constants);
+  });
   engine.plans.push_back(std::move(plan));
   check_next_rank(engine.plans, world_size);
   engine.files.push_back({std::move(file), constants, listed.sha256});

@@ -35,16 +35,9 @@ inline const Json& field(const Json& object, const std::string& key) {
   return *found;
 }
 
-inline const Json& list_field(const Json& object, const std::string& key) {
-  const Json& list = field(object, key);
-  if (!list.is_array()) throw std::runtime_error(message("'", key, "' must be a list"));
-  return list;
-}
-
 // Integers in an engine are never negative.
 template <class T>
-T get(const Json& object, const std::string& key) {
-  const Json& value = field(object, key);
+T as(const Json& value, const std::string& key) {
   const auto require = [&](bool holds, const auto&... kind) {
     if (!holds) throw std::runtime_error(message("'", key, "' must be ", kind...));
   };
@@ -61,6 +54,11 @@ T get(const Json& object, const std::string& key) {
     require(value.is_string(), "a string");
   }
   return value.get<T>();
+}
+
+template <class T>
+T get(const Json& object, const std::string& key) {
+  return as<T>(field(object, key), key);
 }
 
 template <class T>

@@ -80,6 +80,15 @@ TEST_CASE("a damaged plan is refused with the cause") {
       {"/weights/qkv/data/size", UINT64_MAX, "outside the data section"},
       {"/weights/qkv/group_size", 3, "do not divide"},
       {"/weights/qkv/element", "int3", "unknown value 'int3'"},
+      {"/sinks", 4, "'sinks' is not a field of this release"},
+      {"/tensorrt", Json::object(), "'tensorrt' is not a field"},
+      {"/kv_groups/0/sinks", 4, "'sinks' is not a field"},
+      {"/operations/2/sinks", nullptr, "operation 'attend': 'sinks' is not a field"},
+      {"/operations/2/rope/sections", 3, "operation 'attend': 'sections' is not a field"},
+      {"/operations/2/rope", 3, "'rope' must be an object"},
+      {"/operations/4/scale/stride", 2, "operation 'norm': 'stride' is not a field"},
+      {"/values/qkv/stride", 2, "value 'qkv': 'stride' is not a field"},
+      {"/weights/qkv/codebook", 2, "weight 'qkv': 'codebook' is not a field"},
   };
   for (const auto& fault : faults) {
     Json plan = one_layer_plan();

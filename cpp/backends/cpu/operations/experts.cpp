@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/cpu/operations.h"
+#include "backends/cpu/context.h"
 #include "backends/cpu/projection.h"
 
 namespace trtstack::cpu {
@@ -159,6 +159,9 @@ class Experts {
 
 }  // namespace
 
-Kernel bind_experts(const ExpertsOp& op, Context& context) { return Experts(op, context); }
+template <>
+Kernel bind_operation(const ExpertsOp& op, Context& context) {
+  return Experts(op, context);
+}
 
 }  // namespace trtstack::cpu

@@ -1,10 +1,11 @@
-#include "backends/cuda/experts.h"
+#include "backends/cuda/operations/experts.h"
 
 #include <memory>
 #include <stdexcept>
 #include <vector>
 
-#include "backends/cuda/linear.h"
+#include "backends/cuda/context.h"
+#include "backends/cuda/weights.h"
 #include "common/check.h"
 #include "experts/experts.h"
 #include "support/message.h"
@@ -37,24 +38,28 @@ ExpertsShape shape_of(const ExpertsOp& op) {
           .num_held = static_cast<int>(op.experts.size())};
 }
 
-Kernel bind_experts(const ExpertsOp& op, HalfType type, void* workspace, const MemoryMap& memory,
-                    const Step& step, Allocator& allocator) {
+// The kernel owns the table of its experts' addresses.
+template <>
+Kernel bind_operation(const ExpertsOp& op, Context& context) {
+  const MemoryMap& memory = context.memory;
+  const Step& step = context.step;
   const std::size_t table_bytes = 2 * op.experts.size() * sizeof(ExpertArrays);
-  const std::shared_ptr<std::byte> device_table = allocator.device(table_bytes, "the weights");
+  const std::shared_ptr<std::byte> device_table =
+      context.allocator.device(table_bytes, "the weights");
   std::vector<ExpertArrays> table;
   const auto add_to_table = [&](Weight Expert::* matrix) {
     const Weight& first = op.experts.front().*matrix;
     const std::size_t start = table.size();
     for (const Expert& expert : op.experts) {
       const Weight& weight = expert.*matrix;
-      check_expert(weight, first, type);
+      check_expert(weight, first, context.type);
       table.push_back({memory.address(weight.data), memory.address(weight.scales),
                        memory.address(weight.zero_points)});
     }
     return ExpertWeights{narrow_format_of(first), first.group_size, table[start],
                          reinterpret_cast<const ExpertArrays*>(device_table.get()) + start};
   };
-  ExpertsArguments arguments{.type = type,
+  ExpertsArguments arguments{.type = context.type,
                              .shape = shape_of(op),
                              .normalize = op.normalize,
                              .activation = function_of(op.activation),
@@ -65,7 +70,7 @@ Kernel bind_experts(const ExpertsOp& op, HalfType type, void* workspace, const M
                              .down = add_to_table(&Expert::down),
                              .input = memory.address(op.input),
                              .output = memory.address(op.output),
-                             .workspace = workspace};
+                             .workspace = context.experts_workspace.get()};
   check(cudaMemcpyAsync(device_table.get(), table.data(), table_bytes, cudaMemcpyHostToDevice,
                         step.stream),
         "uploading the experts' addresses");

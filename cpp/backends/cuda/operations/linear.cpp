@@ -1,33 +1,16 @@
-#include "backends/cuda/linear.h"
+#include "backends/cuda/operations/linear.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "activation/column_transform.h"
 #include "activation/soft_cap.h"
+#include "backends/cuda/weights.h"
 #include "dense_gemm/dense_gemm.h"
 #include "runtime/engine/cuda_layouts.h"
-#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {
-
-struct Packing {
-  std::string_view layout;
-  std::size_t data_bytes = 0;
-  std::size_t scale_bytes = 0;
-};
-
-std::optional<Packing> packing_for(const Weight& weight, HalfType type) {
-  const std::size_t n = weight.rows;
-  const std::size_t k = weight.columns;
-  if (weight.element == data_type_of(type)) return Packing{kLayoutRows16Bit, 2 * n * k};
-  if (weight.element == DataType::kInt8 || weight.element == DataType::kFloat8E4M3) {
-    return Packing{kLayoutRows8Bit, n * k, n * sizeof(float)};
-  }
-  if (weight.element != DataType::kInt4) return std::nullopt;
-  return Packing{kLayoutFragmentsInt4, int4_data_bytes(n, k),
-                 int4_scale_bytes(n, k, weight.group_size)};
-}
 
 using Multiply = std::function<void(const GemmProblem&, cudaStream_t)>;
 
@@ -54,52 +37,40 @@ Multiply choose_product(const Weight& weight, const RowOutput& fp8_input, const 
   };
 }
 
-}  // namespace
-
-DataType data_type_of(HalfType type) {
-  return type == HalfType::kFloat16 ? DataType::kFloat16 : DataType::kBFloat16;
+bool contains(const std::vector<Value>& values, const Value& value) {
+  return std::ranges::find(values, value) != values.end();
 }
 
-ActivationFunction function_of(Activation activation) {
-  switch (activation) {
-    case Activation::kSilu:
-      return ActivationFunction::kSilu;
-    case Activation::kGeluTanh:
-      return ActivationFunction::kGeluTanh;
-    case Activation::kGelu:
-      return ActivationFunction::kGelu;
-    case Activation::kRelu:
-      return ActivationFunction::kRelu;
-    case Activation::kIdentity:
-      break;
+// Whether this operation quantizes its output itself, because only the FP8 product that comes next
+// reads it.
+bool hands_over_fp8(std::size_t index, const Context& context) {
+  const auto& operations = context.plan.operations;
+  if (index + 1 >= operations.size()) return false;
+  const auto* producer = std::get_if<LinearOp>(&operations[index].op);
+  const auto* reader = std::get_if<LinearOp>(&operations[index + 1].op);
+  const bool can_quantize = std::holds_alternative<NormOp>(operations[index].op) ||
+                            (producer != nullptr && has_activation(*producer));
+  const Value value = operands_of(operations[index]).outputs.front();
+  if (!can_quantize || reader == nullptr || !takes_fp8_input(*reader, context.sm) ||
+      transforms_input(*reader) || reader->input != value) {
+    return false;
   }
-  return ActivationFunction::kIdentity;
+  for (std::size_t later = index + 2; later < operations.size(); ++later) {
+    const Operands operands = operands_of(operations[later]);
+    if (contains(operands.inputs, value)) return false;
+    if (contains(operands.outputs, value)) break;  // its place now holds something else
+  }
+  return true;
 }
 
-std::optional<WeightFormat> narrow_format_of(const Weight& weight) {
-  if (weight.element == DataType::kInt4) return WeightFormat::kInt4;
-  if (weight.element == DataType::kInt8) return WeightFormat::kInt8;
-  if (weight.element == DataType::kFloat8E4M3) return WeightFormat::kE4m3;
-  return std::nullopt;
+// Null unless takes_fp8_input().
+RowOutput fp8_input_of(const LinearOp& op, const Context& context) {
+  if (!takes_fp8_input(op, context.sm)) return {};
+  return {context.fp8_values.get(), reinterpret_cast<float*>(context.fp8_scales.get()),
+          op.weight.activation_scale.value_or(0)};
 }
 
-void check_weight(const Weight& weight, HalfType type) {
-  const auto require = [&](bool holds, const auto&... fault) {
-    if (!holds) throw std::runtime_error(message("weight '", weight.name, "' ", fault...));
-  };
-  const std::optional<Packing> packing = packing_for(weight, type);
-  require(packing && packing->layout == weight.layout, "holds ", name_of(weight.element),
-          " in the layout '", weight.layout, "', which the cuda target cannot read");
-  const auto size_of = [](const std::optional<Constant>& array) { return array ? array->size : 0; };
-  require(weight.data.size == packing->data_bytes && size_of(weight.scales) == packing->scale_bytes,
-          "has the wrong size for its shape");
-  require(!weight.zero_points || (weight.element == DataType::kInt4 &&
-                                  weight.zero_points->size == packing->scale_bytes),
-          "has zero points that do not suit its shape");
-  require(weight.activations == ActivationFormat::kUnquantized ||
-              (has_fp8_activations(weight) && weight.element == DataType::kFloat8E4M3),
-          "has an activation format that the cuda target lacks");
-}
+}  // namespace
 
 bool takes_fp8_input(const LinearOp& op, int sm) {
   return has_fp8_activations(op.weight) && sm >= kFirstSmWithFp8;
@@ -113,17 +84,27 @@ bool has_activation(const LinearOp& op) {
   return op.gated || op.activation != Activation::kIdentity;
 }
 
-Kernel bind_linear(const LinearOp& op, HalfType type, const LinearBuffers& buffers,
-                   const MemoryMap& memory, const Step& step) {
+RowOutput row_output_of(const Value& value, const Context& context) {
+  if (!hands_over_fp8(context.index, context)) return {context.memory.address(value)};
+  return fp8_input_of(std::get<LinearOp>(context.plan.operations[context.index + 1].op), context);
+}
+
+template <>
+Kernel bind_operation(const LinearOp& op, Context& context) {
+  const MemoryMap& memory = context.memory;
+  const HalfType type = context.type;
+  const RowOutput fp8_input = fp8_input_of(op, context);
+  const RowOutput output = row_output_of(op.output, context);
+  const bool input_is_in_fp8 = context.index > 0 && hands_over_fp8(context.index - 1, context);
   check_weight(op.weight, type);
-  const bool in_fp8 = buffers.fp8_input.data != nullptr;
+  const bool in_fp8 = fp8_input.data != nullptr;
   const bool transforms = transforms_input(op);
-  const bool quantizes = in_fp8 && !buffers.input_is_in_fp8 && !transforms;
+  const bool quantizes = in_fp8 && !input_is_in_fp8 && !transforms;
   const bool activates = has_activation(op);
   const Rows kind = op.input.rows;
 
-  RowOutput input{transforms ? buffers.transformed : memory.address(op.input)};
-  if (in_fp8) input = buffers.fp8_input;
+  RowOutput input{transforms ? context.transformed.get() : memory.address(op.input)};
+  if (in_fp8) input = fp8_input;
   ColumnTransformArguments transform{
       .type = type,
       .width = op.input.width,
@@ -134,30 +115,30 @@ Kernel bind_linear(const LinearOp& op, HalfType type, const LinearBuffers& buffe
   ActivationArguments quantization{.type = type,
                                    .width = op.input.width,
                                    .input = memory.address(op.input),
-                                   .output = buffers.fp8_input};
+                                   .output = fp8_input};
   GemmProblem problem{.type = type,
                       .n = op.weight.rows,
                       .k = op.weight.columns,
                       .input = input.data,
                       .input_stride = op.weight.columns,
                       .bias = memory.address<float>(op.bias),
-                      .output = activates ? buffers.product : buffers.output.data,
+                      .output = activates ? context.product.get() : output.data,
                       .output_stride = op.weight.rows,
                       .float32_output = op.output.dtype == DataType::kFloat32};
   ActivationArguments activation{.type = type,
                                  .width = op.output.width,
                                  .function = function_of(op.activation),
                                  .gated = op.gated,
-                                 .input = buffers.product,
-                                 .output = buffers.output};
+                                 .input = context.product.get(),
+                                 .output = output};
   if (problem.float32_output && activates) {
     throw std::runtime_error("a float32 output cannot have an activation");
   }
   if (op.soft_cap && !problem.float32_output) {
     throw std::runtime_error("only a float32 output can be soft-capped");
   }
-  return [=, &step, cap = op.soft_cap,
-          multiply = choose_product(op.weight, buffers.fp8_input, memory)]() mutable {
+  return [=, &step = context.step, cap = op.soft_cap,
+          multiply = choose_product(op.weight, fp8_input, memory)]() mutable {
     transform.rows = quantization.rows = problem.rows = activation.rows = step.count(kind);
     if (transforms) launch_column_transform(transform, step.stream);
     if (quantizes) launch_activation(quantization, step.stream);

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "backends/cpu/operations.h"
+#include "backends/cpu/context.h"
 #include "backends/cpu/tile_attention.h"
 #include "support/message.h"
 
@@ -142,7 +142,9 @@ void share_rope_table(const Rope& rope, AttentionLayer& layer) {
 
 }  // namespace
 
-Kernel bind_attention(const AttentionOp& op, const KvGroup& group, Context& context) {
+template <>
+Kernel bind_operation(const AttentionOp& op, Context& context) {
+  const KvGroup& group = context.plan->kv_groups.at(op.kv_group);
   if (group.dtype != DataType::kFloat32 && group.dtype != DataType::kFloat16 &&
       group.dtype != DataType::kBFloat16 && group.dtype != DataType::kFloat8E4M3 &&
       group.dtype != DataType::kInt8) {

@@ -1,9 +1,10 @@
-#include "backends/cpu/operations.h"
+#include "backends/cpu/context.h"
 #include "backends/cpu/projection.h"
 
 namespace trtstack::cpu {
 
-Kernel bind_linear(const LinearOp& op, Context& context) {
+template <>
+Kernel bind_operation(const LinearOp& op, Context& context) {
   const Epilogue epilogue{context.memory->address<float>(op.bias), op.activation, op.gated,
                           op.soft_cap};
   const Projection projection(op.weight, epilogue, context.memory->arena_rows, false, context);

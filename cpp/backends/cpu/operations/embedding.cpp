@@ -1,0 +1,28 @@
+#include <algorithm>
+#include <optional>
+
+#include "backends/cpu/context.h"
+#include "backends/cpu/packed_matrix.h"
+
+namespace trtstack::cpu {
+
+template <>
+Kernel bind_operation(const EmbeddingOp& op, Context& context) {
+  const PackedMatrix table(op.table, *context.memory);
+  std::optional<PackedMatrix> position_table;
+  if (op.position_table) position_table.emplace(*op.position_table, *context.memory);
+  return [table, position_table, first_token = op.first_token, scale = op.scale, output = op.output,
+          &context] {
+    const Step& step = context.step;
+    context.for_rows(step.num_rows(output), output.width, [&](int row) {
+      float* embedding = context.row_of(output, row);
+      std::fill_n(embedding, output.width, 0.0F);
+      const int index = step.tokens[row] - first_token;
+      if (index >= 0 && index < table.rows) table.add_row(index, embedding);
+      for (int i = 0; i < output.width; ++i) embedding[i] *= scale;
+      if (position_table) position_table->add_row(step.positions[row], embedding);
+    });
+  };
+}
+
+}  // namespace trtstack::cpu

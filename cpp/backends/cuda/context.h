@@ -1,0 +1,41 @@
+// What the bound operations of one device share.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "backends/cuda/memory.h"
+#include "backends/cuda/step.h"
+#include "common/half_type.h"
+#include "runtime/ranks/device.h"
+
+namespace trtstack::cuda {
+
+inline constexpr std::string_view kWorkspace = "workspaces (lower max_num_tokens)";
+
+// It outlives the kernels, as does all that it refers to.
+struct Context {
+  const Plan& plan;
+  const MemoryMap& memory;
+  const Step& step;
+  Allocator& allocator;
+  HalfType type;  // of the activations
+  int sm;
+  std::size_t index = 0;  // of the operation being bound
+
+  std::vector<PagedAttention> attention;  // for each KV group
+  DeviceBuffer attention_workspace;
+  std::map<Rope, DeviceBuffer> rope_tables;
+  DeviceBuffer transformed;  // the input of a linear layer, reordered and scaled
+  DeviceBuffer product;      // of a linear layer, before its activation
+  DeviceBuffer fp8_values;   // the input of the next FP8 product
+  DeviceBuffer fp8_scales;
+  DeviceBuffer experts_workspace;
+};
+
+// Each file in operations/ specializes this. `op` outlives the kernel, which is not run in a step
+// where its first output has no rows.
+template <class Op>
+Kernel bind_operation(const Op& op, Context& context);
+
+}  // namespace trtstack::cuda

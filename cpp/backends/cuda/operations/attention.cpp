@@ -1,0 +1,88 @@
+#include "backends/cuda/operations/attention.h"
+
+#include <tuple>
+
+#include "backends/cuda/context.h"
+#include "batch_ops/batch_ops.h"
+#include "norm/qk_norm.h"
+
+namespace trtstack::cuda {
+namespace {
+
+void launch_rope(const Rope& rope, float* table, const Context& context) {
+  const auto fill = [&](float* rows, const Constant& frequencies) {
+    launch_rope_table(rows, context.step.positions, context.step.num_tokens,
+                      context.memory.address<float>(frequencies), rope.num_pairs(), rope.magnitude,
+                      context.step.stream);
+  };
+  if (!rope.long_inverse_frequencies) return fill(table, rope.inverse_frequencies);
+  const int width = 2 * rope.num_pairs();
+  const std::ptrdiff_t size = std::ptrdiff_t{context.step.num_tokens} * width;
+  fill(table + size, rope.inverse_frequencies);
+  fill(table + 2 * size, *rope.long_inverse_frequencies);
+  // It moves bits, so a float passes as two of its 16-bit elements.
+  launch_select_rows(table, table + size, context.step.rope_rows, context.step.num_tokens,
+                     2 * width, context.step.stream);
+}
+
+// The table for this rotation, and a kernel that fills it if no earlier layer does.
+std::pair<const float*, Kernel> bind_rope(const Rope& rope, Context& context) {
+  DeviceBuffer& buffer = context.rope_tables[rope];
+  if (buffer) return {reinterpret_cast<const float*>(buffer.get()), nullptr};
+  buffer = context.allocator.device(context.memory.arena_rows * rope_table_bytes(rope), kWorkspace);
+  auto* table = reinterpret_cast<float*>(buffer.get());
+  return {table, [&context, &rope, table] { launch_rope(rope, table, context); }};
+}
+
+// Null without a QK norm. It works in place, as nothing but attention reads qkv.
+Kernel bind_qk_norm(const AttentionOp& op, const Context& context) {
+  if (!op.qk_norm) return nullptr;
+  const KvGroup& group = context.plan.kv_groups[op.kv_group];
+  QkNormArguments arguments{.type = context.type,
+                            .num_heads = op.num_heads,
+                            .num_kv_heads = group.num_kv_heads,
+                            .head_size = group.head_size,
+                            .epsilon = op.qk_norm->epsilon,
+                            .q_scale = context.memory.address<float>(op.qk_norm->q_scale),
+                            .k_scale = context.memory.address<float>(op.qk_norm->k_scale),
+                            .input = context.memory.address(op.qkv),
+                            .output = context.memory.address(op.qkv)};
+  return [arguments, &step = context.step]() mutable {
+    arguments.rows = step.num_tokens;
+    launch_qk_norm(arguments, step.stream);
+  };
+}
+
+}  // namespace
+
+template <>
+Kernel bind_operation(const AttentionOp& op, Context& context) {
+  AttentionArguments arguments{.qkv = context.memory.address(op.qkv),
+                               .qkv_stride = op.qkv.width,
+                               .output = context.memory.address(op.output),
+                               .output_stride = op.output.width,
+                               .scale = op.scale,
+                               .k_scale = op.k_scale,
+                               .v_scale = op.v_scale,
+                               .workspace = context.attention_workspace.get(),
+                               .soft_cap = op.soft_cap.value_or(0)};
+  Kernel fill_rope_table;
+  if (op.rope) {
+    std::tie(arguments.rope_table, fill_rope_table) = bind_rope(*op.rope, context);
+    arguments.rope_pairs = op.rope->num_pairs();
+  }
+  return [&context, &op, arguments, fill_rope_table,
+          normalize_qk = bind_qk_norm(op, context)]() mutable {
+    const PagedAttention& attention = context.attention[op.kv_group];
+    const KvPool& pool = context.memory.kv_pools[op.kv_group];
+    const GroupStep& group = context.step.groups[op.kv_group];
+    arguments.cache = pool.data + attention.block_bytes() * (pool.num_blocks + 1) * op.kv_layer;
+    arguments.work_list = group.work_list;
+    arguments.block_tables = context.step.block_tables;
+    if (fill_rope_table) fill_rope_table();
+    if (normalize_qk) normalize_qk();
+    attention.launch(group.attention, arguments, context.step.stream);
+  };
+}
+
+}  // namespace trtstack::cuda

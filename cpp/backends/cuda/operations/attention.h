@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/engine/operations/attention.h"
+
+namespace trtstack::cuda {
+
+// Of one row: a cosine and a sine for each frequency. LongRoPE's table is chosen from two more.
+inline std::size_t rope_table_bytes(const Rope& rope) {
+  return (rope.long_inverse_frequencies ? 3 : 1) * 2 * rope.inverse_frequencies.size;
+}
+
+}  // namespace trtstack::cuda

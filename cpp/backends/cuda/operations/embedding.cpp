@@ -1,0 +1,36 @@
+#include "embedding/embedding.h"
+
+#include "backends/cuda/context.h"
+#include "backends/cuda/weights.h"
+
+namespace trtstack::cuda {
+
+template <>
+Kernel bind_operation(const EmbeddingOp& op, Context& context) {
+  const DataType half = data_type_of(context.type);
+  check_weight(op.table, context.type);
+  if (op.position_table) check_weight(*op.position_table, context.type);
+  if ((op.table.element != half && op.table.element != DataType::kInt8) ||
+      (op.position_table && op.position_table->element != half)) {
+    throw std::runtime_error("an embedding must be 16-bit or int8, and its positions 16-bit");
+  }
+  EmbeddingArguments arguments{
+      .type = context.type,
+      .width = op.output.width,
+      .table = context.memory.address(op.table.data),
+      .table_scales = context.memory.address<float>(op.table.scales),
+      .position_table =
+          op.position_table ? context.memory.address(op.position_table->data) : nullptr,
+      .output = context.memory.address(op.output),
+      .first_token = op.first_token,
+      .table_rows = op.table.rows,
+      .scale = op.scale};
+  return [arguments, &step = context.step]() mutable {
+    arguments.rows = step.num_tokens;
+    arguments.tokens = step.tokens;
+    arguments.positions = step.positions;
+    launch_embedding(arguments, step.stream);
+  };
+}
+
+}  // namespace trtstack::cuda

@@ -1,0 +1,26 @@
+#include "norm/norm.h"
+
+#include "backends/cuda/context.h"
+#include "backends/cuda/operations/linear.h"
+
+namespace trtstack::cuda {
+
+template <>
+Kernel bind_operation(const NormOp& op, Context& context) {
+  NormArguments arguments{.type = context.type,
+                          .width = op.input.width,
+                          .subtract_mean = op.kind == NormKind::kLayer,
+                          .epsilon = op.epsilon,
+                          .scale = context.memory.address<float>(op.scale),
+                          .bias = context.memory.address<float>(op.bias),
+                          .input = context.memory.address(op.input),
+                          .residual = context.memory.address(op.residual),
+                          .sum = context.memory.address(op.sum),
+                          .output = row_output_of(op.output, context)};
+  return [arguments, kind = op.input.rows, &step = context.step]() mutable {
+    arguments.rows = step.count(kind);
+    launch_norm(arguments, step.stream);
+  };
+}
+
+}  // namespace trtstack::cuda

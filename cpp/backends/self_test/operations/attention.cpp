@@ -1,0 +1,66 @@
+#include <cmath>
+
+#include "backends/self_test/operations.h"
+
+namespace trtstack::self_test {
+namespace {
+
+constexpr std::int32_t kWindow = 77;
+
+Rope rope(std::size_t pairs) { return {.inverse_frequencies = {.size = pairs * sizeof(float)}}; }
+
+void add_attention(Catalog& catalog, AttentionOp op, const KvGroup& group) {
+  op.qkv = catalog.rows((op.num_heads + 2 * group.num_kv_heads) * group.head_size);
+  op.output = catalog.rows(op.num_heads * group.head_size);
+  catalog.add(op).kv_group = group;
+}
+
+}  // namespace
+
+template <>
+void add_cases<AttentionOp>(Catalog& catalog) {
+  for (const DataType cache : {catalog.type, DataType::kFloat8E4M3}) {
+    add_attention(catalog, {.num_heads = 2}, {.num_kv_heads = 2, .head_size = 64, .dtype = cache});
+    add_attention(catalog, {.num_heads = 3, .rope = rope(24)},
+                  {.num_kv_heads = 1, .head_size = 96, .dtype = cache, .window = 1});
+    for (const std::int32_t size : {128, 256}) {
+      const std::int32_t heads = 512 / size;
+      const auto qk_norm = cache == catalog.type ? std::optional(QkNorm{}) : std::nullopt;
+      add_attention(catalog, {.num_heads = heads, .qk_norm = qk_norm, .rope = rope(size / 2)},
+                    {.num_kv_heads = 1, .head_size = size, .dtype = cache});
+      add_attention(catalog, {.num_heads = heads, .soft_cap = 1, .rope = rope(size / 2)},
+                    {.num_kv_heads = 2, .head_size = size, .dtype = cache, .window = 1});
+    }
+  }
+}
+
+template <>
+std::string describe(const AttentionOp& op, const Case& test) {
+  const KvGroup& group = *test.kv_group;
+  return message("attention: ", op.num_heads, "/", group.num_kv_heads, " heads of ",
+                 group.head_size, ", ", name_of(group.dtype), " cache",
+                 op.rope ? message(", RoPE over ", 2 * op.rope->num_pairs()) : "",
+                 note(group.window.has_value(), "window"), note(op.qk_norm.has_value(), "QK norm"),
+                 note(op.soft_cap.has_value(), "soft cap"));
+}
+
+template <>
+void fill(AttentionOp& op, Planner& planner) {
+  KvGroup& group = planner.result.plan.kv_groups.emplace_back(*planner.test.kv_group);
+  group.num_layers = 2;
+  if (group.window) group.window = kWindow;
+  op.kv_group = 0;
+  op.kv_layer = 1;
+  op.scale = 1.5F / std::sqrt(static_cast<float>(group.head_size));
+  const bool is_fp8 = group.dtype == DataType::kFloat8E4M3;
+  op.k_scale = is_fp8 ? 0.125F : 1;
+  op.v_scale = is_fp8 ? 0.03125F : 1;
+  if (op.soft_cap) op.soft_cap = kSoftCap;
+  if (op.qk_norm) {
+    op.qk_norm = {planner.floats(group.head_size, 0.5F, 1.5F),
+                  planner.floats(group.head_size, 0.5F, 1.5F), kEpsilon};
+  }
+  if (op.rope) op.rope = {planner.floats(op.rope->num_pairs(), 0, 1), 1.1F};
+}
+
+}  // namespace trtstack::self_test

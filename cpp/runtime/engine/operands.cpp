@@ -1,0 +1,42 @@
+#include "runtime/engine/operands.h"
+
+#include "runtime/engine/checks.h"
+#include "support/arithmetic.h"
+
+namespace trtstack {
+
+std::size_t bytes_of(DataType type, std::size_t count) {
+  constexpr std::array<std::size_t, names_of(DataType{}).size()> kBits{32, 16, 16, 8, 32, 8, 4, 8};
+  static_assert(kBits.back() != 0, "each type needs its bits");
+  return ceil_div(count * kBits.at(static_cast<std::size_t>(type)), 8);
+}
+
+void Weight::check() const {
+  check_range("rows", rows, kMaxWidth);
+  check_range("columns", columns, kMaxWidth);
+  require(group_size > 0 && columns % group_size == 0, "groups of ", group_size, " do not divide ",
+          columns, " columns");
+  check_array("permutation", permutation, DataType::kInt32, columns);
+  check_array("pre_quant_scale", pre_quant_scale, DataType::kFloat32, columns);
+  const bool is_static = activations == ActivationFormat::kFloat8Static ||
+                         activations == ActivationFormat::kInt8Static;
+  require(is_static ? activation_scale > 0.0F : !activation_scale,
+          "static activations, and no others, need a positive 'activation_scale'");
+}
+
+void KvGroup::check() const {
+  check_range("num_layers", num_layers, kMaxLayersOrHeads);
+  check_range("num_kv_heads", num_kv_heads, kMaxLayersOrHeads);
+  check_range("head_size", head_size, kMaxLayersOrHeads);
+  require(window != 0, "an attention window is empty");
+}
+
+std::size_t KvGroup::bytes_per_head() const {
+  return bytes_of(dtype, head_size) + (dtype == DataType::kInt8 ? sizeof(std::uint16_t) : 0);
+}
+
+std::size_t KvGroup::bytes_per_token() const {
+  return std::size_t{2} * num_layers * num_kv_heads * bytes_per_head();
+}
+
+}  // namespace trtstack

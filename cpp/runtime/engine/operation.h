@@ -1,0 +1,52 @@
+// The list of operations. docs/internals/adding-an-operation.md says what each must provide.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/engine/operations/all_reduce.h"
+#include "runtime/engine/operations/attention.h"
+#include "runtime/engine/operations/embedding.h"
+#include "runtime/engine/operations/experts.h"
+#include "runtime/engine/operations/linear.h"
+#include "runtime/engine/operations/norm.h"
+#include "runtime/engine/operations/select_rows.h"
+
+namespace trtstack {
+
+using AnyOp =
+    std::variant<EmbeddingOp, NormOp, LinearOp, AttentionOp, SelectRowsOp, ExpertsOp, AllReduceOp>;
+
+// None of its outputs overlaps another of its values.
+struct Operation {
+  std::string name;
+  AnyOp op;
+
+  static void fields(auto& operation, auto&& field) {
+    std::visit([&](auto& own) { own.fields(own, field); }, operation.op);
+  }
+};
+
+// Calls visit(Op{}) for each type of operation.
+void for_each_operation_type(const auto& visit) {
+  [&]<class... Ops>(std::type_identity<std::variant<Ops...>> /*list*/) {
+    (visit(Ops{}), ...);
+  }(std::type_identity<AnyOp>{});
+}
+
+// Each in the order of the operation's fields.
+struct Operands {
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+};
+
+inline Operands operands_of(const Operation& operation) {
+  Operands operands;
+  for_each_field<Value>(operation, [&](const Value& value, FieldUse use) {
+    (use == kWritten ? operands.outputs : operands.inputs).push_back(value);
+  });
+  return operands;
+}
+
+}  // namespace trtstack
