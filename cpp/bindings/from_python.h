@@ -1,4 +1,5 @@
-// Requests and configs arrive as dicts keyed by the C++ field names.
+// Requests and configs arrive as dicts keyed by the C++ field names. A key that nothing reads is
+// refused.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -31,11 +32,21 @@ constexpr bool holds_integers() {
   }
 }
 
+// Runs `convert` on a copy of `given`, from which each read() takes its entry.
+template <typename T>
+T strictly(T (*convert)(const py::dict&), const py::dict& given) {
+  const py::dict unread = given.attr("copy")();
+  T converted = convert(unread);
+  if (unread.empty()) return converted;
+  throw std::invalid_argument(py::repr(unread.begin()->first).cast<std::string>() +
+                              " is not a field that the executor knows");
+}
+
 // Leaves `field` at its default when the entry is missing or None.
 template <typename T>
 void read(const py::dict& fields, const char* name, T& field) {
-  const py::handle value = PyDict_GetItemString(fields.ptr(), name);
-  if (!value || value.is_none()) return;
+  const py::object value = fields.attr("pop")(name, py::none());
+  if (value.is_none()) return;
   py::detail::make_caster<T> caster;
   // Converting would truncate a NumPy float to an integer.
   if (!caster.load(value, /*convert=*/!holds_integers<T>())) {
@@ -47,11 +58,10 @@ void read(const py::dict& fields, const char* name, T& field) {
 }
 
 // For a field that is a struct of its own.
-template <typename T>
-void read(const py::dict& fields, const char* name, std::optional<T>& field,
-          T (*convert)(const py::dict&)) {
-  const py::handle value = PyDict_GetItemString(fields.ptr(), name);
-  if (value && !value.is_none()) field = convert(value.cast<py::dict>());
+template <typename Field, typename T>
+void read(const py::dict& fields, const char* name, Field& field, T (*convert)(const py::dict&)) {
+  const py::object value = fields.attr("pop")(name, py::none());
+  if (!value.is_none()) field = strictly(convert, value.cast<py::dict>());
 }
 
 inline SamplingConfig to_sampling_config(const py::dict& fields) {
@@ -90,8 +100,8 @@ inline GuidedDecodingParams to_guided_decoding_params(const py::dict& fields) {
 
 inline Request to_request(const py::dict& fields) {
   Request request;
-  request.sampling_config = to_sampling_config(fields["sampling_config"]);
-  request.output_config = to_output_config(fields["output_config"]);
+  read(fields, "sampling_config", request.sampling_config, to_sampling_config);
+  read(fields, "output_config", request.output_config, to_output_config);
   read(fields, "input_token_ids", request.input_token_ids);
   read(fields, "max_tokens", request.max_tokens);
   read(fields, "streaming", request.streaming);
@@ -154,8 +164,8 @@ inline SpeculativeConfig to_speculative_config(const py::dict& fields) {
 
 inline ExecutorConfig to_executor_config(const py::dict& fields) {
   ExecutorConfig config;
-  config.scheduler_config = to_scheduler_config(fields["scheduler_config"]);
-  config.kv_cache_config = to_kv_cache_config(fields["kv_cache_config"]);
+  read(fields, "scheduler_config", config.scheduler_config, to_scheduler_config);
+  read(fields, "kv_cache_config", config.kv_cache_config, to_kv_cache_config);
   read(fields, "guided_decoding_config", config.guided_decoding_config, to_guided_decoding_config);
   read(fields, "speculative_config", config.speculative_config, to_speculative_config);
   read(fields, "enable_chunked_context", config.enable_chunked_context);

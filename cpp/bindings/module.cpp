@@ -64,14 +64,14 @@ struct DeleteUnlessForked {
 using ExecutorHolder = std::unique_ptr<Executor, DeleteUnlessForked>;
 
 ExecutorHolder open_executor(const std::string& engine_dir, const py::dict& fields) {
-  const ExecutorConfig config = to_executor_config(fields);
+  const ExecutorConfig config = strictly(to_executor_config, fields);
   return without_gil([&] { return ExecutorHolder(new Executor(engine_dir, config)); });
 }
 
 std::vector<RequestId> enqueue_requests(Executor& executor, const std::vector<py::dict>& fields) {
   std::vector<Request> requests;
   requests.reserve(fields.size());
-  for (const py::dict& request : fields) requests.push_back(to_request(request));
+  for (const py::dict& request : fields) requests.push_back(strictly(to_request, request));
   return without_gil([&] { return executor.enqueue_requests(std::move(requests)); });
 }
 
@@ -169,7 +169,7 @@ void bind_module(py::module_& module) {
   bind_self_test(module);
   module.def(
       "validate_sampling_config",
-      [](const py::dict& fields) { to_sampling_config(fields).validate(); }, "fields"_a);
+      [](const py::dict& fields) { strictly(to_sampling_config, fields).validate(); }, "fields"_a);
   module.attr("MAX_GUIDE_BYTES") = kMaxGuideBytes;
   module.def(
       "engine_notices",

@@ -142,10 +142,9 @@ def test_a_window_crosses_too(tiny_checkpoint, engine_for):
     assert error_of_crossing(engine_for(checkpoint), checkpoint) < TOLERANCE
 
 
-def test_an_engine_that_stays_short_is_of_version_1(engine, tiny_checkpoint, engine_for, reference):
+def test_an_engine_that_stays_short_has_no_long_factors(tiny_checkpoint, engine_for, reference):
     short = engine_for(tiny_checkpoint("phi3"), max_seq_len=SHORT)
-    assert [Engine.open(path).config["format_version"] for path in (short, engine)] == [1, 2]
-    assert [(path / "rank0.engine").read_bytes()[8] for path in (short, engine)] == [1, 2]
+    assert "max_short_length" not in Engine.open(short).read_plan(0)
     logits, ids = prefill_and_decode_logits(short, random_ids(40), 20)
     assert np.abs(logits - reference_logits(reference, ids)).max() < TOLERANCE
     with pytest.raises(ValueError, match=str(SHORT)):

@@ -29,6 +29,13 @@ def test_defaults():
     assert (request().sampling_config.beam_width, request().sampling_config.top_k) == (1, None)
 
 
+def test_the_module_refuses_a_key_that_it_does_not_read():
+    with pytest.raises(ValueError, match="'top_a' is not a field"):
+        _executor.validate_sampling_config({"top_k": 1, "top_a": None})
+    with pytest.raises(ValueError, match="'tiers' is not a field"):
+        _executor.Executor(b"never opened", {"kv_cache_config": {"tiers": 2}})
+
+
 def test_positional_order():
     output = trtllm.OutputConfig(True, False, False, True)
     assert output == trtllm.OutputConfig(return_log_probs=True, exclude_input_from_output=True)

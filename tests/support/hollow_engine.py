@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trtstack_builder import BuildOptions
 from trtstack_builder import graph as g
 from trtstack_builder.engine.config import describe_engine, write_config
-from trtstack_builder.engine.engine_file import Json, constant_of
+from trtstack_builder.engine.engine_file import FORMAT_VERSION, Json, constant_of
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.passes.shard import Rank, shard
 from trtstack_builder.pipeline.prepare import PreparedBuild, prepare, preview
@@ -68,7 +68,7 @@ def _write_rank(prepared: PreparedBuild, rank: Rank, index: int, path: Path) -> 
     text = json.dumps(plan).encode()
     sections = (_DATA_OFFSET, hole.size, _DATA_OFFSET + hole.size, len(text))
     with path.open("wb") as file:
-        file.write(struct.pack("<8sIIQQQQ", b"TRTSTACK", prepared.format_version, 0, *sections))
+        file.write(struct.pack("<8sIIQQQQ", b"TRTSTACK", FORMAT_VERSION, 0, *sections))
         file.seek(_DATA_OFFSET + hole.size)
         file.write(text)
 

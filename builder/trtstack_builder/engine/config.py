@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trtstack_builder.checkpoint.tensors import Tensors
 from trtstack_builder.engine import directory
-from trtstack_builder.engine.engine_file import Json
+from trtstack_builder.engine.engine_file import FORMAT_VERSION, Json
 from trtstack_builder.importers.tensors import QuantizedTensors
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.pipeline.prepare import PreparedBuild
@@ -21,7 +21,7 @@ def describe_engine(prepared: PreparedBuild, files: Json, origin: Json) -> Json:
     model, options, dims = prepared.model, prepared.options, prepared.model.dims
     return {
         "format": directory.FORMAT_NAME,
-        "format_version": prepared.format_version,
+        "format_version": FORMAT_VERSION,
         "version": version("trtstack"),
         "target": options.target,
         "source": {

@@ -11,20 +11,15 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trtstack_builder.models.network import Dimensions
 from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.targets.arena import align
 
+FORMAT_VERSION = 2
 _HEADER = struct.Struct("<8sIIQQQQ")
 _DATA_OFFSET = 4096
 _TYPE_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
 
 Json = dict[str, Any]
-
-
-def format_version(dims: Dimensions) -> int:
-    """The oldest that has the model's arithmetic: a reader skips the fields that it lacks."""
-    return 2 if dims.max_short_length else 1
 
 
 def constant_of(array: NDArray[Any], offset: int) -> Json:
@@ -60,12 +55,12 @@ class EngineFile:
     def add_weight(self, name: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Json]:
         return {field: self.add(array) for field, array in arrays.items()}
 
-    def finish(self, plan: Json, version: int) -> str:
+    def finish(self, plan: Json) -> str:
         """Completes the file, and returns its SHA-256."""
         text = json.dumps(plan, separators=(",", ":")).encode()
         self._append(text)
         sections = (_DATA_OFFSET, self._data_size, _DATA_OFFSET + self._data_size, len(text))
-        header = _HEADER.pack(b"TRTSTACK", version, 0, *sections).ljust(_DATA_OFFSET, b"\0")
+        header = _HEADER.pack(b"TRTSTACK", FORMAT_VERSION, 0, *sections).ljust(_DATA_OFFSET, b"\0")
         self._file.seek(0)
         self._file.write(header)
         if self._held is None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from trtstack_builder.engine.engine_file import EngineFile, Json, format_version
+from trtstack_builder.engine.engine_file import EngineFile, Json
 from trtstack_builder.errors import Progress
 from trtstack_builder.passes.shard import Rank
 from trtstack_builder.targets.plan import lower
@@ -52,12 +52,12 @@ def write_rank_files(
         files = [EngineFile(file, hold=hold) for file in opened]
         plans = lowering(graph, ranks, files)
         progress("Writing the engine", 0, 1)
-        dims = ranks[0].dims
-        shared = without_none({"max_short_length": dims.max_short_length})
+        shared = {
+            "inputs": [value.name for value in graph.inputs],
+            "outputs": {"logits": graph.outputs[0].name},
+        } | without_none({"max_short_length": ranks[0].dims.max_short_length})
         return {
-            name: files[index].finish(
-                plans[index] | shared | _place_of(index, ranks), format_version(dims)
-            )
+            name: files[index].finish(plans[index] | shared | _place_of(index, ranks))
             for index, name in enumerate(names)
         }
 

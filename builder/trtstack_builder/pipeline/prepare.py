@@ -18,7 +18,7 @@ from trtstack_builder.checkpoint.tensors import (
 )
 from trtstack_builder.checkpoint.tokenizer import TextAssets, read_text_assets
 from trtstack_builder.engine import directory
-from trtstack_builder.engine.engine_file import Json, format_version
+from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.engine.rank_files import (
     rank_file_names,
 )
@@ -74,10 +74,6 @@ class PreparedBuild:
     shares: list[Share]
     destination: Path
     preview: BuildPreview
-
-    @property
-    def format_version(self) -> int:
-        return format_version(self.model.dims)
 
     def fit_kv_cache(self, calibration: Calibration | None, notify: Notify) -> None:
         """Reads the attentions' weights, if the cache has 8 bits."""

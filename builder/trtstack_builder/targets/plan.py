@@ -13,6 +13,8 @@ from trtstack_builder.targets.arena import Lifetime, plan_arena
 from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.weights import without_none
 
+_KV_SCALE_BYTES = {"int8": 2}  # beside each head's key, and its value
+
 KvSlots = dict[ir.Node, tuple[int, int]]  # each Attention's KV group, and its layer within that
 
 
@@ -56,7 +58,10 @@ def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvS
     for window, num_kv_heads, head_size, dtype in sorted(members):
         nodes = members[window, num_kv_heads, head_size, dtype]
         slots |= {node: (len(groups), layer) for layer, node in enumerate(nodes)}
+        head_bytes = head_size * NUMPY_TYPES[dtype].itemsize + _KV_SCALE_BYTES.get(dtype, 0)
         group = {
+            "kind": "paged_kv",
+            "bytes_per_token": 2 * len(nodes) * num_kv_heads * head_bytes,
             "num_layers": len(nodes),
             "num_kv_heads": num_kv_heads,
             "head_size": head_size,

@@ -102,7 +102,7 @@ void check_types(const Operation& operation, const Context& context) {
   const Operands operands = operands_of(operation);
   for (const auto* values : {&operands.inputs, &operands.outputs}) {
     for (const Value& value : *values) {
-      if (!value.offset || value.dtype == data_type_of(context.type)) continue;
+      if (value.dtype == data_type_of(context.type)) continue;
       if (value.dtype == DataType::kFloat32 && may_be_float32 && value == *may_be_float32) continue;
       throw std::runtime_error(message("a value is ", name_of(value.dtype), ", not ",
                                        name_of(data_type_of(context.type))));

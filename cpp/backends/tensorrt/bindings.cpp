@@ -10,7 +10,7 @@ namespace trtstack::tensorrt {
 Bindings::Bindings(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
                    std::span<const cuda::PagedAttention> attention, cuda::Allocator& allocator,
                    cudaStream_t stream)
-    : memory_(memory), attention_(attention) {
+    : memory_(memory), attention_(attention), logits_name_(plan.outputs.logits) {
   int cache = 0;  // the layers are numbered through the groups
   for (const KvGroup& group : plan.kv_groups) {
     const std::string suffix = names_.empty() ? "" : message(".", names_.size());
@@ -33,7 +33,7 @@ std::span<const Binding> Bindings::of(const cuda::Step& step) {
       {"positions", step.positions, step.num_tokens},
       {"output_rows", output_rows, std::max(step.num_outputs, 1)},
       {"block_tables", step.block_tables, static_cast<std::int64_t>(step.block_table_words)},
-      {"logits", memory_.logits},
+      {logits_name_.c_str(), memory_.logits},
   };
   if (step.rope_rows != nullptr)
     bindings_.push_back({"rope_rows", step.rope_rows, step.num_tokens});

@@ -38,6 +38,7 @@ class Bindings {
 
   const MemoryMap& memory_;
   std::span<const cuda::PagedAttention> attention_;
+  std::string logits_name_;
   std::vector<GroupNames> names_;
   DeviceBuffer zeros_;  // the contents of the counts, whose lengths are what matters
   std::vector<Binding> bindings_;

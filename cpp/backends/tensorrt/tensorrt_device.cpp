@@ -90,7 +90,7 @@ class TensorRtDevice final : public cuda::GpuDevice {
 
   // TensorRT checks the inputs' shapes, but trusts an output's buffer.
   void check_logits(const Plan& plan) const {
-    const nvinfer1::Dims shape = engine_->getTensorShape("logits");
+    const nvinfer1::Dims shape = engine_->getTensorShape(plan.outputs.logits.c_str());
     if (shape.nbDims == 2 && shape.d[1] == plan.logits_width) return;
     throw std::runtime_error("the engine is damaged: its logits are not as wide as its plan says");
   }

@@ -29,6 +29,8 @@ void KvGroup::check() const {
   check_range("num_kv_heads", num_kv_heads, kMaxLayersOrHeads);
   check_range("head_size", head_size, kMaxLayersOrHeads);
   require(window != 0, "an attention window is empty");
+  require(!stored_bytes_per_token || stored_bytes_per_token == bytes_per_token(),
+          "a KV group's 'bytes_per_token' is not the ", bytes_per_token(), " of its layers");
 }
 
 std::size_t KvGroup::bytes_per_head() const {

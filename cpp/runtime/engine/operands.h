@@ -131,6 +131,10 @@ constexpr auto names_of(Activation /*tag*/) {
   return std::array{"identity", "silu", "gelu_tanh", "gelu", "relu"};
 }
 
+// Each token leaves a key and a value in a block of the pool.
+enum class CacheKind : std::uint8_t { kPagedKv };
+constexpr auto names_of(CacheKind /*tag*/) { return std::array{"paged_kv"}; }
+
 // Layers that share a pool and block tables. The back end lays out the inside of a pool.
 struct KvGroup {
   std::int32_t num_layers = 0;
@@ -138,6 +142,8 @@ struct KvGroup {
   std::int32_t head_size = 0;
   DataType dtype = DataType::kFloat16;
   std::optional<std::int32_t> window;
+  CacheKind kind = CacheKind::kPagedKv;
+  std::optional<std::size_t> stored_bytes_per_token;  // the builder's count, from version 2 on
 
   // Of one token's key, or value. In int8, each has a 16-bit scale of its own.
   std::size_t bytes_per_head() const;
@@ -149,6 +155,8 @@ struct KvGroup {
     field("head_size", group.head_size);
     field("dtype", group.dtype);
     field("window", group.window);
+    field("kind", group.kind, kDefaulted);
+    field("bytes_per_token", group.stored_bytes_per_token);
   }
   void check() const;
 };

@@ -44,6 +44,19 @@ struct TensorRtEngine {
   }
 };
 
+// What a step can give a plan: see Batch.
+enum class PlanInput : std::uint8_t { kInputIds, kPositions, kOutputRows };
+constexpr auto names_of(PlanInput /*tag*/) {
+  return std::array{"input_ids", "positions", "output_rows"};
+}
+
+// What a step can take from a plan. Each is the name of a value, or of a TensorRT engine's tensor.
+struct PlanOutputs {
+  std::string logits = "logits";
+
+  static void fields(auto& outputs, auto&& field) { field("logits", outputs.logits); }
+};
+
 struct Plan {
   std::string target;
   std::int32_t vocab_size = 0;
@@ -60,6 +73,8 @@ struct Plan {
   std::vector<KvGroup> kv_groups;
   std::vector<Operation> operations;
   std::optional<TensorRtEngine> tensorrt;  // for that target, and no other
+  std::vector<PlanInput> inputs;           // version 1 lists none
+  PlanOutputs outputs;
 };
 
 }  // namespace trtstack

@@ -1,7 +1,5 @@
 #include "runtime/engine/plan_check.h"
 
-#include <algorithm>
-
 namespace trtstack {
 namespace {
 
@@ -60,21 +58,17 @@ void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine) {
   require(engine.max_kv_blocks > 0, "'max_kv_blocks' must be at least 1");
 }
 
-const Value& checked_logits(const Plan& plan) {
-  std::ptrdiff_t outside_arena = 0;
-  for (const Operation& operation : plan.operations) {
-    outside_arena += std::ranges::count_if(operands_of(operation).outputs,
-                                           [](const Value& value) { return !value.offset; });
-  }
-  const auto* head =
-      plan.operations.empty() ? nullptr : std::get_if<LinearOp>(&plan.operations.back().op);
-  require(head != nullptr && !head->output.offset && outside_arena == 1,
-          "the plan must end in a linear layer, and only its output may be outside the arena");
-  const Value& logits = head->output;
+void check_logits(const Plan& plan, const Value& logits) {
+  int outside_arena = 0;
+  for_each_field<Value>(plan.operations, [&](const Value& value, FieldUse /*use*/) {
+    outside_arena += value.offset ? 0 : 1;
+  });
+  require(outside_arena == 1 && !logits.offset &&
+              operands_of(plan.operations.back()).outputs.front() == logits,
+          "the plan must end in its logits, and only they may be outside the arena");
   require(logits.rows == Rows::kOutputs && logits.dtype == DataType::kFloat32 &&
               logits.width >= plan.num_logits,
           "the logits must be float32 output rows, as wide as the vocabulary");
-  return logits;
 }
 
 }  // namespace trtstack

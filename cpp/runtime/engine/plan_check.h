@@ -13,7 +13,7 @@ void check_operation(const Plan& plan, const Operation& operation);
 
 void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine);
 
-// The plan's logits: the last operation's output, and the only value outside the arena.
-const Value& checked_logits(const Plan& plan);
+// They are the last operation's output, and the only value outside the arena.
+void check_logits(const Plan& plan, const Value& logits);
 
 }  // namespace trtstack

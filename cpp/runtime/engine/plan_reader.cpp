@@ -16,6 +16,13 @@ struct Referents {
   std::map<std::string, Weight> weights;
 };
 
+template <class T>
+T named(const std::map<std::string, T>& all, const std::string& name) {
+  const auto found = all.find(name);
+  require(found != all.end(), "'", name, "' is missing");
+  return found->second;
+}
+
 // Reads one JSON object by a list of fields, and refuses the keys that the list lacks.
 class ObjectReader {
  public:
@@ -89,13 +96,6 @@ class ObjectReader {
     weight = named(referents_.weights, as<std::string>(json, key));
   }
 
-  template <class T>
-  static T named(const std::map<std::string, T>& all, const std::string& name) {
-    const auto found = all.find(name);
-    require(found != all.end(), "'", name, "' is missing");
-    return found->second;
-  }
-
   const Json& json_;
   const Referents& referents_;
   std::vector<std::string> known_;
@@ -167,6 +167,8 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
   stored("num_logits", plan.num_logits, kDefaulted);
   stored("arena_bytes_per_row", plan.arena_bytes_per_row);
   stored("max_short_length", plan.max_short_length);
+  stored("inputs", plan.inputs, kDefaulted);
+  stored("outputs", plan.outputs, kDefaulted);
   stored("kv_groups", plan.kv_groups);
   check_plan_sizes(plan);
   if (plan.target == "tensorrt") {
@@ -177,7 +179,9 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
     check_tensorrt_plan(plan, engine);
   } else {
     read_operations(stored, referents, plan);
-    plan.logits_width = checked_logits(plan).width;
+    const Value logits = named(referents.values, plan.outputs.logits);
+    check_logits(plan, logits);
+    plan.logits_width = logits.width;
   }
   stored.refuse_the_rest();
   return plan;

@@ -105,6 +105,8 @@ def _rank_lines(shares: list[Json]) -> Iterator[str]:
 
 
 def _kv_bytes_per_token(group: Json) -> int:
+    if "bytes_per_token" in group:  # from format version 2 on
+        return int(group["bytes_per_token"])
     scale_bytes = 2 if group["dtype"] == "int8" else 0
     per_head = group["head_size"] * _ELEMENT_BYTES[group["dtype"]] + scale_bytes
     return int(2 * group["num_layers"] * group["num_kv_heads"] * per_head)

@@ -8,7 +8,7 @@ from typing import Any
 
 from trtstack._executor import CapacitySchedulerPolicy, ContextChunkingPolicy, Profiler
 from trtstack.executor.guided_decoding import GuidedDecodingConfig
-from trtstack.executor.options import Options, optional_part, unsupported
+from trtstack.executor.options import Options, optional_part, python_only, unsupported
 
 
 class ModelType(enum.Enum):
@@ -77,10 +77,10 @@ class ExecutorConfig(Options):
     kv_cache_config: KvCacheConfig = field(default_factory=KvCacheConfig)
     enable_chunked_context: bool = True
     # Under either value, log-probabilities are the model's log-softmax over the vocabulary.
-    normalize_log_probs: bool = True
+    normalize_log_probs: bool = python_only(True)
     iter_stats_max_iterations: int = 1000
     request_stats_max_iterations: int = 0
-    batching_type: BatchingType = BatchingType.INFLIGHT
+    batching_type: BatchingType = python_only(BatchingType.INFLIGHT)
     max_batch_size: int | None = None
     max_num_tokens: int | None = None
     parallel_config: object = unsupported(None)
@@ -93,7 +93,7 @@ class ExecutorConfig(Options):
     gpu_weights_percent: float = unsupported(1.0)
     max_queue_size: int | None = None
     # Requests may ask for generation logits under either value.
-    gather_generation_logits: bool = False
+    gather_generation_logits: bool = python_only(False)
 
     # Not in TensorRT-LLM.
     max_seq_len: int | None = None

@@ -144,7 +144,7 @@ class Executor:
 
     def _to_native(self, request: Request) -> dict[str, Any]:
         fields = request._to_native()
-        dense_bias = fields["embedding_bias"]
+        dense_bias: Any = request.embedding_bias
         if dense_bias is not None and len(dense_bias) != self.limits.vocab_size:
             raise ValueError(
                 f"embedding_bias has {len(dense_bias)} values, "

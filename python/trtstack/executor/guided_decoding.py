@@ -11,7 +11,7 @@ from typing import Any
 
 from trtstack import _executor
 from trtstack.engine import Engine, EngineError
-from trtstack.executor.options import Options, unsupported
+from trtstack.executor.options import Options, python_only, unsupported
 
 _TOKENIZER = "tokenizer.json"
 _INSTALL = "install trtstack with its [serve] extra, or `pip install llguidance`"
@@ -56,7 +56,7 @@ class GuidedDecodingConfig(Options):
         XGRAMMAR = 0  # refused
         LLGUIDANCE = 1
 
-    backend: GuidedDecodingBackend = GuidedDecodingBackend.LLGUIDANCE
+    backend: GuidedDecodingBackend = python_only(GuidedDecodingBackend.LLGUIDANCE)
     encoded_vocab: Sequence[str] | None = unsupported(None)
     tokenizer_str: str | None = None  # the text of a tokenizer.json
     stop_token_ids: Sequence[int] | None = None  # for a request with no end ids of its own

@@ -14,6 +14,11 @@ def unsupported(default: T) -> T:
     return dataclasses.field(default=default, repr=False, metadata={"unsupported": True})
 
 
+def python_only(default: T) -> T:
+    """An option that is handled here, and so is kept from the C++ module."""
+    return dataclasses.field(default=default, metadata={"python_only": True})
+
+
 def optional_part(kind: type[T]) -> T | None:
     """A field that holds None, or another `Options` of this kind."""
     return dataclasses.field(default=None, metadata={"kind": kind})
@@ -48,10 +53,12 @@ class Options:
         __setattr__ = _assign
 
     def _to_native(self) -> dict[str, Any]:
-        """The fields, as the C++ module reads them."""
+        """The fields, as the C++ module reads them. It refuses those that it does not know."""
+        declared = self.__dataclass_fields__
         return {
             name: value._to_native() if isinstance(value, Options) else value
             for name, value in vars(self).items()
+            if not declared[name].metadata.keys() & {"unsupported", "python_only"}
         }
 
 

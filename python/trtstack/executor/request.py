@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from trtstack._executor import KvTransfer, validate_sampling_config
 from trtstack.executor.guided_decoding import GuidedDecodingParams
-from trtstack.executor.options import Options, former_names, optional_part, unsupported
+from trtstack.executor.options import Options, former_names, optional_part, python_only, unsupported
 
 if TYPE_CHECKING:
     import numpy as np
@@ -72,16 +72,16 @@ class Request(Options):
     streaming: bool = False
     sampling_config: SamplingConfig = field(default_factory=SamplingConfig)
     output_config: OutputConfig = field(default_factory=OutputConfig)
-    end_id: int | None = None  # ends a sequence, and is left out of the output
-    pad_id: int | None = None  # nothing is ever padded
+    end_id: int | None = python_only(None)  # ends a sequence, and is left out of the output
+    pad_id: int | None = python_only(None)  # nothing is ever padded
     stop_words: Sequence[Sequence[int]] | None = None  # a match stays in the output
     bad_words: Sequence[Sequence[int]] | None = None
-    embedding_bias: ArrayLike | None = None  # [vocab_size], added to the logits
+    embedding_bias: ArrayLike | None = python_only(None)  # [vocab_size], added to the logits
     client_id: int | None = None
     priority: float = 0.5  # in [0, 1]; higher runs first
     return_all_generated_tokens: bool = False
     allotted_time_ms: int | None = None
-    cache_salt_id: int | None = None
+    cache_salt_id: int | None = python_only(None)
     lora_config: object = unsupported(None)
     guided_decoding_params: GuidedDecodingParams | None = optional_part(GuidedDecodingParams)
     external_draft_tokens_config: object = unsupported(None)

@@ -14,7 +14,9 @@ constexpr std::size_t kDataSize = 4096;
 Json one_layer_plan() {
   return Json::parse(R"({
     "target": "cpu", "vocab_size": 10, "arena_bytes_per_row": 256,
-    "kv_groups": [{"num_layers": 1, "num_kv_heads": 1, "head_size": 4, "dtype": "float16"}],
+    "kv_groups": [{"num_layers": 1, "num_kv_heads": 1, "head_size": 4, "dtype": "float16",
+                   "kind": "paged_kv", "bytes_per_token": 16}],
+    "inputs": ["input_ids", "positions", "output_rows"], "outputs": {"logits": "logits"},
     "values": {
       "hidden": {"rows": "tokens", "dtype": "float32", "width": 8, "offset": 0},
       "qkv": {"rows": "tokens", "dtype": "float32", "width": 16, "offset": 32},
@@ -62,7 +64,13 @@ TEST_CASE("a damaged plan is refused with the cause") {
       {"/vocab_size", "ten", "'vocab_size' must be an integer"},
       {"/kv_groups/0/head_size", -4, "'head_size' must be an integer"},
       {"/kv_groups/0/window", 0, "window is empty"},
-      {"/operations", Json::array(), "must end in a linear layer"},
+      {"/operations", Json::array(), "must end in its logits"},
+      {"/outputs/logits", "normed", "must end in its logits"},
+      {"/outputs/logits", "scores", "'scores' is missing"},
+      {"/outputs/pooled", "normed", "'pooled' is not a field"},
+      {"/inputs/1", "pixels", "'inputs' has the unknown value 'pixels'"},
+      {"/kv_groups/0/kind", "recurrent", "'kind' has the unknown value 'recurrent'"},
+      {"/kv_groups/0/bytes_per_token", 32, "'bytes_per_token' is not the 16"},
       {"/operations/1/op", "convolution", "'convolution' is not an operation"},
       {"/operations/1/gated", true, "operation 'qkv': 'output' is 16 wide, not 8"},
       {"/operations/1/input", "nothing", "'nothing' is missing"},
