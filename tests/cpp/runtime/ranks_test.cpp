@@ -7,6 +7,7 @@
 #include <random>
 
 #include "backends/cpu/cpu_device.h"
+#include "backends/cpu/kernels/kernel_set.h"
 #include "backends/cpu/shared_memory_collective.h"
 #include "runtime/engine/rank_check.h"
 #include "runtime/ranks/plan_runner.h"
@@ -156,7 +157,7 @@ TEST_CASE("the identity follows the files, the block size and the kernels") {
   CHECK(identity() == identity());
   CHECK(identity() != identity("4567"));
   CHECK(identity() != identity("0123", 32));
-  CHECK(identity().find(cpu::describe().kernels) != std::string::npos);
+  CHECK(identity().find(cpu::choose_kernel_set().rounding) != std::string::npos);
 }
 
 TEST_CASE("ranks that do not belong together are refused") {
