@@ -154,3 +154,29 @@ def test_a_strict_schema_is_refused_by_name(allows):
     with pytest.raises(ValueError, match=r"strict tool f .*uniqueItems") as refusal:
         allows(CALL, turn_of(parameters=schema, strict=True))
     assert "%json" not in str(refusal.value)
+
+
+A, B = {"properties": {"a": {"type": "integer"}}}, {"properties": {"b": {"type": "integer"}}}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "fits", "invented"),
+    [
+        (A, {"a": 1}, {"a": 1, "x": 2}),
+        ({"properties": {}}, {}, {"x": 2}),
+        (A | {"required": ["c"]}, {"a": 1, "c": 2}, {"c": 2, "x": 3}),
+        ({"properties": {"in": {"items": A}}}, {"in": [{"a": 1}]}, {"in": [{"x": 1}]}),
+        ({"properties": {"free": {"type": "object"}}}, {"free": {"x": 1}}, {"x": 1}),
+        ({"anyOf": [A, B]}, {"b": 1}, {"x": 1}),
+        ({"$defs": {"A": A}, "allOf": [{"$ref": "#/$defs/A"}, B]}, {"a": 1, "b": 2}, {"x": 1}),
+        (A | {"additionalProperties": True}, {"a": 1, "x": 2}, None),
+        (A | {"patternProperties": {"^x": {}}}, {"a": 1, "x": 2}, None),
+    ],
+)
+def test_a_forced_call_invents_no_property(allows, parameters, fits, invented):
+    def call(arguments):
+        return CONVENTIONS["hermes"].write([json.dumps({"name": "f", "arguments": arguments})])
+
+    turn = turn_of("required", parameters=parameters)
+    assert allows(call(fits), turn)
+    assert invented is None or not allows(call(invented), turn)

@@ -180,6 +180,12 @@ def test_tokenize_gives_what_transformers_does(smol_server, reference_tokenizer)
     assert post("/tokenize", messages=given)["tokens"] == expected["input_ids"]
 
 
+def test_tokenizer_info_has_what_lm_eval_reads(smol_server, reference_tokenizer):
+    info = smol_server.http.get("/tokenizer_info").json()
+    for name in ("eos_token", "bos_token", "pad_token", "chat_template"):
+        assert info[name] == getattr(reference_tokenizer, name)
+
+
 def test_one_context_limit_is_advertised_and_enforced(smol):
     [model] = smol.models.list()
     assert model == smol.models.retrieve(MODEL)

@@ -144,6 +144,12 @@ class ChatFormat:
             token_ids = template.control_tokens.encode(text, masked, max_tokens)
         return ChatPrompt(text, token_ids, turn if turn.markers else None)
 
+    @property
+    def default_template(self) -> str | None:
+        """The source of the one that is used where a request names none."""
+        has_one = self._chat_template or self._tokenizer.has_chat_template
+        return self._source(self._chat_template, None) if has_one else None
+
     def _source(self, requested: str | None, tools: object) -> str:
         if requested is not None and "{" in requested:
             return requested

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trtstack._executor import MAX_GUIDE_BYTES
+from trtstack.conversation.closed_schemas import closed
 from trtstack.conversation.conventions import END_THINK, THINK
 from trtstack.conversation.parser import TurnParser
 from trtstack.conversation.schemas import grammar_error, llguidance, schema_as_hint, schema_error
@@ -152,6 +153,7 @@ def _argument_schemas(tools: ToolUse) -> dict[str, Mapping[str, Any]]:
         if not isinstance(given, Mapping):
             raise ValueError(f"the parameters of the tool {name} must be a JSON Schema object")
         schema = {**given, "type": "object"}
+        schema = closed(schema) if tools.forced else schema
         if function.get("strict"):
             schema = _checked(f"the schema of the strict tool {name}", schema)
         else:

@@ -98,9 +98,9 @@ def _without_bad_keywords(schema: Schema) -> Schema:
 
 
 def _structure_alone(schema: Schema) -> Schema:
-    return _without(
-        schema, set(schema) - _STRUCTURE | ({"items"} if "prefixItems" in schema else set())
-    )
+    kept = _STRUCTURE - ({"items"} if "prefixItems" in schema else set())
+    kept |= set() if "patternProperties" in schema else {"additionalProperties"}
+    return _without(schema, set(schema) - kept)
 
 
 def _without_references(schema: Schema) -> Schema:

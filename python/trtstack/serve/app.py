@@ -89,6 +89,15 @@ def _add_status_routes(app: FastAPI, service: Service) -> None:
         service.check_model(name)
         return json_response(card)
 
+    @app.get("/tokenizer_info", responses=openapi.errors(400, 401, 403))
+    async def tokenizer_info(request: Request) -> Response:
+        service.credentials.identify(request)
+        return json_response(tokenization.describe(service.llm))
+
+    @app.get("/version")
+    async def version() -> Response:
+        return json_response({"version": __version__})
+
     @app.get("/health", responses=openapi.errors(503))
     async def health() -> Response:
         if (failure := service.llm.failure()) is not None:

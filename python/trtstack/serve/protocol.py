@@ -138,11 +138,11 @@ class GenerationRequest(ModelRequest):
 
     best_of: Literal[1] | None = not_supported()
     use_beam_search: Literal[False] | None = not_supported()
-    length_penalty: float | None = not_supported(ge=1, le=1)
+    length_penalty: Literal[0, 1] | None = not_supported()
     prompt_logprobs: None = not_supported()
     truncate_prompt_tokens: None = not_supported()
     allowed_token_ids: None = not_supported()
-    logits_processors: None = not_supported()
+    logits_processors: list[Any] | None = not_supported(max_length=0)
     return_tokens_as_token_ids: Literal[False] | None = not_supported()
     return_hidden_states: Literal[False] | None = not_supported()
     no_stop_trim: Literal[False] | None = not_supported()
@@ -153,6 +153,10 @@ class GenerationRequest(ModelRequest):
     thinking_token_budget: Literal[-1] | None = not_supported()
     watermarking: Literal[False] | None = not_supported()
     lora_request: None = not_supported()
+    # TensorRT-LLM's
+    no_repeat_ngram_size: Literal[0] | None = not_supported()
+    return_context_logits: Literal[False] | None = not_supported()
+    disaggregated_params: None = not_supported()
     # SGLang's
     lora_path: None = not_supported()
     input_ids: None = not_supported()

@@ -1,4 +1,4 @@
-"""/tokenize and /detokenize, in vLLM's shapes."""
+"""/tokenize, /detokenize and /tokenizer_info, in vLLM's shapes."""
 
 from typing import Any
 
@@ -10,6 +10,11 @@ from trtstack.serve.preparation import require_tokenizer
 from trtstack.serve.protocol import DetokenizeRequest
 
 _LEAST_LIMIT = 1 << 17  # tokens
+
+
+def describe(llm: LLM) -> dict[str, Any]:
+    tokenizer = require_tokenizer(llm)
+    return {**tokenizer.named_tokens, "chat_template": llm.chat_format.default_template}
 
 
 def tokenize(llm: LLM, request: TokenizeRequest) -> dict[str, Any]:
