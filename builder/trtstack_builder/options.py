@@ -48,6 +48,9 @@ class BuildOptions:
     awq_block_size: int | None = None
     tokenizer: str | None = None  # a folder or a hub name, in place of the model's own files
     ignore_model_code: bool = False
+    # Any engine can return logits. These have ModelRunnerCpp do so unasked, as TensorRT-LLM's does.
+    gather_context_logits: bool = False
+    gather_generation_logits: bool = False
 
     @property
     def stored_format(self) -> str:

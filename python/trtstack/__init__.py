@@ -6,6 +6,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from trtstack.compat import modules
+
 __version__ = "0.1.0"
 __all__ = [
     "LLM",
@@ -16,6 +18,9 @@ __all__ = [
     "SamplingParams",
     "StructuredOutputsParams",
 ]
+_FROM_LLMAPI = ("BuildConfig", "GuidedDecodingParams", "KvCacheConfig", "QuantAlgo", "QuantConfig")
+
+modules.install()
 
 if TYPE_CHECKING:
     from trtstack.llm import (
@@ -33,4 +38,10 @@ else:
         # On first use, so that `trtstack doctor` works even where the C++ module does not load.
         if name in __all__:
             return getattr(importlib.import_module("trtstack.llm"), name)
+        if name in _FROM_LLMAPI:
+            return getattr(importlib.import_module("trtstack.llmapi"), name)
+        if name.startswith("mpi_"):
+            return getattr(importlib.import_module("trtstack.runtime.scripts"), name)
+        if name in modules.TOP_MODULES:
+            return importlib.import_module(f"trtstack.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -139,5 +139,5 @@ def test_mistakes_are_explained(random_engine, tmp_path):
         LLM(tmp_path / "nowhere")
     with pytest.raises(ValueError, match="built with --tp-size 1, so it cannot run on 2"):
         LLM(random_engine, tensor_parallel_size=2)
-    with pytest.raises(TypeError, match="pipeline_parallel_size"):
-        LLM(random_engine, pipeline_parallel_size=2)
+    with pytest.raises(TypeError, match="parallel_size"):
+        LLM(random_engine, parallel_size=2)

@@ -34,8 +34,8 @@ def test_options_reach_the_config(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     config = config_for(
         *("--max_batch_size=3", "--max-num-tokens=4", "--max-seq-len=5", "--threads=6"),
-        *("--scheduler-policy=max_utilization", "--max_tokens_in_paged_kv_cache=7"),
-        *("--kv_cache_free_gpu_memory_fraction=0.5", "--no-kv-reuse", "--host-cache-size=1K"),
+        *("--scheduler-policy=max_utilization", "--kv-cache-tokens=7"),
+        *("--kv-cache-fraction=0.5", "--no-kv-reuse", "--host-cache-size=1K"),
         *("--disk-cache=kv", "--disk-cache-size=2K", "--shrink-disk-cache", "--kv-store-ttl=8"),
         *("--draft-engine=small", "--max-draft-len=9"),
     )

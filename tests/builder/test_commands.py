@@ -55,10 +55,10 @@ def test_build_takes_tensorrt_llm_spellings(trtstack, tiny_llama, tmp_path):
         ("--target rocm", "--target rocm is not supported"),
         ("--tp_size 0", "--tp-size must be a whole number from 1 to 64"),
         ("--calib-size 0", "--calib-size must be at least 1"),
-        ("--quantize_lm_head", "--quantize-lm-head is not supported"),
-        ("--pp_size 2", "--pp-size 2 is not supported"),
+        ("--quantize_lm_head", "--quantize_lm_head is not supported"),
+        ("--pp_size 2", "--pp_size 2 is not supported"),
         ("--model_dir other", "give the model once"),
-        ("--gemm_plugin fp8", "--gemm-plugin fp8 is not supported"),
+        ("--lora_plugin auto", "--lora_plugin auto is not supported"),
     ],
 )
 def test_build_refuses_on_one_line(flags, named, trtstack, tiny_llama, tmp_path):

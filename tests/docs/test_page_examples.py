@@ -7,6 +7,7 @@ import contextlib
 import re
 import shutil
 
+import click
 import pytest
 from huggingface_hub import snapshot_download
 
@@ -51,8 +52,8 @@ def test_every_block_is_run_or_marked(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if pages.commands(page, "trtstack")])
 def test_commands_parse(page):
     for example in pages.commands(page, "trtstack"):
-        _, name, *arguments = example.words
-        context = cli.get_command(None, name).make_context(name, arguments)
+        name, command, arguments = cli.resolve_command(click.Context(cli), example.words[1:])
+        context = command.make_context(name, arguments)
         assert not context.args
 
 

@@ -9,6 +9,7 @@ import pytest
 from docs import pages
 from docs.pages import PAGES, ROOT
 from trtstack.cli import cli
+from trtstack.cli.foreign_flags import table_for
 
 COMMANDS = {name: cli.get_command(None, name) for name in cli.list_commands(None)}
 FLAGS_OF_OTHER_PROGRAMS = {
@@ -21,7 +22,9 @@ each_page = pytest.mark.parametrize("page", PAGES)
 
 def flags_of(*commands):
     options = [p for command in commands for p in command.params if isinstance(p, click.Option)]
-    return {"--help"} | {flag for o in options for flag in (*o.opts, *o.secondary_opts)}
+    names = [name for name, command in COMMANDS.items() if command in commands]
+    foreign = {f"--{flag}" for name in names for flag in table_for(name)}
+    return {"--help", *foreign} | {flag for o in options for flag in (*o.opts, *o.secondary_opts)}
 
 
 def flags_in(text):

@@ -19,6 +19,10 @@ def write_config(folder: Path, config: Json) -> None:
 def describe_engine(prepared: PreparedBuild, files: Json, origin: Json) -> Json:
     """`origin` has further entries for `source`."""
     model, options, dims = prepared.model, prepared.options, prepared.model.dims
+    gathers = {
+        "gather_context_logits": options.gather_context_logits,
+        "gather_generation_logits": options.gather_generation_logits,
+    }
     return {
         "format": directory.FORMAT_NAME,
         "format_version": FORMAT_VERSION,
@@ -45,7 +49,7 @@ def describe_engine(prepared: PreparedBuild, files: Json, origin: Json) -> Json:
         },
         "eos_token_ids": model.text.eos_token_ids,
         "sampling_defaults": model.text.sampling_defaults,
-        "build_config": prepared.limits,
+        "build_config": prepared.limits | {name: True for name, is_on in gathers.items() if is_on},
         "given_limits": {
             "max_seq_len": options.max_seq_len is not None,
             "max_batch_size": options.max_batch_size is not None,

@@ -23,7 +23,8 @@ from trtstack.support.text_files import (
 
 _HASH_BLOCK = 512  # tokens for each of hash_ids, as in the Mooncake traces
 _MOST_TOKENS = 1 << 24
-_PROMPTS = ("input_ids", "prompt_token_ids", "messages", "prompt")
+# In trtllm-bench's data sets, "logits" are token ids.
+_PROMPTS = ("input_ids", "logits", "prompt_token_ids", "messages", "prompt")
 _INPUT_LENGTHS = (
     *("input_length", "input_len", "input_tokens", "prompt_tokens", "context_tokens"),
     *("request_tokens", "num_prefill_tokens"),
@@ -35,6 +36,7 @@ _OUTPUT_LENGTHS = (
 )
 _TIMES = {"timestamp": 1e-3, "timestamp_ms": 1e-3, "timestamp_s": 1.0, "arrived_at": 1.0}  # seconds
 _COLUMNS = (*_INPUT_LENGTHS, *_PROMPTS, *_OUTPUT_LENGTHS, *_TIMES, "hash_ids")
+_KNOWN = (*_COLUMNS, "task_id")
 _JSON_COLUMNS = (*_PROMPTS[:-1], "hash_ids")
 _STARTS_AS_JSON = re.compile(r"[\s\ufeff]*(\{|\[\s*[{\]]|$)")
 _COUNT = re.compile(r"\s*[0-9]{1,9}(\.00?|(\.[0-9]+)?[eE]\+?[0-9]+)?\s*")  # 1.000 may be a thousand
@@ -64,7 +66,7 @@ class Trace:
         self.unused_fields: dict[str, None] = {}
         for place, fields in _records(path):
             self._requests.append(request := _read_request(place, fields))
-            self.unused_fields |= dict.fromkeys(name for name in fields if name not in _COLUMNS)
+            self.unused_fields |= dict.fromkeys(name for name in fields if name not in _KNOWN)
             if request.max_tokens is None and output_len is None:
                 raise ValueError(f'{place}: a request needs "output_length", or give --output-len')
             if request.clock != (first := self._requests[0].clock):

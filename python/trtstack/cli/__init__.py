@@ -26,10 +26,20 @@ class _LazyGroup(click.Group):
         return list(_SUBCOMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _SUBCOMMANDS:
-            return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
-        return command
+        return _command(cmd_name) if cmd_name in _SUBCOMMANDS else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        from trtstack.cli.foreign_flags import rewrite
+
+        name, words = rewrite(args[0], args[1:], _command)
+        return super().resolve_command(ctx, [name, *words])
+
+
+def _command(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(f"{__name__}.{name}").command
+    return command
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -58,7 +58,7 @@ _OPTIONS = [
     option("--token-ids", "Send synthetic prompts as token ids, not text.", is_flag=True),
     _count("--concurrency", "Requests at a time.  [default: 1, or a trace's own times]"),
     _positive("--rate", "Poisson arrivals, this many a second.", "X"),
-    _count("--requests", "In each run.  [default: enough for the load]", "--num_requests"),
+    _count("--requests", "In each run.  [default: enough for the load]"),
     _count("--warmup", "Requests before measuring.  [default: 2]", least=0, default=2),
     _count("--repeats", "Runs at each load.  [default: 1]", default=1),
     _count("--seed", "Of the synthetic prompts.  [default: 0]", least=0, default=0),

@@ -2,13 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from trtstack.cli.tables import aligned, evaluation_rows
-from trtstack.cli.tensorrt_llm_flags import BUILD_FLAGS, tensorrt_llm_flags
-from trtstack.engine import Engine
+from trtstack.engine import Engine, is_engine
+from trtstack.engine.hashes import verify_hashes
+from trtstack.support.progress import show_notice
 from trtstack_machine.gpu import resolve_target
 
 
@@ -59,19 +61,12 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_option("--calibrate", is_flag=True, help="Calibrate the quantization on sample text (GPTQ).")
 @_option(
     "--calib-text",
-    "--calib_dataset",
     metavar="FILE",
     help="A file or folder of text, JSON Lines, CSV or chats.  [default: samples from the model]",
 )
 @_limit("--calib-size", "Samples of text to calibrate on.  [default: 32]")
 @_limit("--calib-max-seq-length", "Tokens in each sample.  [default: 256]")
-@_option(
-    "--calib-batch-size",
-    "--batch_size",
-    type=int,
-    metavar="N",
-    help="Samples at once.  [default: 8]",
-)
+@_limit("--calib-batch-size", "Samples at once.  [default: 8]")
 @click.option("--eval", "evaluate", is_flag=True, help="Measure and store the quantization loss.")
 @_option("--eval-text", metavar="FILE", help="Measure on this.  [default: samples from the model]")
 @_option("--reference", metavar="MODEL", help="Measure against this.  [default: MODEL]")
@@ -79,7 +74,8 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_option("--random-weights", is_flag=True, help="Build from config.json alone, for timing.")
 @_option("--gpu-arch", metavar="sm_NN", help="Have TensorRT-RTX build for this card, with no GPU.")
 @_option("--keep-onnx", is_flag=True, help="Keep the graph that TensorRT compiled.")
-@tensorrt_llm_flags(BUILD_FLAGS)
+@_option("--gather-context-logits", is_flag=True, hidden=True)
+@_option("--gather-generation-logits", is_flag=True, hidden=True)
 def command(
     model: str | None,
     model_dir: str | None,
@@ -90,6 +86,7 @@ def command(
     """Compile a model into an engine directory.
 
     MODEL is a name on the Hugging Face Hub, or a folder with config.json and safetensors weights.
+    If it is an engine, it is copied with the limits that are given.
     """
     # These are slow to import, and `--help` needs none of them.
     from trtstack.quality import QualityOptions
@@ -101,6 +98,9 @@ def command(
         raise click.UsageError("give the model once: as MODEL, or with --model-dir")
     if not output_dir:
         raise click.UsageError("--output-dir is empty")
+    if is_engine(path := Path(source).expanduser()):
+        click.echo(_copy(Engine.open(path), output_dir, {"target": target, **options}))
+        return
     quality = QualityOptions(
         **{field.name: options.pop(field.name) for field in dataclasses.fields(QualityOptions)}
     )
@@ -112,3 +112,16 @@ def command(
     if evaluation := Engine.open(engine).config.get("evaluation"):
         click.echo("\n".join(aligned(evaluation_rows(evaluation))), err=True)
     click.echo(engine)
+
+
+def _copy(engine: Engine, output_dir: str, options: dict[str, Any]) -> Path:
+    """So that TensorRT-LLM's two steps, quantize.py and trtllm-build, can both be this command."""
+    from trtstack_builder.pipeline.copy import STORED, copy_engine
+
+    source_of = click.get_current_context().get_parameter_source
+    default = click.core.ParameterSource.DEFAULT
+    given = {name: value for name, value in options.items() if source_of(name) is not default}
+    stored = {name: given.pop(name) for name in STORED if name in given}
+    engine.check_built_with(given)
+    verify_hashes(engine)
+    return copy_engine(engine.path, output_dir, stored, show_notice)

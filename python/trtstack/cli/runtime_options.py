@@ -72,21 +72,17 @@ _RUNTIME_OPTIONS = [
     option(
         "--scheduler-policy",
         "When a request starts; only max_utilization may preempt it.  [default: max_utilization]",
-        "--batch_scheduler_policy",
         type=click.Choice([policy.name.lower() for policy in CapacitySchedulerPolicy]),
     ),
-    _count("--kv-cache-tokens", "The KV cache's size in tokens.", "--max_tokens_in_paged_kv_cache"),
+    _count("--kv-cache-tokens", "The KV cache's size in tokens."),
     option(
         "--kv-cache-fraction",
         "The share of free memory for the KV cache.  [default: 0.9 on a GPU]",
-        "--kv_cache_free_gpu_memory_fraction",
-        "--free_gpu_memory_fraction",
         type=click.FloatRange(0, 1, min_open=True, max_open=True),
         metavar="X",
     ),
     click.option(
         "--kv-reuse/--no-kv-reuse",
-        "--kv_cache_enable_block_reuse/--no-kv_cache_enable_block_reuse",
         "kv_reuse",
         default=True,
         help="Prefix caching: reuse the KV cache of earlier prompts.  [default: on]",
@@ -115,6 +111,8 @@ _RUNTIME_OPTIONS = [
 _MODEL_OPTIONS = {
     "qformat": option("--qformat", "For a model: the weight format, as in `trtstack build`."),
     "dtype": option("--dtype", "For a model: the type of what is not quantized."),
+    "kv_cache_dtype": option("--kv-cache-dtype", "For a model: the KV cache's type."),
+    "tokenizer": option("--tokenizer", "Take the tokenizer from here.", metavar="MODEL"),
     "target": option("--target", "For a model: cpu, cuda or tensorrt."),
     "revision": option("--revision", "For a hub model: a branch, tag or commit."),
     "tensor_parallel_size": _count(

@@ -13,7 +13,6 @@ from trtstack.cli.runtime_options import (
     option,
     runtime_options,
 )
-from trtstack.cli.tensorrt_llm_flags import SERVE_FLAGS, tensorrt_llm_flags
 from trtstack.conversation import CONVENTIONS
 from trtstack.llm import LLM
 from trtstack.serve.settings import Settings
@@ -74,7 +73,6 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 @option(
     "--tool-call-parser",
     "How the model writes tool calls.  [default: auto, from the template]",
-    "--tool_parser",
     type=click.Choice(["auto", *CONVENTIONS]),
     default="auto",
 )
@@ -99,7 +97,6 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 @option("--access-log", "Print each request's path and status.", is_flag=True)
 @model_options
 @runtime_options
-@tensorrt_llm_flags(SERVE_FLAGS)
 def command(
     engine_or_model: str,
     host: str,

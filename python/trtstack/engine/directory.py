@@ -127,6 +127,28 @@ class Engine:
         """The engine's own files. Whatever else lies in its folder is no part of it."""
         return [name for name, entry in self.config["files"].items() if not entry.get("optional")]
 
+    def check_built_with(self, options: dict[str, Any]) -> None:
+        """An engine takes no build option, but for those that it was built with."""
+        model = self.config["pretrained_config"]
+        own = {
+            "target": ("auto", self.target),
+            "dtype": ("auto", model.get("dtype")),
+            "qformat": (self.qformat,),
+            "kv_cache_dtype": ("auto", model["quantization"].get("kv_cache_quant_algo")),
+            "tp_size": (self.world_size,),
+        }
+        unmet = [name for name, value in options.items() if value not in own.get(name, ())]
+        if "tp_size" in unmet:
+            raise ValueError(
+                f"{self.path} was built with --tp-size {self.world_size}, so it cannot run on "
+                f"{options['tp_size']!r} ranks: give the model instead"
+            )
+        if unmet:
+            raise ValueError(
+                f"{self.path} is already an engine, so {' and '.join(unmet)} cannot apply: "
+                "give the model instead"
+            )
+
     def read_file(self, name: str) -> bytes | None:
         """The bytes that were built into the engine under this name, or None if it has none."""
         if name not in self.files:

@@ -13,6 +13,7 @@ from trtstack._executor import (
     QueueFullError,
     RequestStage,
 )
+from trtstack.compat import modules
 from trtstack.executor.config import (
     BatchingType,
     ExecutorConfig,
@@ -101,6 +102,8 @@ _UNSUPPORTED_CLASSES = {
 if not TYPE_CHECKING:  # a type checker would take any name for valid
 
     def __getattr__(name):
+        if name in modules.FROM_EXECUTOR:
+            return modules.resolve(modules.FROM_EXECUTOR[name])
         if name in _UNSUPPORTED_CLASSES:
             raise AttributeError(f"TensorRT-LLM's {name} is not supported by trtstack")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

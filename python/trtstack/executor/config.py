@@ -8,7 +8,7 @@ from typing import Any
 
 from trtstack._executor import CapacitySchedulerPolicy, ContextChunkingPolicy, Profiler
 from trtstack.executor.guided_decoding import GuidedDecodingConfig
-from trtstack.executor.options import Options, optional_part, python_only, unsupported
+from trtstack.executor.options import Options, no_effect, optional_part, python_only, unsupported
 
 
 class ModelType(enum.Enum):
@@ -26,6 +26,7 @@ class BatchingType(enum.Enum):
 class SchedulerConfig(Options):
     capacity_scheduler_policy: CapacitySchedulerPolicy = CapacitySchedulerPolicy.MAX_UTILIZATION
     context_chunking_policy: ContextChunkingPolicy | None = None  # None: first come, first served
+    dynamic_batch_config: object = no_effect(None)
 
 
 @dataclass
@@ -35,7 +36,7 @@ class KvCacheConfig(Options):
     enable_block_reuse: bool = True
     max_tokens: int | None = None
     max_attention_window: Sequence[int] | None = unsupported(None)
-    sink_token_length: int | None = unsupported(None)
+    sink_token_length: int | None = unsupported(None, 0)
     free_gpu_memory_fraction: float | None = None
     host_cache_size: int | None = None  # bytes of host memory for blocks that leave the pool
     onboard_blocks: bool = unsupported(True)
@@ -45,6 +46,8 @@ class KvCacheConfig(Options):
     _: KW_ONLY
     # True lets callers who share a `cache_salt` confirm each other's tokens one at a time.
     enable_partial_reuse: bool = False
+    copy_on_partial_reuse: bool = no_effect(True)
+    use_uvm: bool = unsupported(False)
 
     # Not in TensorRT-LLM: the tiers below host memory.
     disk_cache_path: str | os.PathLike[str] | None = None
@@ -94,6 +97,14 @@ class ExecutorConfig(Options):
     max_queue_size: int | None = None
     # Requests may ask for generation logits under either value.
     gather_generation_logits: bool = python_only(False)
+    extended_runtime_perf_knob_config: object = no_effect(None)
+    enable_trt_overlap: bool = no_effect(False)
+    use_gpu_direct_storage: bool = no_effect(False)
+    max_seq_idle_microseconds: int | None = no_effect(None)
+    recv_poll_period_ms: int = no_effect(0)
+    debug_config: object = unsupported(None)
+    spec_dec_config: object = unsupported(None)
+    cache_transceiver_config: object = unsupported(None)
 
     # Not in TensorRT-LLM.
     max_seq_len: int | None = None

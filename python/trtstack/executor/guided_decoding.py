@@ -11,7 +11,7 @@ from typing import Any
 
 from trtstack import _executor
 from trtstack.engine import Engine, EngineError
-from trtstack.executor.options import Options, python_only, unsupported
+from trtstack.executor.options import Options, no_effect, python_only
 
 _TOKENIZER = "tokenizer.json"
 _INSTALL = "install trtstack with its [serve] extra, or `pip install llguidance`"
@@ -53,22 +53,15 @@ class GuidedDecodingConfig(Options):
     """Needed only for an engine that has no tokenizer, or to use another one."""
 
     class GuidedDecodingBackend(enum.Enum):
-        XGRAMMAR = 0  # refused
+        XGRAMMAR = 0  # llguidance reads its schemas and grammars too
         LLGUIDANCE = 1
 
     backend: GuidedDecodingBackend = python_only(GuidedDecodingBackend.LLGUIDANCE)
-    encoded_vocab: Sequence[str] | None = unsupported(None)
+    encoded_vocab: Sequence[str] | None = no_effect(None)  # the tokenizer has it
     tokenizer_str: str | None = None  # the text of a tokenizer.json
     stop_token_ids: Sequence[int] | None = None  # for a request with no end ids of its own
     _: KW_ONLY
     library: str | os.PathLike[str] | None = None  # None: the llguidance package's
-
-    def _check(self, name: str, value: object) -> None:
-        if name == "backend":
-            raise ValueError(
-                f"GuidedDecodingConfig.backend must be LLGUIDANCE, not {value}; "
-                "it reads XGrammar's schemas and EBNF grammars too"
-            )
 
 
 def complete_for_engine(given: dict[str, Any] | None, engine_dir: Path) -> dict[str, Any]:

@@ -6,12 +6,19 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from trtstack.compat.rules import is_neutral
+
 T = TypeVar("T")
 
 
-def unsupported(default: T) -> T:
-    """A TensorRT-LLM option that trtstack lacks. It accepts only its default."""
-    return dataclasses.field(default=default, repr=False, metadata={"unsupported": True})
+def unsupported(default: T, *neutral: object) -> T:
+    """A TensorRT-LLM option that trtstack lacks. It accepts only values that turn it off."""
+    return dataclasses.field(default=default, repr=False, metadata={"neutral": (default, *neutral)})
+
+
+def no_effect(default: T) -> T:
+    """A TensorRT-LLM option that no result depends on here. It accepts any value."""
+    return dataclasses.field(default=default, repr=False, metadata={"python_only": True})
 
 
 def python_only(default: T) -> T:
@@ -58,12 +65,12 @@ class Options:
         return {
             name: value._to_native() if isinstance(value, Options) else value
             for name, value in vars(self).items()
-            if not declared[name].metadata.keys() & {"unsupported", "python_only"}
+            if not declared[name].metadata.keys() & {"neutral", "python_only"}
         }
 
 
 def _check_field(owner: str, field: dataclasses.Field[Any], value: object) -> None:
-    if field.metadata.get("unsupported") and (field.default is None or value != field.default):
+    if "neutral" in field.metadata and not is_neutral(value, field.metadata["neutral"]):
         raise ValueError(
             f"{owner}.{field.name} is not supported by trtstack: leave it at {field.default}"
         )

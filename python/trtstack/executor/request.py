@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from trtstack._executor import KvTransfer, validate_sampling_config
 from trtstack.executor.guided_decoding import GuidedDecodingParams
-from trtstack.executor.options import Options, former_names, optional_part, python_only, unsupported
+from trtstack.executor.options import (
+    Options,
+    former_names,
+    no_effect,
+    optional_part,
+    python_only,
+    unsupported,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -34,16 +41,19 @@ class SamplingConfig(Options):
     presence_penalty: float | None = None  # counts generated tokens
     frequency_penalty: float | None = None  # counts generated tokens
     num_return_sequences: int | None = None
-    length_penalty: float | None = unsupported(None)
-    no_repeat_ngram_size: int | None = unsupported(None)
-    beam_search_diversity_rate: float | None = unsupported(None)
-    early_stopping: int | None = unsupported(None)
-    top_p_min: float | None = unsupported(None)
-    top_p_decay: float | None = unsupported(None)
-    top_p_reset_ids: int | None = unsupported(None)
+    length_penalty: float | None = unsupported(None, 0, 1)
+    no_repeat_ngram_size: int | None = unsupported(None, 0, 1 << 30)
+    beam_search_diversity_rate: float | None = unsupported(None, 0)
+    beam_width_array: Sequence[int] | None = unsupported(None)
+    early_stopping: int | None = no_effect(None)  # of beams
+    top_p_decay: float | None = unsupported(None, 1)
+    top_p_min: float | None = no_effect(None)  # of the decay
+    top_p_reset_ids: int | None = no_effect(None)
+    prompt_ignore_length: int | None = unsupported(None, 0)
 
     def _check(self, name: str, value: object) -> None:
-        validate_sampling_config({name: value})
+        if not self.__dataclass_fields__[name].metadata:
+            validate_sampling_config({name: value})
 
 
 @dataclass
@@ -90,7 +100,14 @@ class Request(Options):
     lookahead_config: object = unsupported(None)
     logits_post_processor_name: str | None = unsupported(None)
     encoder_input_token_ids: Sequence[int] | None = unsupported(None)
+    encoder_input_features: object = unsupported(None)
+    encoder_output_length: int | None = unsupported(None)
+    cross_attention_mask: object = unsupported(None)
     position_ids: Sequence[int] | None = unsupported(None)
+    mrope_config: object = unsupported(None)
+    eagle_config: object = unsupported(None)
+    context_phase_params: object = unsupported(None)
+    logits_post_processor: object = unsupported(None)
 
     # Not in TensorRT-LLM.
     end_ids: Sequence[int] | None = None  # more ids that act like end_id

@@ -2,6 +2,7 @@
 
 from trtstack.conversation import TextOptions
 from trtstack.llm.dispatcher import Job
+from trtstack.llm.future import RequestFuture
 from trtstack.llm.generation import Update
 from trtstack.llm.llm import LLM
 from trtstack.llm.outputs import CompletionOutput, Logprob, RequestError, RequestOutput
@@ -16,6 +17,7 @@ __all__ = [
     "Logprob",
     "PreparedRequest",
     "RequestError",
+    "RequestFuture",
     "RequestOutput",
     "SamplingParams",
     "StructuredOutputsParams",

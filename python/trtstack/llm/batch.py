@@ -1,16 +1,22 @@
 """Runs several requests to their ends, as one."""
 
 import queue
+from collections.abc import Callable
 
-from trtstack.llm.deltas import Deltas, join
+from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job
 from trtstack.llm.generation import Update
 from trtstack.llm.outputs import RequestError, RequestOutput, as_request_error
 from trtstack.llm.requests import PreparedRequest
 
 
-def run_batch(dispatcher: Dispatcher, requests: list[PreparedRequest]) -> list[RequestOutput]:
-    """If one request fails, the others are cancelled and a RequestError names it."""
+def run_batch(
+    dispatcher: Dispatcher, requests: list[PreparedRequest], progress: Callable[[int], object]
+) -> list[RequestOutput]:
+    """If one request fails, the others are cancelled and a RequestError names it.
+
+    `progress` is told how many have finished.
+    """
     events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
 
     def make_job(index: int) -> Job:
@@ -26,7 +32,9 @@ def run_batch(dispatcher: Dispatcher, requests: list[PreparedRequest]) -> list[R
             index, event = events.get()
             if isinstance(event, Update):
                 updates[index].append(event)
-                unfinished -= event.finished
+                if event.finished:
+                    unfinished -= 1
+                    progress(len(jobs) - unfinished)
                 continue
             if not errors:
                 for job in jobs:
@@ -37,6 +45,6 @@ def run_batch(dispatcher: Dispatcher, requests: list[PreparedRequest]) -> list[R
         with as_request_error(f"prompt {min(errors)}: "):
             raise errors[min(errors)]
     return [
-        join(map(Deltas(prepared, dispatcher.tokenizer).of, its_updates))
+        Deltas(prepared, dispatcher.tokenizer).whole(its_updates)
         for prepared, its_updates in zip(requests, updates, strict=True)
     ]

@@ -1,7 +1,9 @@
 """Gives one request's updates the shape of vLLM's outputs."""
 
 import functools
+import importlib.util
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from trtstack.executor import ScoredToken
 from trtstack.llm.generation import Update
@@ -16,6 +18,19 @@ class Deltas:
         self._tokenizer = tokenizer if prepared.text is not None else None
         self._prompt_logprobs: list[PositionLogprobs | None] | None = None
         self._scorers: dict[int, _Scorer] = {}  # by sequence
+        self._context_logits: Any = None
+        self._begun: set[int] = set()  # the sequences that have repeated the prompt
+
+    def whole(self, updates: Iterable[Update]) -> RequestOutput:
+        outputs = empty_outputs(self._prepared)
+        whole = RequestOutput(
+            "", self._prepared.prompt, self._prepared.token_ids, None, outputs, False, 0
+        )
+        for update in updates:
+            extend(whole, self.of(update))
+        for output in outputs:
+            output.earlier = (0, 0, 0)
+        return whole
 
     def of(self, update: Update) -> RequestOutput:
         prepared, result = self._prepared, update.result
@@ -35,6 +50,19 @@ class Deltas:
             scorer = _Scorer(self._tokenizer, (), skip_special=True)
             scorer.decode(prepared.token_ids[0])
             self._prompt_logprobs = [None, *scorer.score(result.prompt_log_probs)]
+        output.prompt_logprobs = self._prompt_logprobs
+        output.request_perf_metrics = result.request_perf_metrics
+        if result.generation_logits is not None:
+            output.generation_logits = _tensor(result.generation_logits[0, : len(output.token_ids)])
+        if self._context_logits is None and result.context_logits is not None:
+            self._context_logits = _tensor(result.context_logits)
+        if not prepared.params.exclude_input_from_output and output.index not in self._begun:
+            self._begun.add(output.index)
+            output.token_ids = prepared.token_ids + output.token_ids
+            if self._tokenizer is not None:
+                skip_special = prepared.params.skip_special_tokens
+                reader = Detokenizer(self._tokenizer, (), skip_special_tokens=skip_special)
+                output.text = reader.push(prepared.token_ids) + output.text
         return RequestOutput(
             str(update.request_id),
             prepared.prompt,
@@ -43,7 +71,17 @@ class Deltas:
             [output],
             update.finished,
             result.num_cached_tokens,
+            self._context_logits,
         )
+
+
+def _arrays() -> Any:
+    """Programs that ask for logits expect PyTorch's tensors. Without it, they get NumPy's."""
+    return importlib.import_module("torch" if importlib.util.find_spec("torch") else "numpy")
+
+
+def _tensor(array: Any) -> Any:
+    return _arrays().asarray(array.copy())
 
 
 class _Scorer:
@@ -77,21 +115,28 @@ def _spelling(tokenizer: Tokenizer | None, token_id: int) -> str | None:
     return tokenizer.token_bytes(token_id).decode(errors="replace") if tokenizer else None
 
 
-def join(deltas: Iterable[RequestOutput]) -> RequestOutput:
-    """The whole output of a request, from the one or more deltas of its stream."""
-    by_index: dict[int, list[CompletionOutput]] = {}
-    for delta in deltas:
-        for piece in delta.outputs:
-            by_index.setdefault(piece.index, []).append(piece)
-    delta.outputs = [_join_sequence(by_index[index]) for index in sorted(by_index)]
-    return delta
+def empty_outputs(prepared: PreparedRequest) -> list[CompletionOutput]:
+    return [CompletionOutput(index, "", []) for index in range(prepared.params.n)]
 
 
-def _join_sequence(pieces: list[CompletionOutput]) -> CompletionOutput:
-    whole = pieces[-1]
-    whole.text = "".join(piece.text for piece in pieces)
-    whole.parts = [part for piece in pieces for part in piece.parts]
-    whole.token_ids = [token_id for piece in pieces for token_id in piece.token_ids]
-    if whole.logprobs is not None:
-        whole.logprobs = [position for piece in pieces for position in piece.logprobs or ()]
-    return whole
+def extend(whole: RequestOutput, delta: RequestOutput) -> None:
+    """Adds a delta to the output so far."""
+    for output in whole.outputs:
+        output.earlier = len(output.text), len(output.token_ids), len(output.logprobs or ())
+    [piece] = delta.outputs
+    output = whole.outputs[piece.index]
+    output.text += piece.text
+    output.token_ids += piece.token_ids
+    output.parts += piece.parts
+    if piece.logprobs is not None:
+        output.logprobs = output.logprobs or []
+        output.logprobs += piece.logprobs
+    if piece.generation_logits is not None:
+        earlier = [] if output.generation_logits is None else [output.generation_logits]
+        output.generation_logits = _arrays().concatenate([*earlier, piece.generation_logits])
+    output.cumulative_logprob = piece.cumulative_logprob
+    output.finish_reason, output.stop_reason = piece.finish_reason, piece.stop_reason
+    output.request_perf_metrics = piece.request_perf_metrics
+    output.prompt_logprobs = whole.prompt_logprobs = delta.prompt_logprobs
+    whole.context_logits, whole.num_cached_tokens = delta.context_logits, delta.num_cached_tokens
+    whole.request_id, whole.finished = delta.request_id, delta.finished

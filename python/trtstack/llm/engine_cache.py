@@ -23,24 +23,20 @@ from trtstack_machine.gpu import probe_gpus, resolve_target
 _SMALL_FILES = ("*.json", "*.jinja", "*.model", "merges.txt", "additional_chat_templates/*.jinja")
 
 
-def find_or_build_engine(model: str | os.PathLike[str], **build_options: str | int | None) -> Path:
+def find_or_build_engine(model: str | os.PathLike[str], **build_options: Any) -> Path:
     """Returns `model` if it is an engine. Otherwise returns the cached engine built from it.
 
-    Options are those of `BuildOptions`; None stands for the default. A hit imports no builder and
-    uses no network. An engine takes no options, but for a `tp_size` that is its own.
+    Options are those of `BuildOptions` and `QualityOptions`; None stands for the default. A hit
+    imports no builder and uses no network.
     """
     options = {name: value for name, value in build_options.items() if value is not None}
     if model == "":  # as a path, it would mean the current folder
         raise ValueError("the name of the engine or model is empty")
     path = Path(model).expanduser()
     if is_engine(path):
-        if (asked := options.pop("tp_size", None)) is not None:
-            _check_ranks(Engine.open(path), asked)
-        if options:
-            raise ValueError(
-                f"{model} is already an engine, so {' and '.join(options)} cannot apply: "
-                "give the model instead"
-            )
+        if options.pop("tokens_per_block", None) is not None:
+            show_notice("an engine keeps its own tokens_per_block")
+        Engine.open(path).check_built_with(options)
         return path
     if not path.exists() and not _could_be_hub_name(model):
         raise ValueError(
@@ -54,14 +50,6 @@ def _place_of(name: str | os.PathLike[str]) -> Path | str:
     return path.resolve() if (path := Path(name).expanduser()).exists() else str(name)
 
 
-def _check_ranks(engine: Engine, asked: object) -> None:
-    if asked != engine.world_size:
-        raise ValueError(
-            f"{engine.path} was built with --tp-size {engine.world_size}, so it cannot run on "
-            f"{asked!r} ranks: give the model instead"
-        )
-
-
 def _could_be_hub_name(model: str | os.PathLike[str]) -> bool:
     return isinstance(model, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) is not None
 
@@ -72,6 +60,10 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
     options = {"qformat": "full_prec", "dtype": "auto", **options, "target": target.name}
     if options.get("tp_size") == 1:  # the default, under either spelling, has one folder
         del options["tp_size"]
+    if options.get("kv_cache_dtype") == "auto":
+        del options["kv_cache_dtype"]
+    if "calib_text" in options:
+        options["calib_text"] = str(_place_of(options["calib_text"]))
     places = {"source": (source, options.get("revision"))}
     if "tokenizer" in options:
         places["tokenizer"] = _place_of(options["tokenizer"]), None
@@ -83,6 +75,9 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
 
     def inputs() -> dict[str, Any]:
         found: dict[str, Any] = {"builder": _builder_sha256()}
+        if (text := options.get("calib_text")) is not None:
+            files = filter(Path.is_file, [Path(text), *Path(text).rglob("*")])
+            found["calib_text"] = {str(file): sha256_of(file) for file in files}
         for role, (place, revision) in places.items():
             if isinstance(place, Path):
                 found[role] = _small_files_of(place)
@@ -201,7 +196,10 @@ def _set_aside_if_changed(engine: Path) -> None:
 
 
 def _build(source: Path | str, engine: Path, options: dict[str, Any]) -> None:
+    from trtstack.quality import QualityOptions
     from trtstack.quality.build_progress import build_with_progress
     from trtstack_builder import BuildOptions
 
-    build_with_progress(source, engine, BuildOptions(**options))
+    quality = {name: value for name, value in options.items() if name.startswith("calib")}
+    build = {name: value for name, value in options.items() if name not in quality}
+    build_with_progress(source, engine, BuildOptions(**build), QualityOptions(**quality))

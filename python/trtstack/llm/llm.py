@@ -1,16 +1,22 @@
 """The text API."""
 
+import functools
 import os
 import queue
+import random
 import weakref
-from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from collections.abc import AsyncIterator, Generator, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
+from trtstack.compat.request_options import check_neutral
 from trtstack.conversation import ChatFormat, TextOptions
-from trtstack.engine import Engine, EngineError
+from trtstack.engine import Engine, EngineError, is_engine
+from trtstack.engine.hashes import verify_hashes
 from trtstack.executor import (
     Executor,
-    ExecutorConfig,
+    GuidedDecodingConfig,
     IterationStats,
     KvTransfer,
     Request,
@@ -19,8 +25,10 @@ from trtstack.llm.batch import run_batch
 from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
 from trtstack.llm.engine_cache import find_or_build_engine
+from trtstack.llm.future import RequestFuture
 from trtstack.llm.generation import Update
-from trtstack.llm.outputs import RequestError, RequestOutput, as_request_error
+from trtstack.llm.options import sort_options
+from trtstack.llm.outputs import OnlyOutput, RequestError, RequestOutput, as_request_error
 from trtstack.llm.requests import (
     PreparedRequest,
     Prompt,
@@ -28,7 +36,8 @@ from trtstack.llm.requests import (
     as_batch,
 )
 from trtstack.llm.sampling_params import SamplingParams
-from trtstack.text import Tokenizer
+from trtstack.llm.tokenizer import LlmTokenizer, open_tokenizer
+from trtstack.support.progress import show_notice, show_progress
 
 if TYPE_CHECKING:
     import asyncio
@@ -39,58 +48,52 @@ Message: TypeAlias = Mapping[str, Any]
 class LLM:
     """Generates text. Any thread or event loop may call it; their requests share each step.
 
-    `model` is an engine directory, or a hub name or checkpoint folder to build one from. `target`,
-    `qformat`, `dtype`, `revision`, `tensor_parallel_size` and `tokenizer` are that build's.
-    `chat_template`, the two parsers and `trust_special_tokens` are those of `ChatFormat`. Other
-    keywords are fields of `trtstack.executor.ExecutorConfig`, such as `max_batch_size`.
+    `model` is an engine directory, or a hub name or checkpoint folder to build one from. `options`
+    are the build's (`target`, `qformat`, `dtype`, `kv_cache_dtype`, `revision`,
+    `tensor_parallel_size`), those of `ChatFormat`, or fields of `trtstack.executor.ExecutorConfig`,
+    under our names, vLLM's or TensorRT-LLM's. `seed` seeds the requests that have none.
     """
+
+    _streams_by_default: ClassVar[bool | None] = None
 
     def __init__(
         self,
         model: str | os.PathLike[str],
+        tokenizer: Any = None,
         *,
-        target: str | None = None,
-        qformat: str | None = None,
-        dtype: str | None = None,
-        revision: str | None = None,
-        tensor_parallel_size: int | None = None,
-        tokenizer: str | os.PathLike[str] | None = None,
         generation_config: str = "auto",
-        chat_template: str | None = None,
-        tool_call_parser: str = "auto",
-        reasoning_parser: str = "auto",
-        trust_special_tokens: bool = False,
-        **executor_options: Any,
+        skip_tokenizer_init: bool = False,
+        seed: int | None = None,
+        **options: Any,
     ) -> None:
         if generation_config not in ("auto", "vllm"):
             raise ValueError(f"generation_config is 'auto' or 'vllm', not {generation_config!r}")
-        config = ExecutorConfig(**executor_options)
-        self.engine = Engine.open(
-            find_or_build_engine(
-                model,
-                target=target,
-                qformat=qformat,
-                dtype=dtype,
-                revision=revision,
-                tp_size=tensor_parallel_size,
-                tokenizer=None if tokenizer is None else os.fspath(tokenizer),
-            )
-        )
+        self._options = sort_options(options)
+        config, build = self._options.executor, self._options.build
+        if isinstance(tokenizer, str | os.PathLike) and not is_engine(Path(model).expanduser()):
+            build["tokenizer"], tokenizer = os.fspath(tokenizer), None
+        self.engine = Engine.open(find_or_build_engine(model, **build))
+        if (drafts := config.speculative_config) and drafts.draft_engine is not None:
+            target = None if is_engine(drafts.draft_engine) else self.engine.target
+            drafts.draft_engine = find_or_build_engine(drafts.draft_engine, target=target)
         self._sampling = self.engine.sampling_defaults if generation_config == "auto" else {}
-        self.tokenizer = Tokenizer(self.engine) if "tokenizer.json" in self.engine.files else None
-        self._chat_format = self.tokenizer and ChatFormat(
-            self.tokenizer,
-            chat_template=chat_template,
-            tool_call_parser=tool_call_parser,
-            reasoning_parser=reasoning_parser,
-            trust_special_tokens=trust_special_tokens,
-        )
+        self.tokenizer = None if skip_tokenizer_init else open_tokenizer(self.engine, tokenizer)
+        self._chat_format = None
+        if self.tokenizer is not None:
+            self._chat_format = ChatFormat(self.tokenizer, **self._options.chat)
+            if tokenizer is not None and config.guided_decoding_config is None:
+                definition = self.tokenizer.backend.to_str()
+                config.guided_decoding_config = GuidedDecodingConfig(tokenizer_str=definition)
         executor = Executor(self.engine.path, executor_config=config)
         if Engine.open(self.engine.path).config != self.engine.config:
             executor.shutdown(cancel=True)  # or the old tokenizer would meet the new weights
             raise EngineError(f"{self.engine.path} was rebuilt while it was opening: open it again")
         self.limits = executor.limits
-        self._factory = RequestFactory(self.tokenizer, self.engine.eos_token_ids, self.limits)
+        seeds = None if seed is None else random.Random(seed)
+        self._factory = RequestFactory(
+            self.tokenizer, self.engine.eos_token_ids, self.limits, seeds
+        )
+        self._unstarted = weakref.WeakValueDictionary[int, RequestFuture]()
         self._dispatcher: Dispatcher | None = Dispatcher(executor, self.tokenizer)
         self._finalizer = weakref.finalize(self, self._dispatcher.close)
 
@@ -105,20 +108,34 @@ class LLM:
         self._dispatcher = None
         self._finalizer()
 
+    shutdown = close
+
+    def save(self, engine_dir: str | os.PathLike[str]) -> None:
+        """Copies the engine, with the limits that this `LLM` was given."""
+        from trtstack_builder.pipeline.copy import copy_engine
+
+        verify_hashes(self.engine)
+        stored = {} if self.engine.target == "tensorrt" else self._options.stored
+        copy_engine(self.engine.path, Path(engine_dir), stored, show_notice)
+
     def generate(
         self,
-        prompts: Prompt | Iterable[Prompt],
+        prompts: Prompt | Iterable[Prompt] | None = None,
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        use_tqdm: bool = False,
         *,
         priority: int | Sequence[int] = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
+        **foreign: Any,
     ) -> list[RequestOutput]:
         """Returns one output for each prompt, in order. A lower `priority` runs sooner.
 
         If a prompt is refused or fails, the others are cancelled and a RequestError names it.
         """
-        batch = as_batch(prompts)
+        given = foreign.pop("inputs", foreign.pop("prompt_token_ids", prompts))
+        check_neutral("generate", foreign)
+        batch, is_one = as_batch(given)
         all_params = _one_each("sampling_params", sampling_params, len(batch))
         priorities = _one_each("priority", priority, len(batch))
         requests = []
@@ -131,13 +148,19 @@ class LLM:
                 )
             prepared.request.streaming = prepared.needs_each_token
             requests.append(prepared)
-        return run_batch(self._open_dispatcher(), requests)
+        with show_progress() if use_tqdm else nullcontext(lambda *_: None) as report:
+            outputs = run_batch(
+                self._open_dispatcher(), requests, lambda n: report("Generating", n, len(batch))
+            )
+        return OnlyOutput(outputs) if is_one else outputs
 
     def chat(
         self,
         messages: Sequence[Message] | Sequence[Sequence[Message]],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        use_tqdm: bool = False,
         *,
+        lora_request: None = None,
         priority: int | Sequence[int] = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
@@ -155,6 +178,8 @@ class LLM:
         return self.generate(
             prompts,
             sampling_params,
+            use_tqdm,
+            lora_request=lora_request,
             priority=priority,
             cache_salt=cache_salt,
             kv_transfer=kv_transfer,
@@ -197,35 +222,33 @@ class LLM:
                 if delta.finished:
                     return
 
-    async def generate_async(
+    def generate_async(
         self,
-        prompt: Prompt,
+        prompt: Prompt | None = None,
         sampling_params: SamplingParams | None = None,
         *,
+        streaming: bool | None = None,
         priority: int = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
-    ) -> AsyncGenerator[RequestOutput, None]:
-        """`stream` for `async for`. Cancelling the task cancels the request."""
-        import asyncio  # here: it is slow to import, and a caller of this method has it already
+        **foreign: Any,
+    ) -> RequestFuture:
+        """`stream` for `async for`, and a future of the whole output.
 
-        prepared = self.prepare(
-            prompt,
+        Given `streaming`, it starts at once, and yields the output so far in place of deltas.
+        """
+        given = foreign.pop("inputs", prompt)
+        check_neutral("generate_async", foreign)
+        prepare = functools.partial(
+            self.prepare,
+            given,
             sampling_params,
             priority=priority,
             cache_salt=cache_salt,
             kv_transfer=kv_transfer,
         )
-        deltas = Deltas(prepared, self.tokenizer)
-        events: asyncio.Queue[Event] = asyncio.Queue()
-        loop = asyncio.get_running_loop()
-        job = self._open_dispatcher().job(prepared.request, prepared.text, events.put_nowait, loop)
-        with self._open_dispatcher().running([job]):
-            while True:
-                job.check_can_wait(loop=asyncio.get_running_loop())
-                yield (delta := deltas.of(_unwrap(await events.get())))
-                if delta.finished:
-                    return
+        streaming = self._streams_by_default if streaming is None else streaming
+        return RequestFuture(prepare, self._open_dispatcher, streaming, self._unstarted)
 
     def prepare(
         self,
@@ -266,6 +289,9 @@ class LLM:
         """The model's own, from its generation_config.json. They apply where none are given."""
         return SamplingParams(**self._sampling)
 
+    def get_tokenizer(self) -> LlmTokenizer | None:
+        return self.tokenizer
+
     def failure(self) -> str | None:
         """Why the engine cannot serve, or None if it can. For health checks."""
         dispatcher = self._dispatcher
@@ -275,9 +301,13 @@ class LLM:
             return dispatcher.executor.failure() or "the executor has stopped"
         return dispatcher.executor.failure()
 
-    def get_stats(self) -> list[IterationStats]:
-        """Takes the executor's statistics for the steps since the previous call."""
+    def get_stats(self, timeout: float | None = None) -> list[IterationStats]:
+        """Takes the executor's statistics for the steps since the previous call. It never waits."""
         return self._open_dispatcher().executor.get_latest_iteration_stats()
+
+    async def get_stats_async(self, timeout: float | None = None) -> AsyncIterator[Any]:
+        for step in self.get_stats():
+            yield step
 
     def _open_dispatcher(self) -> Dispatcher:
         dispatcher = self._dispatcher

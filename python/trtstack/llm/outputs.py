@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from trtstack.conversation import Kind, Part, ToolCall
+from trtstack.executor import RequestPerfMetrics
 
 
 class RequestError(ValueError):
@@ -49,6 +50,29 @@ class CompletionOutput:
     stop_reason: int | str | None = None  # the stop token id or stop string; None for EOS
     parts: list[Part] = field(default_factory=list, repr=False, compare=False)
 
+    # TensorRT-LLM's
+    prompt_logprobs: list[PositionLogprobs | None] | None = field(default=None, repr=False)
+    generation_logits: Any = field(default=None, repr=False, compare=False)  # [tokens, vocabulary]
+    request_perf_metrics: RequestPerfMetrics | None = field(default=None, repr=False, compare=False)
+    # The lengths of `text`, `token_ids` and `logprobs` before the latest step of a future.
+    earlier: tuple[int, int, int] = field(default=(0, 0, 0), init=False, repr=False, compare=False)
+
+    @property
+    def length(self) -> int:
+        return len(self.token_ids)
+
+    @property
+    def text_diff(self) -> str:
+        return self.text[self.earlier[0] :]
+
+    @property
+    def token_ids_diff(self) -> list[int]:
+        return self.token_ids[self.earlier[1] :]
+
+    @property
+    def logprobs_diff(self) -> list[PositionLogprobs]:
+        return (self.logprobs or [])[self.earlier[2] :]
+
     @property
     def content(self) -> str:
         """A chat's `text`, without its reasoning and its calls."""
@@ -78,3 +102,13 @@ class RequestOutput:
     outputs: list[CompletionOutput]
     finished: bool
     num_cached_tokens: int
+    context_logits: Any = field(default=None, repr=False, compare=False)  # [prompt, vocabulary]
+
+
+class OnlyOutput(list[RequestOutput]):
+    """For one prompt, vLLM returns a list and TensorRT-LLM its item. This serves as either."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not self:
+            raise AttributeError(name)
+        return getattr(self[0], name)

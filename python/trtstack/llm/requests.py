@@ -3,6 +3,7 @@
 import copy
 import json
 import operator
+import random
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -47,12 +48,12 @@ class PreparedRequest:
         return end_token if stop_token_ids is not None and end_token in stop_token_ids else None
 
 
-def as_batch(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
-    """Tells one prompt from several."""
+def as_batch(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Any], bool]:
+    """Also says whether it was one prompt, and no list of them."""
     if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
-        return [prompts]
-    items = list(prompts)
-    return [items] if items and isinstance(items[0], Number) else items
+        return [prompts], True
+    items = prompts.tolist() if hasattr(prompts, "tolist") else list(prompts)
+    return ([items], True) if items and isinstance(items[0], Number) else (items, False)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class RequestFactory:
     tokenizer: Tokenizer | None
     eos_token_ids: Sequence[int]
     limits: ExecutorLimits
+    seeds: random.Random | None = None  # for requests that have no seed
 
     def prepare(
         self,
@@ -73,13 +75,15 @@ class RequestFactory:
             raise ValueError(f"expected SamplingParams, not {reprlib.repr(params)}")
         params = copy.copy(params)  # the caller may change its own while this request runs
         params.validate()
+        if params.seed is None and self.seeds is not None:
+            params.seed = self.seeds.getrandbits(64)
         if params.stop:
             self.require_tokenizer("stop strings")
         self._checked_ids("logit_bias", params.logit_bias or ())
         fields = _prompt_fields(prompt)
-        token_ids = self._token_ids(fields)
+        token_ids = self._token_ids(fields, params)[-(params.truncate_prompt_tokens or 0) :]
         room = max(1, self.limits.max_seq_len - len(token_ids))
-        eos_token_ids = () if params.ignore_eos else self.eos_token_ids
+        bad_token_ids = self._checked_ids("bad_token_ids", params.bad_token_ids or ())
         request = Request(
             token_ids,
             min(params.max_tokens or room, room),
@@ -87,11 +91,15 @@ class RequestFactory:
             sampling_config=params.to_sampling_config(),
             output_config=OutputConfig(
                 exclude_input_from_output=True,
+                return_context_logits=params.return_context_logits,
+                return_generation_logits=params.return_generation_logits,
+                return_perf_metrics=params.return_perf_metrics,
                 top_log_probs=params.logprobs,
                 prompt_log_probs=params.prompt_logprobs,
             ),
-            end_ids=[*eos_token_ids, *self._stop_token_ids(params)],
-            bad_words=self._bad_words(params.bad_words or ()),
+            end_ids=[*self._eos_token_ids(params), *self._stop_token_ids(params)],
+            bad_words=self._bad_words(params.bad_words or ()) + [[bad] for bad in bad_token_ids],
+            embedding_bias=params.embedding_bias,
             logit_bias=params.logit_bias,
             priority=_executor_priority(priority),
             cache_salt=_joined_salt(cache_salt, fields.get("cache_salt")),
@@ -112,13 +120,22 @@ class RequestFactory:
             raise ValueError(f"{feature} need a tokenizer, and this engine serves token ids only")
         return self.tokenizer
 
-    def _token_ids(self, fields: Mapping[str, Any]) -> list[int]:
+    def _token_ids(self, fields: Mapping[str, Any], params: SamplingParams) -> list[int]:
         if (given := fields.get("prompt_token_ids")) is not None:
             return self._checked_ids("the prompt", given)
         if not isinstance(fields.get("prompt"), str):
             raise ValueError("a prompt dict needs text in 'prompt', or 'prompt_token_ids'")
         tokenizer = self.require_tokenizer("text prompts")
-        return tokenizer.encode(fields["prompt"], max_tokens=self.limits.max_seq_len)
+        most = None if params.truncate_prompt_tokens else self.limits.max_seq_len
+        adds = params.add_special_tokens
+        return tokenizer.encode(fields["prompt"], add_special_tokens=adds, max_tokens=most)
+
+    def _eos_token_ids(self, params: SamplingParams) -> Sequence[int]:
+        if params.ignore_eos or params.end_id == -1:
+            return ()
+        if params.end_id is None or params.end_id in self.eos_token_ids:
+            return self.eos_token_ids
+        return self._checked_ids("end_id", [params.end_id])
 
     def _stop_token_ids(self, params: SamplingParams) -> list[int]:
         given = params.stop_token_ids
@@ -151,7 +168,7 @@ def _text_options(params: SamplingParams, turn: Turn | None) -> TextOptions:
         stop=params.stop_strings,
         include_stop_str_in_output=params.include_stop_str_in_output,
         skip_special_tokens=params.skip_special_tokens,
-        min_tokens=params.min_tokens,
+        min_tokens=params.min_tokens or 0,
         turn=turn if turn and turn.markers else None,
     )
 

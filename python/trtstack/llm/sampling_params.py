@@ -4,32 +4,41 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
+from trtstack.compat.request_options import SAMPLING_OPTIONS, also_takes
 from trtstack.executor import SamplingConfig
 from trtstack.llm.structured_outputs import StructuredOutputsParams
 from trtstack.text.words import require_words
 
 _GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow the logits
 _SEED_BITS = 64
+_LEAST = {"min_tokens": 0, "top_k": -1, "max_tokens": 1, "logprobs": 0, "prompt_logprobs": 0}
+_LEAST |= {"truncate_prompt_tokens": 1, "end_id": -1}
 
 
+@also_takes(SAMPLING_OPTIONS)
 @dataclass(kw_only=True, slots=True)
 class SamplingParams:
-    """Names and defaults are vLLM's. Values are checked here, and again when they are used."""
+    """Names and defaults are vLLM's. Values are checked here, and again when they are used.
+
+    TensorRT-LLM's names work too. As there, None turns a setting off, and decoding is greedy if
+    neither `top_k`, `top_p` nor a temperature other than 1 is set.
+    """
 
     n: int = 1  # sequences per prompt
     max_tokens: int | None = 16  # None: until the context is full
-    min_tokens: int = 0  # nothing but the length ends a sequence sooner
+    min_tokens: int | None = 0  # nothing but the length ends a sequence sooner
 
-    temperature: float = 1.0  # 0 is greedy
-    top_k: int = 0  # 0 or -1 keeps every token
-    top_p: float = 1.0
-    min_p: float = 0.0
+    temperature: float | None = 1.0  # 0 is greedy
+    top_k: int | None = 0  # 0 or -1 keeps every token
+    top_p: float | None = 1.0
+    min_p: float | None = 0.0
     seed: int | None = None  # None: each request draws its own
 
-    presence_penalty: float = 0.0  # counts generated tokens
-    frequency_penalty: float = 0.0  # counts generated tokens
-    repetition_penalty: float = 1.0  # counts the prompt too
+    presence_penalty: float | None = 0.0  # counts generated tokens
+    frequency_penalty: float | None = 0.0  # counts generated tokens
+    repetition_penalty: float | None = 1.0  # counts the prompt too
     logit_bias: Mapping[int, float] | None = None
     bad_words: Sequence[str] | None = None
     structured_outputs: StructuredOutputsParams | None = None
@@ -43,6 +52,19 @@ class SamplingParams:
     prompt_logprobs: int | None = None
     detokenize: bool = True
     skip_special_tokens: bool = True
+    truncate_prompt_tokens: int | None = None  # keeps the prompt's last tokens
+
+    # TensorRT-LLM's
+    best_of: int | None = None  # only n
+    end_id: int | None = None  # in place of the model's EOS ids, unless it is one; -1 is none
+    pad_id: int | None = None  # nothing is ever padded
+    bad_token_ids: Sequence[int] | None = None
+    embedding_bias: Any = None  # [vocabulary], added to the logits
+    add_special_tokens: bool = True  # to a prompt that is text
+    exclude_input_from_output: bool = True
+    return_context_logits: bool = False
+    return_generation_logits: bool = False
+    return_perf_metrics: bool = False
 
     def __post_init__(self) -> None:
         self.validate()
@@ -54,12 +76,15 @@ class SamplingParams:
     def validate(self) -> None:
         """Raises ValueError naming the first field that is out of range."""
         self._require_integer("n", least=1)
-        self._require_integer("min_tokens", least=0)
-        self._require_integer("top_k", least=-1)
-        for name, least in (("max_tokens", 1), ("logprobs", 0), ("prompt_logprobs", 0)):
+        if self.best_of not in (None, self.n):
+            raise ValueError("best_of is not supported: ask for n sequences, and choose among them")
+        for name in ("logprobs", "prompt_logprobs"):
+            if getattr(self, name) is False:
+                setattr(self, name, None)
+        for name, least in _LEAST.items():
             if getattr(self, name) is not None:
                 self._require_integer(name, least)
-        if self.max_tokens is not None and self.min_tokens > self.max_tokens:
+        if self.max_tokens is not None and (self.min_tokens or 0) > self.max_tokens:
             raise ValueError(f"min_tokens {self.min_tokens} exceeds max_tokens {self.max_tokens}")
         if not isinstance(self.seed, Integral | None):
             raise ValueError(f"seed must be an integer, not {self.seed!r}")
@@ -73,12 +98,12 @@ class SamplingParams:
 
     def to_sampling_config(self) -> SamplingConfig:
         config = SamplingConfig(
-            top_k=max(self.top_k, 0),
+            top_k=self.top_k and max(self.top_k, 0),
             top_p=self.top_p,
             min_p=self.min_p,
             temperature=self.temperature,
             seed=self._draw_seed(),
-            min_tokens=self.min_tokens + 1,  # the executor counts the token that ends a sequence
+            min_tokens=(self.min_tokens or 0) + 1,  # the executor counts the token that ends it
             repetition_penalty=self.repetition_penalty,
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,

@@ -7,12 +7,14 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from trtstack._executor import MAX_GUIDE_BYTES
+from trtstack.compat.request_options import GUIDE_OPTIONS, also_takes
 from trtstack.executor import GuidedDecodingParams
 
 _GuideType = GuidedDecodingParams.GuideType
 _ESCAPES = {code: rf"\x{code:02x}" for code in range(0x80) if not chr(code).isalnum()}
 
 
+@also_takes(GUIDE_OPTIONS)
 @dataclass(frozen=True, kw_only=True)
 class StructuredOutputsParams:
     """Names are vLLM's. Exactly one is set."""

@@ -1,0 +1,243 @@
+"""Rewrites a command line of TensorRT-LLM's or vLLM's as ours, before click reads it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trtstack.compat.engine_options import ENGINE_OPTIONS, settle_formats, unused_by_format
+from trtstack.compat.request_options import SAMPLING_OPTIONS
+from trtstack.compat.rules import (
+    Rule,
+    Settings,
+    Table,
+    Translation,
+    no_effect,
+    refused,
+    same_as,
+    switch_for,
+)
+from trtstack.support.progress import show_notice
+
+_SHORT = {"-m": "model", "-w": "workspace", "-tp": "tp", "-pp": "pp", "-q": "quantization"}
+_BENCH_MODES = ("throughput", "latency", "build")
+# A command that lacks these gives the same results without them.
+_DISPENSABLE = ("tokens_per_block", "gather_context_logits", "gather_generation_logits")
+_OPERANDS = ("model", "model_path", "engine_dir", "input_text", "workspace")  # not flags of ours
+
+_RUN: Table = {
+    **{name: SAMPLING_OPTIONS[name] for name in ("num_beams", "length_penalty", "early_stopping")},
+    "engine_dir": same_as("engine_dir"),
+    "input_text": Rule(lambda text: {"input_text": text, "raw": True}),
+    "top_p": Rule(lambda share: {"top_p": share} if float(share) else {}, ours="top_p"),
+    **no_effect("streaming use_py_session no_prompt_template", is_switch=True),
+    **no_effect("streaming_interval max_input_length"),
+}
+_BENCH_BUILD: Table = {
+    **{name: same_as(name) for name in ("model", "model_path", "workspace")},
+    **no_effect("dataset"),  # which would size the engine: its limits can be raised when it runs
+    "no_weights_loading": Rule(lambda value: switch_for(random_weights=True).read(value)),
+    "trust_remote_code": Rule(lambda _: None),  # here, it takes a value
+}
+_BENCH_RUN: Table = {
+    **{name: same_as(name) for name in ("model", "model_path", "engine_dir", "concurrency")},
+    **no_effect("streaming", is_switch=True),
+    **refused("eos_id", "--no-ignore-eos stops at the model's own", -1),
+    **refused("iteration_log output_json request_json", "use --report_json, or --profile"),
+    **refused("sampler_options", "a benchmark decodes greedily"),
+}
+_TABLES: dict[str, Table] = {
+    "build": {},
+    "run": _RUN,
+    "serve": {},
+    "triton": {},
+    "bench": {"num_requests": same_as("requests")},
+}
+
+
+def table_for(command: str) -> Table:
+    return {**ENGINE_OPTIONS, **_TABLES[command]} if command in _TABLES else {}
+
+
+def rewrite(
+    name: str, words: list[str], find: Callable[[str], click.Command]
+) -> tuple[str, list[str]]:
+    """Returns the command to run, and its words. Prints one notice of what has no effect."""
+    if name not in _TABLES:
+        return name, words
+    mode = _bench_mode(words) if name == "bench" else None
+    if mode is not None:
+        words = words.copy()
+        words.remove(mode)
+        name = "build" if mode == "build" else name
+    table = {**table_for(name), **(_BENCH_BUILD if mode == "build" else _BENCH_RUN if mode else {})}
+    options = _options_of(find(name))
+    line = _Line(words, options, table)
+
+    translation = Translation(table, line.spell)
+    try:
+        files_last = sorted(line.foreign.items(), key=lambda flag: table[flag[0]].has_parts)
+        settings = translation.read(dict(files_last))  # so that they win, as in TensorRT-LLM
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    settle_formats(settings)
+    operands = {key: settings.pop(key) for key in _OPERANDS if key in settings}
+    if mode == "build":
+        _as_bench_build(operands, settings, line)
+    elif mode is not None:
+        _as_bench_run(mode, operands, settings, line)
+    elif name == "build":
+        translation.without_effect += _as_build(settings, line)
+    elif name == "serve":
+        _as_serve(line)
+    elif name == "run":
+        line.operands += [operands[key] for key in ("engine_dir", "input_text") if key in operands]
+    for key in (settings.keys() - options.keys()) & set(_DISPENSABLE):
+        del settings[key]
+        translation.without_effect.append(_flag(key))
+    if unknown := [key for key in settings if key not in options]:
+        raise click.UsageError(
+            f"`trtstack {name}` has no option for {', '.join(unknown)}: "
+            f"see `trtstack {name} --help`"
+        )
+    if translation.notice:
+        show_notice(translation.notice)
+    added = [word for key, value in settings.items() for word in _words(options[key], key, value)]
+    kept = [word for flag in line.own for word in flag.words]
+    return name, [*kept, *added, *(["--", *line.operands] if line.operands else [])]
+
+
+@dataclass
+class _Flag:
+    name: str
+    words: list[str]
+
+
+class _Line:
+    """A command line, as flags of ours, foreign flags and operands."""
+
+    def __init__(self, words: Sequence[str], options: dict[str, click.Option], table: Table):
+        self.own: list[_Flag] = []
+        self.foreign: Settings = {}
+        self.operands: list[str] = []
+        self._typed: dict[str, str] = {}
+        rest = iter(words)
+        for word in rest:
+            if word == "--":
+                self.operands += rest
+            elif word.startswith("-") and word != "-":
+                self._read_flag(word, rest, options, table)
+            else:
+                self.operands.append(word)
+
+    def _read_flag(
+        self, word: str, rest: Iterator[str], options: dict[str, click.Option], table: Table
+    ) -> None:
+        flag, equals, attached = word.partition("=")
+        name = _SHORT.get(flag) or _name(flag)
+        option, rule = options.get(name), table.get(name)
+        if rule is None or (option is not None and rule.ours != name):
+            takes_value = option is not None and not option.is_flag and not equals
+            self.own.append(_Flag(name, [word, *([_value(flag, rest)] if takes_value else [])]))
+            return
+        value = attached if equals else True if rule.is_switch else _value(flag, rest)
+        self.foreign[name] = value
+        self._typed[name] = flag if value is True else f"{flag} {value}"
+
+    def spell(self, name: str, _: object) -> str:
+        return self._typed[name]
+
+    def values(self) -> Settings:
+        """Of our own flags."""
+        return {flag.name: flag.words[-1].rpartition("=")[2] for flag in self.own}
+
+
+def _value(flag: str, rest: Iterator[str]) -> str:
+    if (value := next(rest, None)) is None:
+        raise click.BadOptionUsage(flag, f"{flag} needs a value")
+    return value
+
+
+def _name(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _options_of(command: click.Command) -> dict[str, click.Option]:
+    options = [param for param in command.params if isinstance(param, click.Option)]
+    return {_name(flag): o for o in options for flag in (*o.opts, *o.secondary_opts)}
+
+
+def _words(option: click.Option, name: str, value: Any) -> list[str]:
+    flag = next(flag for flag in option.opts if _name(flag) == name)
+    if not option.is_flag:
+        return [f"{flag}={value}"]
+    return [flag] if value else option.secondary_opts[:1]
+
+
+def _as_build(settings: Settings, line: _Line) -> list[str]:
+    """trtllm-build's and quantize.py's habits. Returns the flags that it drops."""
+    own = line.values()
+    if not own.keys() & {"checkpoint_dir", "model_dir"}:
+        return []
+    if not own.keys() & {"output_dir", "_o"}:
+        settings["output_dir"] = "engine_outputs" if "checkpoint_dir" in own else "exported_model"
+    unused = unused_by_format(own | settings)
+    line.own = [flag for flag in line.own if flag.name not in unused]
+    for name in unused:
+        settings.pop(name, None)
+    return list(map(_flag, unused))
+
+
+def _as_serve(line: _Line) -> None:
+    match line.operands:
+        case ["serve", _]:
+            del line.operands[0]
+        case ["disaggregated" | "disaggregated_mpi_worker" as mode, *_] if not Path(mode).exists():
+            raise click.UsageError(
+                f"{mode} is not supported: start prefill and decode servers with one --kv-store, "
+                "behind vllm-router"
+            )
+
+
+def _bench_mode(words: list[str]) -> str | None:
+    """Ours takes --model only for a URL, so with one of these words the line is trtllm-bench's."""
+    names = {word.partition("=")[0] for word in words}
+    if any(word.startswith(("http://", "https://")) for word in words):
+        return None
+    modes = [word for word in words if word in _BENCH_MODES]
+    return modes[0] if modes and names & {"--model", "-m", "--engine_dir"} else None
+
+
+def _as_bench_build(operands: Settings, settings: Settings, line: _Line) -> None:
+    if "model" not in operands:
+        raise click.UsageError("give the model with --model")
+    ranks = (line.values() | settings).get("tp_size", 1)
+    folder = Path(operands.get("workspace", "/tmp"), operands["model"].lstrip("/"))
+    settings["output_dir"] = folder / f"tp_{ranks}_pp_1"
+    if settings.get("qformat") == "fp8":
+        settings.setdefault("kv_cache_dtype", "fp8")
+    line.operands.append(operands.get("model_path") or operands["model"])
+
+
+def _as_bench_run(mode: str, operands: Settings, settings: Settings, line: _Line) -> None:
+    """Every request of the data set is sent: all at once for throughput, or else one by one."""
+    from trtstack.bench.trace import Trace
+
+    if (dataset := line.values().get("dataset")) is None:
+        raise click.UsageError(f"{mode} needs a --dataset")
+    try:
+        most, users = (int(settings.pop(name, 0)) for name in ("requests", "concurrency"))
+    except ValueError:
+        raise click.UsageError("--num_requests and --concurrency must be whole numbers") from None
+    count = len(Trace(Path(dataset), token_ids=True))
+    settings["requests"] = count = min(count, most) if most > 0 else count
+    settings["concurrency"] = min(users, count) if users > 0 else 1 if mode == "latency" else count
+    line.operands.append(
+        next(operands[k] for k in ("engine_dir", "model_path", "model") if k in operands)
+    )

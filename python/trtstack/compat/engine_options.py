@@ -1,0 +1,301 @@
+"""Foreign names for how an engine is built and run: flags, keywords, and fields of configs.
+
+Our own are the fields of `BuildOptions`, `QualityOptions` and `RuntimeOptions`.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trtstack.compat.rules import (
+    Rule,
+    Settings,
+    Table,
+    is_neutral,
+    no_effect,
+    refused,
+    same_as,
+    switch_for,
+)
+
+BEAMS = "there is no beam search, so sample several sequences"
+ADAPTERS = "merge the adapter into the checkpoint, and build that"
+PROCESSORS = "use logit_bias, bad words or structured output"
+DRAFTS = "speculate with n-grams or a draft engine"
+TEXT_ONLY = "only text decoders run here"
+
+_DTYPES = {"half": "float16", "float": "float32"}
+_QFORMATS = {
+    **dict.fromkeys(["no_quant", "none"], "full_prec"),
+    **dict.fromkeys(["fp8_pc_pt", "fp8_per_channel_per_token"], "fp8"),
+    "w8a16": "int8",
+    "w4a16": "int4",
+    "w4a16_awq": "int4_awq",
+}
+_READ_FROM_CHECKPOINTS = ("awq", "gptq", "compressed-tensors", "modelopt", "auto-round")
+_REASONING_PARSERS = dict.fromkeys(["deepseek-r1", "deepseek_r1", "qwen3", "nano-v3"], "think")
+_TOOL_PARSERS = {"qwen3": "hermes", "qwen25": "hermes", "llama3": "llama3_json"}
+_CALIBRATION = ("calib_text", "calib_size", "calib_max_seq_length", "calib_batch_size")
+
+
+def _word(value: object) -> str:
+    """Of text, an enum or a torch.dtype."""
+    return str(getattr(value, "name", value)).lower().removeprefix("torch.")
+
+
+def _renaming(ours: str, values: Mapping[str, str]) -> Rule:
+    return same_as(ours, lambda value: values.get(_word(value), _word(value)))
+
+
+def _algorithm(value: object) -> Settings | None:
+    if (word := _word(value)).startswith(_READ_FROM_CHECKPOINTS):
+        return None
+    if word in ("w4a16_gptq", "w8a16_gptq"):
+        return {"qformat": f"int{word[1]}", "calibrate": True}
+    return {"qformat": "int8_sq" if word.startswith("w8a8_sq") else _QFORMATS.get(word, word)}
+
+
+def _calibration_text(value: Any) -> Settings | None:
+    """TensorRT-LLM's default stands for ours: text that the model samples."""
+    is_default = str(value).endswith("cnn_dailymail") and not Path(value).exists()
+    return None if is_default else {"calib_text": os.fspath(value)}
+
+
+def _world(value: object) -> Settings:
+    return {} if isinstance(value, bool) or is_neutral(value, [1]) else {"tp_size": value}
+
+
+def _load_format(value: object) -> Settings:
+    if _word(value) not in ("auto", "dummy", "safetensors", "hf"):
+        raise ValueError("only safetensors are read")
+    return {"random_weights": True} if _word(value) == "dummy" else {}
+
+
+def _speculation_mode(value: object) -> None:
+    if _word(value) not in ("none", "draft_tokens_external", "lookahead_decoding"):
+        raise ValueError(f"{DRAFTS}, which need no build flag")
+
+
+def _speculation(value: object) -> Settings | None:
+    fields = _fields(value)
+
+    def first(*names: str) -> Any:
+        return next((fields[name] for name in names if fields.get(name) is not None), None)
+
+    draft = first("speculative_model_dir", "speculative_model", "pytorch_weights_path", "model")
+    kind = _word(first("decoding_type", "method") or "draft_model")
+    if kind == "lookahead" or not fields:
+        return None
+    length = first("max_draft_len", "prompt_lookup_num_tokens", "num_speculative_tokens")
+    settings = {} if length is None else {"max_draft_len": length}
+    if kind in ("ngram", "auto"):
+        return settings | {"speculate_ngram": True}
+    if kind in ("drafttarget", "draft_model") and draft:
+        return settings | {"draft_engine": os.fspath(draft)}
+    raise ValueError(DRAFTS)
+
+
+def _fields(value: object) -> Settings:
+    """Of a config: an object, a dict, or a YAML or JSON file."""
+    if isinstance(value, str | Path):
+        import yaml
+
+        try:
+            value = yaml.safe_load(Path(value).read_bytes()) or {}
+        except (OSError, yaml.YAMLError, RecursionError) as error:
+            raise ValueError(f"it cannot be read: {error}") from None
+    if not isinstance(value, Mapping) and not hasattr(value, "__dict__"):
+        raise ValueError("it must hold options by name")
+    return {str(k): v for k, v in (value if isinstance(value, Mapping) else vars(value)).items()}
+
+
+def _parts(**renamed: str) -> Rule:
+    """`renamed`: fields whose names mean something else outside of this config."""
+    return Rule(lambda v: {renamed.get(k, k): x for k, x in _fields(v).items()}, has_parts=True)
+
+
+def _all(names: str, rule: Rule) -> Table:
+    return dict.fromkeys(names.split(), rule)
+
+
+_HONOURED: Table = {
+    **_all("extra_llm_api_options config build_config quant_config calib_config", _parts()),
+    **_all("scheduler_config pytorch_backend_config", _parts()),
+    "plugin_config": _parts(dtype="plugin_dtype"),
+    "kv_cache_config": _parts(dtype="kv_cache_dtype", max_tokens="kv_cache_tokens"),
+    "speculative_config": Rule(_speculation),
+    # The build
+    "dtype": _renaming("dtype", _DTYPES),
+    "qformat": _renaming("qformat", _QFORMATS),
+    **_all("quant_algo quantization", Rule(_algorithm)),
+    **_all(
+        "kv_cache_dtype kv_cache_quant_algo",
+        _renaming("kv_cache_dtype", {"none": "auto", "no_quant": "auto", "fp8_e4m3": "fp8"}),
+    ),
+    "int8_kv_cache": switch_for(kv_cache_dtype="int8"),
+    "fp8_kv_cache": switch_for(kv_cache_dtype="fp8"),
+    "use_weight_only": switch_for(qformat="int8"),
+    "weight_only_precision": Rule(lambda value: {"weight_only_precision": value}),
+    "use_fp8_rowwise": switch_for(qformat="fp8"),
+    **_all("smoothquant smoothquant_val", Rule(lambda value: {"smoothquant": value})),
+    "group_size": same_as("awq_block_size"),
+    "calib_dataset": Rule(_calibration_text),
+    "calib_batches": same_as("calib_size"),
+    "batch_size": same_as("calib_batch_size"),
+    "load_format": Rule(_load_format),
+    "hf_revision": same_as("revision"),
+    "tokenizer_dir": same_as("tokenizer"),
+    "block_size": same_as("tokens_per_block"),
+    **_all("tensor_parallel_size tp", same_as("tp_size")),
+    **_all("auto_parallel auto_parallel_world_size world_size", Rule(_world)),
+    "gather_context_logits": switch_for(gather_context_logits=True),
+    "gather_generation_logits": switch_for(gather_generation_logits=True),
+    "gather_all_token_logits": switch_for(
+        gather_context_logits=True, gather_generation_logits=True
+    ),
+    # The run
+    **_all("max_model_len max_decoder_seq_len max_seq_length", same_as("max_seq_len")),
+    "max_num_seqs": same_as("max_batch_size"),
+    "max_num_batched_tokens": same_as("max_num_tokens"),
+    "max_tokens_in_paged_kv_cache": same_as("kv_cache_tokens"),
+    **_all(
+        "free_gpu_memory_fraction kv_cache_free_gpu_memory_fraction kv_cache_free_gpu_mem_fraction",
+        same_as("kv_cache_fraction"),
+    ),
+    "gpu_memory_utilization": same_as("kv_cache_fraction", lambda v: 0.99 if float(v) == 1 else v),
+    **_all(
+        "enable_block_reuse kv_cache_enable_block_reuse enable_prefix_caching",
+        Rule(lambda value: {"kv_reuse": not is_neutral(value, [False])}, is_switch=True),
+    ),
+    **_all(
+        "no_enable_prefix_caching no_kv_cache_enable_block_reuse disable_kv_cache_reuse",
+        switch_for(kv_reuse=False),
+    ),
+    **_all("capacity_scheduler_policy batch_scheduler_policy", same_as("scheduler_policy", _word)),
+    "reasoning_parser": _renaming("reasoning_parser", _REASONING_PARSERS),
+    **_all("tool_parser tool_call_parser", _renaming("tool_call_parser", _TOOL_PARSERS)),
+    "generation_config": _renaming("generation_config", {"trtllm": "vllm"}),
+}
+
+_WITHOUT_EFFECT: Table = {
+    # Kernels are chosen for each step. The KV cache is always paged, and inputs always packed.
+    **no_effect("""
+        gemm_plugin gpt_attention_plugin bert_attention_plugin moe_plugin lookup_plugin nccl_plugin
+        gemm_swiglu_plugin gemm_allreduce_plugin fp8_rowwise_gemm_plugin low_latency_gemm_plugin
+        low_latency_gemm_swiglu_plugin mamba_conv1d_plugin weight_only_quant_matmul_plugin
+        weight_only_groupwise_quant_matmul_plugin plugin_dtype context_fmha context_fmha_fp32_acc
+        bert_context_fmha_fp32_acc use_paged_context_fmha use_fp8_context_fmha enable_xqa
+        multi_block_mode use_fused_mlp fuse_fp4_quant norm_quant_fusion reduce_fusion user_buffer
+        use_custom_all_reduce allreduce_strategy pp_reduce_scatter multiple_profiles
+        remove_input_padding kv_cache_type paged_kv_cache paged_state manage_weights logits_dtype
+        strongly_typed backend attn_backend moe_backend moe_config torch_compile_config
+        compilation_config cuda_graph_config cuda_graph_batch_sizes cuda_graph_max_batch_size
+        cuda_graph_padding_enabled use_cuda_graph max_seq_len_to_capture enable_autotuner
+        extended_runtime_perf_knob_config enable_overlap_scheduler disable_overlap_scheduler
+        guided_decoding_backend stream_interval num_postprocess_workers postprocess_tokenizer_dir
+    """),
+    # Limits that follow from others, and sizes to tune for.
+    **no_effect("""
+        max_input_len max_output_len max_encoder_input_len opt_num_tokens opt_batch_size
+        max_draft_len max_logprobs target_input_len target_output_len dynamic_batch_config
+        context_chunking_policy enable_partial_reuse copy_on_partial_reuse swap_space
+        max_lora_rank max_loras max_cpu_loras lora_ckpt_source
+    """),
+    # One process builds and runs every rank, and --tp-size divides all that can be divided.
+    **no_effect("""
+        workers gpus_per_node cluster_key calib_tp_size calib_pp_size moe_tp_size moe_ep_size ep
+        ep_size moe_tensor_parallel_size moe_expert_parallel_size moe_cluster_parallel_size
+        cluster_size embedding_sharding_dim embedding_parallel_mode distributed_executor_backend
+    """),
+    # Logs, caches, and how a build goes about its work.
+    **no_effect("""
+        log_level profiling_verbosity input_timing_cache output_timing_cache builder_opt workspace
+        enable_build_cache enable_tqdm use_tqdm_on_load print_iter_log enable_iter_perf_stats
+        enable_iter_req_stats return_perf_metrics tokenizer_mode tokenizer_max_seq_length device
+        device_map seed random_seed has_zero_point pre_quant_scale
+    """),
+    **no_effect(
+        """
+        trust_remote_code fast_build strip_plan use_strip_plan weight_sparsity weight_streaming
+        monitor_memory enable_debug_output use_parallel_embedding use_embedding_sharing per_token
+        per_channel per_group load_by_shard load_model_on_cpu enable_chunked_prefill
+        enable_chunked_context disable_chunked_context enable_attention_dp enable_expert_parallel
+        enable_context_fmha_fp32_acc cuda_graph_mode enforce_eager disable_custom_all_reduce
+        disable_log_stats disable_log_requests enable_auto_tool_choice no_telemetry
+        fail_fast_on_attention_window_too_large
+        """,
+        is_switch=True,
+    ),
+    "speculative_decoding_mode": Rule(_speculation_mode),
+}
+
+_REFUSED: Table = {
+    **refused("max_beam_width beam_width", BEAMS, 1),
+    **refused(
+        "lora_plugin dora_plugin lora_dir lora_config lora_target_modules lora_modules", ADAPTERS
+    ),
+    **refused("enable_lora enable_prompt_adapter", ADAPTERS, is_switch=True),
+    **refused("batched_logits_processor logits_processor_map", PROCESSORS),
+    **refused(
+        "pp_size pp pipeline_parallel_size cp_size context_parallel_size data_parallel_size",
+        "split the model with --tp-size, or run several copies",
+        1,
+    ),
+    **refused(
+        "medusa_choices medusa_model_dir num_medusa_heads eagle_choices eagle_posterior_threshold "
+        "eagle_dynamic_tree_max_top_k decoding_config",
+        DRAFTS,
+    ),
+    **refused("eagle_use_dynamic_tree", DRAFTS, is_switch=True),
+    **refused(
+        "max_prompt_embedding_table_size max_multimodal_len max_prompt_adapter_token modality "
+        "is_enc_dec mm_embedding_offloading cross_kv_cache_fraction",
+        TEXT_ONLY,
+    ),
+    **refused(
+        "streamingllm sink_token_length max_attention_window max_attention_window_size",
+        "attention keeps the model's own windows",
+    ),
+    **refused("gpu_weights_percent", "weights are never offloaded, so quantize them", 1),
+    **refused("cpu_offload_gb", "weights are never offloaded, so quantize them"),
+    **refused("quantize_lm_head", "--qformat decides the head's format", is_switch=True),
+    **refused(
+        "exclude_modules autoq_format auto_quantize_bits weight_compression",
+        "--max-kl chooses which matrices keep more bits",
+    ),
+    **refused("model_config", "give a folder with config.json, and --random-weights"),
+    **refused(
+        "nemo_ckpt_path meta_ckpt_dir quant_ckpt_path model_cls_file model_cls_name hf_overrides",
+        "give a Hugging Face checkpoint, which may be quantized already",
+    ),
+    **refused("tokenizer_revision", "download it, and give its folder as the tokenizer", "main"),
+    **refused("dry_run", "a build checks its options before it reads weights", is_switch=True),
+    **refused("visualize_network", "`trtstack inspect` lists an engine's operations"),
+    **refused("debug_mode", "`trtstack inspect` lists an engine's operations", is_switch=True),
+    **refused("device_ids", "choose the GPUs with CUDA_VISIBLE_DEVICES"),
+    **refused(
+        "server_role metadata_server_config_file cache_transceiver_config",
+        "prefill and decode servers share KV through --kv-store",
+    ),
+}
+
+ENGINE_OPTIONS: Table = {**_HONOURED, **_WITHOUT_EFFECT, **_REFUSED}
+
+
+def settle_formats(settings: Settings) -> None:
+    """convert_checkpoint.py spreads the format over several flags."""
+    precision = settings.pop("weight_only_precision", None)
+    if precision is not None and settings.get("qformat") == "int8":
+        settings["qformat"] = precision
+    if settings.pop("smoothquant", None) is not None:
+        settings.setdefault("qformat", "int8_sq")
+
+
+def unused_by_format(settings: Mapping[str, Any]) -> list[str]:
+    """Options that TensorRT-LLM takes with any format, and that this one has no use for."""
+    qformat = str(settings.get("qformat", "full_prec"))
+    unused = [] if qformat.startswith("int4") else ["awq_block_size"]
+    if qformat == "full_prec" and settings.get("kv_cache_dtype", "auto") == "auto":
+        unused += _CALIBRATION
+    return [name for name in unused if name in settings]

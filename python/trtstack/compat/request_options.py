@@ -1,0 +1,98 @@
+"""Foreign names for what one request asks. Our own are the fields of `SamplingParams`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from trtstack.compat.engine_options import ADAPTERS, BEAMS, DRAFTS, PROCESSORS, TEXT_ONLY
+from trtstack.compat.rules import Rule, Table, Translation, no_effect, refused, same_as, switch_for
+
+T = TypeVar("T")
+
+SAMPLING_OPTIONS: Table = {
+    "max_new_tokens": same_as("max_tokens"),
+    "min_length": same_as("min_tokens"),
+    "random_seed": same_as("seed"),
+    "num_return_sequences": same_as("n"),
+    "guided_decoding": same_as("structured_outputs"),
+    "bad": same_as("bad_words", lambda words: [words] if isinstance(words, str) else words),
+    "return_log_probs": switch_for(logprobs=0),
+    **no_effect("early_stopping top_p_min top_p_reset_ids lookahead_config skip_clone"),
+    **no_effect("spaces_between_special_tokens"),
+    **refused("beam_width num_beams", BEAMS, 1),
+    **refused("use_beam_search beam_search_diversity_rate beam_width_array", BEAMS),
+    **refused("length_penalty", BEAMS, 0, 1),
+    **refused("top_p_decay", "top_p is the same for every token", 1),
+    **refused("no_repeat_ngram_size", "use repetition_penalty", 0, 1 << 30),
+    **refused("prompt_ignore_length", "presence_penalty leaves out the whole prompt"),
+    **refused(
+        "logits_processor logits_processors logits_processor_names apply_batched_logits_processor "
+        "logits_post_processor_name allowed_token_ids extra_args",
+        PROCESSORS,
+    ),
+    **refused("stopping_criteria", "use stop words, or stream and stop reading"),
+    **refused("lora_request lora_uids prompt_adapter_request", ADAPTERS),
+    **refused(
+        "external_draft_tokens_config draft_tokens_list medusa_choices eagle_choices", DRAFTS
+    ),
+    **refused(
+        "return_encoder_output additional_model_outputs encoder_input_ids encoder_input_features "
+        "encoder_output_lengths cross_attention_masks mrope_params position_ids prompt_table "
+        "prompt_tasks input_token_extra_ids language_adapter_uids mm_embedding_offloading",
+        TEXT_ONLY,
+    ),
+    **refused(
+        "sink_token_length max_attention_window_size", "attention keeps the model's own windows"
+    ),
+    **refused("kv_cache_retention_config", "the least recently used blocks go first"),
+    **refused("disaggregated_params", "use kv_transfer, with a shared KV store"),
+    **refused("scheduling_params", "use priority"),
+}
+
+GUIDE_OPTIONS: Table = {
+    **no_effect("backend disable_fallback"),
+    **refused("structural_tag", "give `chat` tools, and a tool_choice"),
+    **refused(
+        "whitespace_pattern disable_any_whitespace disable_additional_properties",
+        "put it in the schema",
+    ),
+}
+
+
+def also_takes(table: Table) -> Callable[[type[T]], type[T]]:
+    """Lets a dataclass take the table's names as keywords."""
+
+    def decorate(cls: Any) -> Any:
+        init = cls.__init__
+
+        @functools.wraps(init)
+        def translating_init(self: object, **given: Any) -> None:
+            foreign = {name: given.pop(name) for name in list(given) if name in table}
+            init(self, **given | Translation(table).read(foreign))
+
+        cls.__init__ = translating_init
+        for name, rule in table.items():
+            setattr(cls, name, _attribute(name, rule))
+        return cls
+
+    return decorate
+
+
+def _attribute(name: str, rule: Rule) -> property:
+    def write(self: object, value: object) -> None:
+        settings = Translation({name: rule}).read({name: value})
+        for ours, setting in (
+            {rule.ours: None} if rule.ours and not settings else settings
+        ).items():
+            setattr(self, ours, setting)
+
+    return property(lambda self: rule.ours and getattr(self, rule.ours), write)
+
+
+def check_neutral(method: str, given: dict[str, Any]) -> None:
+    """For the keywords that a method takes only in order to refuse them by name."""
+    for name in given:
+        if name not in SAMPLING_OPTIONS or SAMPLING_OPTIONS[name].ours:
+            raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
+    if settings := Translation(SAMPLING_OPTIONS).read(given):
+        raise TypeError(f"{method}() takes {', '.join(settings)} in its SamplingParams")
