@@ -58,7 +58,7 @@ auto without_gil(Work work) {
 struct DeleteUnlessForked {
   pid_t owner = getpid();
   void operator()(const Executor* executor) const {
-    if (getpid() == owner) delete executor;
+    if (getpid() == owner) without_gil([&] { delete executor; });  // its tiers may need the GIL
   }
 };
 using ExecutorHolder = std::unique_ptr<Executor, DeleteUnlessForked>;
@@ -162,7 +162,7 @@ void bind_executor(py::module_& module) {
 
 void bind_module(py::module_& module) {
   py::register_exception<QueueFullError>(module, "QueueFullError", PyExc_RuntimeError);
-  register_python_stores();
+  bind_stores(module);
   bind_enums(module);
   bind_profiler(module);
   bind_executor(module);

@@ -1,4 +1,4 @@
-// Shared stores whose only client is a Python one. Tier threads take the GIL for each call, which
+// Shared stores, whose clients are Python's. Tier threads take the GIL for each call, which
 // is safe since trtstack.executor stops them, with the GIL released, before the interpreter exits.
 #pragma once
 
@@ -16,25 +16,30 @@ namespace trtstack::bindings {
 
 namespace py = pybind11;
 
-// `module` has a class Store, with BlockStore's methods and close(). It raises ConnectionError for
-// StoreUnavailable.
+// The garbage collector may run a finalizer on such a thread, which must not then wait for it.
+inline thread_local bool is_tier_thread = false;
+
+// Wraps a BlockStore of trtstack.executor.stores.
 class PythonStore final : public BlockStore {
  public:
-  PythonStore(const char* module, const std::string& url, StoreTtl ttl) {
+  PythonStore(const std::string& url, StoreTtl ttl) {
     const py::gil_scoped_acquire gil;
     const auto ttl_s = ttl ? std::optional(ttl->count()) : std::nullopt;
-    store_ = py::module_::import(module).attr("Store")(url, ttl_s).release();
+    store_ =
+        py::module_::import("trtstack.executor.stores").attr("open_store")(url, ttl_s).release();
   }
   PythonStore(const PythonStore&) = delete;
   PythonStore& operator=(const PythonStore&) = delete;
 
   ~PythonStore() override {
+    is_tier_thread = true;
     const PyGILState_STATE gil = PyGILState_Ensure();
     PyObject* result = PyObject_CallMethod(store_.ptr(), "close", nullptr);
     if (result == nullptr) PyErr_WriteUnraisable(store_.ptr());
     Py_XDECREF(result);
     Py_DECREF(store_.ptr());
     PyGILState_Release(gil);
+    is_tier_thread = false;  // an executor that fails to open is destroyed by its caller
   }
 
   std::vector<bool> touch(std::span<const BlockKey> keys) override {
@@ -49,12 +54,14 @@ class PythonStore final : public BlockStore {
   std::optional<std::size_t> get(const BlockKey& key, std::span<std::byte> buffer) override {
     std::optional<std::size_t> size;
     with_gil([&] {
-      const py::object value = store_.attr("get")(store_name(key));
+      const auto destination = py::memoryview::from_memory(buffer.data(), std::ssize(buffer));
+      const py::object value = store_.attr("get")(store_name(key), destination);
       if (value.is_none()) return;
       const py::buffer_info bytes = py::buffer(value).request();
       size = bytes.size * bytes.itemsize;
+      if (value.is(destination) || size != buffer.size()) return;
       const py::gil_scoped_release release;
-      if (size == buffer.size()) std::memcpy(buffer.data(), bytes.ptr, buffer.size());
+      std::memcpy(buffer.data(), bytes.ptr, buffer.size());
     });
     return size;
   }
@@ -73,6 +80,7 @@ class PythonStore final : public BlockStore {
  private:
   template <typename Call>
   static void with_gil(Call call) {
+    is_tier_thread = true;
     const py::gil_scoped_acquire gil;
     try {
       call();
@@ -86,10 +94,12 @@ class PythonStore final : public BlockStore {
   py::handle store_;  // an owned reference, which may be dropped only with the GIL
 };
 
-inline void register_python_stores() {
-  register_store_scheme("mooncake", [](const std::string& url, StoreTtl ttl) {
-    return std::make_unique<PythonStore>("trtstack.executor.mooncake_store", url, ttl);
-  });
+inline void bind_stores(py::module_& module) {
+  set_store_opener(
+      [](const std::string& url, StoreTtl ttl) { return std::make_unique<PythonStore>(url, ttl); });
+  module.attr("STORE_TIMEOUT_S") = kStoreTimeout.count();
+  module.attr("DEFAULT_STORE_TTL_S") = kDefaultStoreTtl.count();
+  module.def("is_tier_thread", [] { return is_tier_thread; });
 }
 
 }  // namespace trtstack::bindings

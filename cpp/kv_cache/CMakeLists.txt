@@ -6,7 +6,6 @@ add_library(trtstack_kv_cache STATIC
   reservations.cpp
   restore.cpp
   tiers/block_key.cpp
-  tiers/crc32c.cpp
   tiers/fetch_jobs.cpp
   tiers/fetch_plan.cpp
   tiers/frame.cpp
@@ -14,14 +13,11 @@ add_library(trtstack_kv_cache STATIC
   tiers/open_tiers.cpp
   tiers/outgoing_block.cpp
   tiers/prefix_fetch.cpp
-  tiers/sha256.cpp
   tiers/stores/block_store.cpp
   tiers/stores/disk_ledger.cpp
   tiers/stores/disk_store.cpp
   tiers/stores/host_store.cpp
   tiers/stores/private_folder.cpp
-  tiers/stores/redis_connection.cpp
-  tiers/stores/redis_store.cpp
   tiers/tier.cpp
   tiers/tier_writer.cpp)
 target_link_libraries(trtstack_kv_cache PUBLIC trtstack_headers PRIVATE trtstack_support)

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include <array>
+#include <algorithm>
 #include <stdexcept>
 
 #include "support/message.h"
@@ -29,7 +29,12 @@ struct Libcrypto {
   }
   using Init = int(void*, const void*, void*);
   using Update = int(void*, const void*, std::size_t);
-  using Final = int(void*, unsigned char*, unsigned int*);
+  using Final = int(void*, void*, unsigned int*);
+  using CipherInit = int(void*, const void*, void*, const void*, const void*);
+  using CipherUpdate = int(void*, void*, int*, const void*, int);
+  using CipherFinal = int(void*, void*, int*);
+  using CipherControl = int(void*, int, int, void*);
+  static constexpr int kGetTag = 0x10;  // EVP_CTRL_AEAD_GET_TAG
 
   void* library = open_libcrypto();
   void* (*new_context)() = find<void*()>("EVP_MD_CTX_new");
@@ -38,6 +43,14 @@ struct Libcrypto {
   Init* init = find<Init>("EVP_DigestInit_ex");
   Update* update = find<Update>("EVP_DigestUpdate");
   Final* finish = find<Final>("EVP_DigestFinal_ex");
+
+  void* (*new_cipher)() = find<void*()>("EVP_CIPHER_CTX_new");
+  void (*free_cipher)(void*) = find<void(void*)>("EVP_CIPHER_CTX_free");
+  const void* (*aes_128_gcm)() = find<const void*()>("EVP_aes_128_gcm");
+  CipherInit* cipher_init = find<CipherInit>("EVP_EncryptInit_ex");
+  CipherUpdate* cipher_update = find<CipherUpdate>("EVP_EncryptUpdate");
+  CipherFinal* cipher_finish = find<CipherFinal>("EVP_EncryptFinal_ex");
+  CipherControl* cipher_control = find<CipherControl>("EVP_CIPHER_CTX_ctrl");
 };
 
 const Libcrypto& libcrypto() {
@@ -46,7 +59,7 @@ const Libcrypto& libcrypto() {
 }
 
 void require_hashed(bool succeeded) {
-  if (!succeeded) throw std::runtime_error("libcrypto failed to compute a SHA-256");
+  if (!succeeded) throw std::runtime_error("libcrypto failed to compute a hash");
 }
 
 }  // namespace
@@ -55,17 +68,46 @@ Hasher::Hasher() : context_(libcrypto().new_context(), libcrypto().free_context)
   require_hashed(context_ && libcrypto().init(context_.get(), libcrypto().sha256(), nullptr) == 1);
 }
 
-void Hasher::add(std::span<const std::byte> bytes) {
+Hasher& Hasher::add(std::span<const std::byte> bytes) {
   require_hashed(libcrypto().update(context_.get(), bytes.data(), bytes.size()) == 1);
+  return *this;
 }
 
-std::string Hasher::finish() {
-  std::array<unsigned char, 32> digest{};
+Digest Hasher::finish() {
+  Digest digest{};
   require_hashed(libcrypto().finish(context_.get(), digest.data(), nullptr) == 1);
+  return digest;
+}
+
+std::string to_hex(const Digest& digest) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text;
-  for (const unsigned byte : digest) text += {kDigits[byte / 16], kDigits[byte % 16]};
+  for (const std::byte byte : digest) {
+    const auto value = std::to_integer<std::size_t>(byte);
+    text += {kDigits[value / 16], kDigits[value % 16]};
+  }
   return text;
+}
+
+// GMAC is GCM with nothing to encrypt. Without an output, an update only authenticates.
+Checksum checksum_of(std::span<const std::byte> bytes, const Digest& seed) {
+  constexpr std::size_t kKeyBytes = 16;
+  constexpr std::size_t kMostAtOnce = 1U << 30U;  // sizes are ints
+  const Libcrypto& evp = libcrypto();
+  const std::unique_ptr<void, void (*)(void*)> owner(evp.new_cipher(), evp.free_cipher);
+  void* gcm = owner.get();
+  require_hashed(gcm != nullptr && evp.cipher_init(gcm, evp.aes_128_gcm(), nullptr, seed.data(),
+                                                   &seed[kKeyBytes]) == 1);
+  int written = 0;
+  while (!bytes.empty()) {
+    const auto size = static_cast<int>(std::min(bytes.size(), kMostAtOnce));
+    require_hashed(evp.cipher_update(gcm, nullptr, &written, bytes.data(), size) == 1);
+    bytes = bytes.subspan(size);
+  }
+  Checksum tag{};
+  require_hashed(evp.cipher_finish(gcm, tag.data(), &written) == 1 &&
+                 evp.cipher_control(gcm, Libcrypto::kGetTag, sizeof(tag), tag.data()) == 1);
+  return tag;
 }
 
 }  // namespace trtstack

@@ -20,7 +20,9 @@ _Response: TypeAlias = tuple[
     _Fields,  # the optional outputs that are present
 ]
 
+DEFAULT_STORE_TTL_S: int
 MAX_GUIDE_BYTES: int
+STORE_TIMEOUT_S: int
 
 @type_check_only
 class _CpuInfo(TypedDict):
@@ -110,4 +112,5 @@ class SelfTest(metaclass=_Pybind11Type):
 
 def validate_sampling_config(fields: _Fields) -> None: ...
 def engine_notices(folder: bytes) -> list[bytes]: ...
+def is_tier_thread() -> bool: ...
 def cpu_info() -> _CpuInfo: ...

@@ -8,7 +8,7 @@ VOCABULARY = [f"w{id}" for id in range(300)]
 BLOCK = 32  # tokens
 BLOCKS = 6  # whole ones in a prompt
 REUSABLE = BLOCKS * BLOCK
-FRAME_BYTES = BLOCK * 2 * 2 * 2 * 64 * 4 + 52  # layers, K and V, heads, head size, float32
+FRAME_BYTES = BLOCK * 2 * 2 * 2 * 64 * 4 + 64  # layers, K and V, heads, head size, float32
 FIELDS = {"max_tokens": 8, "logprobs": 3}
 
 

@@ -56,13 +56,40 @@ class Service:
 
 
 class Redis(Service):
-    def __init__(self, *options):
+    """With `tls`, a certificate and its key, it speaks only TLS and wants that of clients too."""
+
+    def __init__(self, *options, tls=None):
         assert shutil.which("redis-server"), "these tests need Debian's redis-server"
         self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}"
-        self.command = ["redis-server", "--bind", "127.0.0.1", "--port", self.port]
-        self.command += ["--save", "", *options]
-        self.client = redis.Redis("127.0.0.1", self.port)
+        self.url = f"{'rediss' if tls else 'redis'}://127.0.0.1:{self.port}"
+        self.command = ["redis-server", "--bind", "127.0.0.1", "--save", "", *options]
+        self.command += ["--port", 0 if tls else self.port]
+        files = {}
+        if tls:
+            certificate, key = map(str, tls)
+            self.command += ["--tls-port", self.port, "--tls-cluster", "yes", "--tls-key-file", key]
+            self.command += ["--tls-cert-file", certificate, "--tls-ca-cert-file", certificate]
+            files = {"ssl_ca_certs": certificate, "ssl_certfile": certificate, "ssl_keyfile": key}
+        self.client = redis.Redis("127.0.0.1", self.port, ssl=bool(tls), **files)
+
+
+@contextlib.contextmanager
+def redis_cluster(folder, *options, tls=None):
+    """Three nodes, each with a third of the slots."""
+    with contextlib.ExitStack() as stack:
+        nodes = []
+        for index in range(3):
+            bus = free_port()
+            flags = ["--cluster-enabled", "yes", "--cluster-port", bus]
+            flags += ["--cluster-config-file", folder / f"node{index}.conf"]
+            node = stack.enter_context(Redis(*flags, *options, tls=tls))
+            first, end = (16384 * third // 3 for third in (index, index + 1))
+            node.client.cluster("ADDSLOTSRANGE", first, end - 1)
+            for other in nodes:
+                other.client.cluster("MEET", "127.0.0.1", node.port, bus)
+            nodes.append(node)
+        wait_until(lambda: all(n.client.cluster("INFO")["cluster_state"] == "ok" for n in nodes))
+        yield nodes
 
 
 class Router(Service):

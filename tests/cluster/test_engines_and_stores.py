@@ -1,8 +1,8 @@
 """Tiers through the executor's API: every kind of engine, the frames, and the options."""
 
 import struct
+import subprocess
 
-import google_crc32c
 import pytest
 
 import trtstack.executor as trtllm
@@ -65,9 +65,11 @@ def test_frames_are_as_documented(engine, store):
     for key in keys:
         frame = store.client.get(key)
         magic, version, size, own_key = struct.unpack_from("<4sIQ32s", frame)
-        assert (magic, version, size + 52, len(frame)) == (b"TSKV", 1, FRAME_BYTES, FRAME_BYTES)
+        assert (magic, version, size + 64, len(frame)) == (b"TSKV", 2, FRAME_BYTES, FRAME_BYTES)
         assert key.decode() == f"trtstack:kv:{own_key.hex()}"
-        assert frame[-4:] == struct.pack("<I", google_crc32c.value(frame[:-4]))
+        gmac = "openssl mac -binary -cipher AES-128-GCM -macopt hexkey:{} -macopt hexiv:{} GMAC"
+        command = gmac.format(own_key[:16].hex(), own_key[16:28].hex()).split()
+        assert frame[-16:] == subprocess.check_output(command, input=frame[:-16])
         assert 3000 < store.client.ttl(key) <= 3600
 
 
@@ -83,7 +85,6 @@ def test_passwords_are_used_and_never_shown(engine, capfd):
             (f"redis://:s3cr3t@{address}", "refuses the user or password"),
             (f"redis://{address}", "Authentication required"),
             (f"redis://:s3cr%40t@{address}/99", "DB index is out of range"),
-            (f"rediss://:s3cr3t@{address}", "TLS is not supported"),
             (f"mooncake://:s3cr3t@{address}", "is not of the form"),
         ):
             with pytest.raises(ValueError, match=complaint) as refusal:
@@ -133,7 +134,7 @@ def test_a_redis_user_needs_only_to_read_and_write(engine):
         ({"disk_cache_size": 1 << 30}, "disk_cache_size needs disk_cache_path"),
         ({"disk_cache_path": __file__}, "disk_cache_path .* cannot be used: Not a directory"),
         ({"store_ttl_s": 5}, "store_ttl needs store_url"),
-        ({"store_url": "127.0.0.1:1"}, "must start with one of mooncake://, redis://, valkey://"),
+        ({"store_url": "127.0.0.1:1"}, "must start with one of mooncake://, redis://, rediss://"),
         ({"store_url": "redis://127.0.0.1:1", "store_ttl_s": 0}, "store_ttl must be from 1"),
         ({"store_url": "mooncake://127.0.0.1:1", "store_ttl_s": 5}, "does not apply to Mooncake"),
         ({"store_url": "mooncake://127.0.0.1:1?size=1"}, "has the option size"),

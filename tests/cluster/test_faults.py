@@ -83,7 +83,7 @@ def test_stored_blocks_are_corrupted(workers, store, ask, tmp_path):
         lambda frame, other: frame[: len(frame) // 2],
         lambda frame, other: b"",
         lambda frame, other: frame + b"more",
-        lambda frame, other: frame[:4] + b"\2" + frame[5:],  # another version
+        lambda frame, other: frame[:4] + b"\1" + frame[5:],  # another version
         lambda frame, other: other,  # whole, and another block's
     ]
     on_disk, in_store = ["--disk-cache", tmp_path], ["--kv-store", store.url]

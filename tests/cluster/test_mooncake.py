@@ -13,7 +13,7 @@ import pytest
 from cluster.prompts import FIELDS, REUSABLE, answer, cached, prompt
 from cluster.services import Service, wait_until
 from support.server import Server
-from trtstack.executor.mooncake_store import Store
+from trtstack.executor.stores.mooncake import Store
 
 URL = "mooncake://127.0.0.1?listen_on_all_interfaces=true"
 
@@ -75,18 +75,18 @@ def share_kv(engine):
 
 
 def fail_to_read():
-    block = bytes(2 << 20)
+    block, buffer = bytes(2 << 20), memoryview(bytearray(2 << 20))
     lender = Store(f"{URL}&segment_bytes={64 << 20}", None)
     cramped = Store(f"{URL}&buffer_bytes={len(block) // 2}", None)
     with contextlib.closing(lender), contextlib.closing(cramped):
         with Master():
             lender.put("block", memoryview(block))
-            assert bytes(lender.get("block")) == block
-            assert cramped.get("absent") is None
+            assert bytes(lender.get("block", buffer)) == block
+            assert cramped.get("absent", buffer) is None
             cramped.erase("absent")
             with pytest.raises(RuntimeError, match="could not read it"):
-                cramped.get("block")
-        for call in (lender.get, lender.erase):
+                cramped.get("block", buffer)
+        for call in (lambda key: lender.get(key, buffer), lender.erase):
             with pytest.raises(ConnectionError):
                 call("block")
 

@@ -1,8 +1,6 @@
 #include "kv_cache/tiers/block_key.h"
 
-#include <algorithm>
 #include <array>
-#include <vector>
 
 #include "kv_cache/tiers/frame.h"
 
@@ -11,11 +9,7 @@ namespace {
 
 // The tag keeps the kinds of link apart, so that no salt can stand for some tokens.
 Digest extend(const Digest& previous, char tag, std::span<const std::byte> content) {
-  std::vector<std::byte> input(previous.size() + 1 + content.size());
-  auto next = std::ranges::copy(previous, input.begin()).out;
-  *next++ = static_cast<std::byte>(tag);
-  std::ranges::copy(content, next);
-  return sha256(input);
+  return Hasher().add(previous).add(std::as_bytes(std::span(&tag, 1))).add(content).finish();
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "kv_cache/tiers/sha256.h"
+#include "support/hasher.h"
 #include "trtstack/request.h"
 
 namespace trtstack {

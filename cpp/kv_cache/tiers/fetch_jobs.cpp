@@ -45,7 +45,7 @@ void Lookup::run() noexcept {
   try {
     if (!abandoned) name_shards(*this);
     for (std::size_t tier = 0; tier < tiers.size() && !abandoned; ++tier) ask_tier(*this, tier);
-  } catch (const std::bad_alloc&) {
+  } catch (const std::exception&) {
     shards.clear();
   }
   done = true;

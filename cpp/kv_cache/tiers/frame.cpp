@@ -1,11 +1,12 @@
 #include "kv_cache/tiers/frame.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 #include <type_traits>
 
-#include "kv_cache/tiers/crc32c.h"
+#include "support/hasher.h"
 
 namespace trtstack {
 namespace {
@@ -18,8 +19,6 @@ struct FrameHeader {
 };
 static_assert(std::has_unique_object_representations_v<FrameHeader>);
 static_assert(std::endian::native == std::endian::little);
-
-using Checksum = std::uint32_t;
 
 constexpr std::size_t kFrameOverhead = sizeof(FrameHeader) + sizeof(Checksum);
 
@@ -34,7 +33,7 @@ std::span<std::byte> payload_of(std::span<std::byte> frame) {
 void seal_frame(std::span<std::byte> frame, const BlockKey& key) {
   const FrameHeader header{.payload_bytes = frame.size() - kFrameOverhead, .key = key};
   std::memcpy(frame.data(), &header, sizeof(header));
-  const Checksum checksum = crc32c(frame.first(frame.size() - sizeof(Checksum)));
+  const Checksum checksum = checksum_of(frame.first(frame.size() - sizeof(Checksum)), key);
   std::memcpy(frame.last(sizeof(checksum)).data(), &checksum, sizeof(checksum));
 }
 
@@ -43,9 +42,8 @@ std::optional<std::span<const std::byte>> parse_frame(std::span<const std::byte>
   if (bytes.size() < kFrameOverhead) return std::nullopt;
   const FrameHeader expected{.payload_bytes = bytes.size() - kFrameOverhead, .key = key};
   if (std::memcmp(bytes.data(), &expected, sizeof(expected)) != 0) return std::nullopt;
-  Checksum checksum = 0;
-  std::memcpy(&checksum, bytes.last(sizeof(checksum)).data(), sizeof(checksum));
-  if (checksum != crc32c(bytes.first(bytes.size() - sizeof(Checksum)))) return std::nullopt;
+  const Checksum checksum = checksum_of(bytes.first(bytes.size() - sizeof(Checksum)), key);
+  if (!std::ranges::equal(checksum, bytes.last(sizeof(checksum)))) return std::nullopt;
   return bytes.subspan(sizeof(FrameHeader), expected.payload_bytes);
 }
 

@@ -1,5 +1,6 @@
 // What a tier holds for one rank's part of a block. In little-endian order:
-//   "TSKV" | version: u32 | payload bytes: u64 | key: 32 bytes | payload | CRC-32C of all that: u32
+//   "TSKV" | version: u32 | payload bytes: u64 | key: 32 bytes | payload | checksum: 16 bytes
+// The checksum is of all before it, with the key as its seed.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,7 @@
 
 namespace trtstack {
 
-inline constexpr std::uint32_t kFrameVersion = 1;
+inline constexpr std::uint32_t kFrameVersion = 2;
 
 std::size_t frame_bytes(std::size_t payload_bytes);
 

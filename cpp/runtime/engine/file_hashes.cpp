@@ -31,7 +31,7 @@ bool has_its_hash(const RankFile& file) {
     release_mapped_pages(piece);
     rest = rest.subspan(piece.size());
   }
-  return hasher.finish() == file.sha256 && !file.mapping.has_become_zeros();
+  return to_hex(hasher.finish()) == file.sha256 && !file.mapping.has_become_zeros();
 }
 
 // Until then, another write could get the same times, since file systems' clocks are coarse.

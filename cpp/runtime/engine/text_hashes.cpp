@@ -17,9 +17,7 @@ std::string_view without_byte_order_mark(std::string_view text) {
 }
 
 std::string sha256_of_text(std::string_view text) {
-  Hasher hasher;
-  hasher.add(std::as_bytes(std::span(text)));
-  return hasher.finish();
+  return to_hex(Hasher().add(std::as_bytes(std::span(text))).finish());
 }
 
 }  // namespace

@@ -4,14 +4,15 @@ import itertools
 import math
 import os
 import time
-import weakref
 from collections.abc import Iterable
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, overload
 
 from trtstack import _executor
 from trtstack.executor.config import ExecutorConfig, ExecutorLimits, ModelType
+from trtstack.executor.finalizers import finalize
 from trtstack.executor.guided_decoding import complete_for_engine
 from trtstack.executor.request import Request
 from trtstack.executor.response import Response, response_from_native
@@ -46,7 +47,7 @@ class Executor:
         self._pid = os.getpid()
         self.limits = ExecutorLimits(**self._native.limits())
         # Also runs at exit, so that the engine's threads have stopped before the process does.
-        weakref.finalize(self, _shut_down, self._opened, self._pid, cancel=True)
+        finalize(self, partial(_shut_down, self._opened, self._pid, cancel=True))
 
     def __enter__(self) -> Self:
         return self

@@ -21,6 +21,7 @@ from trtstack.executor import (
     KvTransfer,
     Request,
 )
+from trtstack.executor.finalizers import finalize
 from trtstack.llm.batch import run_batch
 from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
@@ -95,7 +96,7 @@ class LLM:
         )
         self._unstarted = weakref.WeakValueDictionary[int, RequestFuture]()
         self._dispatcher: Dispatcher | None = Dispatcher(executor, self.tokenizer)
-        self._finalizer = weakref.finalize(self, self._dispatcher.close)
+        self._finalizer = finalize(self, self._dispatcher.close)
 
     def __enter__(self) -> Self:
         return self

@@ -1,17 +1,14 @@
-// Keys and frames. The expected values, and version-1.frame, came from Python's hashlib and
-// Google's crc32c; tests/cluster checks a running worker's frames against the same two.
+// Keys and frames. The expected values, and version-2.frame, came from Python's hashlib and
+// `openssl mac`; tests/cluster checks a running worker's frames too.
 #include "kv_cache/tiers/frame.h"
 
 #include <doctest/doctest.h>
 
 #include <algorithm>
 #include <fstream>
-#include <iterator>
 #include <random>
 #include <string>
 #include <vector>
-
-#include "kv_cache/tiers/crc32c.h"
 
 namespace trtstack {
 namespace {
@@ -23,31 +20,25 @@ BlockKey key_of_stored_frame() {
                    2);
 }
 
-Bytes stored_frame() {
-  std::ifstream file(VERSION_1_FRAME, std::ios::binary);
+Bytes stored_frame(const std::string& name = "version-2.frame") {
+  std::ifstream file(FRAMES_FOLDER "/" + name, std::ios::binary);
   Bytes frame;
   for (char byte = 0; file.get(byte);) frame.push_back(static_cast<std::byte>(byte));
   REQUIRE(!frame.empty());
   return frame;
 }
 
-TEST_CASE("the hash and the checksum are right at every length up to three chunks") {
-  Bytes data(200);
-  for (std::size_t i = 0; i < data.size(); ++i) data[i] = static_cast<std::byte>(i * 7);
-  Bytes digests;
-  std::uint64_t checksums = 0;
-  for (std::size_t size = 0; size <= data.size(); ++size) {
-    std::ranges::copy(sha256(std::span(data).first(size)), std::back_inserter(digests));
-    checksums += crc32c(std::span(data).first(size).subspan(size % 3));
-  }
-  CHECK(to_hex(sha256(digests)) ==
-        "c43614ca86d050b81500ab839e2b7e83381ef396e722c27d3e537ab57268e893");
-  CHECK(checksums == 0x62c688c2b1);
+TEST_CASE("a frame of version 1 is not taken for one of this version") {
+  const Bytes old = stored_frame("version-1.frame");
+  BlockKey key{};
+  std::copy_n(old.begin() + 16, key.size(), key.begin());
+  CHECK(key != key_of_stored_frame());
+  CHECK(!parse_frame(old, key));
 }
 
-TEST_CASE("a stored frame of version 1 is still read, and still written") {
+TEST_CASE("a stored frame is still read, and still written") {
   const BlockKey key = key_of_stored_frame();
-  CHECK(to_hex(key) == "31c9d88ed945f7b72904bb301c12957f1e91da954f9c1435d7ef817ae225d09b");
+  CHECK(to_hex(key) == "ca5513681e6d9da8e10a93a547b6579a7f4ba774b36a6f34045accce04bf951b");
   const Bytes stored = stored_frame();
   const auto payload = parse_frame(stored, key);
   REQUIRE(payload);

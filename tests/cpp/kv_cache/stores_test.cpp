@@ -1,9 +1,6 @@
-// The host and disk stores, and the Redis client where no real server would do. tests/cluster has
-// the real server.
+// The host and disk stores. tests/cluster has the shared ones.
 #include <doctest/doctest.h>
-#include <netinet/in.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <csignal>
@@ -11,10 +8,8 @@
 #include <fstream>
 #include <thread>
 
-#include "kv_cache/tiers/stores/descriptor.h"
+#include "kv_cache/tiers/stores/block_store.h"
 #include "kv_cache/tiers/stores/private_folder.h"
-#include "kv_cache/tiers/stores/redis_connection.h"
-#include "kv_cache/tiers/stores/redis_store.h"
 
 namespace trtstack {
 namespace {
@@ -184,57 +179,9 @@ TEST_CASE("a write that runs out of space leaves nothing behind") {
   CHECK(!std::filesystem::exists(folder.path / "trtstack-kv.incoming"));
 }
 
-TEST_CASE("Redis URLs") {
-  const auto parts = [](const std::string& url) {
-    const RedisAddress address = parse_redis_url(url);
-    return address.user + "|" + address.password + "|" + address.host + "|" + address.port + "|" +
-           address.database;
-  };
-  CHECK(parts("redis://cache") == "||cache|6379|0");
-  CHECK(parts("valkey://me:p%40s/s:@[::1]:7000/3") == "me|p@s/s:|::1|7000|3");
-  CHECK(parts("redis://:secret@[::1]/") == "|secret|::1|6379|0");
-
-  for (const char* url :
-       {"redis://:secret@", "redis://secret@h", "redis://:secret", "redis://u:secret",
-        "redis://:secret%4@h", "redis://:secret@h:70000", "redis://:secret@h/x",
-        "redis://h?password=secret", "redis://:secret:1"}) {
-    std::string error;
-    try {
-      parse_redis_url(url);
-    } catch (const std::invalid_argument& thrown) {
-      error = thrown.what();
-    }
-    CAPTURE(url);
-    CHECK(error.starts_with("store_url has"));
-    CHECK(error.find("secret") == std::string::npos);
-  }
-}
-
-TEST_CASE("a reply that is torn or is not Redis's makes the store unavailable") {
-  const Descriptor listener(socket(AF_INET, SOCK_STREAM, 0));
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof(address);
-  REQUIRE(bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
-  REQUIRE(listen(listener.get(), 1) == 0);
-  getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size);
-
-  const auto read_from = [&](const std::string& reply) {
-    RedisConnection redis("127.0.0.1", std::to_string(ntohs(address.sin_port)));
-    const Descriptor server(accept(listener.get(), nullptr, nullptr));
-    REQUIRE(write(server.get(), reply.data(), reply.size()) == std::ssize(reply));
-    shutdown(server.get(), SHUT_WR);
-    std::vector<std::byte> buffer(4);
-    return redis.read_value(buffer);
-  };
-  CHECK(read_from("$4\r\nab\r\n\r\n") == 4);
-  CHECK(read_from("$99999999999\r\n") == 99999999999);
-  CHECK(!read_from("$-1\r\n"));
-  CHECK_THROWS_AS(read_from("-OOM\r\n"), RedisError);
-  for (const std::string& reply :
-       std::vector<std::string>{"", "\r\n", "$4\r\nab", "$4\r\nabcdef\r\n", "$x\r\n",
-                                "HTTP/1.1 400\r\n", std::string(9000, '$')}) {
-    CHECK_THROWS_AS(read_from(reply), StoreUnavailable);
-  }
+TEST_CASE("a C++ program that names a shared store is told what to do") {
+  CHECK_THROWS_WITH_AS(open_shared_store("redis://127.0.0.1:1", {}),
+                       doctest::Contains("needs trtstack's Python package"), std::invalid_argument);
 }
 
 }  // namespace

@@ -133,7 +133,7 @@ class Worker final : private BlockAccess {
       for (std::int32_t i = std::max(first, table.first_held); i < table.size(); ++i) {
         const auto seen = tokens.first(std::min(kv.length(), (i + 1) * kTokensPerBlock));
         for (std::int32_t rank = 0; rank < kRanks; ++rank) {
-          Digest right = sha256(std::as_bytes(seen));
+          Digest right = Hasher().add(std::as_bytes(seen)).finish();
           right[0] = static_cast<std::byte>(g * kRanks + rank);
           right.back() = {};  // the second rank has a byte less
           visit(bytes_of({rank, g, table.blocks[i]}), right);

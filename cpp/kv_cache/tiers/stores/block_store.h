@@ -65,9 +65,8 @@ inline std::string store_name(const BlockKey& key) { return "trtstack:kv:" + to_
 using StoreTtl = std::optional<std::chrono::seconds>;
 using StoreOpener = std::function<std::unique_ptr<BlockStore>(const std::string& url, StoreTtl)>;
 
-// Chooses by the URL's scheme. A URL may hold a password, so no message repeats it.
+// The clients of shared stores are Python's, so this throws in a program that has set no opener.
 std::unique_ptr<BlockStore> open_shared_store(const std::string& url, StoreTtl ttl);
-// Adds a scheme to "redis" and "valkey". Call it before any executor is made.
-void register_store_scheme(const std::string& scheme, StoreOpener open);
+void set_store_opener(StoreOpener open);  // before any executor is made
 
 }  // namespace trtstack

@@ -1,9 +1,11 @@
-"""Mooncake Store as the shared KV tier. The executor's tier threads call it; see python_store.h."""
+"""Mooncake Store as the shared KV tier."""
 
 import socket
 import threading
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
+
+from trtstack._executor import STORE_TIMEOUT_S
 
 _CONSENT = "listen_on_all_interfaces"
 _FORM = f"mooncake://master[:port]?{_CONSENT}=true[&option=value...]"
@@ -17,7 +19,6 @@ _DEFAULTS = {
     "buffer_bytes": str(256 << 20),
 }
 _MASTER_PORT = 50051
-_CONNECT_TIMEOUT_S = 2
 # Mooncake's error codes.
 _ABSENT = (-703, -704)  # REPLICA_IS_NOT_READY, OBJECT_NOT_FOUND
 _UNREACHABLE = (-900, -901)  # RPC_FAIL, RPC_TIMEOUT
@@ -45,8 +46,7 @@ class Store:
         _check(min(statuses, default=0), "look up")
         return [status == 1 for status in statuses]
 
-    def get(self, key: str) -> Any:
-        """An object with the buffer protocol, or None."""
+    def get(self, key: str, buffer: memoryview) -> object:
         client = self._connected()
         if (value := client.get_buffer(key)) is not None:
             return value
@@ -79,7 +79,7 @@ class Store:
         master = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         # Without a master, setup() would retry for 90 s, and it holds the GIL.
         try:
-            with socket.create_connection(self._master, _CONNECT_TIMEOUT_S) as probe:
+            with socket.create_connection(self._master, STORE_TIMEOUT_S) as probe:
                 own_address = probe.getsockname()[0]
         except OSError as error:
             raise ConnectionError(f"{master} cannot be reached: {error}") from None

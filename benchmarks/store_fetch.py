@@ -1,0 +1,74 @@
+"""What a fetch from Redis costs, with almost nothing computed beside it.
+
+    python benchmarks/store_fetch.py ENGINE [--against PYTHONPATH] [--tokens N] [--runs N]
+
+A prompt is a prefix and one new token. A new executor with an empty pool answers it twice: from a
+Redis server on loopback, and then from its pool. The fetch is the difference. With --against, the
+runs alternate with those of the trtstack that is found on that path.
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+
+
+def use_path(path: str | None) -> None:
+    sys.path[:0] = path.split(os.pathsep) if path else []
+
+
+def time_fetch(args: argparse.Namespace, url: str, *, fills: bool = False) -> tuple[float, float]:
+    """Milliseconds: elapsed, and of this process's CPU time."""
+    from kv_reuse import Benchmark, first_token  # after use_path
+
+    benchmark = Benchmark(args.engine, args.threads)
+    prompt = benchmark.tokens(args.tokens + 1)
+    with benchmark.open(store_url=url) as executor:
+        start = time.process_time()
+        store, _ = first_token(executor, prompt, cached=0 if fills else args.tokens)
+        middle = time.process_time()
+        pool, _ = first_token(executor, prompt, cached=args.tokens)
+        return 1000 * (store - pool), 1000 * ((middle - start) - (time.process_time() - middle))
+
+
+def main() -> None:
+    from kv_reuse import redis_server
+
+    parser = argparse.ArgumentParser(description="Times a fetch from Redis.")
+    parser.add_argument("engine")
+    parser.add_argument("--against", metavar="PYTHONPATH", help="another build of trtstack")
+    parser.add_argument("--tokens", type=int, default=2048, help="a multiple of the block size")
+    parser.add_argument("--runs", type=int, default=15)
+    parser.add_argument("--threads", type=int)
+    args = parser.parse_args()
+
+    paths = {"this": None} | ({"other": args.against} if args.against else {})
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in paths}
+    spawn = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        workers = {}
+        for name, path in paths.items():
+            url = stack.enter_context(redis_server())
+            worker = stack.enter_context(ProcessPoolExecutor(1, spawn, use_path, (path,)))
+            worker.submit(time_fetch, args, url, fills=True).result()
+            workers[name] = worker, url
+        for _ in range(args.runs):
+            for name, (worker, url) in workers.items():
+                times[name].append(worker.submit(time_fetch, args, url).result())
+
+    medians = {}
+    for name, runs in times.items():
+        elapsed, cpu = zip(*runs, strict=True)
+        medians[name] = statistics.median(elapsed)
+        spread = f"{min(elapsed):.1f} to {max(elapsed):.1f}"
+        print(f"{name:5} {medians[name]:6.1f} ms ({spread}), CPU {statistics.median(cpu):.1f} ms")
+    if args.against:
+        print(f"this takes {medians['this'] / medians['other']:.2f} times as long")
+
+
+if __name__ == "__main__":
+    main()

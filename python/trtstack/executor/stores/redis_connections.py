@@ -1,0 +1,72 @@
+"""redis-py's connections, with a deadline for a whole call and with values received in place."""
+
+import math
+import socket
+import threading
+import time
+from typing import Any
+
+import redis
+
+
+class _Call(threading.local):
+    """What this thread is asking of a server."""
+
+    deadline = math.inf
+    destination: memoryview | None = None  # for a value of just its size
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+
+call = _Call()
+
+
+class _PunctualSocket:
+    """A socket's own timeout bounds each wait, but not a reply that trickles."""
+
+    def __init__(self, inner: socket.socket) -> None:
+        self._inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("recv") and call.is_late:
+            raise TimeoutError
+        return getattr(self._inner, name)
+
+
+class _Punctual:
+    def _connect(self) -> _PunctualSocket:
+        if call.is_late:  # a cluster's client tries node after node
+            raise TimeoutError
+        return _PunctualSocket(super()._connect())  # type: ignore[misc]
+
+
+class TlsConnection(_Punctual, redis.SSLConnection):
+    pass
+
+
+class TcpConnection(_Punctual, redis.Connection):
+    def read_response(self, *args: Any, **options: Any) -> Any:
+        """redis-py's parsers would copy a value three times, with the GIL held. They get every
+        other reply, and have nothing buffered here, since a GET is never pipelined."""
+        if (value := call.destination) is not None and (peer := self._get_socket()) is not None:
+            header, ending = b"$%d\r\n" % len(value), bytearray(2)
+            try:
+                if peer.recv(len(header), socket.MSG_PEEK) == header:
+                    for part in (bytearray(header), value, ending):
+                        _fill(memoryview(part), peer)
+                    if ending != b"\r\n":
+                        raise OSError("a value is longer than it was said to be")
+                    return value
+            except OSError as error:
+                self.disconnect()  # type: ignore[no-untyped-call]
+                raise redis.ConnectionError(str(error)) from None
+        return super().read_response(*args, **options)
+
+
+def _fill(buffer: memoryview, peer: socket.socket) -> None:
+    while buffer:
+        if not (count := peer.recv_into(buffer)):
+            raise OSError("the server closed the connection")
+        buffer = buffer[count:]
