@@ -13,7 +13,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from trtstack.executor import ScoredTokens
-from trtstack.serve.logprobs import chat_logprobs, completion_logprobs, scored_columns
+from trtstack.serve.openai.logprobs import chat_logprobs, completion_logprobs, scored_columns
 from trtstack.text import Detokenizer, StopMatcher, Tokenizer
 from trtstack.text.token_places import Placer
 

@@ -77,7 +77,7 @@ def test_the_manuals_install_commands(tmp_path):
 def test_an_extra_is_enough_for_its_feature(extra, wheel, tmp_path):
     modules = {
         "bench": "trtstack.bench.server_client, trtstack.bench.plot",
-        "serve": "trtstack.serve.server, llguidance",
+        "serve": "trtstack.serve.listener, llguidance",
     }
     user = Environment(tmp_path)
     user.run("pip", "install", f"{wheel}[{extra}]")

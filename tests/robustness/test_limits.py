@@ -7,6 +7,7 @@ import pytest
 
 from robustness.stored import ONE_RANK
 from trtstack import LLM, SamplingParams, StructuredOutputsParams
+from trtstack.frontend import limits as shared
 from trtstack.llm import RequestError
 from trtstack.serve import settings
 
@@ -82,5 +83,6 @@ def test_tools_nested_past_pythons_stack_are_refused(llm):
 def test_the_page_has_each_of_the_servers_limits():
     page = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
     stated = re.findall(r"\d[\d,]*\d", page.partition("## Server limits")[2].partition("\n#")[0])
-    limits = {name: value for name, value in vars(settings).items() if name.startswith("MAX_")}
+    every = vars(settings) | vars(shared)
+    limits = {name: value for name, value in every.items() if name.startswith("MAX_")}
     assert limits and not [name for name, value in limits.items() if f"{value:,}" not in stated]

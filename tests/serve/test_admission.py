@@ -12,10 +12,10 @@ import pytest
 
 from api.scripted_model import ENDLESS, PROMPT
 from support.server import MODEL, Server
+from trtstack.frontend.admission import Admission
+from trtstack.frontend.failures import Cause, Failure
+from trtstack.frontend.workers import Workers, stop_if_abandoned
 from trtstack.serve import settings
-from trtstack.serve.admission import Admission
-from trtstack.serve.errors import ApiError
-from trtstack.serve.workers import Workers, stop_if_abandoned
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of /v1/completions
 
@@ -175,11 +175,11 @@ def test_large_requests_share_a_budget_that_small_ones_pass():
         admission.hold(arriving, sequences=1, size=megabyte, arriving=True)
         admission.hold(whole, sequences=1, size=2 * megabyte)
         admission.hold(little, sequences=1, size=1000)
-        with pytest.raises(ApiError, match="3145728 bytes"):
+        with pytest.raises(Failure, match="3145728 bytes"):
             admission.hold(large, sequences=1, size=2 * megabyte)
         assert not ended  # since its place would not have been enough
         admission.hold(large, sequences=1, size=megabyte // 2)
-        assert [error.status for error in ended] == [429]
+        assert [error.cause for error in ended] == [Cause.BUSY]
     assert admission.sequences == 0
 
 

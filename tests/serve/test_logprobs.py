@@ -8,7 +8,7 @@ import pytest
 from api.scripted_model import PROMPT, SCRIPT, TEXT, token_id
 from support.server import MODEL
 from trtstack.executor import ScoredTokens
-from trtstack.serve.logprobs import completion_logprobs, scored_columns
+from trtstack.serve.openai.logprobs import completion_logprobs, scored_columns
 from trtstack.text.token_places import Place
 
 LETTER_BYTE = token_id("<0x61>")  # reads as the token "a" does

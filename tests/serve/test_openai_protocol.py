@@ -10,7 +10,7 @@ import pytest
 
 from api.scripted_model import NAN_ID, PROMPT, SCRIPT, TEXT, token_id
 from support.server import MODEL
-from trtstack.serve.encoded import to_json
+from trtstack.serve.transport.encoded import to_json
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of /v1/completions
 

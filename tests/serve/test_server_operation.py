@@ -16,9 +16,9 @@ import pytest
 from api.scripted_model import ENDLESS, NAN_ID, PROMPT, TEXT
 from support.server import MODEL, Server
 from trtstack import LLM
-from trtstack.serve.app import create_app
-from trtstack.serve.service import Service
+from trtstack.serve.routes import create_app
 from trtstack.serve.settings import Settings
+from trtstack.serve.state import ServerState
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of /v1/completions
 
@@ -138,21 +138,21 @@ def test_a_disconnect_cancels(server, fields):
 def test_a_slow_reader_gets_what_it_missed_in_one_chunk(scripted_engine):
     chunks = []
 
-    async def read_slowly(service):
+    async def read_slowly(state):
         body = json.dumps(LONG | {"max_tokens": 500, "stream": True, "return_token_ids": True})
         inbox = asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": body.encode()})
 
         async def send(message):  # blocks as uvicorn's does once the socket is full
             chunks.extend(message.get("body", b"").split(b"\n\n")[:-1])
-            while service.metrics.generated_tokens < 500:
+            while state.metrics.generated_tokens < 500:
                 await asyncio.sleep(0.01)
 
         scope = {"type": "http", "method": "POST", "path": "/v1/completions", "headers": []}
-        await create_app(service)(scope | {"query_string": b""}, inbox.get, send)
+        await create_app(state)(scope | {"query_string": b""}, inbox.get, send)
 
     with LLM(scripted_engine, num_threads=1) as llm:
-        asyncio.run(read_slowly(Service(llm, Settings(model_name=MODEL))))
+        asyncio.run(read_slowly(ServerState(llm, Settings(model_name=MODEL))))
     choices = [json.loads(chunk.removeprefix(b"data: "))["choices"][0] for chunk in chunks[:-1]]
     assert len(choices) <= 2
     assert sum(len(choice["token_ids"]) for choice in choices) == 500
@@ -166,7 +166,7 @@ def test_health_fails_once_the_engine_has_stopped(scripted_engine):
             return (await client.get("/health")).status_code, completion.status_code
 
     with LLM(scripted_engine, num_threads=1) as llm:
-        app = create_app(Service(llm, Settings(model_name=MODEL)))
+        app = create_app(ServerState(llm, Settings(model_name=MODEL)))
         assert asyncio.run(statuses(app)) == (200, 200)
     assert asyncio.run(statuses(app)) == (503, 503)
 

@@ -114,7 +114,7 @@ def command(
     A model (a hub name or a checkpoint folder) is built into the cache folder on first use.
     """
     require_extra("serve", "the server", "fastapi", "prometheus_client", "pydantic", "uvicorn")
-    from trtstack.serve.server import bind, serve
+    from trtstack.serve.listener import bind, serve
 
     keywords = {key: options.pop(key) for key in _LLM_OPTIONS} | model_keywords
     keywords["chat_template"] = chat_template and _read_template(chat_template)

@@ -8,7 +8,7 @@ import click
 
 from trtstack.cli.runtime_options import RuntimeOptions, option, runtime_options
 from trtstack.engine import Engine
-from trtstack.triton.limits import DEFAULT_QUEUE_SIZE
+from trtstack.frontend.limits import DEFAULT_QUEUE_SIZE
 from trtstack.triton.repository import write_repository
 
 # Triton's own default for each is every interface.

@@ -6,14 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from trtstack._executor import MAX_GUIDE_BYTES
 from trtstack.conversation.closed_schemas import closed
 from trtstack.conversation.conventions import END_THINK, THINK
 from trtstack.conversation.parser import TurnParser
 from trtstack.conversation.schemas import grammar_error, llguidance, schema_as_hint, schema_error
 from trtstack.conversation.tools import ToolUse
 from trtstack.conversation.turn import Turn
-from trtstack.executor import GuidedDecodingParams
+from trtstack.executor import MAX_GUIDE_BYTES, GuidedDecodingParams
 from trtstack.executor.guided_decoding import as_lark
 from trtstack.text import Tokenizer
 

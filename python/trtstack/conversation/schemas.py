@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from trtstack._executor import MAX_GUIDE_BYTES
+from trtstack.executor import MAX_GUIDE_BYTES
 from trtstack.support.extras import require_extra
 
 Schema: TypeAlias = dict[str, Any]

@@ -22,7 +22,7 @@ Prompt: TypeAlias = str | Iterable[int] | Mapping[str, Any]
 
 _PROMPT_KEYS = {"prompt", "prompt_token_ids", "cache_salt", "turn"}
 # Integers up to this size map to distinct float32 values in the executor's range of [0, 1].
-_MAX_PRIORITY = 1 << 23
+MAX_PRIORITY = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -196,6 +196,6 @@ def _joined_salt(callers: str | None, prompts: str | None) -> str | None:
 
 def _executor_priority(priority: int) -> float:
     """vLLM runs the lowest integer first; the executor runs the highest fraction first."""
-    if not isinstance(priority, Number) or not -_MAX_PRIORITY <= priority <= _MAX_PRIORITY:
-        raise ValueError(f"priority must be an integer within ±{_MAX_PRIORITY}, not {priority!r}")
-    return 0.5 - priority / (2 * _MAX_PRIORITY)
+    if not isinstance(priority, Number) or not -MAX_PRIORITY <= priority <= MAX_PRIORITY:
+        raise ValueError(f"priority must be an integer within ±{MAX_PRIORITY}, not {priority!r}")
+    return 0.5 - priority / (2 * MAX_PRIORITY)

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from trtstack._executor import MAX_GUIDE_BYTES
 from trtstack.compat.request_options import GUIDE_OPTIONS, also_takes
-from trtstack.executor import GuidedDecodingParams
+from trtstack.executor import MAX_GUIDE_BYTES, GuidedDecodingParams
 
 _GuideType = GuidedDecodingParams.GuideType
 _ESCAPES = {code: rf"\x{code:02x}" for code in range(0x80) if not chr(code).isalnum()}

@@ -10,7 +10,7 @@ import pydantic_core
 from starlette.requests import ClientDisconnect, Request
 
 from trtstack.serve.errors import ApiError
-from trtstack.serve.protocol import NOT_SUPPORTED, Model
+from trtstack.serve.openai.protocol import NOT_SUPPORTED, Model
 from trtstack.serve.settings import MAX_BODY_SECONDS, MAX_NESTING, MAX_STRUCTURES
 
 M = TypeVar("M", bound=Model)

@@ -2,9 +2,16 @@
 
 from typing import Any
 
-from trtstack.llm import RequestError
+from trtstack.frontend.failures import Cause, Failure
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_STATUS_AND_CODE = {
+    Cause.REFUSED: (400, None),
+    Cause.TOO_LARGE: (429, "request_too_large"),
+    Cause.BUSY: (429, "queue_full"),
+    Cause.FAILED: (500, None),
+    Cause.UNAVAILABLE: (503, None),
+}
 
 
 class ApiError(Exception):
@@ -15,8 +22,11 @@ class ApiError(Exception):
         self.status, self.param, self.code = status, param, code
 
     @classmethod
-    def of(cls, error: RequestError) -> "ApiError":
-        return cls(str(error), status=400 if error.refused else 500)
+    def of(cls, error: Exception) -> "ApiError":
+        if isinstance(error, ApiError):
+            return error
+        status, code = _STATUS_AND_CODE[error.cause if isinstance(error, Failure) else Cause.FAILED]
+        return cls(str(error), status=status, code=code)
 
     def to_json(self) -> dict[str, Any]:
         usual_type = "server_error" if self.status >= 500 else "invalid_request_error"

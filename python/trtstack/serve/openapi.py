@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from trtstack.serve.chat_protocol import ChatRequest, TokenizeRequest
-from trtstack.serve.protocol import CompletionRequest, DetokenizeRequest, Model
+from trtstack.serve.openai.chat_protocol import ChatRequest, TokenizeRequest
+from trtstack.serve.openai.protocol import CompletionRequest, DetokenizeRequest, Model
 
 _REQUESTS: list[type[Model]] = [ChatRequest, CompletionRequest, TokenizeRequest, DetokenizeRequest]
 _REFERENCE = "#/components/schemas/{model}"

@@ -1,6 +1,8 @@
-"""What an operator chooses, and the limits that every request is held to."""
+"""What an operator chooses, and the limits that HTTP adds to `frontend.limits`."""
 
 from dataclasses import dataclass, field
+
+from trtstack.frontend.limits import DEFAULT_QUEUE_SIZE
 
 MAX_SPARE_CONNECTIONS = 4096  # beyond one for each sequence that is accepted
 MAX_HEADER_SECONDS = 10
@@ -11,14 +13,9 @@ MAX_HELD_BYTES = 128 << 20  # of all bodies and prompts; more with a larger max_
 MAX_NESTING = 64  # levels of a JSON body
 MAX_VALUES = 1 << 20  # in a JSON body, beyond one context's token ids
 MAX_STRUCTURES = 1 << 17  # its strings, keys, arrays and objects
-MAX_SEQUENCES = 128  # n, times the number of prompts
 MAX_MESSAGES = 4096
 MAX_STOPS = 32
-MAX_BAD_WORDS = 256
-MAX_WORD_LENGTH = 256  # of a stop string, a bad word or a cache salt
-MAX_TOKEN_SETTINGS = 4096  # entries of logit_bias or stop_token_ids
 MAX_TOOLS = 128
-MAX_GRAMMAR_LENGTH = 256 * 1024  # characters of a schema, regex or grammar
 MAX_TOP_LOGPROBS = 20
 MAX_LOGPROBS = 4_000_000  # in one reply, alternatives included
 
@@ -28,6 +25,6 @@ class Settings:
     model_name: str
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     max_body_size: int = 8 << 20
-    max_queue_size: int = 1024  # sequences accepted beyond one full batch
+    max_queue_size: int = DEFAULT_QUEUE_SIZE
     drain_timeout: int = 30  # seconds
     access_log: bool = False

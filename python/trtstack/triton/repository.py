@@ -8,9 +8,9 @@ from pathlib import Path
 from trtstack.engine import Engine
 from trtstack.engine.hashes import verify_hashes
 from trtstack.executor.runtime_options import RuntimeOptions
+from trtstack.frontend.limits import DEFAULT_QUEUE_SIZE
 from trtstack.support.progress import Notice, show_notice
 from trtstack.triton import folders
-from trtstack.triton.limits import DEFAULT_QUEUE_SIZE
 from trtstack.triton.settings import Settings
 from trtstack.triton.tensors import HOST_MODEL, PUBLIC_MODELS, Signature, Tensor
 

@@ -11,8 +11,9 @@ from trtstack.executor import (
     Request,
     SamplingConfig,
 )
+from trtstack.frontend.limits import MAX_SEQUENCES, MAX_WORD_LENGTH
 from trtstack.llm import LLM, TextOptions
-from trtstack.triton.limits import MAX_LOGITS, MAX_SEQUENCES, MAX_WORD_LENGTH
+from trtstack.triton.limits import MAX_LOGITS
 from trtstack.triton.link import Message
 
 _SAMPLING_FIELDS = (

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtstack.executor.runtime_options import RuntimeOptions
-from trtstack.triton.limits import DEFAULT_QUEUE_SIZE
+from trtstack.frontend.limits import DEFAULT_QUEUE_SIZE
 
 _STORE_VARIABLE = "TRTSTACK_KV_STORE"
 _TEXTS = {"engine_dir", "scheduler_policy", "disk_cache", "kv_store", "draft_engine"}

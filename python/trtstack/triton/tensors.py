@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from trtstack.triton.limits import MAX_TOKEN_SETTINGS, MAX_WORDS
+from trtstack.frontend.limits import MAX_TOKEN_SETTINGS, MAX_WORDS
 
 HOST_MODEL = "trtstack_executor"
 

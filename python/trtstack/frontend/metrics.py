@@ -15,8 +15,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from trtstack.executor import IterationStats
+from trtstack.frontend.admission import Admission
 from trtstack.llm import LLM
-from trtstack.serve.admission import Admission
 
 _SECONDS = [round(step * 10.0**power, 4) for power in range(-3, 3) for step in (1, 2, 3, 5, 7.5)]
 _TIER_TOTALS = {

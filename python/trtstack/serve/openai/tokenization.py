@@ -3,11 +3,11 @@
 from typing import Any
 
 from trtstack.llm import LLM
-from trtstack.serve.chat_protocol import TokenizeRequest
 from trtstack.serve.errors import ApiError
-from trtstack.serve.logprobs import token_name
-from trtstack.serve.preparation import require_tokenizer
-from trtstack.serve.protocol import DetokenizeRequest
+from trtstack.serve.openai.chat_protocol import TokenizeRequest
+from trtstack.serve.openai.logprobs import token_name
+from trtstack.serve.openai.preparation import require_tokenizer
+from trtstack.serve.openai.protocol import DetokenizeRequest
 
 _LEAST_LIMIT = 1 << 17  # tokens
 

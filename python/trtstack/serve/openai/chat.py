@@ -4,13 +4,13 @@ import dataclasses
 from typing import Any
 
 from trtstack.conversation import Kind, Part
+from trtstack.frontend.choices import Choices, Piece
 from trtstack.llm import LLM
-from trtstack.serve import preparation
-from trtstack.serve.chat_protocol import ChatRequest
 from trtstack.serve.errors import ApiError
-from trtstack.serve.logprobs import chat_logprobs
-from trtstack.serve.reply import Reply
-from trtstack.serve.run import Piece, Run
+from trtstack.serve.openai import preparation
+from trtstack.serve.openai.chat_protocol import ChatRequest
+from trtstack.serve.openai.logprobs import chat_logprobs
+from trtstack.serve.openai.reply import Reply
 
 
 class ChatReply(Reply):
@@ -44,7 +44,9 @@ class ChatReply(Reply):
         self._calls_begun = [0] * prepared.params.n  # by choice
         self._has_called: set[int] = set()
 
-    def word(self, run: Run, index: int, piece: Piece, first: bool) -> dict[str, Any] | None:
+    def word(
+        self, choices: Choices, index: int, piece: Piece, first: bool
+    ) -> dict[str, Any] | None:
         message: dict[str, Any] = {"role": "assistant", "content": ""} if first else {}
         content = _joined(piece.parts, Kind.TEXT) if piece.parts else "".join(piece.texts)
         if self._shows_reasoning and (thought := _joined(piece.parts, Kind.REASONING)):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from trtstack.executor import ScoredTokens
-from trtstack.serve.encoded import Encoded, to_json
+from trtstack.serve.transport.encoded import Encoded, to_json
 from trtstack.text import Tokenizer
 from trtstack.text.token_places import Place
 

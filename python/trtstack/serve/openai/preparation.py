@@ -6,11 +6,11 @@ from typing import Any
 
 from trtstack.conversation import schema_as_hint
 from trtstack.executor import KvTransfer
+from trtstack.frontend.workers import stop_if_abandoned
 from trtstack.llm import LLM, PreparedRequest, SamplingParams, StructuredOutputsParams
 from trtstack.serve import settings
 from trtstack.serve.errors import ApiError
-from trtstack.serve.protocol import GenerationRequest, KvTransferParams, ResponseFormat
-from trtstack.serve.workers import stop_if_abandoned
+from trtstack.serve.openai.protocol import GenerationRequest, KvTransferParams, ResponseFormat
 from trtstack.text import Tokenizer
 
 _LEAST_TOP_P = 1e-9  # the likeliest token alone has more, in any vocabulary
@@ -135,12 +135,6 @@ def _check_length(length: int, room: int, max_seq_len: int) -> None:
 
 
 def _check_size(prepared: list[PreparedRequest], params: SamplingParams) -> None:
-    guided = prepared[0].request.guided_decoding_params
-    if guided is not None and len(guided.guide or "") > settings.MAX_GRAMMAR_LENGTH:
-        raise ApiError(
-            f"the schema or grammar has {len(guided.guide or '')} characters, "
-            f"but the limit is {settings.MAX_GRAMMAR_LENGTH}"
-        )
     if params.logprobs is not None:
         echoed = params.prompt_logprobs is not None
         tokens = sum(each.request.max_tokens + echoed * len(each.token_ids) for each in prepared)

@@ -12,10 +12,10 @@ from collections.abc import Callable
 import uvicorn
 
 from trtstack.llm import LLM
-from trtstack.serve.app import create_app
-from trtstack.serve.connections import Connection, Connections, raise_file_limit
-from trtstack.serve.service import Service
+from trtstack.serve.routes import create_app
 from trtstack.serve.settings import MAX_HEADER_BYTES, Settings
+from trtstack.serve.state import ServerState
+from trtstack.serve.transport.connections import Connection, Connections, raise_file_limit
 
 _KEEP_ALIVE_SECONDS = 120  # longer than routers keep an idle connection, so that they close it
 _STALLED_READER_MS = 120_000
@@ -50,8 +50,8 @@ def serve(
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     raise_file_limit()
-    service = Service(llm, settings)
-    server = _Server(service, lambda: on_ready(url))
+    state = ServerState(llm, settings)
+    server = _Server(state, lambda: on_ready(url))
     with contextlib.ExitStack() as stack:
         # After draining, uvicorn raises the signal again, which must not end us just yet.
         hangs_up = signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN  # nohup ignores it
@@ -59,16 +59,16 @@ def serve(
             stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
-        stack.callback(service.preparers.join)  # abandoned work may still be using the engine
+        stack.callback(state.preparers.join)  # abandoned work may still be using the engine
         server.run([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service, on_ready: Callable[[], object]) -> None:
-        settings = service.settings
-        self._connections = Connections(service.max_connections, service.overload_log)
+    def __init__(self, state: ServerState, on_ready: Callable[[], object]) -> None:
+        settings = state.settings
+        self._connections = Connections(state.max_connections, state.overload_log)
         config = uvicorn.Config(
-            create_app(service),
+            create_app(state),
             http=functools.partial(Connection, self._connections),  # type: ignore[arg-type]
             h11_max_incomplete_event_size=MAX_HEADER_BYTES,
             lifespan="off",
@@ -80,7 +80,7 @@ class _Server(uvicorn.Server):
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         super().__init__(config)
-        self._service = service
+        self._state = state
         self._on_ready = on_ready
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -90,13 +90,13 @@ class _Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if counter % _TICKS_PER_POLL == 0:
-            self._service.metrics.poll()
+            self._state.metrics.poll()
             self._connections.drop_overdue()
-            self._service.overload_log.write_what_is_due()
+            self._state.overload_log.write_what_is_due()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        loop, timeout = asyncio.get_running_loop(), self._service.settings.drain_timeout
-        loop.call_later(timeout, self._service.abort_all)
+        loop, timeout = asyncio.get_running_loop(), self._state.settings.drain_timeout
+        loop.call_later(timeout, self._state.abort_all)
         loop.call_later(timeout + _SECONDS_FOR_LAST_WORDS, self._connections.drop_all)
         await super().shutdown(sockets)

@@ -1,17 +1,17 @@
-"""The generation behind one HTTP request."""
+"""Runs the prompts of one request, and collects what their sequences generate."""
 
 import asyncio
 import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from trtstack.conversation import Part
 from trtstack.executor import Result, ScoredTokens
+from trtstack.frontend.failures import Cause, Failure
+from trtstack.frontend.metrics import Metrics
 from trtstack.llm import LLM, Job, PreparedRequest, RequestError, Update
-from trtstack.serve.errors import ApiError
-from trtstack.serve.metrics import Metrics
 
 
 @dataclass(slots=True)
@@ -26,7 +26,13 @@ class Piece:
     stop_reason: int | str | None = None
 
 
-class Run:
+class Usage(NamedTuple):
+    prompt_tokens: int
+    cached_tokens: int  # of those
+    generated_tokens: int
+
+
+class Choices:
     """Lives on the event loop. Choice `i` is sequence `i % n` of prompt `i // n`.
 
     Updates are merged as they come, so a slow reader gets fewer and longer chunks, and never
@@ -47,7 +53,7 @@ class Run:
         self._last_token_times: dict[int, float] = {}
         self._cached_tokens: dict[int, int] = {}  # by prompt
         self._generated_tokens = 0
-        self._error: ApiError | None = None
+        self._error: Exception | None = None
         self._loop = asyncio.get_running_loop()
         self._reader: asyncio.Future[None] | None = None
 
@@ -60,16 +66,16 @@ class Run:
                 job = llm.submit(prompt.request, receive, text=prompt.text, loop=self._loop)
                 self._jobs.append(job)
             except RequestError as error:
-                raise ApiError.of(error) from None
+                raise _failure_of(error) from None
             except RuntimeError as error:
-                raise ApiError(f"the engine takes no requests: {error}", status=503) from None
+                raise Failure(f"the engine takes no requests: {error}", Cause.UNAVAILABLE) from None
             if self._error is not None:  # `end` may have missed this job
                 job.cancel()
                 return
 
-    def end(self, error: ApiError) -> None:
+    def end(self, error: Exception) -> None:
         """Cancels what is unfinished. The reader gets `error` in its place."""
-        jobs, self._jobs = self._jobs, []  # they refer to this run, and would keep its prompts
+        jobs, self._jobs = self._jobs, []  # they refer to this object, and would keep its prompts
         if self.finished or self._error is not None:
             return
         self._error = error
@@ -88,23 +94,18 @@ class Run:
         pieces, self._pieces = self._pieces, {}
         return pieces
 
-    def usage(self) -> dict[str, Any]:
+    def usage(self) -> Usage:
         prompt_tokens = sum(len(prompt.token_ids) for prompt in self.prompts)
-        return {
-            "prompt_tokens": prompt_tokens,
-            "completion_tokens": self._generated_tokens,
-            "total_tokens": prompt_tokens + self._generated_tokens,
-            "prompt_tokens_details": {"cached_tokens": sum(self._cached_tokens.values())},
-        }
+        return Usage(prompt_tokens, sum(self._cached_tokens.values()), self._generated_tokens)
 
     def _receive(self, prompt_index: int, event: Update | RequestError) -> None:
         if self._error is not None:
             return
         if isinstance(event, RequestError):
-            self.end(ApiError.of(event))
+            self.end(_failure_of(event))
             return
         if event.finish_reason == "abort":
-            self.end(ApiError("the engine has stopped", status=503))
+            self.end(Failure("the engine has stopped", Cause.UNAVAILABLE))
             return
         result = event.result
         choice = prompt_index * self.n + result.sequence_index
@@ -162,3 +163,7 @@ class Run:
         if self._unfinished == 0:
             self.finished = True
             self._metrics.request_duration.observe(time.monotonic() - self._arrival)
+
+
+def _failure_of(error: RequestError) -> Failure:
+    return Failure(str(error), Cause.REFUSED if error.refused else Cause.FAILED)

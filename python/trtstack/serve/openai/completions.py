@@ -4,14 +4,19 @@ import bisect
 from typing import Any
 
 from trtstack.executor import ScoredTokens
+from trtstack.frontend.choices import Choices, Piece
 from trtstack.llm import LLM, PreparedRequest
-from trtstack.serve import preparation
-from trtstack.serve.encoded import Encoded, to_json
 from trtstack.serve.errors import ApiError
-from trtstack.serve.logprobs import Columns, completion_logprobs, scored_columns, unscored_columns
-from trtstack.serve.protocol import CompletionRequest
-from trtstack.serve.reply import Reply
-from trtstack.serve.run import Piece, Run
+from trtstack.serve.openai import preparation
+from trtstack.serve.openai.logprobs import (
+    Columns,
+    completion_logprobs,
+    scored_columns,
+    unscored_columns,
+)
+from trtstack.serve.openai.protocol import CompletionRequest
+from trtstack.serve.openai.reply import Reply
+from trtstack.serve.transport.encoded import Encoded, to_json
 from trtstack.text import Detokenizer, Tokenizer
 from trtstack.text.token_places import Place, Placer, places_in_source
 
@@ -44,28 +49,30 @@ class CompletionReply(Reply):
         ]
         self._answers: dict[int, _ScoredAnswer] = {}
 
-    def word(self, run: Run, index: int, piece: Piece, first: bool) -> dict[str, Any] | None:
+    def word(
+        self, choices: Choices, index: int, piece: Piece, first: bool
+    ) -> dict[str, Any] | None:
         if self._prompt_only:
             piece.texts, piece.token_ids, piece.scored_tokens = [], [], ScoredTokens()
             piece.finish_reason, piece.stop_reason = "length", None
         text = "".join(piece.texts)
         if not (first or text or self._is_due(piece)):
             return None
-        prompt_index = index // run.n
+        prompt_index = index // choices.n
         echo = self._echoes[prompt_index] if first and self._echoes else None
         logprobs = None
         if self._scored:
             if first:
                 prompt, start = self.prompts[prompt_index], echo.length if echo else 0
                 self._answers[index] = _ScoredAnswer(self._tokenizer, prompt, start)
-            echoed = echo.columns(run.scored_prompts[prompt_index]) if echo else []
+            echoed = echo.columns(choices.scored_prompts[prompt_index]) if echo else []
             logprobs = completion_logprobs([*echoed, self._answers[index].columns(piece, text)])
         if piece.finish_reason is not None:
             self._answers.pop(index, None)
         return {"text": echo.followed_by(text) if echo else text, "logprobs": logprobs}
 
-    def usage(self, run: Run) -> dict[str, Any]:
-        usage = run.usage()
+    def usage(self, choices: Choices) -> dict[str, Any]:
+        usage = super().usage(choices)
         if self._prompt_only:
             usage |= {"completion_tokens": 0, "total_tokens": usage["prompt_tokens"]}
         return usage

@@ -14,7 +14,7 @@ import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from trtstack.serve import settings
-from trtstack.serve.overload_log import OverloadLog
+from trtstack.serve.transport.overload_log import OverloadLog
 
 _SLICE = 4 << 10  # bytes of headers or chunks parsed in one turn of the loop
 _MOST_PIPELINED = 64 << 10  # bytes sent ahead of a reply

@@ -1,4 +1,4 @@
-"""Writes a run to its client, whole or as server-sent events."""
+"""Writes the choices to its client, whole or as server-sent events."""
 
 import abc
 import secrets
@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from trtstack.executor import KvTransfer
+from trtstack.frontend.choices import Choices, Piece
+from trtstack.frontend.failures import Failure
 from trtstack.llm import PreparedRequest
-from trtstack.serve.encoded import Encoded, array_in_parts, in_parts, to_json
 from trtstack.serve.errors import ApiError
-from trtstack.serve.protocol import GenerationRequest, StreamOptions
-from trtstack.serve.run import Piece, Run
-from trtstack.serve.writer import EVENTS, JSON, Writer
+from trtstack.serve.openai.protocol import GenerationRequest, StreamOptions
+from trtstack.serve.transport.encoded import Encoded, array_in_parts, in_parts, to_json
+from trtstack.serve.transport.writer import EVENTS, JSON, Writer
 
 _DONE = b"data: [DONE]\n\n"
 # The router hands this to the decode worker, which finds the KV by its hash.
@@ -48,77 +49,85 @@ class Reply(abc.ABC):
             self._head["kv_transfer_params"] = _FOR_THE_DECODE_WORKER
 
     @abc.abstractmethod
-    def word(self, run: Run, index: int, piece: Piece, first: bool) -> dict[str, Any] | None:
+    def word(
+        self, choices: Choices, index: int, piece: Piece, first: bool
+    ) -> dict[str, Any] | None:
         """The route's own fields of a choice, or None while there is nothing to show.
 
         A reply that is not streamed has one piece for each choice. A field may be `Encoded`.
         """
 
-    def usage(self, run: Run) -> dict[str, Any]:
-        return run.usage()
+    def usage(self, choices: Choices) -> dict[str, Any]:
+        prompt, cached, generated = choices.usage()
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": generated,
+            "total_tokens": prompt + generated,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        }
 
-    async def write(self, run: Run, writer: Writer) -> None:
-        """Raises the error that ended the run. A stream that had begun has been told of it."""
+    async def write(self, choices: Choices, writer: Writer) -> None:
+        """Raises the error that ended the choices. A stream that had begun has been told of it."""
         # Before the status line, so that a refusal gets its own status.
-        pieces = await run.read(to_the_end=not self._streamed)
+        pieces = await choices.read(to_the_end=not self._streamed)
         if not self._streamed:
-            choices = Encoded(array_in_parts(self._choices(run, pieces)))
-            whole = in_parts({**self._head, "choices": choices, "usage": self.usage(run)})
-            await writer.write(JSON, whole, self._size(run, pieces), last=True)
+            worded = Encoded(array_in_parts(self._choices(choices, pieces)))
+            whole = in_parts({**self._head, "choices": worded, "usage": self.usage(choices)})
+            await writer.write(JSON, whole, self._size(choices, pieces), last=True)
             return
         opening = b'data: %b,"choices":[' % to_json(self._head)[:-1]
         while True:
-            last = run.finished
-            events = self._events(run, pieces, opening, self._closing(run), last)
-            await writer.write(EVENTS, events, self._size(run, pieces), last=last)
+            last = choices.finished
+            events = self._events(choices, pieces, opening, self._closing(choices), last)
+            await writer.write(EVENTS, events, self._size(choices, pieces), last=last)
             if last:
                 return
             try:
-                pieces = await run.read()
-            except ApiError as error:
-                event = b"data: %b\n\n" % to_json(error.to_json())
+                pieces = await choices.read()
+            except (ApiError, Failure) as error:
+                event = b"data: %b\n\n" % to_json(ApiError.of(error).to_json())
                 await writer.write(EVENTS, iter([event, _DONE]), 0, last=True)
                 raise
 
     def _events(
-        self, run: Run, pieces: dict[int, Piece], opening: bytes, closing: bytes, last: bool
+        self, choices: Choices, pieces: dict[int, Piece], opening: bytes, closing: bytes, last: bool
     ) -> Iterator[bytes]:
-        for choice in self._choices(run, pieces):
+        for choice in self._choices(choices, pieces):
             yield opening
             yield from in_parts(choice)
             yield closing
         if last:
             if self._stream_options.include_usage:
-                yield opening + self._closing_with_usage(run)
+                yield opening + self._closing_with_usage(choices)
             yield _DONE
 
-    def _closing(self, run: Run) -> bytes:
+    def _closing(self, choices: Choices) -> bytes:
         if self._stream_options.continuous_usage_stats:
-            return self._closing_with_usage(run)
+            return self._closing_with_usage(choices)
         return b'],"usage":null}\n\n' if self._stream_options.include_usage else b"]}\n\n"
 
-    def _closing_with_usage(self, run: Run) -> bytes:
-        return b'],"usage":%b}\n\n' % to_json(self.usage(run))
+    def _closing_with_usage(self, choices: Choices) -> bytes:
+        return b'],"usage":%b}\n\n' % to_json(self.usage(choices))
 
-    def _size(self, run: Run, pieces: dict[int, Piece]) -> int:
+    def _size(self, choices: Choices, pieces: dict[int, Piece]) -> int:
         tokens = sum(len(piece.token_ids) for piece in pieces.values())
         if self._shows_prompt:
             firsts = pieces.keys() - self._started
-            tokens += sum(len(self.prompts[index // run.n].token_ids) for index in firsts)
+            tokens += sum(len(self.prompts[index // choices.n].token_ids) for index in firsts)
         alternatives = self.prompts[0].params.logprobs
         scores = 0 if alternatives is None else 1 + alternatives
         return tokens * (_TOKEN_BYTES + scores * _SCORE_BYTES)
 
-    def _choices(self, run: Run, pieces: dict[int, Piece]) -> Iterator[dict[str, Any]]:
+    def _choices(self, choices: Choices, pieces: dict[int, Piece]) -> Iterator[dict[str, Any]]:
         """One at a time, so that each is freed before the next is worded."""
         for index in sorted(pieces):
-            if choice := self._choice(run, index, pieces.pop(index)):
+            if choice := self._choice(choices, index, pieces.pop(index)):
                 yield choice
 
-    def _choice(self, run: Run, index: int, piece: Piece) -> dict[str, Any] | None:
+    def _choice(self, choices: Choices, index: int, piece: Piece) -> dict[str, Any] | None:
         first = index not in self._started
         self._started.add(index)
-        fields = self.word(run, index, piece, first)
+        fields = self.word(choices, index, piece, first)
         if fields is None:
             return None
         choice = {"index": index, "finish_reason": piece.finish_reason, **fields}
@@ -127,7 +136,7 @@ class Reply(abc.ABC):
         if self._return_token_ids:
             choice["token_ids"] = piece.token_ids
             if first:
-                choice["prompt_token_ids"] = self.prompts[index // run.n].token_ids
+                choice["prompt_token_ids"] = self.prompts[index // choices.n].token_ids
         return choice
 
     def _is_due(self, piece: Piece) -> bool:

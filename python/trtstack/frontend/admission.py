@@ -1,10 +1,10 @@
-"""Counts what each request holds, from its headers to the last byte of its reply."""
+"""Counts what each request holds, from its first byte to the last of its reply."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from trtstack.serve.errors import ApiError
+from trtstack.frontend.failures import Cause, Failure
 
 _SMALL = 64 << 10  # bytes: a request of no more is never refused for the sizes of others
 
@@ -13,7 +13,7 @@ _SMALL = 64 << 10  # bytes: a request of no more is never refused for the sizes 
 class Ticket:
     """One request's place. `end` stops the request, whose client gets the error."""
 
-    end: Callable[[ApiError], None]
+    end: Callable[[Exception], None]
     sequences: int = 0
     size: int = 0  # bytes
 
@@ -35,7 +35,7 @@ class Admission:
         self._arriving: dict[Ticket, None] = {}  # the longest silent first
 
     @contextlib.contextmanager
-    def ticket(self, end: Callable[[ApiError], None]) -> Iterator[Ticket]:
+    def ticket(self, end: Callable[[Exception], None]) -> Iterator[Ticket]:
         ticket = Ticket(end)
         try:
             excess = len(self._tickets) + 1 - self._max_requests
@@ -48,16 +48,15 @@ class Admission:
             self._release(ticket)
 
     def hold(self, ticket: Ticket, *, sequences: int, size: int, arriving: bool = False) -> None:
-        """Changes what `ticket` holds, or raises 429."""
+        """Changes what `ticket` holds, or raises Failure."""
         if ticket not in self._tickets:  # it gave way, and has yet to notice
             raise _gave_way()
         self._arriving.pop(ticket, None)
         if sequences > self._max_sequences or size > self._max_size:
-            raise ApiError(
+            raise Failure(
                 f"this request alone is beyond the server's limit of {self._max_sequences} "
                 f"sequences or {self._max_size} bytes: lower n, or send fewer prompts",
-                status=429,
-                code="request_too_large",
+                Cause.TOO_LARGE,
             )
         excess = self.sequences + sequences - ticket.sequences - self._max_sequences
         self._make_room(excess, lambda other: other.sequences, f"{self._max_sequences} sequences")
@@ -68,7 +67,7 @@ class Admission:
         if arriving:
             self._arriving[ticket] = None
 
-    def end_all(self, error: ApiError) -> None:
+    def end_all(self, error: Exception) -> None:
         for ticket in self._tickets:
             ticket.end(error)
 
@@ -82,7 +81,7 @@ class Admission:
                 yielding.append(other)
         if excess > 0:
             message = f"the server is busy with its limit of {limit}: try again"
-            raise ApiError(message, status=429, code="queue_full")
+            raise Failure(message, Cause.BUSY)
         for other in yielding:
             self._release(other)
             other.end(_gave_way())
@@ -98,6 +97,6 @@ class Admission:
         ticket.sequences, ticket.size = sequences, size
 
 
-def _gave_way() -> ApiError:
+def _gave_way() -> Failure:
     message = "the server is busy, and the body had not all arrived: try again"
-    return ApiError(message, status=429, code="queue_full")
+    return Failure(message, Cause.BUSY)

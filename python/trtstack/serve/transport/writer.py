@@ -6,8 +6,8 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Send
 
-from trtstack.serve.encoded import to_json
-from trtstack.serve.workers import Workers
+from trtstack.frontend.workers import Workers
+from trtstack.serve.transport.encoded import to_json
 
 JSON = [(b"content-type", b"application/json")]
 EVENTS = [

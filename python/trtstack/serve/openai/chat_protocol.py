@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from trtstack.serve import settings
-from trtstack.serve.protocol import (
+from trtstack.serve.openai.protocol import (
     GenerationRequest,
     JsonObject,
     Model,

@@ -7,6 +7,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from trtstack.executor import MAX_GUIDE_BYTES
+from trtstack.frontend import limits
+from trtstack.llm.requests import MAX_PRIORITY
 from trtstack.serve import settings
 
 NOT_SUPPORTED = "Not supported: only a value that changes nothing is accepted."
@@ -15,8 +18,8 @@ INT32_MAX = 2**31 - 1
 TokenId: TypeAlias = Annotated[int, Field(ge=0, le=INT32_MAX)]
 TokenIds: TypeAlias = Annotated[list[TokenId], Field(fail_fast=True)]
 Strings: TypeAlias = Annotated[list[str], Field(fail_fast=True)]
-Word: TypeAlias = Annotated[str, Field(min_length=1, max_length=settings.MAX_WORD_LENGTH)]
-Grammar: TypeAlias = Annotated[str, Field(max_length=settings.MAX_GRAMMAR_LENGTH)]
+Word: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.MAX_WORD_LENGTH)]
+Grammar: TypeAlias = Annotated[str, Field(max_length=MAX_GUIDE_BYTES)]
 JsonObject: TypeAlias = dict[str, Any]
 _Schema: TypeAlias = JsonObject | Grammar
 _Stops: TypeAlias = Annotated[list[Word], Field(max_length=settings.MAX_STOPS)]
@@ -89,7 +92,7 @@ class KvTransferParams(Model):
 class GenerationRequest(ModelRequest):
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    n: int | None = Field(default=None, ge=1, le=settings.MAX_SEQUENCES)
+    n: int | None = Field(default=None, ge=1, le=limits.MAX_SEQUENCES)
     max_tokens: int | None = Field(default=None, ge=0, le=INT32_MAX)
     max_completion_tokens: _Count | None = None
     n_predict: Literal[-1] | _Count | None = None  # llama.cpp's, where -1 is no limit
@@ -105,14 +108,14 @@ class GenerationRequest(ModelRequest):
     repetition_penalty: float | None = Field(default=None, ge=0.01, le=100)
     logit_bias: dict[_BiasKey, _Bias] | None = Field(
         default=None,
-        max_length=settings.MAX_TOKEN_SETTINGS,
+        max_length=limits.MAX_TOKEN_SETTINGS,
         fail_fast=True,
         json_schema_extra={"propertyNames": {"pattern": r"^[0-9]{1,10}$"}},
     )
-    bad_words: list[Word] | None = Field(default=None, max_length=settings.MAX_BAD_WORDS)
+    bad_words: list[Word] | None = Field(default=None, max_length=limits.MAX_WORDS)
 
     stop: _Stops | Word | None = None
-    stop_token_ids: TokenIds | None = Field(default=None, max_length=settings.MAX_TOKEN_SETTINGS)
+    stop_token_ids: TokenIds | None = Field(default=None, max_length=limits.MAX_TOKEN_SETTINGS)
     ignore_eos: bool | None = None
     include_stop_str_in_output: bool | None = None
     skip_special_tokens: bool | None = None
@@ -132,7 +135,7 @@ class GenerationRequest(ModelRequest):
     grammar: Grammar | None = None
     ebnf: Grammar | None = None
 
-    priority: int | None = Field(default=None, ge=-(2**23), le=2**23)
+    priority: int | None = Field(default=None, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
     cache_salt: Word | None = None
     kv_transfer_params: KvTransferParams | None = None
 
@@ -190,9 +193,9 @@ class GenerationRequest(ModelRequest):
         return self.n or 1
 
 
-_Prompts: TypeAlias = Annotated[Strings, Field(min_length=1, max_length=settings.MAX_SEQUENCES)]
+_Prompts: TypeAlias = Annotated[Strings, Field(min_length=1, max_length=limits.MAX_SEQUENCES)]
 _TokenPrompts: TypeAlias = Annotated[
-    list[TokenIds], Field(min_length=1, max_length=settings.MAX_SEQUENCES)
+    list[TokenIds], Field(min_length=1, max_length=limits.MAX_SEQUENCES)
 ]
 
 

@@ -1,0 +1,1 @@
+"""OpenAI's protocol: its requests, and the wording of its replies."""
