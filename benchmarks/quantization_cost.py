@@ -13,10 +13,10 @@ from pathlib import Path
 import click
 
 from trtstack.engine import Engine
+from trtstack.quality.corpus.windows import Fingerprint, read_windows
 from trtstack.quality.distance import measure
 from trtstack.quality.evaluation import LENGTH, WINDOWS, tokenizer_of
 from trtstack.quality.reference import open_reference
-from trtstack.quality.windows import Fingerprint, read_windows
 
 Row = tuple[str, int, float, float, float]  # name, bytes, mean KL, 99th percentile, agreement
 EXISTING = click.Path(exists=True, path_type=Path)

@@ -5,9 +5,9 @@
 #include <thread>
 #include <utility>
 
-#include "executor/admission.h"
-#include "executor/responses.h"
-#include "executor/step_loop.h"
+#include "executor/requests/admission.h"
+#include "executor/requests/responses.h"
+#include "executor/steps/step_loop.h"
 
 namespace trtstack {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "executor/admission.h"
+#include "executor/requests/admission.h"
 #include "runtime/runner.h"
 #include "support/message.h"
 #include "trtstack/executor.h"

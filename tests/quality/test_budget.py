@@ -5,7 +5,7 @@ import pytest
 from support.checkpoints import edit_tensors
 from trtstack.engine import Engine
 from trtstack.quality import QualityOptions, build_engine, evaluate
-from trtstack.quality.budget import Search, Step
+from trtstack.quality.budget import Search, Upgrade
 from trtstack_builder import BuildError, BuildOptions
 
 INT4 = BuildOptions(qformat="int4")
@@ -27,7 +27,7 @@ def test_the_search_nears_an_exhaustive_one_where_errors_add_up(budget):
     def size(formats):
         return sum(extra[name] for name in kl if formats[name] == "high")
 
-    search = Search([Step("low", "high", list(kl), extra)], trial, trial, lambda *_: None)
+    search = Search([Upgrade("low", "high", list(kl), extra)], trial, trial, lambda *_: None)
     found = search.smallest_within(budget)
     mixes = (dict(zip(kl, m, strict=True)) for m in itertools.product(("low", "high"), repeat=12))
     assert trial(found) <= budget

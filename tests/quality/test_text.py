@@ -4,8 +4,8 @@ import json
 import pytest
 
 from trtstack.conversation import ChatFormat
-from trtstack.quality.documents import read_documents
-from trtstack.quality.windows import Fingerprint, read_windows
+from trtstack.quality.corpus.documents import read_documents
+from trtstack.quality.corpus.windows import Fingerprint, read_windows
 from trtstack.text import Tokenizer
 
 CHAT = [{"role": "user", "content": "Café?"}, {"role": "assistant", "content": "Yes.\nNow."}]

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "executor/channels/inbox.h"
 #include "executor/guided/grammar.h"
-#include "executor/inbox.h"
-#include "executor/request_table.h"
+#include "executor/requests/request_table.h"
 #include "support/work_queue.h"
 
 namespace trtstack {

@@ -28,7 +28,7 @@ void MaskWorkers::Round::add(std::int32_t jobs) {
   if (unfinished == 0) done.notify_one();
 }
 
-void MaskWorkers::advance(const Step& step) {
+void MaskWorkers::advance(const PlannedStep& step) {
   if (step.num_guided_draws == 0) return;
   const Clock::duration patience = std::max(kLeastPatience, step.duration / 4);
   const auto round = std::make_shared<Round>();
@@ -66,7 +66,7 @@ void MaskWorkers::work() {
   };
   std::unique_lock lock(mutex_);
   for (auto lane = next_lane(); lane != lanes_.end(); lane = next_lane()) {
-    const Job job = std::move(lane->waiting.front());
+    const MaskJob job = std::move(lane->waiting.front());
     lane->waiting.pop_front();
     ++lane->num_running;
     if (job.is_slow()) ++num_slow_running_;
@@ -84,7 +84,7 @@ void MaskWorkers::work() {
   }
 }
 
-void MaskWorkers::run(RequestId id, const Job& job) {
+void MaskWorkers::run(RequestId id, const MaskJob& job) {
   try {
     if (const std::shared_ptr<Guide> guide = job.guide.lock()) {
       guide->advance();

@@ -10,9 +10,9 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "executor/inbox.h"
-#include "executor/request_table.h"
-#include "executor/step.h"
+#include "executor/channels/inbox.h"
+#include "executor/requests/request_table.h"
+#include "executor/steps/planned_step.h"
 #include "support/work_queue.h"
 
 namespace trtstack {
@@ -25,7 +25,7 @@ class MaskWorkers {
 
   // Starts on the sequences that have drawn in this step, and gives them a moment to be ready for
   // the next. One that takes longer sits steps out, and wakes the loop when it is done.
-  void advance(const Step& step);
+  void advance(const PlannedStep& step);
 
  private:
   // The jobs of one step that are waited for.
@@ -37,7 +37,7 @@ class MaskWorkers {
     void add(std::int32_t jobs);
   };
 
-  struct Job {
+  struct MaskJob {
     std::weak_ptr<Guide> guide;  // expires when its sequence ends
     std::int32_t sequence_index = 0;
     std::shared_ptr<Round> round;  // null for a slow one
@@ -48,7 +48,7 @@ class MaskWorkers {
   // One request's jobs. It exists while any is unfinished.
   struct Lane {
     RequestId id = 0;
-    std::deque<Job> waiting;
+    std::deque<MaskJob> waiting;
     std::size_t num_running = 0;
   };
   using Lanes = std::list<Lane>;
@@ -56,7 +56,7 @@ class MaskWorkers {
   void start(Sequence& sequence, std::shared_ptr<Round> round);
   bool may_run(const Lane& lane) const;
   void work();
-  void run(RequestId id, const Job& job);
+  void run(RequestId id, const MaskJob& job);
 
   Inbox& inbox_;
   RequestTable& requests_;

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "executor/clock.h"
-#include "executor/sequence.h"
-#include "executor/step.h"
+#include "executor/requests/sequence.h"
+#include "executor/steps/planned_step.h"
 #include "runtime/batch.h"
 
 namespace trtstack {
@@ -33,7 +33,7 @@ class Drafter {
   // Each sequence has just had its forecast, and has no token in flight.
   virtual void draft(std::span<Draft> drafts) = 0;
   // Every step of the target, once applied, with all that its runner returned.
-  virtual void observe(const Step& /*step*/, const StepResult& /*result*/) {}
+  virtual void observe(const PlannedStep& /*step*/, const StepResult& /*result*/) {}
 };
 
 }  // namespace trtstack

@@ -114,7 +114,7 @@ class EngineDrafter final : public Drafter {
     }
   }
 
-  void observe(const Step& step, const StepResult& /*result*/) override {
+  void observe(const PlannedStep& step, const StepResult& /*result*/) override {
     for (const StepSlice& slice : step.slices) {
       if (slice.sequence->draft_state == nullptr) continue;
       DraftKv& state = state_of(*slice.sequence);

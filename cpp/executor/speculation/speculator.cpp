@@ -29,13 +29,13 @@ Speculator::Speculator(const SpeculativeConfig& config, std::unique_ptr<Runner> 
                                        : make_lookup_drafter()),
       chances_(config.max_draft_len) {}
 
-bool Speculator::needs_results_of(const Step& in_flight) {
+bool Speculator::needs_results_of(const PlannedStep& in_flight) {
   if (!in_flight.drafts.empty()) return true;
   choose(in_flight);
   return !candidates_.empty();
 }
 
-void Speculator::add_drafts(Step& step) {
+void Speculator::add_drafts(PlannedStep& step) {
   choose(step);
   std::ranges::sort(candidates_, {}, &Candidate::slice);
   std::vector<Draft> drafts;
@@ -63,7 +63,7 @@ void Speculator::add_drafts(Step& step) {
 
 // Drafts take only slots that are to spare, and never preempt.
 void Speculator::attach(const Draft& draft, Clock::time_point deadline, StepSlice& slice,
-                        Step& step) {
+                        PlannedStep& step) {
   Sequence& sequence = *slice.sequence;
   const auto is_end = [&](TokenId token) { return sequence.request->rules.is_end(token); };
   TokenSpan tokens(draft.tokens.begin(), std::ranges::find_if(draft.tokens, is_end));
@@ -77,7 +77,7 @@ void Speculator::attach(const Draft& draft, Clock::time_point deadline, StepSlic
 
 // Leaves in candidates_ the draft tokens worth having. A step with a prompt's chunk gets none: it
 // is long already, and its time says little about a decoding step's.
-void Speculator::choose(const Step& step) {
+void Speculator::choose(const PlannedStep& step) {
   candidates_.clear();
   const std::int32_t num_sequences = step.stats.num_gen_requests;
   if (step.stats.num_context_requests > 0 || num_sequences >= max_rows_) return;
@@ -140,7 +140,7 @@ std::size_t Speculator::most_profitable_count(std::int32_t num_sequences) const 
   return best_count;
 }
 
-void Speculator::observe(const Step& step, const StepResult& result) {
+void Speculator::observe(const PlannedStep& step, const StepResult& result) {
   const auto num_drafts = static_cast<std::int32_t>(step.drafts.size());
   if (step.stats.num_context_requests == 0) {
     costs_.record(step.stats.num_gen_requests + num_drafts, step.duration);

@@ -20,11 +20,11 @@ class Speculator {
   Speculator(const SpeculativeConfig& config, std::unique_ptr<Runner> draft_runner, KvCache& cache,
              const ExecutorLimits& limits, const RunnerInfo& runner);
 
-  // Lengthens the slices of a planned step, while no other is in flight. Sets Step::started.
-  void add_drafts(Step& step);
+  // Lengthens the slices of a planned step, while no other is in flight. Sets PlannedStep::started.
+  void add_drafts(PlannedStep& step);
   // Whether to collect this step before planning the next, which could then have drafts.
-  bool needs_results_of(const Step& in_flight);
-  void observe(const Step& step, const StepResult& result);
+  bool needs_results_of(const PlannedStep& in_flight);
+  void observe(const PlannedStep& step, const StepResult& result);
 
   const SpecDecodingStats& stats() const { return stats_; }
 
@@ -35,10 +35,10 @@ class Speculator {
     std::int32_t depth = 0;  // its place in the slice's draft, from 1
   };
 
-  void choose(const Step& step);
+  void choose(const PlannedStep& step);
   void add_candidates(Sequence& sequence, std::int32_t slice, Seconds time_per_token);
   std::size_t most_profitable_count(std::int32_t num_sequences) const;
-  void attach(const Draft& draft, Clock::time_point deadline, StepSlice& slice, Step& step);
+  void attach(const Draft& draft, Clock::time_point deadline, StepSlice& slice, PlannedStep& step);
 
   const bool adaptive_;
   const std::int32_t max_rows_;  // of a step in which every token has logits

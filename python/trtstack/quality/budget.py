@@ -17,7 +17,7 @@ _MOST_TRIALS = 5  # to place the cut in a ranking
 
 
 @dataclass(frozen=True)
-class Step:
+class Upgrade:
     """From one format to the next more precise one."""
 
     low: str
@@ -35,18 +35,18 @@ class Search:
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        upgrades: Sequence[Upgrade],
         trial: Trial,
         probe: Trial,
         report: Callable[[int, int], None],
     ) -> None:
-        self._steps, self._trial, self._probe, self._report = steps, trial, probe, report
+        self._upgrades, self._trial, self._probe, self._report = upgrades, trial, probe, report
         self._measured: dict[tuple[str, ...], float] = {}
-        self._costs: dict[str, dict[str, float]] = {}  # by the step's low format
+        self._costs: dict[str, dict[str, float]] = {}  # by the upgrade's low format
 
     @property
     def most_precise(self) -> Formats:
-        return self._steps[-1].formats(())
+        return self._upgrades[-1].formats(())
 
     def kl_of(self, formats: Formats) -> float:
         if (key := tuple(formats.values())) not in self._measured:
@@ -55,23 +55,23 @@ class Search:
 
     def smallest_within(self, budget: float) -> Formats:
         """The most precise formats, if none meet the budget."""
-        for step in self._steps:
-            if self.kl_of(lowest := step.formats(step.names)) <= budget:
+        for upgrade in self._upgrades:
+            if self.kl_of(lowest := upgrade.formats(upgrade.names)) <= budget:
                 return lowest
-            if self.kl_of(step.formats(())) <= budget:
-                return self._cut(step, budget)
+            if self.kl_of(upgrade.formats(())) <= budget:
+                return self._cut(upgrade, budget)
         return self.most_precise
 
-    def _cut(self, step: Step, budget: float) -> Formats:
+    def _cut(self, upgrade: Upgrade, budget: float) -> Formats:
         """Raises the first few of the ranking. Each count tried is interpolated between two."""
-        if step.low not in self._costs:
-            self._costs[step.low] = self._sensitivities(step)
-        costs = self._costs[step.low]
-        ranking = sorted(costs, key=lambda name: -costs[name] / max(step.extra_bytes[name], 1))
+        if upgrade.low not in self._costs:
+            self._costs[upgrade.low] = self._sensitivities(upgrade)
+        costs = self._costs[upgrade.low]
+        ranking = sorted(costs, key=lambda name: -costs[name] / max(upgrade.extra_bytes[name], 1))
         removed = [0.0, *itertools.accumulate(costs[name] for name in ranking)]
 
         def raising(count: int) -> Formats:
-            return step.formats(ranking[count:])
+            return upgrade.formats(ranking[count:])
 
         few, enough = 0, len(ranking)
         for _ in range(_MOST_TRIALS):
@@ -84,18 +84,18 @@ class Search:
             few, enough = (few, count) if self.kl_of(raising(count)) <= budget else (count, enough)
         return raising(enough)
 
-    def _sensitivities(self, step: Step) -> dict[str, float]:
+    def _sensitivities(self, upgrade: Upgrade) -> dict[str, float]:
         """The KL that each matrix adds by being low.
 
         A trial for each layer and one for each kind of matrix stand in for one for each matrix.
         """
-        layers, kinds = _layers_and_kinds(step.extra_bytes)
+        layers, kinds = _layers_and_kinds(upgrade.extra_bytes)
         groups, measured = [[], *layers, *kinds], []
         for index, lowered in enumerate(groups):
             self._report(index, len(groups))
-            measured.append(self._probe(step.formats(lowered)))
+            measured.append(self._probe(upgrade.formats(lowered)))
         added = [max(kl - measured[0], 1e-12) for kl in measured[1:]]
-        shares = dict.fromkeys(step.extra_bytes, 1.0)
+        shares = dict.fromkeys(upgrade.extra_bytes, 1.0)
         for kind, kl in zip(kinds, added[len(layers) :], strict=True):
             shares |= dict.fromkeys(kind, kl)
         return {

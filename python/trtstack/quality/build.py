@@ -14,10 +14,11 @@ import numpy as np
 import trtstack_builder as builder
 from trtstack.engine import Engine
 from trtstack.quality import checks, evaluation
-from trtstack.quality.budget import Formats, Search, Step
+from trtstack.quality.budget import Formats, Search, Upgrade
 from trtstack.quality.calibrator import calibrate
+from trtstack.quality.corpus.documents import sources_of
+from trtstack.quality.corpus.windows import SHORTEST_WINDOW, Fingerprint, Window, read_windows
 from trtstack.quality.distance import measure
-from trtstack.quality.documents import sources_of
 from trtstack.quality.options import QualityOptions
 from trtstack.quality.processor import choose_processor
 from trtstack.quality.reference import (
@@ -28,7 +29,6 @@ from trtstack.quality.reference import (
     shape_of,
 )
 from trtstack.quality.running import CALIBRATION_SEED, SEARCH_SEED, place_of, sample_windows
-from trtstack.quality.windows import SHORTEST_WINDOW, Fingerprint, Window, read_windows
 from trtstack.text.tokenizer import Tokenizer
 from trtstack_builder import BuildError, BuildOptions, BuildResult
 from trtstack_builder.engine.directory import scratch
@@ -276,13 +276,13 @@ class _Build:
             return measure(engine, windows[:count], expected, partial(progress, "")).mean_kl
 
         return Search(
-            self._steps(destination),
+            self._upgrades(destination),
             trial=partial(trial, len(windows), renamed(self.progress, "Trying a mix of formats")),
             probe=partial(trial, _PROBE_WINDOWS, lambda *_: None),
             report=partial(self.progress, "Measuring each layer's sensitivity"),
         )
 
-    def _steps(self, destination: Path) -> list[Step]:
+    def _upgrades(self, destination: Path) -> list[Upgrade]:
         stored, on_cpu = self.options.stored_format, self.options.target == "cpu"
         # Only the cpu target's int8 has groups, which make it a step up from fp8.
         middle = ["int8"] if stored == "int4" or (stored == "fp8" and on_cpu) else []
@@ -291,11 +291,11 @@ class _Build:
             for qformat in (self.options.qformat, *middle, "full_prec")
         }
         names = list(dict.fromkeys(matrix.unit for matrix in self.preview.matrices))
-        steps = []
+        upgrades = []
         for low, high in itertools.pairwise(ladder):
             extra: Counter[str] = Counter()
             for a, b in zip(ladder[low].matrices, ladder[high].matrices, strict=True):
                 if a != b:
                     extra[a.unit] += b.stored_bytes - a.stored_bytes
-            steps.append(Step(low, high, names, extra))
-        return steps
+            upgrades.append(Upgrade(low, high, names, extra))
+        return upgrades

@@ -12,10 +12,10 @@ import numpy as np
 import onnx_ir as ir
 
 from trtstack.quality.arithmetic import Arithmetic
+from trtstack.quality.corpus.windows import Window, distinct_tokens
 from trtstack.quality.kv_meter import KvMeter
 from trtstack.quality.layerwise import Activations, Block, blocks_of
 from trtstack.quality.processor import Array, Processor
-from trtstack.quality.windows import Window, distinct_tokens
 from trtstack_builder import BuildError
 from trtstack_builder import graph as g
 from trtstack_builder.errors import Progress

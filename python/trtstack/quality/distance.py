@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtstack.engine import Engine
+from trtstack.quality.corpus.windows import Window
 from trtstack.quality.running import Logits, Report, scored_logits, scored_tokens
-from trtstack.quality.windows import Window
 
 _ROWS_AT_ONCE = 8  # their float64 copies stay in the processor's cache
 

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from trtstack.engine import Engine
+from trtstack.quality.corpus.windows import SHORTEST_WINDOW, Fingerprint, Window, read_windows
 from trtstack.quality.distance import Distance, measure
 from trtstack.quality.origin import check_origin
 from trtstack.quality.reference import Reference, check_same_model, open_reference
 from trtstack.quality.running import EVALUATION_SEED, check_it_runs, place_of, sample_windows
-from trtstack.quality.windows import SHORTEST_WINDOW, Fingerprint, Window, read_windows
 from trtstack.text.tokenizer import Tokenizer
 from trtstack_builder.errors import Progress
 

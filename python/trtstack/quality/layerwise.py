@@ -12,8 +12,8 @@ import onnx_ir as ir
 from safetensors.numpy import load, save
 
 from trtstack.quality.arithmetic import Arithmetic
+from trtstack.quality.corpus.windows import Window
 from trtstack.quality.processor import Array, Processor
-from trtstack.quality.windows import Window
 from trtstack_builder import graph as g
 from trtstack_builder.operations import Norm, Operation, operations_in
 

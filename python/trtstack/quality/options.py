@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trtstack.quality.windows import SHORTEST_WINDOW
+from trtstack.quality.corpus.windows import SHORTEST_WINDOW
 from trtstack_builder import BuildError
 from trtstack_builder.options import flag_of
 

@@ -13,10 +13,10 @@ import numpy as np
 from trtstack.engine import Engine, is_engine
 from trtstack.quality import running
 from trtstack.quality.arithmetic import Arithmetic
+from trtstack.quality.corpus.windows import Window
 from trtstack.quality.layerwise import Activations, blocks_of
 from trtstack.quality.processor import choose_processor
 from trtstack.quality.running import Logits
-from trtstack.quality.windows import Window
 from trtstack_builder import BuildOptions, build_engine
 from trtstack_builder.errors import Progress
 from trtstack_builder.pipeline.build import preview_build

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 import trtstack.executor as trtllm
 from trtstack.engine import Engine, rank_file
+from trtstack.quality.corpus.windows import Window, starting_tokens
 from trtstack.quality.mapped_pages import mappings_of, releasing
-from trtstack.quality.windows import Window, starting_tokens
 from trtstack.text.tokenizer import Tokenizer
 
 Logits = NDArray[np.float32]  # [scored tokens, vocabulary]

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "executor/chunking.h"
+#include "executor/steps/chunking.h"
 #include "harness.h"
 
 namespace trtstack::testing {

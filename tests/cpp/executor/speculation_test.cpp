@@ -33,7 +33,7 @@ double speedup_by_lookup(const Tokens& text, const std::function<double(std::int
   while (sequence.length() < length) {
     const std::int32_t known = sequence.length();
     cache.append(sequence.kv, known - sequence.kv.length());
-    Step step{.slices = {{&sequence, known - 1, known}}, .stats = {.num_gen_requests = 1}};
+    PlannedStep step{.slices = {{&sequence, known - 1, known}}, .stats = {.num_gen_requests = 1}};
     speculator.add_drafts(step);
     step.num_accepted = common_prefix_length(step.drafts, TokenSpan(text).subspan(known));
     cache.roll_back(sequence.kv, known + step.num_accepted);

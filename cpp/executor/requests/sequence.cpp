@@ -1,4 +1,4 @@
-#include "executor/sequence.h"
+#include "executor/requests/sequence.h"
 
 #include <algorithm>
 #include <string>

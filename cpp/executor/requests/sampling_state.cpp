@@ -1,4 +1,4 @@
-#include "executor/sampling_state.h"
+#include "executor/requests/sampling_state.h"
 
 #include <algorithm>
 #include <cstddef>

@@ -1,4 +1,4 @@
-#include "executor/inbox.h"
+#include "executor/channels/inbox.h"
 
 #include <iterator>
 #include <stdexcept>

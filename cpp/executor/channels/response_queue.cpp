@@ -1,4 +1,4 @@
-#include "executor/response_queue.h"
+#include "executor/channels/response_queue.h"
 
 #include <algorithm>
 #include <iterator>

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "executor/sequence.h"
-#include "executor/step.h"
+#include "executor/requests/sequence.h"
+#include "executor/steps/planned_step.h"
 #include "kv_cache/kv_cache.h"
 #include "trtstack/config.h"
 
@@ -31,7 +31,7 @@ class Scheduler {
   // Fills the step, and gives its tokens their KV slots. It is left empty only if nothing can run
   // until the step in flight has been collected or a mask or a fetch is ready, or there is nothing
   // to run.
-  void plan(Step& step, bool step_in_flight);
+  void plan(PlannedStep& step, bool step_in_flight);
 
   // Requests that have had a sequence started, in all.
   const RequestCount& started() const { return started_; }
@@ -45,14 +45,14 @@ class Scheduler {
 
   bool outgrows_short(const Sequence& sequence) const;
   void restart_outgrown();
-  void plan_decoding(Step& step, bool step_in_flight);
-  bool make_room(Sequence& sequence, Step& step);
+  void plan_decoding(PlannedStep& step, bool step_in_flight);
+  bool make_room(Sequence& sequence, PlannedStep& step);
   void release(Sequence& sequence);
-  void plan_contexts(Step& step);
+  void plan_contexts(PlannedStep& step);
   std::span<Sequence*> order_contexts(std::int32_t budget);
   std::int32_t chunk_limit(const Sequence& sequence, std::int32_t wanted) const;
   std::int32_t plan_chunks(std::span<Sequence* const> contexts, std::int32_t budget,
-                           std::int32_t outputs, Step& step);
+                           std::int32_t outputs, PlannedStep& step);
 
   void start_followers();
   void start_queued();

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "executor/sequence.h"
+#include "executor/requests/sequence.h"
 #include "trtstack/stats.h"
 
 namespace trtstack {
@@ -15,7 +15,7 @@ struct StepSlice {
   std::int32_t start = 0;
   std::int32_t end = 0;
 
-  // Set by the speculator: the last positions hold these of Step::drafts.
+  // Set by the speculator: the last positions hold these of PlannedStep::drafts.
   std::int32_t first_draft = 0;
   std::int32_t num_drafts = 0;
 
@@ -30,7 +30,7 @@ struct StepSlice {
   std::int32_t num_accepted = 0;  // of the drafts; set by apply_results
 };
 
-struct Step {
+struct PlannedStep {
   StepId id = 0;
   std::vector<StepSlice> slices;
   Tokens drafts;

@@ -1,4 +1,4 @@
-#include "executor/batch_builder.h"
+#include "executor/steps/batch_builder.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "executor/guided/guide.h"
-#include "executor/prefetch.h"
+#include "executor/steps/cache_warming.h"
 
 namespace trtstack {
 namespace {
@@ -85,11 +85,11 @@ void add_draws(const StepSlice& slice, TokenSpan drafts, Batch& batch) {
 
 }  // namespace
 
-void build_batch(Step& step, const KvCache& cache, Batch& batch) {
+void build_batch(PlannedStep& step, const KvCache& cache, Batch& batch) {
   batch.clear();
   std::int32_t num_alternatives = 0;
   for (std::span rest = step.slices; !rest.empty(); rest = rest.subspan(1)) {
-    prefetch_ahead(rest);
+    warm_cache_ahead(rest);
     StepSlice& slice = rest.front();
     Sequence& sequence = *slice.sequence;
     slice.first_sample = size_of(batch.samples);

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from trtstack.conversation import ChatFormat
-from trtstack.quality.documents import read_documents
-from trtstack.quality.records import Chat, Document
+from trtstack.quality.corpus.documents import read_documents
+from trtstack.quality.corpus.records import Chat, Document
 from trtstack.support.progress import Notice, show_notice
 from trtstack.text.tokenizer import Tokenizer
 

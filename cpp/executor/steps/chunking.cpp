@@ -1,4 +1,4 @@
-#include "executor/chunking.h"
+#include "executor/steps/chunking.h"
 
 #include <algorithm>
 #include <vector>

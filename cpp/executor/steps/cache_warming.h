@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 
-#include "executor/step.h"
+#include "executor/steps/planned_step.h"
 
 namespace trtstack {
 
@@ -18,7 +18,7 @@ template <typename T>
 }
 
 // For a loop over a step's slices. Each stage follows pointers that the one before has fetched.
-[[gnu::always_inline]] inline void prefetch_ahead(std::span<const StepSlice> upcoming) {
+[[gnu::always_inline]] inline void warm_cache_ahead(std::span<const StepSlice> upcoming) {
   constexpr std::size_t kStage = 3;
   if (upcoming.size() <= 3 * kStage) return;
   prefetch(upcoming[3 * kStage].sequence);

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "executor/sequence.h"
+#include "executor/requests/sequence.h"
 
 namespace trtstack {
 

@@ -11,10 +11,10 @@
 #include <utility>
 #include <vector>
 
-#include "executor/responses.h"
-#include "executor/scheduler.h"
-#include "executor/sequence.h"
-#include "executor/update.h"
+#include "executor/channels/update.h"
+#include "executor/requests/responses.h"
+#include "executor/requests/sequence.h"
+#include "executor/steps/scheduler.h"
 #include "trtstack/response.h"
 #include "trtstack/stats.h"
 

@@ -3,15 +3,15 @@
 
 #include <cstdint>
 
-#include "executor/request_table.h"
-#include "executor/step.h"
+#include "executor/requests/request_table.h"
+#include "executor/steps/planned_step.h"
 #include "kv_cache/kv_cache.h"
 #include "runtime/batch.h"
 
 namespace trtstack {
 
 // Whatever was computed for a sequence that has ended since the step was submitted is dropped.
-void apply_results(Step& step, const StepResult& result, std::int32_t vocab_size, KvCache& cache,
-                   RequestTable& requests);
+void apply_results(PlannedStep& step, const StepResult& result, std::int32_t vocab_size,
+                   KvCache& cache, RequestTable& requests);
 
 }  // namespace trtstack

@@ -1,4 +1,4 @@
-#include "executor/responses.h"
+#include "executor/requests/responses.h"
 
 #include <utility>
 

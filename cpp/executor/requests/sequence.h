@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "executor/clock.h"
-#include "executor/outputs.h"
-#include "executor/sampling_state.h"
+#include "executor/requests/outputs.h"
+#include "executor/requests/sampling_state.h"
 #include "kv_cache/kv_cache.h"
 #include "kv_cache/tiers/kv_tiers.h"
 #include "trtstack/request.h"

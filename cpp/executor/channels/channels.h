@@ -6,9 +6,9 @@
 #include <string>
 #include <utility>
 
-#include "executor/inbox.h"
-#include "executor/response_queue.h"
-#include "executor/stats_log.h"
+#include "executor/channels/inbox.h"
+#include "executor/channels/response_queue.h"
+#include "executor/channels/stats_log.h"
 #include "trtstack/config.h"
 #include "trtstack/stats.h"
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "executor/guided/token_mask.h"
-#include "executor/token_rules.h"
+#include "executor/requests/token_rules.h"
 #include "runtime/batch.h"
 #include "trtstack/request.h"
 

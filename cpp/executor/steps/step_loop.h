@@ -6,13 +6,13 @@
 #include <memory>
 #include <string>
 
-#include "executor/channels.h"
+#include "executor/channels/channels.h"
 #include "executor/guided/grammar_compiler.h"
 #include "executor/guided/mask_workers.h"
-#include "executor/request_table.h"
-#include "executor/scheduler.h"
+#include "executor/requests/request_table.h"
 #include "executor/speculation/speculator.h"
-#include "executor/step.h"
+#include "executor/steps/planned_step.h"
+#include "executor/steps/scheduler.h"
 #include "kv_cache/kv_cache.h"
 #include "runtime/runner.h"
 
@@ -34,11 +34,11 @@ class StepLoop {
 
   void obey(Command& command);
   bool iterate();
-  bool needs_results_of(const Step& in_flight);
+  bool needs_results_of(const PlannedStep& in_flight);
   bool submit_step();
   void collect_step();
   void abandon_steps(std::string cause);
-  void record_stats(const Step& step);
+  void record_stats(const PlannedStep& step);
   void deliver();
   bool shrink_pools();
   void sleep();
@@ -46,7 +46,7 @@ class StepLoop {
   std::int32_t steps_in_flight() const {
     return static_cast<std::int32_t>(submitted_ - collected_);
   }
-  Step& step_with_id(StepId id) { return steps_[id % kMaxStepsInFlight]; }
+  PlannedStep& step_with_id(StepId id) { return steps_[id % kMaxStepsInFlight]; }
 
   Channels& channels_;
   std::unique_ptr<Runner> runner_;
@@ -61,7 +61,7 @@ class StepLoop {
   MaskWorkers masks_;
 
   Batch batch_;
-  std::array<Step, kMaxStepsInFlight> steps_;
+  std::array<PlannedStep, kMaxStepsInFlight> steps_;
   StepId submitted_ = 0;
   StepId collected_ = 0;
   Clock::time_point collected_at_;

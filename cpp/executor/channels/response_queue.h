@@ -10,8 +10,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "executor/channels/update.h"
 #include "executor/clock.h"
-#include "executor/update.h"
 #include "trtstack/response.h"
 
 namespace trtstack {

@@ -1,4 +1,4 @@
-#include "executor/admission.h"
+#include "executor/requests/admission.h"
 
 #include <algorithm>
 #include <cmath>

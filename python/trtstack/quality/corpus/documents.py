@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from trtstack.quality.records import (
+from trtstack.quality.corpus.records import (
     COLUMNS,
     JSON_COLUMNS,
     ROLES,

@@ -1,4 +1,4 @@
-#include "executor/step_results.h"
+#include "executor/steps/step_results.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "executor/prefetch.h"
+#include "executor/steps/cache_warming.h"
 
 namespace trtstack {
 namespace {
@@ -167,12 +167,12 @@ void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::
 
 }  // namespace
 
-void apply_results(Step& step, const StepResult& result, std::int32_t vocab_size, KvCache& cache,
-                   RequestTable& requests) {
+void apply_results(PlannedStep& step, const StepResult& result, std::int32_t vocab_size,
+                   KvCache& cache, RequestTable& requests) {
   cache.step_collected(step.id);
   const Clock::time_point now = Clock::now();
   for (std::span rest = step.slices; !rest.empty(); rest = rest.subspan(1)) {
-    prefetch_ahead(rest);
+    warm_cache_ahead(rest);
     StepSlice& slice = rest.front();
     if (slice.sequence->phase == Phase::kEnded) continue;
     try {

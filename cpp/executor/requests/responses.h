@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "executor/sequence.h"
-#include "executor/update.h"
+#include "executor/channels/update.h"
+#include "executor/requests/sequence.h"
 #include "trtstack/response.h"
 
 namespace trtstack {

@@ -1,4 +1,4 @@
-#include "executor/request_table.h"
+#include "executor/requests/request_table.h"
 
 #include <algorithm>
 #include <iterator>

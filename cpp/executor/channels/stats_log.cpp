@@ -1,4 +1,4 @@
-#include "executor/stats_log.h"
+#include "executor/channels/stats_log.h"
 
 #include <array>
 #include <chrono>

@@ -1,10 +1,10 @@
-#include "executor/scheduler.h"
+#include "executor/steps/scheduler.h"
 
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
-#include "executor/chunking.h"
+#include "executor/steps/chunking.h"
 #include "support/arithmetic.h"
 
 namespace trtstack {
@@ -73,7 +73,7 @@ void Scheduler::forget_ended() {
 }
 
 // Decoding is served first, with blocks and with tokens, so that no prompt can stall it.
-void Scheduler::plan(Step& step, bool step_in_flight) {
+void Scheduler::plan(PlannedStep& step, bool step_in_flight) {
   step.clear();
   if (must_drain_ && step_in_flight) return;
   must_drain_ = false;
@@ -111,7 +111,7 @@ void Scheduler::restart_outgrown() {
   std::erase_if(running_, [](const Sequence* sequence) { return !sequence->holds_blocks(); });
 }
 
-void Scheduler::plan_decoding(Step& step, bool step_in_flight) {
+void Scheduler::plan_decoding(PlannedStep& step, bool step_in_flight) {
   // By index: make_room shortens the list.
   for (std::size_t i = 0; i < running_.size(); ++i) {
     Sequence& sequence = *running_[i];
@@ -128,7 +128,7 @@ void Scheduler::plan_decoding(Step& step, bool step_in_flight) {
 }
 
 // Preempts the least urgent sequences until this one has its slot, or is itself preempted.
-bool Scheduler::make_room(Sequence& sequence, Step& step) {
+bool Scheduler::make_room(Sequence& sequence, PlannedStep& step) {
   do {
     Sequence& victim = *running_.back();
     running_.pop_back();
@@ -145,7 +145,7 @@ void Scheduler::release(Sequence& sequence) {
   sequence.draft_state.reset();
 }
 
-void Scheduler::plan_contexts(Step& step) {
+void Scheduler::plan_contexts(PlannedStep& step) {
   const std::int32_t tokens = limits_.max_num_tokens - step.stats.num_gen_requests;
   const std::int32_t outputs = max_outputs_ - step.stats.num_gen_requests;
   const std::span<Sequence*> passing = order_contexts(tokens);
@@ -186,7 +186,7 @@ std::int32_t Scheduler::chunk_limit(const Sequence& sequence, std::int32_t wante
 
 // Returns how many of the `outputs` it has used.
 std::int32_t Scheduler::plan_chunks(std::span<Sequence* const> contexts, std::int32_t budget,
-                                    std::int32_t outputs, Step& step) {
+                                    std::int32_t outputs, PlannedStep& step) {
   chunk_sizes_.clear();
   for (const Sequence* sequence : contexts) {
     chunk_sizes_.push_back(chunk_limit(*sequence, tokens_to_plan(sequence)));

@@ -1,4 +1,4 @@
-#include "executor/token_rules.h"
+#include "executor/requests/token_rules.h"
 
 #include <cstddef>
 #include <limits>

@@ -1,4 +1,4 @@
-#include "executor/step_loop.h"
+#include "executor/steps/step_loop.h"
 
 #include <algorithm>
 #include <chrono>
@@ -6,9 +6,9 @@
 #include <utility>
 #include <variant>
 
-#include "executor/admission.h"
-#include "executor/batch_builder.h"
-#include "executor/step_results.h"
+#include "executor/requests/admission.h"
+#include "executor/steps/batch_builder.h"
+#include "executor/steps/step_results.h"
 
 namespace trtstack {
 
@@ -117,13 +117,13 @@ bool StepLoop::iterate() {
 
 // Masks and drafts need a sequence's last token on the host. A guided sequence would otherwise run
 // in every other step, which is left to happen only where few are guided.
-bool StepLoop::needs_results_of(const Step& in_flight) {
+bool StepLoop::needs_results_of(const PlannedStep& in_flight) {
   return in_flight.num_guided_draws * 8 >= std::ssize(in_flight.slices) ||
          (speculator_ != nullptr && speculator_->needs_results_of(in_flight));
 }
 
 bool StepLoop::submit_step() {
-  Step& step = step_with_id(submitted_ + 1);
+  PlannedStep& step = step_with_id(submitted_ + 1);
   scheduler_.plan(step, /*step_in_flight=*/steps_in_flight() > 0);
   if (step.slices.empty()) return false;
   channels_.inbox.set_num_dequeued(requests_.num_dequeued_sequences());
@@ -141,7 +141,7 @@ void StepLoop::collect_step() {
   if (steps_in_flight() == 0) return;
   steps_in_runner_ = 0;
   const StepResult result = runner_->collect();
-  Step& step = step_with_id(++collected_);
+  PlannedStep& step = step_with_id(++collected_);
   steps_in_runner_ = steps_in_flight();
   const Clock::time_point began = std::max(step.started, collected_at_);
   collected_at_ = Clock::now();
@@ -171,7 +171,7 @@ void StepLoop::abandon_steps(std::string cause) {
   record_stats({});
 }
 
-void StepLoop::record_stats(const Step& step) {
+void StepLoop::record_stats(const PlannedStep& step) {
   const Clock::time_point now = Clock::now();
   const std::chrono::duration<double, std::milli> latency = now - iteration_start_;
   if (channels_.iteration_stats.is_enabled()) {
