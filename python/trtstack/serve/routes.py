@@ -93,8 +93,8 @@ def _add_status_routes(app: FastAPI, state: ServerState) -> None:
 
     @app.get("/tokenizer_info", responses=openapi.errors(400, 401, 403))
     async def tokenizer_info(request: Request) -> Response:
-        service.credentials.identify(request)
-        return json_response(tokenization.describe(service.llm))
+        state.credentials.identify(request)
+        return json_response(tokenization.describe(state.llm))
 
     @app.get("/version")
     async def version() -> Response:
