@@ -41,7 +41,11 @@ def generate(llm, prompt="Hello", **fields):
     ("within", "beyond", "complaint"),
     [
         ({"prompt": "a" * 511}, {"prompt": "a" * 512}, "max_seq_len is 512"),
-        ({"prompt": "a" * 511}, {"prompt": "a" * (64 * 512 + 1)}, "characters.*limit is 32768"),
+        (
+            {"prompt": "a" * 511},
+            {"prompt": "a" * (16 * 512 + 65536 + 1)},
+            "characters.*limit is 73728",
+        ),
         ({"n": 1024}, {"n": 1025}, "1024"),
         ({"logprobs": 64}, {"logprobs": 65}, "64"),
         (guided(json=nested(60)), guided(json=nested(64)), "recursion limit"),
@@ -71,7 +75,7 @@ def test_long_lists_of_words_are_served(llm):
 
 
 def test_a_huge_conversation_is_refused_before_it_is_tokenized(llm):
-    with pytest.raises(RequestError, match=r"characters.*limit is 32768"):
+    with pytest.raises(RequestError, match=r"characters.*limit is 73728"):
         llm.chat([{"role": "user", "content": "a" * 10**6}])
 
 
