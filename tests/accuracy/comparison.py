@@ -82,7 +82,7 @@ def documented_column_costs(reference):
             for index, gate_up in enumerate(mlp.experts.gate_up_proj):
                 gate, up = (squares(gate_up) @ x).chunk(2)
                 energies |= {(mlp, index, "gate_up_proj"): x, (mlp, index, "down_proj"): gate * up}
-        else:
+        if hasattr(mlp := getattr(mlp, "shared_experts", mlp), "gate_proj"):
             gate, up = (squares(linear.weight) @ x for linear in (mlp.gate_proj, mlp.up_proj))
             energies |= {mlp.gate_proj: x, mlp.up_proj: x, mlp.down_proj: gate * up}
     return {module: (x / x.mean() + 1e-3).float().numpy() for module, x in energies.items()}

@@ -26,6 +26,14 @@ VARIANTS = {
     "qwen3 with biases": ("qwen3", {"attention_bias": True, "rms_norm_eps": 0.1}),
     "normalized experts": ("qwen3_moe", {"norm_topk_prob": True, "hidden_act": "gelu"}),
     "sparse step": ("qwen3_moe", {"decoder_sparse_step": 2, "mlp_only_layers": []}),
+    "glm4_moe as Air is": (
+        "glm4_moe",
+        {"n_group": 1, "topk_group": 1, "routed_scaling_factor": 1.0, "use_qk_norm": False},
+    ),
+    "glm4_moe with no dense layer, bias or normalizing": (
+        "glm4_moe",
+        {"first_k_dense_replace": 0, "attention_bias": False, "norm_topk_prob": False},
+    ),
     "phi3 with a window": ("phi3", {"sliding_window": WINDOW}),
     "gemma2 with no caps": (
         "gemma2",
@@ -124,6 +132,8 @@ def test_rope(rope, tiny_checkpoint, copy_of, engine_for):
         ("gemma2", {"attn_logit_softcapping": None}),
         ("gemma2", {"final_logit_softcapping": None}),
         ("gemma2", {"query_pre_attn_scalar": 128}),
+        ("glm4_moe", {"topk_group": 3}),
+        ("glm4_moe", {"routed_scaling_factor": 2.0}),
         ("granite", {"embedding_multiplier": 3.3}),
         ("granite", {"attention_multiplier": 0.125}),
         ("granite", {"residual_multiplier": 0.44}),

@@ -133,3 +133,13 @@ def test_refusals(trtstack, tmp_path, monkeypatch, arguments, cause):
     monkeypatch.chdir(tmp_path)
     status, _, error = trtstack("bench", *arguments)
     assert status != 0 and cause in error.splitlines()[-1]
+
+
+def test_a_shared_expert_counts_as_an_mlp(trtstack, tiny_checkpoint, engine_for, tmp_path):
+    engine, flags = engine_for(tiny_checkpoint("glm4_moe")), ("--profile", tmp_path / "t", "--json")
+    profile = json.loads(trtstack("bench", engine, *LOAD, *flags)[1])["profile"]
+    kinds = profile["phases"]["decode"]["kinds"]
+    dense, shared, routed = 192, 2 * 64, 2 * 3 * 32  # columns that a token runs, in all layers
+    assert kinds["down"]["operations"] == 2 * 128 * (dense + shared) * 6
+    assert kinds["experts"]["operations"] == pytest.approx(2 * 128 * 3 * routed * 6)
+    assert "top 3 of 9, by sigmoid in 2 of 3 groups" in trtstack("inspect", engine, "--plan")[1]

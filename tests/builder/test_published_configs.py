@@ -28,6 +28,8 @@ def save(folder, fields):
 
 def set_depth(fields, depth):
     fields["num_hidden_layers"] = depth
+    if "first_k_dense_replace" in fields:
+        fields["first_k_dense_replace"] = 1
     if fields.get("layer_types"):
         del fields["layer_types"][depth:]
 
@@ -73,6 +75,7 @@ def test_a_config_that_omits_all_it_can_has_transformers_defaults(family, tmp_pa
     sizes = dict(zip(SIZES, (64, 128, 32, 32), strict=True)) | {"num_hidden_layers": 6}
     sizes |= {"head_dim": 4} if family.startswith("gemma") else {}
     sizes |= {"num_experts": 8, "num_hidden_layers": 1} if family == "qwen3_moe" else {}
+    sizes |= {"moe_intermediate_size": 8, "num_hidden_layers": 2} if family == "glm4_moe" else {}
     is_nested = "text_config" in TINY_CONFIGS[family]
     fields = {"text_config": sizes | {"tie_word_embeddings": True}} if is_nested else sizes
     sparse = build(save(tmp_path, fields | {"model_type": family}), random_weights=True).path
@@ -89,7 +92,8 @@ def test_windows_and_frequencies_are_those_of_transformers(name, tmp_path, build
     head_size = text.get("head_dim") or text["hidden_size"] // text["num_attention_heads"]
     text |= dict(zip(SIZES, (64, head_size, 32, 1), strict=True))
     text |= {"num_key_value_heads": 1, "pad_token_id": None}
-    text |= {"num_experts": 8, "moe_intermediate_size": 32} if "num_experts" in text else {}
+    text |= {field: 8 for field in ("num_experts", "n_routed_experts") if field in text}
+    text |= {"moe_intermediate_size": 32} if "moe_intermediate_size" in text else {}
     set_depth(text, 6)
     engine = build(save(tmp_path, fields), random_weights=True).path
     plan, config = read_plan(engine), text_config(tmp_path)

@@ -21,7 +21,7 @@ FLOAT16_BOUND = 1e-2
 E4M3_CACHE_BOUND = 0.1  # four roundings, as docs/internals/emulator.md derives it
 WITHOUT_FP8 = 80  # experts widen their E4M3 weights on every card, as this one does all others
 SLOW = pytest.mark.slow
-QUICK = {"qwen3", "phi3", "gemma2", "gemma3_text", "mixtral", "qwen3_moe"}
+QUICK = {"qwen3", "phi3", "gemma2", "gemma3_text", "mixtral", "qwen3_moe", "glm4_moe"}
 NARROW = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -40,8 +40,18 @@ def error_of(tiny_checkpoint, engine_for):
         decided = np.ones(len(ids), bool)
 
         def note_ties(router, inputs, outputs):
-            ranked = outputs[0].sort(descending=True).values.numpy()
-            decided[ranked[:, router.top_k - 1] - ranked[:, router.top_k] < tie] = False
+            keys, margin = outputs[0], tie
+            if hasattr(router, "e_score_correction_bias"):
+                keys, margin = keys.sigmoid() + router.e_score_correction_bias, tie / 8
+                groups = keys.view(len(keys), router.num_group, -1)
+                sums = groups.topk(2).values.sum(-1)
+                groups[sums < note_gap(sums, router.topk_group, margin)] = -np.inf
+            note_gap(keys, router.top_k, margin)
+
+        def note_gap(keys, count, margin):
+            ranked = keys.sort(descending=True).values
+            decided[(ranked[:, count - 1] - ranked[:, count]).numpy() < margin] = False
+            return ranked[:, [count - 1]]
 
         if "qformat" in options:
             reference = rounded_reference(checkpoint, sm, **options)
@@ -69,9 +79,10 @@ def test_float16(family, card, error_of):
     assert error_of(family, card, dtype="float16") < FLOAT16_BOUND
 
 
+@pytest.mark.parametrize("family", ["mixtral", pytest.param("glm4_moe", marks=SLOW)])
 @pytest.mark.parametrize("qformat", ["int4", pytest.param("int8", marks=SLOW)])
-def test_quantized_experts(qformat, card, error_of):
-    assert error_of("mixtral", card, qformat=qformat) < FLOAT16_BOUND
+def test_quantized_experts(family, qformat, card, error_of):
+    assert error_of(family, card, qformat=qformat) < FLOAT16_BOUND
 
 
 def test_e4m3_experts(emulate, error_of):
@@ -106,6 +117,7 @@ def test_a_wide_range_costs_no_accuracy(fault, card, tiny_checkpoint, engine_for
 
 
 MODELS = {
+    "glm4_moe": NARROW | {"num_hidden_layers": 2},
     "gemma2": NARROW | {"num_hidden_layers": 2},
     "qwen3_moe": NARROW
     | {"num_hidden_layers": 2, "mlp_only_layers": [], "moe_intermediate_size": 32},

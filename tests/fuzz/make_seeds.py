@@ -24,6 +24,7 @@ ODD = DECODER | {"hidden_size": 14, "intermediate_size": 9, "head_dim": 6, "num_
 GPT2 = {"vocab_size": 37, "n_embd": 18, "n_layer": 1, "n_head": 2, "n_positions": 64}
 EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 WINDOWED = {"num_hidden_layers": 2, "sliding_window": 5, "query_pre_attn_scalar": 16}
+SIGMOID = {"n_routed_experts": 4, "n_group": 2, "first_k_dense_replace": 0}
 MODELS = [
     ("LlamaForCausalLM", ODD, {"dtype": "float32"}),
     ("LlamaForCausalLM", ODD, {"qformat": "int8", "kv_cache_dtype": "int8"}),
@@ -32,6 +33,7 @@ MODELS = [
     ("Gemma2ForCausalLM", ODD | WINDOWED, {"dtype": "bfloat16"}),
     ("Qwen3MoeForCausalLM", DECODER | EXPERTS, {"qformat": "int4"}),
     ("Qwen3MoeForCausalLM", DECODER | EXPERTS, {"dtype": "float16", "tp_size": 2}),
+    ("Glm4MoeForCausalLM", DECODER | EXPERTS | SIGMOID, {"dtype": "float16"}),
 ]
 
 

@@ -54,6 +54,58 @@ def as_mixtral(folder):
     return folder
 
 
+def as_glm4_moe(folder):
+    """The MLP is its shared expert and each routed one, whose share is scaled to next to nothing.
+
+    Its last layer is stored again, as that for multi-token prediction.
+    """
+
+    def copy_mlp(tensors):
+        for name in list(tensors):
+            if match := re.fullmatch(r"(.*\.mlp)\.(.*)", name):
+                tensor, block = tensors.pop(name), match[1]
+                for expert in ("experts.0", "experts.1", "shared_experts"):
+                    tensors[f"{block}.{expert}.{match[2]}"] = tensor.clone()
+                tensors[f"{block}.gate.weight"] = torch.eye(2, 128)
+                tensors[f"{block}.gate.e_score_correction_bias"] = torch.zeros(2)
+        last = {name: tensor for name, tensor in tensors.items() if "layers.1." in name}
+        tensors |= {name.replace("layers.1.", "layers.2."): last[name].clone() for name in last}
+
+    edit_tensors(folder, copy_mlp)
+    edit_json(
+        config := folder / "config.json",
+        model_type="glm4_moe",
+        architectures=None,
+        partial_rotary_factor=1.0,
+        first_k_dense_replace=0,
+        n_routed_experts=2,
+        num_experts_per_tok=1,
+        moe_intermediate_size=json.loads(config.read_text())["intermediate_size"],
+        routed_scaling_factor=1e-9,
+    )
+    return folder
+
+
+@pytest.mark.parametrize("name", OUTPUT_AXES)
+def test_a_shared_expert_on_two_ranks(name, copy_of, engine_for):
+    folders = as_glm4_moe(copy_of(FIXTURES / name)), FIXTURES / name
+    logits = (engine_logits(engine_for(folder, tp_size=2), ids_of(name)) for folder in folders)
+    assert relative_error(*logits) < 0.03
+
+
+def test_a_quantized_stack_of_experts_is_refused(tiny_checkpoint, copy_of, engine_for):
+    def quantize(tensors):
+        for name in [name for name in tensors if name.endswith(("_linear.weight", "_proj.weight"))]:
+            tensors[name] = tensors[name].to(torch.float8_e4m3fn)
+            tensors[f"{name}_scale"] = torch.ones(*tensors[name].shape[:-1], 1)
+
+    edit_tensors(folder := copy_of(tiny_checkpoint("granitemoe")), quantize)
+    fixture = json.loads((FIXTURES / "compressed_fp8_dynamic" / "config.json").read_text())
+    edit_json(folder / "config.json", quantization_config=fixture["quantization_config"])
+    with pytest.raises(BuildError, match=r"unexpected tensors: .*input_linear\.weight_scale"):
+        engine_for(folder)
+
+
 @pytest.mark.parametrize("name", OUTPUT_AXES)
 def test_stacked_matrices(name, copy_of, engine_for):
     folders = FIXTURES / name, as_phi3(copy_of(FIXTURES / name), OUTPUT_AXES[name])

@@ -48,6 +48,19 @@ TINY_CONFIGS = {
     | {"head_dim": 128, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 4.0},
     "gemma3": {"text_config": _GEMMA3, "vision_config": _VISION, "mm_tokens_per_image": 4},
     "gemma3_text": _GEMMA3,
+    "glm4_moe": _DECODER
+    | {
+        "num_hidden_layers": 3,
+        "attention_bias": True,
+        "use_qk_norm": True,
+        "n_routed_experts": 9,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 32,
+        "n_shared_experts": 2,
+        "n_group": 3,
+        "topk_group": 2,
+        "routed_scaling_factor": 2.5,
+    },
     "gpt2": {"vocab_size": 300, "n_embd": 128, "n_layer": 2, "n_head": 2, "n_positions": 1024},
     "granite": _GRANITE | {"attention_bias": True, "mlp_bias": True},
     "granitemoe": _GRANITE
@@ -128,6 +141,9 @@ def save_tiny_checkpoint(folder, family, *, dtype="float32", max_shard_size="1GB
             is_norm_scale &= not family.startswith("gemma")  # which stores its scales less 1
             deviation = 0.2 if parameter.dim() == 1 else 1.5 * hidden_size**-0.5
             parameter.normal_(1.0 if is_norm_scale else 0.0, deviation, generator=generator)
+        for name, buffer in model.named_buffers():
+            if name.endswith("e_score_correction_bias"):
+                buffer.normal_(0.0, 0.1, generator=generator)
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
     return Path(folder)
 

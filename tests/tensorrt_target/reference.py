@@ -36,6 +36,7 @@ CASES = [
     case("gpt2", pytest.mark.slow, qformat="int4"),
     case("gemma2", dtype="float16"),  # soft caps, a scaled embedding, and two KV groups
     case("qwen3_moe", tp_size=2),  # QK norm, experts, and all that ranks need
+    case("glm4_moe", pytest.mark.slow, tp_size=2),  # sigmoid routing, and a shared expert
     case("gemma3_text", pytest.mark.slow, dtype="float16"),
     case("gpt2", pytest.mark.slow, tp_size=2),
     case("llama", pytest.mark.slow, qformat="int4", tp_size=3),

@@ -17,6 +17,7 @@ void cut_columns(Weight& weight, std::int32_t columns) {
 
 void cut_experts(ExpertsOp& op) {
   op.input.width = op.output.width = 2 * kCutSize;
+  if (op.addend) op.addend->width = op.output.width;
   for (Expert& expert : op.experts) {
     expert.gate_up.rows = expert.down.rows = 2 * kCutSize;
     cut_columns(expert.gate_up, 2 * kCutSize);

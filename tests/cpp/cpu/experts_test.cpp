@@ -1,9 +1,9 @@
 // The reference for one expert is a pair of linear layers, which linear_test.cpp judges.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "cpp/cpu/matrices.h"
+#include "cpp/routing_reference.h"
 
 namespace trtstack::testing {
 namespace {
@@ -19,6 +19,7 @@ struct ExpertsShape {
   bool normalize = true;
   int first_expert = 0;
   int num_held = kExperts;
+  bool is_sigmoid = false;  // in groups, with a scale and an addend
 };
 
 struct Mixture {
@@ -51,6 +52,13 @@ struct Mixture {
       const LinearOp down{.weight = expert.down, .input = hidden, .output = alone.back()};
       rig.plan.operations.insert(rig.plan.operations.end(), {{"up", up}, {"down", down}});
     }
+    if (shape.is_sigmoid) {
+      bias = random_floats(kExperts, 7);
+      for (float& each : bias) each = each / 4 - 1;
+      op.sigmoid = {rig.constant(bias), 3, 2};
+      op.scale = 2.5F;
+      op.addend = alone.front();
+    }
     rig.plan.operations.push_back({"experts", op});
     rig.bind();
   }
@@ -67,18 +75,15 @@ struct Mixture {
   std::vector<double> expected(std::span<const float> logits) const {
     const auto num_rows = static_cast<int>(logits.size() / kRouterWidth);
     std::vector<double> output(num_rows * kInputWidth);
+    if (op.addend) std::ranges::copy(rig.read(*op.addend, num_rows), output.begin());
     for (int row = 0; row < num_rows; ++row, logits = logits.subspan(kRouterWidth)) {
-      std::vector<int> ids(kExperts);
-      std::iota(ids.begin(), ids.end(), 0);
-      std::ranges::stable_sort(ids, {}, [&](int id) { return -logits[id]; });
-      double total = 0;
-      for (int i = 0; i < (op.normalize ? kTopK : kExperts); ++i) total += std::exp(logits[ids[i]]);
-      for (const int id : std::span(ids).first(kTopK)) {
+      const RoutingRule rule{kTopK, op.normalize, bias, op.sigmoid ? 3 : 1, op.sigmoid ? 2 : 1};
+      for (const auto& [id, weight] : rule.choose(logits.first(kExperts))) {
         const int held = id - op.first_expert;
         if (held < 0 || held >= std::ssize(alone)) continue;
         const std::vector<float> y = rig.read(alone[held], row + 1);
         for (int i = row * kInputWidth; i < (row + 1) * kInputWidth; ++i) {
-          output[i] += std::exp(logits[id]) / total * y[i];
+          output[i] += op.scale * weight * y[i];
         }
       }
     }
@@ -87,6 +92,7 @@ struct Mixture {
 
   Rig rig;
   ExpertsOp op;
+  std::vector<float> bias;
   std::vector<Value> alone;  // what each expert makes of every row
 };
 
@@ -103,7 +109,8 @@ TEST_CASE("experts give the weighted sum of the chosen ones that this rank holds
   const KernelChoice kernels = each_kernel_set();
   for (const DataType element : kElements) {
     for (const ExpertsShape& shape :
-         {ExpertsShape{element}, ExpertsShape{element, false}, ExpertsShape{element, true, 2, 2}}) {
+         {ExpertsShape{element}, ExpertsShape{element, false}, ExpertsShape{element, true, 2, 2},
+          ExpertsShape{element, true, 1, 4, true}, ExpertsShape{element, false, 0, 6, true}}) {
       Mixture mixture(shape);
       for (const int num_rows : {1, 29}) {
         INFO(std::string(name_of(element)), " ", shape.normalize, " ", shape.num_held);
@@ -131,7 +138,10 @@ TEST_CASE("a row's experts give the same bits in any batch, on any threads") {
 }
 
 TEST_CASE("a router logit that is NaN spoils its own row and no other") {
-  Mixture mixture({DataType::kFloat32});
+  ExpertsShape shape{DataType::kFloat32};
+  SUBCASE("softmax") {}
+  SUBCASE("sigmoid") { shape.is_sigmoid = true; }
+  Mixture mixture(shape);
   const std::vector<float> x = random_floats(2 * kInputWidth, 6);
   std::vector<float> logits = router_logits(2);
   const std::vector<float> clean = mixture.run(x, logits);

@@ -1,6 +1,7 @@
 // A mixture of experts. Each pair of a row and one of its experts gets a slot, and the slots are
 // grouped by expert, so that an expert multiplies all its rows at once.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -56,28 +57,77 @@ class Experts {
     return std::span(choices_).subspan(row * op_.top_k, op_.top_k);
   }
 
-  // Leaves the row's choices in order of id. A logit that is NaN makes every weight NaN.
-  void route(int row) {
-    const float* logits = context_.row_of(op_.router_logits, row);
-    const std::span<Choice> best = choices_of(row);
-    for (int id = 0; id < op_.num_experts; ++id) {
-      int place = std::min(id, op_.top_k);
-      for (; place > 0 && logits[id] > best[place - 1].weight; --place) {
-        if (place < op_.top_k) best[place] = best[place - 1];
+  // Fills `best` with the ids of the largest keys, in order of id, each with its key for a weight.
+  static void keep_largest(std::span<const float> keys, std::span<Choice> best) {
+    const auto count = static_cast<int>(best.size());
+    for (int id = 0; id < std::ssize(keys); ++id) {
+      int place = std::min(id, count);
+      for (; place > 0 && keys[id] > best[place - 1].weight; --place) {
+        if (place < count) best[place] = best[place - 1];
       }
-      if (place < op_.top_k) best[place] = {id, logits[id]};
+      if (place < count) best[place] = {id, keys[id]};
     }
-    const float largest = context_.kernels.maximum(logits, op_.num_experts);
     std::ranges::sort(best, {}, &Choice::expert);
+  }
+
+  // A logit that is NaN makes every weight NaN.
+  void route(int row) {
+    const std::span<const float> logits(context_.row_of(op_.router_logits, row), op_.num_experts);
+    const std::span<Choice> best = choices_of(row);
+    const float total = op_.sigmoid ? choose_by_sigmoid(*op_.sigmoid, logits, best)
+                                    : choose_by_softmax(logits, best);
+    for (Choice& choice : best) choice = {choice.expert - op_.first_expert, choice.weight / total};
+  }
+
+  // These two return what the weights are still to be divided by.
+  float choose_by_softmax(std::span<const float> logits, std::span<Choice> best) const {
+    keep_largest(logits, best);
+    const float largest = context_.kernels.maximum(logits.data(), op_.num_experts);
     float total = 0;
     for (Choice& choice : best) {
-      choice = {choice.expert - op_.first_expert, std::exp(choice.weight - largest)};
+      choice.weight = std::exp(choice.weight - largest);
       if (op_.normalize) total += choice.weight;
     }
     for (int id = 0; id < op_.num_experts && !op_.normalize; ++id) {
       total += std::exp(logits[id] - largest);
     }
-    for (Choice& choice : best) choice.weight /= total;
+    return total;
+  }
+
+  float choose_by_sigmoid(const SigmoidRouting& rule, std::span<const float> logits,
+                          std::span<Choice> best) const {
+    const auto score = [&](int id) { return 1 / (1 + std::exp(-logits[id])); };
+    const auto* bias = context_.memory->address<float>(rule.selection_bias);
+    std::array<float, SigmoidRouting::kMaxExperts> room;
+    const std::span<float> keys(room.data(), logits.size());
+    for (int id = 0; id < op_.num_experts; ++id) keys[id] = score(id) + bias[id];
+    const bool has_nan = std::ranges::any_of(keys, [](float key) { return std::isnan(key); });
+    if (rule.top_groups < rule.num_groups) keep_top_groups(rule, keys);
+    keep_largest(keys, best);
+    float total = 0;
+    for (Choice& choice : best) {
+      choice.weight = score(choice.expert);
+      total += choice.weight;
+    }
+    if (has_nan) return std::numeric_limits<float>::quiet_NaN();
+    return op_.normalize ? total + 1e-20F : 1;
+  }
+
+  static void keep_top_groups(const SigmoidRouting& rule, std::span<float> keys) {
+    const std::size_t size = keys.size() / rule.num_groups;
+    std::array<float, SigmoidRouting::kMaxGroups> sums{};
+    for (int group = 0; group < rule.num_groups; ++group) {
+      std::array<Choice, 2> pair{};
+      keep_largest(keys.subspan(group * size, size), pair);
+      sums[group] = pair[0].weight + pair[1].weight;
+    }
+    std::array<Choice, SigmoidRouting::kMaxGroups> room{};
+    const std::span<Choice> kept = std::span(room).first(rule.top_groups);
+    keep_largest(std::span(sums).first(rule.num_groups), kept);
+    for (int group = 0; group < rule.num_groups; ++group) {
+      if (std::ranges::binary_search(kept, group, {}, &Choice::expert)) continue;
+      std::ranges::fill(keys.subspan(group * size, size), -std::numeric_limits<float>::infinity());
+    }
   }
 
   // A counting sort.
@@ -143,6 +193,12 @@ class Experts {
       const float weight = choice.weight;
       for (int i = 0; i < width; ++i) output[i] += weight * result[i];
     }
+    if (const float scale = op_.scale; scale != 1) {
+      for (int i = 0; i < width; ++i) output[i] *= scale;
+    }
+    if (!op_.addend) return;
+    const float* addend = context_.row_of(*op_.addend, row);
+    for (int i = 0; i < width; ++i) output[i] += addend[i];
   }
 
   ExpertsOp op_;

@@ -76,10 +76,15 @@ Kernel bind_operation(const ExpertsOp& op, Context& context) {
         "uploading the experts' addresses");
   check(cudaStreamSynchronize(step.stream), "uploading the experts' addresses");
 
-  return [arguments, device_table, kind = op.input.rows, &step]() mutable {
+  std::optional<SigmoidRule> sigmoid;
+  if (const auto& rule = op.sigmoid) {
+    sigmoid = {memory.address<float>(rule->selection_bias), rule->num_groups, rule->top_groups};
+  }
+  const ExpertsEpilogue epilogue{op.scale, memory.address(op.addend)};
+  return [arguments, sigmoid, epilogue, device_table, kind = op.input.rows, &step]() mutable {
     arguments.rows = step.count(kind);
     arguments.real_rows = step.real_counts + (kind == Rows::kTokens ? 0 : 1);
-    launch_experts(arguments, step.stream);
+    launch_experts(arguments, step.stream, sigmoid, epilogue);
   };
 }
 

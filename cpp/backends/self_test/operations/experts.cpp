@@ -2,23 +2,31 @@
 #include "support/arithmetic.h"
 
 namespace trtstack::self_test {
+namespace {
+
+constexpr float kScale = 2.5F;
+
+}  // namespace
 
 template <>
 void add_cases<ExpertsOp>(Catalog& catalog) {
   constexpr std::int32_t kExperts = 6;
+  ExpertsOp op{.first_expert = 1,
+               .num_experts = kExperts,
+               .top_k = 2,
+               .router_logits = {.dtype = DataType::kFloat32, .width = round_up(kExperts, 16)},
+               .input = catalog.rows(128),
+               .output = catalog.rows(128)};
   for (Weight format : catalog.formats()) {
     if (has_fp8_activations(format)) continue;
     format.permutation = format.pre_quant_scale = std::nullopt;
-    const Expert expert{shaped(format, 256, 128), shaped(format, 128, 128)};
-    catalog.add(
-        ExpertsOp{.experts = std::vector(kExperts - 1, expert),
-                  .first_expert = 1,
-                  .num_experts = kExperts,
-                  .top_k = 2,
-                  .router_logits = {.dtype = DataType::kFloat32, .width = round_up(kExperts, 16)},
-                  .input = catalog.rows(128),
-                  .output = catalog.rows(128)});
+    op.experts.assign(kExperts - 1, {shaped(format, 256, 128), shaped(format, 128, 128)});
+    catalog.add(op);
   }
+  op.sigmoid = {.num_groups = 3, .top_groups = 2};
+  op.scale = kScale;
+  op.addend = op.output;
+  catalog.add(op);
 }
 
 template <>
@@ -27,6 +35,10 @@ std::string describe(const ExpertsOp& op, const Case& /*test*/) {
                  " held, ", format_of(op.experts.front().gate_up), ", then ",
                  format_of(op.experts.front().down), note_of(op.activation),
                  note(op.normalize, "normalized"),
+                 op.sigmoid ? message(", sigmoid in ", op.sigmoid->top_groups, " of ",
+                                      op.sigmoid->num_groups, " groups")
+                            : "",
+                 note(op.scale != 1, "scaled"), note(op.addend.has_value(), "addend"),
                  note(op.router_logits.dtype == DataType::kFloat32, "float32 router"));
 }
 
@@ -36,6 +48,12 @@ void fill(ExpertsOp& op, Planner& planner) {
     planner.fill(expert.gate_up, expert.gate_up.rows);
     planner.fill(expert.down, expert.down.rows);
   }
+  if (op.scale != 1) op.scale = kScale;
+  if (!op.sigmoid) return;
+  // Whole numbers make no close calls, which a card's last bit of a sigmoid could tip.
+  std::vector<float> bias(op.num_experts);
+  for (int id = 0; id < op.num_experts; id += 3) bias[id] = 1;
+  op.sigmoid->selection_bias = planner.store(bytes_in(bias));
 }
 
 }  // namespace trtstack::self_test

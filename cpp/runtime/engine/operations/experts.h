@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "runtime/engine/checks.h"
 
 namespace trtstack {
@@ -15,9 +17,37 @@ struct Expert {
   }
 };
 
-// A row takes the float32 softmax of its router logits and keeps the top_k largest, ties going to
-// the lowest id; `normalize` rescales those to sum to 1. Its output is the float32 sum, in
-// ascending order of id, of weight * expert(input) over the kept experts that this rank holds.
+// Scores are the logits' sigmoids, and experts are chosen by score + selection_bias. They form
+// equal groups of consecutive ids, and only the top_groups whose best two have the largest sum take
+// part.
+struct SigmoidRouting {
+  static constexpr std::int32_t kMaxExperts = 1024;
+  static constexpr std::int32_t kMaxGroups = 32;
+
+  Constant selection_bias;  // float32 [num_experts]
+  std::int32_t num_groups = 1;
+  std::int32_t top_groups = 1;
+
+  static void fields(auto& rule, auto&& field) {
+    field("selection_bias", rule.selection_bias);
+    field("num_groups", rule.num_groups);
+    field("top_groups", rule.top_groups);
+  }
+
+  void check(std::int32_t num_experts, std::int32_t top_k) const {
+    check_range("num_experts", num_experts, kMaxExperts);
+    check_array("selection_bias", selection_bias, DataType::kFloat32, num_experts);
+    check_range("num_groups", num_groups, std::min(kMaxGroups, num_experts / 2));
+    require(num_experts % num_groups == 0, "'num_groups' does not divide 'num_experts'");
+    check_range("top_groups", top_groups, num_groups);
+    check_range("top_k", top_k, num_experts / num_groups * top_groups);
+  }
+};
+
+// A row's scores are the float32 softmax of its router logits, unless `sigmoid` is set. It keeps
+// the top_k best, ties going to the lowest id; `normalize` rescales their scores to sum to 1. The
+// float32 sum of score * expert(input) runs over the kept experts that this rank holds, in
+// ascending order of id. output = scale * sum + addend
 struct ExpertsOp {
   static constexpr std::string_view kName = "experts";
 
@@ -26,9 +56,12 @@ struct ExpertsOp {
   std::int32_t num_experts = 0;  // on all ranks
   std::int32_t top_k = 0;
   bool normalize = true;
+  std::optional<SigmoidRouting> sigmoid;
+  float scale = 1;
   Activation activation = Activation::kSilu;
   Value router_logits;  // columns past num_experts are padding
   Value input;
+  std::optional<Value> addend;
   Value output;
 
   static void fields(auto& op, auto&& field) {
@@ -37,8 +70,11 @@ struct ExpertsOp {
     field("num_experts", op.num_experts);
     field("top_k", op.top_k);
     field("normalize", op.normalize);
+    field("sigmoid", op.sigmoid);
+    field("scale", op.scale, kDefaulted);
     field("activation", op.activation);
     field("input", op.input);
+    field("addend", op.addend);
     field("router_logits", op.router_logits);
     field("output", op.output, kWritten);
   }
@@ -46,6 +82,7 @@ struct ExpertsOp {
   void check(const PlanSizes& /*plan*/) const {
     check_range("num_experts", num_experts, kMaxLayersOrHeads);
     check_range("top_k", top_k, num_experts);
+    if (sigmoid) sigmoid->check(num_experts, top_k);
     require(!experts.empty() && first_expert + std::ssize(experts) <= num_experts,
             "its experts are not among the ", num_experts, " of the layer");
     const Expert& first = experts.front();
@@ -57,6 +94,7 @@ struct ExpertsOp {
     require(router_logits.rows == input.rows && router_logits.width >= num_experts,
             "'router_logits' must have a column for each expert, and the rows of 'input'");
     check_shape("input", input, input.rows, first.gate_up.columns);
+    check_shape("addend", addend, input.rows, first.down.rows);
     check_shape("output", output, input.rows, first.down.rows);
   }
 
