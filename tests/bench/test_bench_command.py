@@ -51,6 +51,7 @@ def test_lengths_and_a_shared_prefix_in_token_ids(bench, engine_for, tiny_llama)
     ],
 )
 def test_a_server_faces_the_same_load_as_an_engine(bench, scripted_engine, server, workload):
+    workload = (*workload, "--seed", 0)
     direct = bench(scripted_engine, *workload, "--threads", 1)["results"][0]
     served = bench(server.url, *workload, "--api-key", "secret", "--server-pid", server.process.pid)
     for count in ("requests", "input_tokens", "output_tokens"):
@@ -121,3 +122,10 @@ def test_refusals(trtstack, scripted_engine, server, arguments, cause):
     subject = {"ENGINE": scripted_engine, "URL": server.url}[arguments[0]]
     status, _, error = trtstack("bench", subject, *arguments[1:])
     assert status != 0 and cause in error.splitlines()[-1]
+
+
+def test_a_repeated_run_misses_the_prefix_cache_unless_it_has_the_same_seed(bench, server):
+    flags = server.url, "--api-key", "secret", *SMALL, "--input-len", 100
+    first, second = bench(*flags), bench(*flags)
+    third = bench(*flags, "--seed", first["settings"]["seed"])
+    assert second["results"][0]["cached_tokens"] == 0 < third["results"][0]["cached_tokens"]

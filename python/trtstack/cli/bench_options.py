@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,11 @@ def _positive(flag: str, text: str, metavar: str, most: float = math.inf) -> Any
     return option(flag, text, type=float, metavar=metavar, callback=check)
 
 
+def _new_seed() -> int:
+    """A repeated run would find its prompts in a server's prefix cache, or in a KV tier."""
+    return secrets.randbelow(_MOST)
+
+
 _OPTIONS = [
     option("--input-len", "Prompt tokens.  [default: 128]", metavar="N[-M]", callback=_lengths),
     option("--output-len", "Output tokens.  [default: 128]", metavar="N[-M]", callback=_lengths),
@@ -61,7 +67,7 @@ _OPTIONS = [
     _count("--requests", "In each run.  [default: enough for the load]"),
     _count("--warmup", "Requests before measuring.  [default: 2]", least=0, default=2),
     _count("--repeats", "Runs at each load.  [default: 1]", default=1),
-    _count("--seed", "Of the synthetic prompts.  [default: 0]", least=0, default=0),
+    _count("--seed", "Of the prompts.  [default: a new one]", least=0, default=_new_seed),
     _positive("--slo-ttft", "The SLO for time to first token.", "MS"),
     _positive("--slo-tpot", "The SLO for time per output token.", "MS"),
     _positive("--slo-latency", "The SLO for end-to-end latency.", "MS"),
