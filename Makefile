@@ -17,14 +17,31 @@ HAVE_NVCC := $(if $(shell command -v nvcc),ON,OFF)
 # The tests compile for one architecture; test-full leaves the choice to CMake, which takes all.
 CUDA_ARCHITECTURES := -DTRTSTACK_CUDA_ARCHITECTURES=90a-real
 SELECTED_TESTS := not slow
-CUDA_LABELS := cuda|gpu
 SANITIZERS := address,undefined
 CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
+ignoring = $(addprefix --ignore tests/,$(1))
+NVIDIA_TESTS := cuda tensorrt_target triton_server
+
+# What this machine can test. The programs that need a GPU are built only where there is one.
+CUDA_LABELS := cuda
+ifeq ($(HAVE_NVCC),OFF)
+  $(info Skipping the CUDA tests: nvcc is not on the path.)
+  UNTESTABLE += cuda
+else ifneq ($(shell nvidia-smi -L 2>/dev/null | grep ^GPU),)
+  CUDA_LABELS := cuda|gpu
+  EXTRA_TARGETS := gpu_tests
+endif
+ifeq ($(shell uname -sm),Linux x86_64)
+  NVIDIA_PACKAGES := $(VENV)/.tensorrt $(TRITON)/bin/tritonserver
+else
+  $(info Skipping the TensorRT and Triton tests: their packages need x86-64 Linux.)
+  UNTESTABLE += tensorrt_target triton_server
+endif
 
 .NOTPARALLEL:
-.PHONY: demo demo-cuda build lint format test test-full test-host test-sanitizers test-python test-cuda \
-        test-tensorrt test-triton test-cluster soak fuzz gpu-bundle gpu-check \
-        hardware-status clean
+.PHONY: demo demo-cuda build benchmarks lint format check test test-full test-all test-host \
+        test-sanitizers test-python test-cuda test-tensorrt test-triton test-cluster soak fuzz \
+        gpu-bundle gpu-check hardware-status clean
 
 demo: $(VENV)/bin/pip
 	$(IN_VENV) pip install --quiet .
@@ -34,15 +51,22 @@ demo: $(VENV)/bin/pip
 demo-cuda: $(VENV)/bin/pip
 	$(IN_VENV) scripts/demo-cuda $(DEMO_MODEL)
 
+check: lint test-host
+	$(PYTEST) -m "not slow and not real_model" $(call ignoring,$(NVIDIA_TESTS) cluster docs)
+
 # The other tests often leave a core idle, and the sanitized build takes that time.
 test: $(VENV)/.tools
 	$(IN_VENV) nice -n 19 scripts/build-sanitized address,undefined >/dev/null & \
-	  $(MAKE) lint test-host test-python test-cuda test-tensorrt test-triton test-cluster; \
-	  status=$$?; wait; exit $$status
+	  $(MAKE) test-all; status=$$?; wait; exit $$status
 	$(MAKE) test-sanitizers
+
+test-all: lint $(NVIDIA_PACKAGES)
+	$(CTEST) --test-dir $(BUILD) -L 'host|$(CUDA_LABELS)'
+	$(PYTEST) -m "$(SELECTED_TESTS)" $(call ignoring,$(UNTESTABLE))
 
 test-full: $(VENV)/.mooncake
 	TRTSTACK_SLOW_TESTS=1 $(MAKE) test SELECTED_TESTS= CUDA_LABELS='cuda|gpu|slow' \
+	  EXTRA_TARGETS='benchmarks $(if $(filter ON,$(HAVE_NVCC)),gpu_tests)' \
 	  CUDA_ARCHITECTURES=-UTRTSTACK_CUDA_ARCHITECTURES SANITIZERS='address,undefined thread'
 
 $(VENV)/bin/pip:
@@ -58,12 +82,15 @@ $(VENV)/.mooncake: $(VENV)/.tools
 	$(IN_VENV) pip install --quiet --no-compile mooncake-transfer-engine-non-cuda==0.3.13.post1
 	touch $@
 
-# An editable install, and beside it the C++ tests, examples and benchmarks.
+# An editable install, and beside it the C++ tests and examples.
 build: $(VENV)/.tools
 	$(IN_VENV) pip install --no-build-isolation --editable '.[bench,serve]' -Cbuild-dir=$(BUILD) \
 	  -Ccmake.define.TRTSTACK_TESTS=ON -Ccmake.define.TRTSTACK_WERROR=ON \
 	  -Ccmake.define.TRTSTACK_CUDA=$(HAVE_NVCC) -Ccmake.define.TRTSTACK_CUDA_EMULATED=$(HAVE_NVCC) \
-	  -Ccmake.args=$(CUDA_ARCHITECTURES)
+	  -Ccmake.args=$(CUDA_ARCHITECTURES) $(addprefix -Cbuild.targets=,all $(EXTRA_TARGETS))
+
+benchmarks: build
+	$(IN_VENV) cmake --build $(BUILD) --target benchmarks
 
 lint: build
 	$(IN_VENV) ruff check .
@@ -85,35 +112,25 @@ test-sanitizers: $(VENV)/.tools
 	$(IN_VENV) scripts/test-sanitized $(SANITIZERS)
 
 test-python: build
-	$(PYTEST) -m "$(SELECTED_TESTS)" \
-	  $(addprefix --ignore tests/,cuda tensorrt_target triton_server cluster)
+	$(PYTEST) -m "$(SELECTED_TESTS)" $(call ignoring,$(NVIDIA_TESTS) cluster)
 
 test-cuda: build
-ifeq ($(HAVE_NVCC),ON)
 	$(CTEST) --test-dir $(BUILD) -L '$(CUDA_LABELS)'
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/cuda
-else
-	@echo "Skipping the CUDA tests: nvcc is not on the path."
-endif
 
 $(VENV)/.tensorrt: $(VENV)/.tools requirements-tensorrt.txt
 	$(IN_VENV) pip install --quiet --no-compile -r requirements-tensorrt.txt
 	touch $@
 
 # With TensorRT_ROOT in the environment, this also tests the C++ shells and the runner.
-ifeq ($(shell uname -sm),Linux x86_64)
 test-tensorrt: build $(VENV)/.tensorrt
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/tensorrt_target
 
-test-triton: build $(TRITON)/bin/tritonserver
-	$(TRITON)/bin/python -m pytest -m "$(SELECTED_TESTS)" tests/triton_server
-else
-test-tensorrt test-triton:
-	@echo "Skipping $@: NVIDIA's packages for it need x86-64 Linux."
-endif
-
 $(TRITON)/bin/tritonserver: $(VENV)/.tools requirements-triton.txt scripts/triton-env
 	$(IN_VENV) scripts/triton-env $(TRITON)
+
+test-triton: build $(TRITON)/bin/tritonserver
+	$(PYTEST) -m "$(SELECTED_TESTS)" tests/triton_server
 
 test-cluster: build
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/cluster

@@ -18,6 +18,9 @@ PROSE = (Path(__file__).parents[2] / "LICENSE").read_text()
 LONGEST = 700
 
 
+pytestmark = pytest.mark.real_model
+
+
 @pytest.fixture(scope="module", params=[SMOLLM2, GPT2])
 def model(request, engine_for):
     tokenizer, reference = (

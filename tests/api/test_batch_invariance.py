@@ -15,7 +15,8 @@ FORMATS = {
     "fp8_cache": {"dtype": "bfloat16", "kv_cache_dtype": "fp8"},
     "int8_cache": {"dtype": "bfloat16", "kv_cache_dtype": "int8"},
 }
-MODELS = [f"{family}-{name}" for family in ("llama", "gpt2") for name in FORMATS] + ["smollm2-int4"]
+MODELS = [f"{family}-{name}" for family in ("llama", "gpt2") for name in FORMATS]
+MODELS.append(pytest.param("smollm2-int4", marks=pytest.mark.real_model))
 
 
 @pytest.fixture(scope="module", params=MODELS)

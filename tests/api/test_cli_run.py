@@ -50,6 +50,7 @@ def test_version_and_help():
     assert status == 0 and all(name in output for name in ("build", "run", "inspect", "doctor"))
 
 
+@pytest.mark.real_model
 def test_a_real_model_answers_with_no_heavy_import(engine_for):
     engine, question = engine_for(SMOLLM2, qformat="int4"), "What is the capital of France?"
     status, answer, imports = trtstack_command(

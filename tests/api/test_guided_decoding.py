@@ -101,6 +101,7 @@ def open_tiny(scripted_engine):
         model.executor.shutdown(cancel=True)
 
 
+@pytest.mark.real_model
 def test_200_sampled_outputs_validate_unless_cut_by_length(smollm2):
     ids = [smollm2.enqueue(GuideType.JSON_SCHEMA, json.dumps(schema), n=20) for schema in SCHEMAS]
     num_whole = 0
@@ -129,17 +130,20 @@ def test_200_sampled_outputs_validate_unless_cut_by_length(smollm2):
     ],
     ids=["regex", "gbnf", "lark", "empty"],
 )
+@pytest.mark.real_model
 def test_regexes_and_grammars(smollm2, guide_type, guide, pattern):
     for text in smollm2.texts(guide_type, guide, n=3):
         assert re.fullmatch(pattern, text)
 
 
+@pytest.mark.real_model
 def test_json_is_an_object(smollm2):
     closing = {smollm2.tokenizer.token_to_id(piece): 12.0 for piece in ('"', "}")}
     for text in smollm2.texts(GuideType.JSON, n=2, logit_bias=closing):
         assert isinstance(json.loads(text), dict)
 
 
+@pytest.mark.real_model
 def test_whitespace_is_bounded_unless_the_schema_says_otherwise(smollm2):
     blanks = {smollm2.tokenizer.token_to_id(piece): 100.0 for piece in ("Ġ", "Ċ")}
     schema = {"type": "array", "maxItems": 0}
@@ -151,6 +155,7 @@ def test_whitespace_is_bounded_unless_the_schema_says_otherwise(smollm2):
 
 
 @pytest.mark.parametrize("schema", ["{ }", "true"])
+@pytest.mark.real_model
 def test_a_schema_that_allows_anything(smollm2, schema):
     bias = {smollm2.tokenizer.token_to_id("null"): 100.0}
     assert smollm2.texts(GuideType.JSON_SCHEMA, schema, logit_bias=bias) == ["null"]
@@ -282,6 +287,7 @@ def test_a_draft_engine_that_cannot_serve_is_named(scripted_engine, random_engin
             open_executor(scripted_engine, speculative_config=config)
 
 
+@pytest.mark.real_model
 def test_speculation_changes_no_bit_of_a_guided_output(smollm2, engine_for):
     engine = engine_for(SMOLLM2, qformat="int4")
     schema = json.dumps({"type": "array", "items": record(id=DIGIT), "minItems": 9})

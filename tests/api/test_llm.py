@@ -167,6 +167,7 @@ def test_every_form_of_prompt(llm):
     assert llm.generate([]) == []
 
 
+@pytest.mark.real_model
 def test_empty_text_is_a_prompt_only_where_it_gets_a_bos(llm, engine_for):
     assert complete(llm, greedy(), "").text == "world."
     with LLM(engine_for(SMOLLM2, qformat="int4"), num_threads=1) as no_bos:

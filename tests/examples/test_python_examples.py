@@ -21,12 +21,14 @@ def run_example(engine_for):
     return run
 
 
+@pytest.mark.real_model
 def test_offline_batch(run_example):
     output = run_example("offline_batch.py")
     assert output.count("\nA: ") == 3
     assert "Paris" in output
 
 
+@pytest.mark.real_model
 def test_asyncio_service(run_example, engine_for):
     output = run_example("asyncio_service.py")
     assert sorted(int(line.split()[0]) for line in output.splitlines()) == [3, 12, 12]

@@ -16,7 +16,10 @@ from support.checkpoints import SMOLLM2
 from support.server import MODEL
 from trtstack import LLM, SamplingParams
 
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of /v1/completions
+pytestmark = [
+    pytest.mark.real_model,
+    pytest.mark.filterwarnings("ignore:deprecated"),  # the client, of /v1/completions
+]
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 CITY = {
