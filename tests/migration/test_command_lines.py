@@ -161,6 +161,7 @@ def test_trtllm_serve(scripted_engine, scripted_checkpoint, tmp_path):
     with Server(scripted_engine, *flags.split()) as server:
         assert server.http.get("/v1/models").json()["data"][0]["max_model_len"] == 200
         neutral = {"length_penalty": 1.0, "early_stopping": False, "use_beam_search": False}
+        neutral |= {"n": 2, "best_of": 2, "no_repeat_ngram_size": 0}
         for _ in range(2):
             body = {"prompt": PROMPT * 12, "max_tokens": 3, "temperature": 0, **neutral}
             reply = server.http.post("/v1/completions", json=body).json()

@@ -67,6 +67,23 @@ def test_a_stream_is_cumulative_and_has_diffs(llm):
     assert lengths == sorted(set(lengths)) and len(lengths) > 1
 
 
+def test_a_wake_up_without_an_event_repeats_nothing(llm):
+    """The thread that delivers an event may wake a reader that has already taken it."""
+    future = llm.generate_async(PROMPT, FOREVER, streaming=True)
+    late = future._inbox
+    deliver = late.put
+
+    def wake_early(event):
+        while late.waiters:
+            late.waiters.popleft()()
+        time.sleep(0.001)
+        deliver(event)
+
+    future._job.receive = wake_early
+    ids = [token for _ in range(100) for token in next(future).outputs[0].token_ids_diff]
+    assert ids == future.outputs[0].token_ids
+
+
 def test_only_trtstacks_own_llm_yields_deltas_by_default(llm, scripted_engine):
     async def texts(llm):
         return [output.outputs[0].text async for output in llm.generate_async(PROMPT, WHOLE)]

@@ -30,6 +30,7 @@ def runner(engine_for, model):
         **{"gpu_weights_percent": 1, "is_enc_dec": False, "kv_cache_enable_block_reuse": False},
         **{"multi_block_mode": True, "enable_chunked_context": False, "num_threads": 1},
         **{"cross_kv_cache_fraction": None, "max_tokens_in_paged_kv_cache": 256},
+        **{"use_variable_beam_width_search": False, "device_ids": [0], "cuda_graph_mode": None},
     )
 
 

@@ -46,6 +46,7 @@ _BENCH_RUN: Table = {
     **no_effect("streaming", is_switch=True),
     **refused("eos_id", "--no-ignore-eos stops at the model's own", -1),
     **refused("iteration_log output_json request_json", "use --report_json, or --profile"),
+    **refused("duration", "bound the run with --num_requests"),
     **refused("sampler_options", "a benchmark decodes greedily"),
 }
 _TABLES: dict[str, Table] = {
@@ -231,13 +232,14 @@ def _as_bench_run(mode: str, operands: Settings, settings: Settings, line: _Line
 
     if (dataset := line.values().get("dataset")) is None:
         raise click.UsageError(f"{mode} needs a --dataset")
+    one_by_one = mode == "latency" and "concurrency" not in settings
     try:
         most, users = (int(settings.pop(name, 0)) for name in ("requests", "concurrency"))
     except ValueError:
         raise click.UsageError("--num_requests and --concurrency must be whole numbers") from None
     count = len(Trace(Path(dataset), token_ids=True))
     settings["requests"] = count = min(count, most) if most > 0 else count
-    settings["concurrency"] = min(users, count) if users > 0 else 1 if mode == "latency" else count
+    settings["concurrency"] = min(users, count) if users > 0 else 1 if one_by_one else count
     line.operands.append(
         next(operands[k] for k in ("engine_dir", "model_path", "model") if k in operands)
     )

@@ -66,6 +66,12 @@ def _world(value: object) -> Settings:
     return {} if isinstance(value, bool) or is_neutral(value, [1]) else {"tp_size": value}
 
 
+def _devices(value: Any) -> Settings:
+    if not isinstance(value, list) or value != list(range(len(value))):
+        raise ValueError("choose the GPUs with CUDA_VISIBLE_DEVICES")
+    return {}
+
+
 def _load_format(value: object) -> Settings:
     if _word(value) not in ("auto", "dummy", "safetensors", "hf"):
         raise ValueError("only safetensors are read")
@@ -194,13 +200,17 @@ _WITHOUT_EFFECT: Table = {
         cuda_graph_padding_enabled use_cuda_graph max_seq_len_to_capture enable_autotuner
         extended_runtime_perf_knob_config enable_overlap_scheduler disable_overlap_scheduler
         guided_decoding_backend stream_interval num_postprocess_workers postprocess_tokenizer_dir
+        attention_qk_half_accumulation use_context_fmha_for_generation autotuner_enabled
+        sampler_type enable_trtllm_sampler enable_mixed_sampler mixed_sampler lookahead_config
+        attention_dp_config batch_wait_timeout_ms batching_type normalize_log_probs
     """),
     # Limits that follow from others, and sizes to tune for.
     **no_effect("""
         max_input_len max_output_len max_encoder_input_len opt_num_tokens opt_batch_size
         max_draft_len max_logprobs target_input_len target_output_len dynamic_batch_config
         context_chunking_policy enable_partial_reuse copy_on_partial_reuse swap_space
-        max_lora_rank max_loras max_cpu_loras lora_ckpt_source
+        max_lora_rank max_loras max_cpu_loras lora_ckpt_source num_medusa_layers medusa_hidden_act
+        decoder_type use_runtime_defaults onboard_blocks
     """),
     # One process builds and runs every rank, and --tp-size divides all that can be divided.
     **no_effect("""
@@ -213,7 +223,8 @@ _WITHOUT_EFFECT: Table = {
         log_level profiling_verbosity input_timing_cache output_timing_cache builder_opt workspace
         enable_build_cache enable_tqdm use_tqdm_on_load print_iter_log enable_iter_perf_stats
         enable_iter_req_stats return_perf_metrics tokenizer_mode tokenizer_max_seq_length device
-        device_map seed random_seed has_zero_point pre_quant_scale
+        iter_stats_max_iterations request_stats_max_iterations device_map seed random_seed
+        has_zero_point pre_quant_scale
     """),
     **no_effect(
         """
@@ -223,7 +234,8 @@ _WITHOUT_EFFECT: Table = {
         enable_chunked_context disable_chunked_context enable_attention_dp enable_expert_parallel
         enable_context_fmha_fp32_acc cuda_graph_mode enforce_eager disable_custom_all_reduce
         disable_log_stats disable_log_requests enable_auto_tool_choice no_telemetry
-        fail_fast_on_attention_window_too_large
+        fail_fast_on_attention_window_too_large use_gpu_direct_storage is_orchestrator_mode
+        disable_async_output_proc
         """,
         is_switch=True,
     ),
@@ -232,6 +244,7 @@ _WITHOUT_EFFECT: Table = {
 
 _REFUSED: Table = {
     **refused("max_beam_width beam_width", BEAMS, 1),
+    **refused("use_variable_beam_width_search", BEAMS, is_switch=True),
     **refused(
         "lora_plugin dora_plugin lora_dir lora_config lora_target_modules lora_modules", ADAPTERS
     ),
@@ -247,7 +260,7 @@ _REFUSED: Table = {
         "eagle_dynamic_tree_max_top_k decoding_config",
         DRAFTS,
     ),
-    **refused("eagle_use_dynamic_tree", DRAFTS, is_switch=True),
+    **refused("eagle_use_dynamic_tree quant_medusa_head", DRAFTS, is_switch=True),
     **refused(
         "max_prompt_embedding_table_size max_multimodal_len max_prompt_adapter_token modality "
         "is_enc_dec mm_embedding_offloading cross_kv_cache_fraction",
@@ -273,7 +286,11 @@ _REFUSED: Table = {
     **refused("dry_run", "a build checks its options before it reads weights", is_switch=True),
     **refused("visualize_network", "`trtstack inspect` lists an engine's operations"),
     **refused("debug_mode", "`trtstack inspect` lists an engine's operations", is_switch=True),
-    **refused("device_ids", "choose the GPUs with CUDA_VISIBLE_DEVICES"),
+    "device_ids": Rule(_devices),
+    **refused("task runner", TEXT_ONLY, "auto", "generate"),
+    **refused("hf_token download_dir", "set HF_TOKEN or HF_HOME in the environment"),
+    **refused("custom_tokenizer", "no code is loaded: give a folder with tokenizer.json"),
+    **refused("event_buffer_max_size", "the KV cache reports no events"),
     **refused(
         "server_role metadata_server_config_file cache_transceiver_config",
         "prefill and decode servers share KV through --kv-store",

@@ -18,7 +18,7 @@ SAMPLING_OPTIONS: Table = {
     "bad": same_as("bad_words", lambda words: [words] if isinstance(words, str) else words),
     "return_log_probs": switch_for(logprobs=0),
     **no_effect("early_stopping top_p_min top_p_reset_ids lookahead_config skip_clone"),
-    **no_effect("spaces_between_special_tokens"),
+    **no_effect("spaces_between_special_tokens fail_fast_on_attention_window_too_large"),
     **refused("beam_width num_beams", BEAMS, 1),
     **refused("use_beam_search beam_search_diversity_rate beam_width_array", BEAMS),
     **refused("length_penalty", BEAMS, 0, 1),
@@ -30,6 +30,7 @@ SAMPLING_OPTIONS: Table = {
         "logits_post_processor_name allowed_token_ids extra_args",
         PROCESSORS,
     ),
+    **refused("eagle_use_dynamic_tree eagle_posterior_threshold", DRAFTS),
     **refused("stopping_criteria", "use stop words, or stream and stop reading"),
     **refused("lora_request lora_uids prompt_adapter_request", ADAPTERS),
     **refused(

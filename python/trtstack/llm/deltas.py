@@ -1,13 +1,18 @@
 """Gives one request's updates the shape of vLLM's outputs."""
 
 import functools
-import importlib.util
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trtstack.executor import ScoredToken
 from trtstack.llm.generation import Update
-from trtstack.llm.outputs import CompletionOutput, Logprob, PositionLogprobs, RequestOutput
+from trtstack.llm.outputs import (
+    CompletionOutput,
+    Logprob,
+    PositionLogprobs,
+    RequestOutput,
+    as_tensor,
+)
 from trtstack.llm.requests import PreparedRequest
 from trtstack.text import Detokenizer, Tokenizer
 
@@ -53,9 +58,9 @@ class Deltas:
         output.prompt_logprobs = self._prompt_logprobs
         output.request_perf_metrics = result.request_perf_metrics
         if result.generation_logits is not None:
-            output.generation_logits = _tensor(result.generation_logits[0, : len(output.token_ids)])
+            output.logit_pieces.append(result.generation_logits[0, : len(output.token_ids)])
         if self._context_logits is None and result.context_logits is not None:
-            self._context_logits = _tensor(result.context_logits)
+            self._context_logits = as_tensor([result.context_logits])
         if not prepared.params.exclude_input_from_output and output.index not in self._begun:
             self._begun.add(output.index)
             output.token_ids = prepared.token_ids + output.token_ids
@@ -73,15 +78,6 @@ class Deltas:
             result.num_cached_tokens,
             self._context_logits,
         )
-
-
-def _arrays() -> Any:
-    """Programs that ask for logits expect PyTorch's tensors. Without it, they get NumPy's."""
-    return importlib.import_module("torch" if importlib.util.find_spec("torch") else "numpy")
-
-
-def _tensor(array: Any) -> Any:
-    return _arrays().asarray(array.copy())
 
 
 class _Scorer:
@@ -131,9 +127,7 @@ def extend(whole: RequestOutput, delta: RequestOutput) -> None:
     if piece.logprobs is not None:
         output.logprobs = output.logprobs or []
         output.logprobs += piece.logprobs
-    if piece.generation_logits is not None:
-        earlier = [] if output.generation_logits is None else [output.generation_logits]
-        output.generation_logits = _arrays().concatenate([*earlier, piece.generation_logits])
+    output.logit_pieces += piece.logit_pieces
     output.cumulative_logprob = piece.cumulative_logprob
     output.finish_reason, output.stop_reason = piece.finish_reason, piece.stop_reason
     output.request_perf_metrics = piece.request_perf_metrics

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
 import threading
 import time
 import weakref
@@ -130,7 +131,9 @@ class RequestFuture(RequestOutput, AsyncGenerator[RequestOutput, None]):
         except BaseException:
             self._closed = True
             raise
-        return self if self.streaming or delta is None else delta
+        if delta is None:
+            raise StopAsyncIteration
+        return self if self.streaming else delta
 
     async def athrow(self, error: Any, *_: Any) -> RequestOutput:
         self._closed = True
@@ -182,16 +185,20 @@ class RequestFuture(RequestOutput, AsyncGenerator[RequestOutput, None]):
             return not (self._inbox.events or self.finished or self._error)
 
     def _step(self, deadline: float | None) -> None:
-        job, woken = self._check(), threading.Event()
-        with _cancelling(job):
-            job.check_can_wait()
-            if self._is_idle():
-                self._inbox.waiters.append(woken.set)
+        """Reads the next event, unless another reader has finished the request."""
+        job = self._check()
+        while not self.finished:
             left = None if deadline is None else deadline - time.monotonic()
-            is_late = self._is_idle() and not woken.wait(left)
-        if is_late:
-            raise TimeoutError("the request has not finished in time")
-        self._take()
+            if left is not None and left <= 0 and not job.settled:
+                raise TimeoutError("the request has not finished in time")
+            with _cancelling(job):
+                job.check_can_wait()
+                if self._take() is not None:
+                    return
+                woken = threading.Event()
+                self._inbox.waiters.append(woken.set)
+                if self._is_idle():
+                    woken.wait(left)
 
     async def _async_step(self) -> RequestOutput | None:
         import asyncio
@@ -199,13 +206,15 @@ class RequestFuture(RequestOutput, AsyncGenerator[RequestOutput, None]):
         job, loop = self._check(), asyncio.get_running_loop()
         with _cancelling(job):
             job.check_can_wait(job.loop and loop)
-            if self._is_idle():
+            while not self.finished:
+                if (delta := self._take()) is not None:
+                    return delta
                 woken = asyncio.Event()
-                wake = woken.set if job.loop else lambda: loop.call_soon_threadsafe(woken.set)
-                self._inbox.waiters.append(wake)
+                wake = functools.partial(loop.call_soon_threadsafe, woken.set)
+                self._inbox.waiters.append(woken.set if job.loop else wake)
                 if self._is_idle():
                     await woken.wait()
-        return self._take()
+        return None
 
     def _whole(self) -> RequestOutput:
         whole = RequestOutput(*(getattr(self, f.name) for f in dataclasses.fields(RequestOutput)))

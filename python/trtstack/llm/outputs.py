@@ -1,6 +1,7 @@
 """What `LLM` gives back."""
 
 import contextlib
+import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -24,6 +25,14 @@ def as_request_error(prefix: str = "") -> Iterator[None]:
     except ValueError as error:
         refused = not isinstance(error, RequestError) or error.refused
         raise RequestError(f"{prefix}{error}", refused=refused) from None
+
+
+def as_tensor(pieces: list[Any]) -> Any:
+    """Joins arrays. Programs that ask for logits expect PyTorch's; without it, they get NumPy's."""
+    import numpy as np
+
+    library = importlib.import_module("torch") if importlib.util.find_spec("torch") else np
+    return library.asarray(np.concatenate(pieces))
 
 
 @dataclass(slots=True)
@@ -52,10 +61,18 @@ class CompletionOutput:
 
     # TensorRT-LLM's
     prompt_logprobs: list[PositionLogprobs | None] | None = field(default=None, repr=False)
-    generation_logits: Any = field(default=None, repr=False, compare=False)  # [tokens, vocabulary]
+    logit_pieces: list[Any] = field(default_factory=list, repr=False, compare=False)
+    _logits: Any = field(default=None, init=False, repr=False, compare=False)  # those, joined
     request_perf_metrics: RequestPerfMetrics | None = field(default=None, repr=False, compare=False)
     # The lengths of `text`, `token_ids` and `logprobs` before the latest step of a future.
     earlier: tuple[int, int, int] = field(default=(0, 0, 0), init=False, repr=False, compare=False)
+
+    @property
+    def generation_logits(self) -> Any:
+        """[tokens, vocabulary], if they were asked for."""
+        if sum(map(len, self.logit_pieces)) > (0 if self._logits is None else len(self._logits)):
+            self._logits = as_tensor(self.logit_pieces)
+        return self._logits
 
     @property
     def length(self) -> int:

@@ -13,8 +13,7 @@ from trtstack.executor import (
     ContextChunkingPolicy,
     SchedulerConfig,
 )
-from trtstack.llm import CompletionOutput, RequestError, RequestOutput
-from trtstack.llm import StructuredOutputsParams as GuidedDecodingParams
+from trtstack.llm import CompletionOutput, RequestError, RequestOutput, StructuredOutputsParams
 from trtstack.llmapi import configs
 from trtstack.llmapi.configs import (
     BuildConfig,
@@ -42,7 +41,10 @@ __all__ = [
     "RequestOutput",
     "SamplingParams",
     "SchedulerConfig",
+    "StructuredOutputsParams",
 ]
+
+GuidedDecodingParams = StructuredOutputsParams
 
 
 class SamplingParams(llm.SamplingParams):

@@ -5,7 +5,7 @@ Null means the default everywhere, and unknown fields are dropped, since routers
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from trtstack.executor import MAX_GUIDE_BYTES
 from trtstack.frontend import limits
@@ -187,6 +187,13 @@ class GenerationRequest(ModelRequest):
     post_sampling_probs: Literal[False] | None = not_supported()
     lora: list[Any] | None = not_supported(max_length=0)
     samplers: None = not_supported()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _best_of_all(cls, fields: Any) -> Any:
+        """The best n of n sequences are all of them."""
+        is_neutral = isinstance(fields, dict) and fields.get("best_of") == fields.get("n")
+        return {**fields, "best_of": None} if is_neutral else fields
 
     @property
     def sequences(self) -> int:
