@@ -1,4 +1,4 @@
-"""The block for a mixture of experts."""
+"""The block for a mixture of experts, and the kinds of it that several families share."""
 
 from dataclasses import dataclass
 
@@ -41,6 +41,13 @@ class Mixture:
         if self.shared_width:
             y = net.add(y, GatedMlp(self.config, is_shared=True)(net, f"{name}.shared_experts", x))
         return y
+
+
+def softmax_mixture(config: Config, default_count: int = 8) -> Mixture:
+    """Mixtral's."""
+    count = config.size("num_local_experts", default_count, most=MAX_EXPERTS)
+    top_k = config.size("num_experts_per_tok", 2, most=count)
+    return Mixture(config, count, top_k, config.size("intermediate_size"), normalize=True)
 
 
 def sigmoid_mixture(config: Config) -> Mixture:

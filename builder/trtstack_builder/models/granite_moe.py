@@ -4,7 +4,7 @@ import dataclasses
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.models.decoder import NAMING, Decoder, decoder_family
-from trtstack_builder.models.experts import MAX_EXPERTS, Mixture
+from trtstack_builder.models.experts import softmax_mixture
 from trtstack_builder.models.granite import granite_decoder
 
 _NAMING = dataclasses.replace(
@@ -20,10 +20,7 @@ _NAMING = dataclasses.replace(
 
 
 def describe(config: Config) -> Decoder:
-    count = config.size("num_local_experts", 8, most=MAX_EXPERTS)
-    top_k = config.size("num_experts_per_tok", 2, most=count)
-    mlp = Mixture(config, count, top_k, config.size("intermediate_size"), normalize=True)
-    return granite_decoder(config, mlp)
+    return granite_decoder(config, softmax_mixture(config))
 
 
 FAMILY = decoder_family("GraniteMoeForCausalLM", "granitemoe", describe, _NAMING)

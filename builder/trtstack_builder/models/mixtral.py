@@ -5,7 +5,7 @@ import dataclasses
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.models.blocks import Layer, RmsNorm, SelfAttention
 from trtstack_builder.models.decoder import NAMING, Decoder, decoder_family
-from trtstack_builder.models.experts import MAX_EXPERTS, Mixture
+from trtstack_builder.models.experts import softmax_mixture
 from trtstack_builder.models.rope import shared_rope
 from trtstack_builder.models.windows import same_window
 
@@ -22,9 +22,7 @@ def describe(config: Config) -> Decoder:
         num_key_value_heads=8, max_position_embeddings=131072, rms_norm_eps=1e-5, rope_theta=1e6
     )
     windows = same_window(config, config.optional_size("sliding_window"))
-    count = config.size("num_local_experts", config.size("num_experts", 8), most=MAX_EXPERTS)
-    top_k = config.size("num_experts_per_tok", 2, most=count)
-    mlp = Mixture(config, count, top_k, config.size("intermediate_size"), normalize=True)
+    mlp = softmax_mixture(config, default_count=config.size("num_experts", 8))
     norm, rope = RmsNorm(config), shared_rope(config)
     return Decoder(config, [Layer(norm, SelfAttention(rope, window), mlp) for window in windows])
 
