@@ -19,6 +19,7 @@ PROMPT, STEPS = random_ids(2 * WINDOW + 10), WINDOW + 5
 TOLERANCE = 1e-3
 YARN = {"factor": 4.0, "original_max_position_embeddings": 256}
 LONGROPE = TINY_CONFIGS["phi3"]["rope_scaling"]
+MINISTRAL_ROPE = TINY_CONFIGS["ministral3"]["rope_parameters"]
 VARIANTS = {
     "mistral with no window": ("mistral", {"sliding_window": None}),
     "mixtral with a window": ("mixtral", {"sliding_window": WINDOW}),
@@ -48,6 +49,16 @@ VARIANTS = {
         {"no_rope_layer_interval": 1, "use_sliding_window": False},
     ),
     "mistral3 with a tied head": ("mistral3", {"tie_word_embeddings": True}),
+    "cohere2 with listed layers": (
+        "cohere2",
+        {"layer_types": ["full_attention"] + ["sliding_attention"] * 2, "layer_norm_eps": 0.1},
+    ),
+    "olmo3 with biases": ("olmo3", {"attention_bias": True, "rms_norm_eps": 0.1}),
+    "ministral3 with a window": ("ministral3", {"sliding_window": WINDOW}),
+    "ministral3 beside a vision tower": (
+        "mistral3",
+        {"text_config": TINY_CONFIGS["ministral3"] | {"model_type": "ministral3"}},
+    ),
     "listed layer types": (
         "gemma2",
         {"layer_types": ["full_attention", "sliding_attention", "sliding_attention"]},
@@ -81,6 +92,7 @@ ROPES = {
     "longrope called yarn": ("phi3", {"rope_scaling": LONGROPE | {"type": "yarn", "factor": 2.0}}),
     "old partial": ("phi3", {"partial_rotary_factor": 0.5}),
     "new partial": ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.25}}),
+    "old olmo3": ("olmo3", {"rope_theta": 5e5, "rope_scaling": YARN | {"rope_type": "yarn"}}),
     "old gemma3": (
         "gemma3_text",
         {
@@ -134,6 +146,12 @@ def test_rope(rope, tiny_checkpoint, copy_of, engine_for):
         ("gemma2", {"query_pre_attn_scalar": 128}),
         ("glm4_moe", {"topk_group": 3}),
         ("glm4_moe", {"routed_scaling_factor": 2.0}),
+        ("cohere2", {"logit_scale": 0.75}),
+        ("cohere2", {"sliding_window": WINDOW + 1}),
+        ("ministral3", {"rope_parameters": MINISTRAL_ROPE | {"llama_4_scaling_beta": 0.22}}),
+        ("ministral3", {"rope_parameters": MINISTRAL_ROPE | {"llama_4_scaling_beta": 0}}),
+        ("olmo3", {"sliding_window": WINDOW + 1}),
+        ("olmo3", {"rope_parameters": None}),
         ("granite", {"embedding_multiplier": 3.3}),
         ("granite", {"attention_multiplier": 0.125}),
         ("granite", {"residual_multiplier": 0.44}),
@@ -157,6 +175,23 @@ def test_attn_factor_multiplies_yarns_magnitude(tiny_checkpoint, copy_of, tmp_pa
     assert any("attn_factor" in notice for notice in built.notices)
     magnitude = float(0.7 * (1 + 0.1 * np.log(YARN["factor"])))
     edit_json(checkpoint / "config.json", rope_parameters=yarn | {"attention_factor": magnitude})
+    assert worst_difference(checkpoint, built.path) < TOLERANCE
+
+
+@pytest.mark.parametrize("ranks", [3, 4])
+def test_a_norm_over_all_heads_counts_a_shared_kv_head_once(ranks, tiny_checkpoint, engine_for):
+    checkpoint = tiny_checkpoint("olmo3")
+    assert worst_difference(checkpoint, engine_for(checkpoint, tp_size=ranks)) < TOLERANCE
+
+
+def test_olmo3_has_one_theta_for_all_layers(tiny_checkpoint, copy_of, tmp_path):
+    """transformers gives it to the full layers only, so it is told of each kind."""
+    config = (checkpoint := copy_of(tiny_checkpoint("olmo3"))) / "config.json"
+    edit_json(config, rope_parameters=None, rope_theta=900.0)
+    built = build_engine(checkpoint, tmp_path / "engine", BuildOptions())
+    assert any("rope_theta" in notice for notice in built.notices)
+    rope = {"rope_type": "default", "rope_theta": 900.0}
+    edit_json(config, rope_parameters={"full_attention": rope, "sliding_attention": rope})
     assert worst_difference(checkpoint, built.path) < TOLERANCE
 
 

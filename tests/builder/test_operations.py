@@ -2,7 +2,7 @@
 
 import pytest
 
-from trtstack_builder import passes
+from trtstack_builder import BuildError, passes
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import RandomTensors
 from trtstack_builder.graph.splits import WHOLE, by_inputs, by_outputs
@@ -49,7 +49,10 @@ def test_matrices_are_split_as_declared(up, down, held, sums):
         ({"up": WHOLE}, r"down needs .* split by \('mlp',\), not \(\)"),
         ({"down": WHOLE}, r"down needs .* split by \(\), not \('mlp',\)"),
         ({"down": by_inputs("heads")}, "down needs"),
-        ({"between": lambda net, x: net.rms_norm("norm", x, 1e-6)}, "norm needs"),
+        (
+            {"between": lambda net, x: net.add(x, net.linear("w", x, 12, WHOLE, bias=False))},
+            "needs",
+        ),
     ],
 )
 def test_a_wrong_split_stops_the_build(mistake, message, ranks):
@@ -57,10 +60,19 @@ def test_a_wrong_split_stops_the_build(mistake, message, ranks):
         ranks_of_mlp(ranks, **mistake)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_an_unfused_operation_stops_the_build(ranks):
-    with pytest.raises(NotImplementedError, match=r"no pass fused trtstack\.Scale"):
-        ranks_of_mlp(ranks, between=lambda net, x: net.scale(x, 2.0))
+@pytest.mark.parametrize(
+    ("between", "message"),
+    [
+        (lambda net, x: net._map("Softplus", x), r"no target can run Softplus \(softplus_"),
+        (lambda net, x: net.add(*net.halves(x)), r"makes 2 parts of what is split by \('mlp',\)"),
+        (lambda net, x: net.rms_norm("late", net.logits(x), 1), "can read the logits, not late"),
+    ],
+)
+def test_what_cannot_run_is_refused_by_name(between, message):
+    net = Network(DIMS, RandomTensors(Config({})))
+    x = net.linear("up", net.embed_tokens("table", tied=False), 12, UP, bias=False)
+    with pytest.raises(BuildError, match=message):
+        passes.fuse(net.finish(between(net, x)))
 
 
 def test_an_operation_must_be_complete_and_takes_only_its_own_fields():

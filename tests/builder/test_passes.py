@@ -12,11 +12,18 @@ from trtstack_builder import graph as g
 from trtstack_builder import passes
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import RandomTensors
-from trtstack_builder.graph.parameter import concatenated, from_array, interleaved
+from trtstack_builder.graph.parameter import concatenated, from_array, interleaved, reordered
 from trtstack_builder.models import find_family
 from trtstack_builder.models.network import Network
+from trtstack_builder.operations import Columns, Elementwise
 
 LAYER = ["norm", "linear", "attention", "linear", "norm", "linear", "linear"]
+# Every other family is fully fused. These have three layers.
+UNFUSED = {
+    "cohere2": ["add"] * 3,  # of the attention's and the MLP's results
+    # Q and K have norms of their own, and no norm follows a residual sum but the last.
+    "olmo3": ["join", "add", "add", "join", "add", "add", "join", "add"],
+}
 
 
 def define(family_name, **fields):
@@ -26,19 +33,23 @@ def define(family_name, **fields):
     return network.finish(family.define(network, config))
 
 
+def unfused_step(node):
+    if isinstance(node, Elementwise):
+        return "add" if node.addend is not None else node.name
+    return "join" if isinstance(node, Columns) else None
+
+
 def check_as_onnx(graph):
     onnx.checker.check_model(ir.to_proto(ir.Model(graph, ir_version=11)), full_check=True)
 
 
 @pytest.mark.parametrize("family", TINY_CONFIGS)
-def test_graph_is_valid_onnx_before_and_after_fusing(family):
+def test_each_family_is_fully_fused_and_valid_onnx_before_and_after(family):
     graph = define(family, attention_bias=family != "phi3", mlp_bias=family != "phi3")
     assert {"Gather", "Gemm", "Add"} <= {g.op_of(node) for node in graph}
     check_as_onnx(graph)
     passes.fuse(graph)
-    fused = {"Embedding", "Norm", "Linear", "Attention", "SelectRows"}
-    fused |= {"Experts"} if "num_experts_per_tok" in TINY_CONFIGS[family] else set()
-    assert {g.op_of(node) for node in graph} == {f"trtstack.{op}" for op in fused}
+    assert list(filter(None, map(unfused_step, graph))) == UNFUSED.get(family, [])
     assert all(value.uses() for value in graph.initializers.values())
     check_as_onnx(graph)
 
@@ -54,6 +65,11 @@ def test_a_layer_is_seven_operations_and_rows_are_selected_after_the_last_attent
     rows = [plan["values"][op["output"]]["rows"] for op in plan["operations"]]
     first = expected.index("select_rows")
     assert rows == ["tokens"] * first + ["outputs"] * (len(rows) - first)
+
+
+def test_parallel_branches_share_one_all_reduce(tiny_checkpoint, engine_for):
+    plan = read_plan(engine_for(tiny_checkpoint("cohere2"), tp_size=2))
+    assert len(operations_of(plan, "all_reduce")) == 1 + 3
 
 
 def test_a_residual_sum_is_kept_only_where_it_is_read(tiny_llama, engine_for):
@@ -81,9 +97,11 @@ def test_fused_rows_are_in_the_order_that_the_plan_states(tiny_checkpoint, engin
 def test_any_span_of_a_merged_parameter_can_be_read():
     a, b = np.arange(24, dtype=np.float32).reshape(2, 4, 3)
     parts = [from_array("a", a), from_array("b", b)]
+    order = np.array([0, 2, 1, 3])
     for merged, whole in [
         (concatenated("c", parts), np.concatenate([a, b])),
         (interleaved("i", parts), np.stack([a, b], axis=1).reshape(8, 3)),
+        (reordered(concatenated("r", parts), order), np.concatenate([a[order], b[order]])),
     ]:
         for start in range(8):
             for stop in range(start + 1, 9):

@@ -103,7 +103,7 @@ def test_windows_and_frequencies_are_those_of_transformers(name, tmp_path, build
     for attention, layer, kind in zip(attentions, model.layers, kinds, strict=True):
         window = config.sliding_window if kind == "sliding_attention" else None
         assert plan["kv_groups"][attention["kv_group"]].get("window") == window
-        if not getattr(layer.self_attn, "use_rope", True):
+        if not getattr(layer.self_attn, "use_rope", window or config.model_type != "cohere2"):
             assert "rope" not in attention
             continue
         prefix = f"{kind}_" if hasattr(rotary, "layer_types") else ""

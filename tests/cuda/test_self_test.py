@@ -87,7 +87,8 @@ def test_a_cache_that_cannot_be_written_stops_nothing(new_machine, narrow, tmp_p
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "family", ["gpt2", "qwen3_moe", "glm4_moe", "gemma2", "gemma3_text", "phi3"]
+    "family",
+    ["gpt2", "qwen3_moe", "glm4_moe", "gemma2", "gemma3_text", "phi3", "olmo3", "ministral3"],
 )
 def test_no_sound_engine_is_refused(
     family, new_machine, tiny_checkpoint, engine_for, checked_at_start

@@ -6,9 +6,19 @@ import re
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from accuracy.comparison import engine_logits
-from importers.reference import FIXTURES, NAMES, edit_tensors, expected, ids_of, relative_error
+from accuracy.comparison import engine_logits, reference_logits
+from importers.reference import (
+    FIXTURES,
+    NAMES,
+    edit_tensors,
+    expected,
+    ids_of,
+    imported_weights,
+    relative_error,
+)
 from support.checkpoints import edit_json
 from trtstack_builder import BuildError
 
@@ -110,6 +120,36 @@ def test_a_quantized_stack_of_experts_is_refused(tiny_checkpoint, copy_of, engin
 def test_stacked_matrices(name, copy_of, engine_for):
     folders = FIXTURES / name, as_phi3(copy_of(FIXTURES / name), OUTPUT_AXES[name])
     np.testing.assert_array_equal(*(engine_logits(engine_for(f), ids_of(name)) for f in folders))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("name", ["auto_round_awq", "gptqmodel_act_order", "modelopt_int4_awq"])
+@pytest.mark.parametrize("family", ["cohere2", "olmo3"])
+def test_layers_of_another_shape(family, name, ranks, copy_of, engine_for):
+    """Cohere's quantized rows are reordered, and OLMo's Q, K and V stay apart."""
+
+    def rearrange(tensors):
+        for key in [key for key in tensors if ".input_layernorm." in key]:
+            layer = key.partition("input_layernorm")[0]
+            if family == "cohere2":
+                del tensors[f"{layer}post_attention_layernorm.weight"]
+                continue
+            tensors[f"{layer}post_feedforward_layernorm.weight"] = tensors.pop(key)
+            tensors[f"{layer}self_attn.q_norm.weight"] = torch.linspace(0.5, 1.5, 128)
+            tensors[f"{layer}self_attn.k_norm.weight"] = torch.linspace(1.5, 0.5, 64)
+
+    edit_tensors(folder := copy_of(FIXTURES / name), rearrange)
+    edit_json(
+        folder / "config.json", remove=["rope_parameters"], model_type=family, architectures=None
+    )
+    fields = json.loads((folder / "config.json").read_text()) | {"quantization_config": None}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**fields), dtype=torch.float32)
+    tensors = load_file(folder / "model.safetensors")
+    for layer, weight in imported_weights(FIXTURES / name).items():
+        tensors[f"{layer}.weight"] = torch.from_numpy(weight.dequantize())
+    assert set(model.load_state_dict(tensors, strict=False).missing_keys) <= {"lm_head.weight"}
+    logits = engine_logits(engine_for(folder, tp_size=ranks), ids_of(name))
+    assert relative_error(logits, reference_logits(model.eval(), ids_of(name))) < 0.03
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -33,6 +33,17 @@ _GRANITE = _DECODER | {
     "rms_norm_eps": 0.01,  # large enough to show how it is scaled
     "tie_word_embeddings": True,
 }
+_MINISTRAL3 = _DECODER | {
+    "rope_parameters": {
+        "rope_type": "yarn",
+        "rope_theta": 5000.0,
+        "factor": 32.0,
+        "original_max_position_embeddings": 32,
+        "mscale": 1.0,
+        "mscale_all_dim": 1.0,
+        "llama_4_scaling_beta": 0.2,
+    }
+}
 _VISION = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -44,6 +55,14 @@ _VISION = {
 
 # By model_type, in alphabetical order. The cuda target takes these sizes too.
 TINY_CONFIGS = {
+    "cohere2": _DECODER
+    | {
+        "num_hidden_layers": 3,
+        "sliding_window": WINDOW,
+        "sliding_window_pattern": 2,
+        "logit_scale": 0.7,
+        "attention_bias": True,
+    },
     "gemma2": _GEMMA
     | {"head_dim": 128, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 4.0},
     "gemma3": {"text_config": _GEMMA3, "vision_config": _VISION, "mm_tokens_per_image": 4},
@@ -75,6 +94,7 @@ TINY_CONFIGS = {
         "max_position_embeddings": 1024,
         "tie_word_embeddings": True,
     },
+    "ministral3": _MINISTRAL3,
     "mistral": _DECODER | {"sliding_window": WINDOW},
     "mistral3": {
         "text_config": _DECODER | {"sliding_window": None},
@@ -82,6 +102,17 @@ TINY_CONFIGS = {
         "tie_word_embeddings": False,
     },
     "mixtral": _DECODER | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "olmo3": _DECODER
+    | {
+        "num_hidden_layers": 3,
+        "sliding_window": WINDOW,
+        "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+        "rope_scaling": {
+            "rope_type": "yarn",
+            "factor": 16.0,
+            "original_max_position_embeddings": 64,
+        },
+    },
     "phi3": _DECODER
     | {
         "hidden_size": 256,
@@ -127,7 +158,8 @@ def save_tiny_checkpoint(folder, family, *, dtype="float32", max_shard_size="1GB
     import torch
     from transformers import AutoConfig
 
-    fields = TINY_CONFIGS[family] | {"bos_token_id": None, "eos_token_id": None} | overrides
+    fields = TINY_CONFIGS.get(family, _DECODER | {"hidden_size": 256})  # for one not shipped
+    fields = fields | {"bos_token_id": None, "eos_token_id": None} | overrides
     if "text_config" in fields:
         fields["text_config"] = fields["text_config"] | {"bos_token_id": None, "eos_token_id": None}
     config = AutoConfig.for_model(family, **copy.deepcopy(fields))

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from accuracy.comparison import random_ids
+from support import unfused
 from tensorrt_target.evaluator import Session
 from tensorrt_target.reference import (
     CASES,
@@ -51,6 +52,17 @@ def test_logits_match_transformers(family, options, tiny_engine, tiny_checkpoint
     error = error_of_logits(checkpoint, actual, np.concatenate([first, second[14:]]))
     assert error < bound_for(options, sm)
     check_scales(checkpoint, options, sm, FIRST, actual[: len(FIRST)], first)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "ranks"), [*((each, 1) for each in unfused.FAMILIES), ("phi", 2), ("olmo3", 3)]
+)
+def test_a_graph_that_no_pass_fused(family, ranks, tiny_checkpoint, build_tiny, monkeypatch):
+    unfused.turn_off(monkeypatch)
+    actual = evaluate(build_tiny(checkpoint := tiny_checkpoint(family), tp_size=ranks))
+    first, second = expected_logits(checkpoint, {}, 89, [FIRST, SECOND])
+    assert error_of_logits(checkpoint, actual, np.concatenate([first, second[14:]])) < FLOAT16_BOUND
 
 
 @pytest.mark.slow

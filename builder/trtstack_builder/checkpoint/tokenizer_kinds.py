@@ -31,9 +31,8 @@ _BY_CLASS = {
 _USUAL = {"gpt2": GPT2, "qwen3": QWEN2, "qwen3_moe": QWEN2}
 _USUAL |= dict.fromkeys(["gemma2", "gemma3", "gemma3_text"], GEMMA)
 _FIXED = {"qwen2": QWEN2}
-_FIXED |= dict.fromkeys(
-    ["glm4_moe", "granite", "granitemoe", "mistral", "mistral3", "mixtral", "phi3"], PLAIN
-)
+_FIXED |= dict.fromkeys(["glm4_moe", "granite", "granitemoe", "olmo3", "phi3"], PLAIN)
+_FIXED |= dict.fromkeys(["ministral3", "mistral", "mistral3", "mixtral"], PLAIN)
 
 
 def kind_of(config: Config, settings: Config) -> Kind:

@@ -107,6 +107,13 @@ def replace(at: ir.Node, results: Sequence[ir.Value], node: ir.Node) -> None:
         _remove_if_unused(graph, old)
 
 
+def bypass(old: ir.Value, new: ir.Value) -> None:
+    """The readers of `old` read `new` instead. Removes what that leaves unused."""
+    assert old.graph is not None
+    old.replace_all_uses_with(new)
+    _remove_if_unused(old.graph, old)
+
+
 def _remove_if_unused(graph: ir.Graph, value: ir.Value) -> None:
     node = value.producer()
     if node is None:

@@ -69,6 +69,22 @@ def row_range(name: str, whole: Parameter, first: int, count: int) -> Parameter:
     return part
 
 
+def reordered(whole: Parameter, order: NDArray[np.intp]) -> Parameter:
+    """Each run of `len(order)` rows is in that order."""
+    size = len(order)
+    rows = (np.arange(0, whole.rows, size)[:, None] + order).ravel()
+
+    def read_rows(start: int, stop: int) -> Floats:
+        first = start - start % size
+        return whole.read_rows(first, stop + -stop % size)[rows[start:stop] - first]
+
+    result = Parameter(str(whole.name), whole.dims, read_rows)
+    result.sources = whole.sources
+    if (read := whole.prequantized) is not None:
+        result.prequantized = lambda: read().with_rows(rows)
+    return result
+
+
 def concatenated(name: str, parts: Sequence[Parameter]) -> Parameter:
     """All rows of the first part, then all of the second, and so on."""
 

@@ -11,6 +11,7 @@ Dimension = Literal["heads", "kv_heads", "mlp", "shared_mlp", "vocabulary"]
 Layout = tuple[Dimension, ...]
 QKV: Layout = ("heads", "kv_heads", "kv_heads")
 MLPS: tuple[Layout, ...] = (("mlp",), ("shared_mlp",))
+VOCABULARY: Layout = ("vocabulary",)
 
 _KEY = "split"
 

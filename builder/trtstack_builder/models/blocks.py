@@ -32,6 +32,7 @@ class SelfAttention:
     head_norm: RmsNorm | None = None  # of each head of Q and K
     scale: float | None = None  # of the scores, in place of 1 / sqrt(head size)
     cap: float | None = None
+    position_scale: tuple[float, int] | None = None  # of Q: `scale_by_position`'s beta and period
 
     def __call__(self, net: Network, name: str, x: ir.Value) -> ir.Value:
         q, k, v = self.project(net, name, x)
@@ -40,6 +41,8 @@ class SelfAttention:
             k = norm(net, f"{name}.k_norm", k, of_heads=True)
         if self.rope:
             q, k = net.rotate(q, self.rope), net.rotate(k, self.rope)
+        if self.position_scale:
+            q = net.scale_by_position(q, *self.position_scale)
         y = net.attention(name, q, k, v, window=self.window, scale=self.scale, cap=self.cap)
         width = net.dims.hidden_size
         return net.linear(f"{name}.o_proj", y, width, by_inputs("heads"), bias=self.output_bias)

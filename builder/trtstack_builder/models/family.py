@@ -10,8 +10,6 @@ from trtstack_builder.checkpoint.tensors import Naming
 from trtstack_builder.errors import BuildError
 from trtstack_builder.models.network import Dimensions, Network
 
-MAX_LAYERS = 1024  # far above any published model; a mistyped depth should fail, not hang
-
 
 @dataclass(frozen=True)
 class Family:

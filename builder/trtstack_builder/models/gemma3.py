@@ -4,9 +4,8 @@ from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.models import gemma2
 from trtstack_builder.models.blocks import RmsNorm
 from trtstack_builder.models.decoder import Decoder, decoder_family
-from trtstack_builder.models.rope import Rope
+from trtstack_builder.models.rope import ropes_by_layer_type
 from trtstack_builder.models.text_part import text_part_family
-from trtstack_builder.models.windows import FULL, SLIDING
 
 
 def describe(config: Config) -> Decoder:
@@ -18,18 +17,9 @@ def describe(config: Config) -> Decoder:
         rope_local_base_freq=1e4,
     )
     config.refuse_unless(attn_logit_softcapping=None)  # transformers reads it, but never caps
-    # Here, unlike elsewhere, transformers takes this from the RoPE's own section only.
-    config = config.with_fields(original_max_position_embeddings=None)
-    ropes = config.section("rope_parameters")
-    for name in ropes.fields.keys() - {FULL, SLIDING}:
-        raise ropes.error(name, f"is not supported: it belongs under {FULL} or {SLIDING}")
-    full = ropes.section(FULL)
-    if config.get("rope_scaling"):
-        full = config.section("rope_scaling").with_defaults(**full.fields)
-    full.refuse_unless(truncate=True)  # which transformers ignores in this family
     period = config.size("sliding_window_pattern", 6)
-    local = Rope(config, ropes.section(SLIDING), "rope_local_base_freq")
-    return gemma2.gemma_decoder(config, period, Rope(config, full), local, RmsNorm(config, 1.0))
+    ropes = ropes_by_layer_type(config, "rope_local_base_freq")
+    return gemma2.gemma_decoder(config, period, *ropes, RmsNorm(config, 1.0))
 
 
 def describe_text_part(config: Config) -> Decoder:

@@ -6,9 +6,8 @@ from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.models.blocks import GatedMlp, Layer, RmsNorm, SelfAttention
 from trtstack_builder.models.decoder import NAMING, Decoder, decoder_family
 from trtstack_builder.models.experts import sigmoid_mixture
-from trtstack_builder.models.family import MAX_LAYERS
 from trtstack_builder.models.rope import shared_rope
-from trtstack_builder.models.windows import same_window
+from trtstack_builder.models.windows import MAX_LAYERS, same_window
 
 _DEFAULTS = {
     "num_key_value_heads": 8,

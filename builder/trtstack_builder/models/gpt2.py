@@ -7,8 +7,9 @@ import onnx_ir as ir
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import Naming
 from trtstack_builder.graph.splits import QKV, by_inputs, by_outputs
-from trtstack_builder.models.family import MAX_LAYERS, Family, quotient
+from trtstack_builder.models.family import Family, quotient
 from trtstack_builder.models.network import ACTIVATIONS, Dimensions, Network
+from trtstack_builder.models.windows import MAX_LAYERS
 
 # transformers takes the usual names too, and they win.
 _USUAL_NAMES = {

@@ -10,7 +10,7 @@ from trtstack_builder import graph as g
 from trtstack_builder.checkpoint.tensors import Tensors
 from trtstack_builder.errors import Notify
 from trtstack_builder.graph.parameter import from_array, shifted
-from trtstack_builder.graph.splits import Split, by_outputs, declare_split
+from trtstack_builder.graph.splits import Dimension, Split, by_outputs, declare_split
 from trtstack_builder.models.rope import Rope
 
 # transformers' names, and the ONNX operation and attributes for each.
@@ -105,10 +105,11 @@ class Network:
         weight = self._declare(f"{name}.weight", (width, g.width_of(x)), transposed=transposed)
         declare_split(weight, split)
         y = self._emit("Gemm", name, [x, weight], g.rows_of(x), width, transB=1)
-        if not bias:
-            return y
-        vector = self._declare(f"{name}.bias", (width,))
-        return self.add(y, declare_split(vector, by_outputs(*split.outputs)))
+        return self.add(y, self.vector(f"{name}.bias", width, *split.outputs)) if bias else y
+
+    def vector(self, name: str, width: int, *layout: Dimension) -> ir.Value:
+        """A tensor of the checkpoint, to add to or multiply an activation that is split so."""
+        return declare_split(self._declare(name, (width,)), by_outputs(*layout))
 
     def rms_norm(self, name: str, x: ir.Value, epsilon: float, offset: float = 0) -> ir.Value:
         """`offset` is added to the stored scale."""
@@ -117,13 +118,14 @@ class Network:
 
     def head_norm(self, name: str, x: ir.Value, epsilon: float, offset: float = 0) -> ir.Value:
         """An RMS norm of each head of Q or K. All heads share its scale."""
-        scale = self._norm_scale(name, self.dims.head_size, offset)
-        return self._map("trtstack.HeadNorm", x, scale, name=name, epsilon=epsilon)
+        size = self.dims.head_size
+        scale = self._norm_scale(name, size, offset)
+        return self._map("trtstack.HeadNorm", x, scale, name=name, epsilon=epsilon, head_size=size)
 
-    def layer_norm(self, name: str, x: ir.Value, epsilon: float) -> ir.Value:
-        scale = self._declare(f"{name}.weight", (g.width_of(x),))
-        bias = self._declare(f"{name}.bias", (g.width_of(x),))
-        return self._map("LayerNormalization", x, scale, bias, name=name, epsilon=epsilon)
+    def layer_norm(self, name: str, x: ir.Value, epsilon: float, *, bias: bool = True) -> ir.Value:
+        parts = ("weight", "bias") if bias else ("weight",)
+        vectors = [self._declare(f"{name}.{part}", (g.width_of(x),)) for part in parts]
+        return self._map("LayerNormalization", x, *vectors, name=name, epsilon=epsilon)
 
     def activate(self, kind: str, x: ir.Value) -> ir.Value:
         op, attributes = ACTIVATIONS[kind]
@@ -137,6 +139,11 @@ class Network:
 
     def scale(self, x: ir.Value, factor: float) -> ir.Value:
         return self._map("trtstack.Scale", x, factor=factor)
+
+    def scale_by_position(self, x: ir.Value, beta: float, period: int) -> ir.Value:
+        """x * (1 + beta * ln(1 + position // period))"""
+        settings = {"position_beta": beta, "position_period": period}
+        return self._map("trtstack.PositionScale", x, self._positions, name=None, **settings)
 
     def soft_cap(self, x: ir.Value, cap: float) -> ir.Value:
         """cap * tanh(x / cap)"""
@@ -231,7 +238,8 @@ class Network:
         if found.notice:
             self.notify(found.notice)
         vectors = [from_array(f"{name}.inverse_frequencies", found.usual)]
-        attributes = {"head_size": self.dims.head_size, "magnitude": found.magnitude}
+        attributes = {"head_size": self.dims.head_size, "rope_magnitude": found.magnitude}
+        attributes["interleaved"] = int(rope.interleaved)
         if found.long is not None and self.dims.max_short_length:
             vectors.append(from_array(f"{name}.long_inverse_frequencies", found.long))
             attributes["max_short_length"] = self.dims.max_short_length

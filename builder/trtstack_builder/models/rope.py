@@ -9,6 +9,7 @@ import numpy as np
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.errors import BuildError
 from trtstack_builder.graph.parameter import Floats
+from trtstack_builder.models.windows import FULL, SLIDING
 from trtstack_builder.options import INT32_MAX
 
 _DEFAULT_THETA = 10000.0
@@ -38,6 +39,8 @@ class Rope:
     section: Config
     theta_field: str = "rope_theta"  # in `config`
     may_be_partial: bool = False  # elsewhere, transformers ignores partial_rotary_factor or fails
+    interleaved: bool = False  # whether neighbours pair up, in place of a head's two halves
+    other_fields: tuple[str, ...] = ()  # of `section`, which the family accounts for
 
     @property
     def kind(self) -> str:
@@ -80,8 +83,9 @@ class Rope:
         return self.stated_positions
 
     def frequencies(self, head_size: int) -> Frequencies:
-        self.config.refuse_unless(rope_interleaved=False)
-        unknown = dict.fromkeys(sorted(self.section.fields.keys() - _KNOWN_FIELDS))
+        self.config.refuse_unless(rope_interleaved=self.interleaved)
+        known = _KNOWN_FIELDS.union(self.other_fields)
+        unknown = dict.fromkeys(sorted(self.section.fields.keys() - known))
         self.section.refuse_unless(**unknown | _NEUTRAL_FIELDS)
         size = self.rotated_size(head_size)
         plain = (self.theta ** -(np.arange(0, size, 2) / size)).astype(np.float32)
@@ -113,6 +117,20 @@ def shared_rope(config: Config, *, may_be_partial: bool = False) -> Rope:
     if not is_stated and newer.get("rope_theta", _DEFAULT_THETA) != _DEFAULT_THETA:
         raise newer.error("rope_theta", "is hidden by rope_scaling: merge the two sections")
     return Rope(config, section, may_be_partial=may_be_partial)
+
+
+def ropes_by_layer_type(config: Config, sliding_theta_field: str) -> tuple[Rope, Rope]:
+    """That of the full layers, to which alone rope_scaling applies, and that of the others."""
+    # Here, unlike elsewhere, transformers takes this from the RoPE's own section only.
+    config = config.with_fields(original_max_position_embeddings=None)
+    ropes = config.section("rope_parameters")
+    for name in sorted(ropes.fields.keys() - {FULL, SLIDING}):
+        raise ropes.error(name, f"is not supported: it belongs under {FULL} or {SLIDING}")
+    full = ropes.section(FULL)
+    if config.get("rope_scaling"):
+        full = config.section("rope_scaling").with_defaults(**full.fields)
+    full.refuse_unless(truncate=True)  # which transformers ignores in such families
+    return Rope(config, full), Rope(config, ropes.section(SLIDING), sliding_theta_field)
 
 
 def max_short_length(ropes: Sequence[Rope], max_positions: int) -> int | None:

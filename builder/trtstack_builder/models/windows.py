@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from trtstack_builder.checkpoint.config import Config
-from trtstack_builder.models.family import MAX_LAYERS
 
+MAX_LAYERS = 1024  # far above any published model; a mistyped depth should fail, not hang
 Windows = list[int | None]  # for each layer; None is full attention
 
 FULL, SLIDING = "full_attention", "sliding_attention"

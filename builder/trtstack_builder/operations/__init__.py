@@ -2,6 +2,8 @@
 
 from trtstack_builder.operations.all_reduce import AllReduce
 from trtstack_builder.operations.attention import Attention
+from trtstack_builder.operations.columns import Columns
+from trtstack_builder.operations.elementwise import Elementwise
 from trtstack_builder.operations.embedding import Embedding
 from trtstack_builder.operations.experts import Experts
 from trtstack_builder.operations.linear import Linear
@@ -12,6 +14,8 @@ from trtstack_builder.operations.select_rows import SelectRows
 __all__ = [
     "AllReduce",
     "Attention",
+    "Columns",
+    "Elementwise",
     "Embedding",
     "Experts",
     "Linear",

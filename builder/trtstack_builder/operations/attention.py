@@ -22,6 +22,8 @@ class Attention(Operation):
     window = Setting[int | None]()
     rope_magnitude = Setting[float]()  # with frequencies
     max_short_length = Setting[int]()  # with long_frequencies
+    position_beta = Setting[float | None]()  # Q times 1 + beta * ln(1 + position // period)
+    position_period = Setting[int]()
     qk_epsilon = Setting[float]()  # with the norms
     kv_dtype = Setting[str | None]()  # in place of the engine's
     k_scale = Setting[float | None]()  # of an FP8 cache
@@ -29,9 +31,7 @@ class Attention(Operation):
 
     def plan_fields(self, plan: Plan) -> Fields:
         group, layer = plan.kv_slots[self]
-        vectors = self.frequencies, self.q_norm, self.k_norm, self.long_frequencies
-        usual, q, k, long = map(plan.constant, vectors)
-        rope = {"inverse_frequencies": usual, "magnitude": self.rope_magnitude}
+        q, k = map(plan.constant, (self.q_norm, self.k_norm))
         return {
             "op": "attention",
             "num_heads": self.num_heads,
@@ -42,7 +42,8 @@ class Attention(Operation):
             "k_scale": self.k_scale,
             "v_scale": self.v_scale,
             "qk_norm": q and {"q_scale": q, "k_scale": k, "epsilon": self.qk_epsilon},
-            "rope": usual and rope | {"long_inverse_frequencies": long},
+            "rope": rope_fields(self, plan),
+            "position_scale": position_scale_fields(self),
             "qkv": self.qkv,
         }
 
@@ -51,3 +52,21 @@ class Attention(Operation):
 
     def on_rank(self, share: Share) -> Fields:
         return {"num_heads": len(share.heads), "num_kv_heads": len(share.kv_heads)}
+
+
+def rope_fields(node: Operation, plan: Plan) -> Fields | None:
+    fields = node.fields()
+    if fields["frequencies"] is None:
+        return None
+    return {
+        "inverse_frequencies": plan.constant(fields["frequencies"]),
+        "magnitude": fields["rope_magnitude"],
+        "long_inverse_frequencies": plan.constant(fields["long_frequencies"]),
+    }
+
+
+def position_scale_fields(node: Operation) -> Fields | None:
+    fields = node.fields()
+    if "position_beta" not in fields:
+        return None
+    return {"beta": fields["position_beta"], "period": fields["position_period"]}

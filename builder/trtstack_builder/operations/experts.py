@@ -52,7 +52,7 @@ class Experts(Operation):
         }
 
     def flow(self) -> Flow:
-        return Flow(is_partial=True, partial_input=self.addend)
+        return Flow(is_partial=True, partial_inputs=() if self.addend is None else (self.addend,))
 
     def on_rank(self, share: Share) -> Fields:
         own = share.experts

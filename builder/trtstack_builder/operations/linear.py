@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from trtstack_builder.graph.splits import Share, split_of
+from trtstack_builder.graph.splits import VOCABULARY, Share, split_of
 from trtstack_builder.operations.experts import Experts
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
 from trtstack_builder.quantize.formats import Role
@@ -18,6 +18,10 @@ class Linear(Operation):
     activation = Setting[str]()
     gated = Setting[int | None]()  # whether its rows alternate gate and up
     soft_cap = Setting[float | None]()
+
+    @property
+    def is_head(self) -> bool:
+        return split_of(self.weight).outputs == VOCABULARY
 
     @property
     def is_router(self) -> bool:
@@ -47,7 +51,7 @@ class Linear(Operation):
     def role_of(self, matrix: ir.Value) -> Role:
         if self.is_router:
             return "router"
-        return "vocabulary" if self.output.is_graph_output() else "linear"
+        return "vocabulary" if self.is_head else "linear"
 
     def calibrated_matrices(self) -> Sequence[ir.Value]:
         return [self.weight]

@@ -48,10 +48,10 @@ class Setting(Generic[_T]):
 class Flow:
     """How the activations that an operation reads and writes are split over ranks."""
 
-    reads: Layout = ()
+    reads: Layout | None = ()  # None takes any
     writes: Layout = ()
     is_partial: bool = False  # whether only the sum of all ranks' outputs is the result
-    partial_input: ir.Value | None = None  # one that it takes before the ranks have summed it
+    partial_inputs: tuple[ir.Value, ...] = ()  # that it takes before the ranks have summed them
 
 
 class Plan(Protocol):
@@ -66,6 +66,7 @@ class Operation(ir.Node):
     declared_inputs: ClassVar[dict[str, Input[Any]]] = {}
     declared_settings: ClassVar[tuple[str, ...]] = ()
     is_row_wise = False  # whether it needs nothing but its own row of each activation
+    keeps_layout = False  # whether its output is split as its first input is
 
     def __init__(self, name: str | None, outputs: Sequence[ir.Value], **fields: Any) -> None:
         inputs: list[ir.Value | None] = []
@@ -125,12 +126,7 @@ class Operation(ir.Node):
 
 
 def operations_in(graph: ir.Graph) -> list[Operation]:
-    """All nodes of a graph that must be fully fused."""
-    for node in graph:
-        if not isinstance(node, Operation):
-            raise NotImplementedError(
-                f"no pass fused {g.op_of(node)} ({node.name}) into an operation"
-            )
+    """All nodes of a graph that has been lowered."""
     return cast(list[Operation], list(graph))
 
 
@@ -141,6 +137,7 @@ def role_of(matrix: ir.Value) -> Role:
 
 
 def layout_of(activation: ir.Value) -> Layout:
-    producer = activation.producer()
+    while isinstance(producer := activation.producer(), Operation) and producer.keeps_layout:
+        activation = g.operand(producer, 0)
     assert isinstance(producer, Operation)
     return producer.flow().writes

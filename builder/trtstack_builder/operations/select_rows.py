@@ -6,6 +6,7 @@ from trtstack_builder.operations.operation import Fields, Flow, Input, Operation
 
 
 class SelectRows(Operation):
+    keeps_layout = True
     x = Input[ir.Value]()
     rows = Input[ir.Value]()
 

@@ -2,36 +2,31 @@
 
 import onnx_ir as ir
 
-from trtstack_builder.passes.attention import fuse_attention, fuse_qkv
-from trtstack_builder.passes.embedding import fuse_embeddings
-from trtstack_builder.passes.experts import fuse_experts
-from trtstack_builder.passes.linear import (
-    fuse_activations,
-    fuse_biases,
-    fuse_gates,
-    fuse_soft_caps,
-    unstack,
-)
-from trtstack_builder.passes.norm import fold_norm_scales, fuse_residuals
-from trtstack_builder.passes.rows import hoist_row_selection
+from trtstack_builder.passes import attention, embedding, experts, linear, norm, rows
+from trtstack_builder.passes.lowering import lower
 
-_FUSIONS = (
-    fuse_embeddings,
-    unstack,
-    fuse_biases,
-    fuse_activations,
-    fuse_gates,
-    fuse_soft_caps,
-    fuse_experts,
-    fuse_qkv,
-    fuse_attention,
-    fold_norm_scales,
-    fuse_residuals,
-    hoist_row_selection,
+# Each only saves time: a graph builds and gives the same results without any of them.
+FUSIONS = (
+    embedding.fuse_embeddings,
+    norm.fold_norm_scales,
+    linear.fuse_biases,
+    attention.fuse_query_scales,
+    attention.fold_interleaving,
+    attention.fuse_rotations,
+    attention.fuse_head_norms,
+    attention.fuse_qkv,
+    linear.unstack,
+    linear.fuse_activations,
+    linear.fuse_gates,
+    linear.fuse_soft_caps,
+    experts.fuse_experts,
+    norm.fuse_residuals,
+    rows.hoist_row_selection,
 )
 
 
 def fuse(graph: ir.Graph) -> None:
-    """Turns plain operations into those of `trtstack_builder.operations`."""
-    for fusion in _FUSIONS:
+    """Turns plain nodes into as few of `trtstack_builder.operations` as it can."""
+    lower(graph)
+    for fusion in FUSIONS:
         fusion(graph)

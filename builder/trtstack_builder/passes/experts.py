@@ -3,25 +3,24 @@
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
+from trtstack_builder.errors import BuildError
 from trtstack_builder.graph.parameter import interleaved
-from trtstack_builder.operations import Experts, Linear
+from trtstack_builder.operations import Elementwise, Experts, Linear
 from trtstack_builder.passes.linear import activation_name
 
 
 def fuse_experts(graph: ir.Graph) -> None:
-    for node in g.nodes_of(graph, "trtstack.Mixture"):
-        _replace_mixture(graph, node)
-    for node in g.nodes_of(graph, "trtstack.Scale"):
-        if experts := Experts.private_producer(node.inputs[0]):
-            experts.absorb(node, scale=(experts.scale or 1) * g.attributes_of(node)["factor"])
-    for node in g.nodes_of(graph, "Add"):
-        experts = Experts.private_producer(node.inputs[0])
-        shared = Linear.private_producer(node.inputs[1])
-        if experts and experts.addend is None and shared and shared.flow().is_partial:
+    for node in Elementwise.all_in(graph):
+        experts, shared = Experts.private_producer(node.x), Linear.private_producer(node.addend)
+        if experts is None or experts.addend is not None:
+            continue
+        if node.scale is not None:
+            experts.absorb(node, scale=(experts.scale or 1) * node.scale)
+        elif shared and shared.flow().is_partial:
             experts.absorb(node, addend=shared.output)
 
 
-def _replace_mixture(graph: ir.Graph, node: ir.Node) -> None:
+def lower_mixture(graph: ir.Graph, node: ir.Node) -> None:
     """Each expert's gate and up become one matrix, as in a gated Linear."""
     fields, matrices = g.attributes_of(node), []
     for expert in range(fields["num_experts"]):
@@ -31,5 +30,7 @@ def _replace_mixture(graph: ir.Graph, node: ir.Node) -> None:
         matrices += [g.add_parameter(graph, gate_up), down]
     fields["activation"] = activation_name(fields["activation"], fields.pop("approximate", None))
     fields["x"], fields["router_logits"] = node.inputs[:2]
+    if not isinstance(fields["router_logits"].producer(), Linear):
+        raise BuildError(f"the scores of {node.name} must come straight from a matrix")
     fields["selection_bias"] = node.inputs[-1] if "num_groups" in fields else None
     Experts.replace(node, node.name, matrices=matrices, **fields)

@@ -1,4 +1,4 @@
-"""Matrix products become a Linear, with their bias, activation and gate inside."""
+"""A Linear takes in its bias, activation, gate and soft cap."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -9,67 +9,64 @@ import onnx_ir as ir
 from trtstack_builder import graph as g
 from trtstack_builder.graph.parameter import Parameter, from_array, interleaved, row_range
 from trtstack_builder.graph.splits import Split, by_outputs, declare_split, split_of
-from trtstack_builder.operations import Linear
+from trtstack_builder.operations import Columns, Elementwise, Linear
 from trtstack_builder.operations.operation import Fields
 
-
-def unstack(graph: ir.Graph) -> None:
-    """A product that is split becomes one for each part, so that they fuse like any others."""
-    for split in g.nodes_of(graph, "Split"):
-        if (gemm := g.private_producer(split.inputs[0], "Gemm")) is None:
-            continue
-        x, stacked, first = gemm.inputs[0], g.operand(gemm, 1), 0
-        layout, whole = split_of(stacked).outputs, g.parameter_of(stacked)
-        for index, output in enumerate(list(split.outputs)):
-            part = row_range(f"{output.name}.weight", whole, first, g.width_of(output))
-            weight = g.add_parameter(graph, part)
-            declare_split(weight, by_outputs(*layout[index : index + 1]))
-            node = g.make_node("Gemm", str(gemm.name), [x, weight], g.twins([output]), transB=1)
-            g.replace(gemm, [output], node)
-            first += part.rows
+_PLAIN = {"activation": "identity"}
 
 
 def fuse_biases(graph: ir.Graph) -> None:
-    for gemm in g.nodes_of(graph, "Gemm"):
-        last, bias, (x, weight) = gemm, None, gemm.inputs
-        match gemm.outputs[0].consumers():
-            case [add] if g.op_of(add) == "Add" and g.is_parameter(add.inputs[1]):
-                last, bias = add, add.inputs[1]
-        Linear.replace(last, gemm.name, x=x, weight=weight, bias=bias, activation="identity")
+    for node in Elementwise.all_in(graph):
+        if node.bias is not None and (linear := plain_linear(node.x)) and linear.bias is None:
+            linear.absorb(node, bias=node.bias)
+
+
+def unstack(graph: ir.Graph) -> None:
+    """A product that is only read in parts becomes one for each, which fuse like any others."""
+    for linear in Linear.all_in(graph):
+        readers = linear.output.consumers()
+        cuts = [cut for cut in readers if isinstance(cut, Columns) and len(cut.sources) == 1]
+        for cut in cuts if len(cuts) == len(readers) else ():
+            [piece], fields = cut.pieces, linear.fields()
+            for field in ("weight", "bias") if linear.bias is not None else ("weight",):
+                whole = g.parameter_of(fields[field])
+                part = row_range(f"{cut.name}.{field}", whole, piece.first, piece.width)
+                fields[field] = g.add_parameter(graph, part)
+                declare_split(fields[field], by_outputs(*cut.flow().writes))
+            Linear.replace(cut, linear.name, **fields)
 
 
 def fuse_activations(graph: ir.Graph) -> None:
-    for node in g.nodes_of(graph, "Swish", "Gelu", "Relu"):
-        if linear := plain_linear(node.inputs[0]):
-            name = activation_name(node.op_type, g.attributes_of(node).get("approximate"))
-            linear.absorb(node, activation=name)
+    for node in Elementwise.all_in(graph):
+        if node.activation and (linear := plain_linear(node.x)) and not linear.flow().is_partial:
+            linear.absorb(node, activation=node.activation)
 
 
 def fuse_gates(graph: ir.Graph) -> None:
     """activation(gate(x)) * up(x) becomes one product whose rows alternate gate and up."""
-    for multiply in g.nodes_of(graph, "Mul"):
-        gate, up = Linear.private_producer(multiply.inputs[0]), plain_linear(multiply.inputs[1])
+    for multiply in Elementwise.all_in(graph):
+        gate, up = Linear.private_producer(multiply.x), plain_linear(multiply.factor)
         if gate is None or up is None or gate.x is not up.x or gate.gated:
             continue
-        if (split := split_of(gate.weight)) == split_of(up.weight):
-            name, split = (
-                sibling_name(gate, "gate_up_proj"),
-                dataclasses.replace(split, rows_each=2),
-            )
+        if (split := split_of(gate.weight)) == split_of(up.weight) and not split.inputs:
+            name = sibling_name(gate, "gate_up_proj")
+            split = dataclasses.replace(split, rows_each=2)
             fields = merged_fields(graph, name, [gate, up], interleaved, split)
             Linear.replace(multiply, name, gated=1, **fields)
 
 
 def fuse_soft_caps(graph: ir.Graph) -> None:
-    for node in g.nodes_of(graph, "trtstack.SoftCap"):
-        if (linear := plain_linear(node.inputs[0])) and node.outputs[0].is_graph_output():
-            linear.absorb(node, soft_cap=g.attributes_of(node)["cap"])
+    for node in Elementwise.all_in(graph):
+        head = Linear.private_producer(node.x)
+        if node.soft_cap and node.output.is_graph_output() and head:
+            head.absorb(node, soft_cap=node.soft_cap)
 
 
 def plain_linear(value: ir.Value | None) -> Linear | None:
-    """The Linear with no activation that makes a value for a single reader."""
+    """The Linear with no activation that makes a value for a single reader. The head is none."""
     linear = Linear.private_producer(value)
-    return linear if linear and g.attributes_of(linear) == {"activation": "identity"} else None
+    is_plain = linear and not linear.is_head and g.attributes_of(linear) == _PLAIN
+    return linear if is_plain else None
 
 
 def sibling_name(node: ir.Node, name: str) -> str:

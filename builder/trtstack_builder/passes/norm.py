@@ -1,36 +1,29 @@
-"""Norms become a Norm, which takes in the addition before it."""
+"""A Norm takes in the factor after it, and the addition before it."""
 
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.graph.parameter import scaled
-from trtstack_builder.operations import Norm
-
-_KINDS = {"RMSNormalization": "rms", "LayerNormalization": "layer"}
+from trtstack_builder.operations import Elementwise, Norm
+from trtstack_builder.operations.operation import Flow
 
 
 def fold_norm_scales(graph: ir.Graph) -> None:
-    """A factor on a norm's result goes into its scale and bias."""
-    for norm in g.nodes_of(graph, *_KINDS):
-        match norm.outputs[0].consumers():
-            case [reader] if g.op_of(reader) == "trtstack.Scale":
-                x, *vectors = filter(None, norm.inputs)
-                factor, attributes = g.attributes_of(reader)["factor"], g.attributes_of(norm)
-                new = [g.add_parameter(graph, scaled(g.parameter_of(v), factor)) for v in vectors]
-                results = g.twins(reader.outputs)
-                node = g.make_node(norm.op_type, str(norm.name), [x, *new], results, **attributes)
-                g.replace(reader, reader.outputs, node)
+    for node in Elementwise.all_in(graph):
+        if node.scale is not None and (norm := Norm.private_producer(node.x)):
+            for vector in filter(g.is_parameter, norm.inputs):
+                vector.const_value = scaled(g.parameter_of(vector), node.scale)
+            g.bypass(node.output, node.x)
 
 
 def fuse_residuals(graph: ir.Graph) -> None:
     """The sum is a second output, but only where something besides the norm reads it."""
-    for norm in g.nodes_of(graph, *_KINDS):
-        x, scale, bias = g.operand(norm, 0), *(*norm.inputs[1:], None)[:2]
-        fields = g.attributes_of(norm) | {"kind": _KINDS[norm.op_type], "x": x}
-        at, results, add = norm, [norm.outputs[0]], x.producer()
-        if add is not None and g.op_of(add) == "Add" and not any(map(g.is_parameter, add.inputs)):
-            at = add  # so that the sum still precedes all of its readers
-            fields["residual"], fields["x"] = add.inputs
-            if len(x.uses()) > 1:
-                results.append(x)
-        g.replace(at, results, Norm(norm.name, g.twins(results), scale=scale, bias=bias, **fields))
+    for norm in Norm.all_in(graph):
+        add = norm.x.producer()
+        if not isinstance(add, Elementwise) or add.addend is None or norm.head_size:
+            continue
+        if add.flow() == Flow():  # and not split over the ranks in either way
+            results = [norm.output, norm.x] if len(norm.x.uses()) > 1 else [norm.output]
+            fields = norm.fields() | {"residual": add.x, "x": add.addend}
+            # In the addition's place, so that the sum still precedes all of its readers.
+            g.replace(add, results, Norm(norm.name, g.twins(results), **fields))

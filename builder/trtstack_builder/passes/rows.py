@@ -7,12 +7,7 @@ from trtstack_builder.operations import Operation, SelectRows
 
 
 def hoist_row_selection(graph: ir.Graph) -> None:
-    for gather in g.nodes_of(graph, "Gather"):
-        if g.operand(gather, 1).name == g.OUTPUT_ROWS:
-            _hoist(graph, gather)
-
-
-def _hoist(graph: ir.Graph, gather: ir.Node) -> None:
+    [gather] = SelectRows.all_in(graph)
     tail = _row_wise_tail(graph, gather)
     selected: dict[ir.Value, ir.Value] = {}
     for node in tail:
@@ -22,13 +17,12 @@ def _hoist(graph: ir.Graph, gather: ir.Node) -> None:
             if value not in selected:
                 name = f"{value.name}.selected"
                 selected[value] = g.activation(name, g.OUTPUTS, g.width_of(value))
-                select = SelectRows(name, [selected[value]], x=value, rows=gather.inputs[1])
+                select = SelectRows(name, [selected[value]], x=value, rows=gather.rows)
                 graph.insert_before(tail[0], select)
             node.replace_input_with(index, selected[value])
         for output in node.outputs:
             output.shape = ir.Shape([g.OUTPUTS, g.width_of(output)])
-    gather.outputs[0].replace_all_uses_with(g.operand(gather, 0))
-    graph.remove(gather, safe=True)
+    g.bypass(gather.output, gather.x)
 
 
 def _row_wise_tail(graph: ir.Graph, gather: ir.Node) -> list[ir.Node]:

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -16,11 +16,20 @@ from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
 from trtstack_builder.graph.parameter import Floats, Parameter
-from trtstack_builder.graph.splits import MLPS, Layout, Share, split_of
+from trtstack_builder.graph.splits import MLPS, QKV, VOCABULARY, Layout, Share, split_of
 from trtstack_builder.models.network import Dimensions
-from trtstack_builder.operations import AllReduce, Linear, Operation, operations_in
+from trtstack_builder.operations import (
+    AllReduce,
+    Columns,
+    Linear,
+    Norm,
+    Operation,
+    operations_in,
+)
+from trtstack_builder.operations.columns import Piece
 from trtstack_builder.operations.operation import layout_of
 from trtstack_builder.passes.shard_cuts import ColumnCut, Cut, Indices, RowCut
+from trtstack_builder.passes.shard_norm import append_norm_of_all_ranks
 
 _ColumnOrder = Callable[[ir.Value], NDArray[np.intp]]
 
@@ -45,10 +54,10 @@ def shard(graph: ir.Graph, dims: Dimensions, shares: Sequence[Share]) -> list[Ra
 
 def _check_layouts(graph: ir.Graph) -> None:
     for node in operations_in(graph):
-        reads, addend = node.flow().reads, node.flow().partial_input
-        assert addend is None or _stays_partial(addend), f"{node.name} needs a partial addend"
+        reads, parts = node.flow().reads, node.flow().partial_inputs
+        assert all(map(_stays_partial, parts)), f"{node.name} needs a partial addend"
         for x in node.inputs:
-            if x is not None and x.producer() is not None:
+            if reads is not None and x is not None and x.producer() is not None:
                 found = layout_of(x)
                 assert found == reads, f"{node.name} needs {x.name} split by {reads}, not {found}"
 
@@ -57,7 +66,7 @@ def _stays_partial(value: ir.Value) -> bool:
     """Whether its one reader adds it to a partial result of its own, so one AllReduce sums both."""
     match value.producer(), value.consumers():
         case Operation() as producer, [Operation() as reader]:
-            return producer.flow().is_partial and reader.flow().partial_input is value
+            return producer.flow().is_partial and value in reader.flow().partial_inputs
     return False
 
 
@@ -94,12 +103,21 @@ def _column_order(matrix: ir.Value) -> NDArray[np.intp]:
     return np.arange(parameter.columns) if permutation is None else permutation.astype(np.intp)
 
 
+def _down_after(node: Operation) -> Linear:
+    """The product in which the MLP that this is part of ends."""
+    while not (isinstance(node, Linear) and node.flow().is_partial):
+        node = cast(Operation, node.output.consumers()[0])
+    return node
+
+
 class _RankBuilder:
     def __init__(
         self, whole: ir.Graph, dims: Dimensions, share: Share, order: _ColumnOrder
     ) -> None:
         self._whole, self._dims, self._share, self._column_order = whole, dims, share, order
         self._cuts: dict[str, Cut] = {}
+        # An MLP's columns can be dealt in any order, unless a norm needs them in their places.
+        self._presorts = not any(layout_of(norm.x) in MLPS for norm in Norm.all_in(whole))
         self._copies = {x: ir.val(str(x.name), x.dtype, x.shape) for x in whole.inputs}
         self._graph = ir.Graph(
             list(self._copies.values()), [], nodes=[], opset_imports=dict(g.OPSETS), name="model"
@@ -107,7 +125,10 @@ class _RankBuilder:
 
     def build(self) -> Rank:
         for node in operations_in(self._whole):
-            self._emit(node)
+            if isinstance(node, Norm) and layout_of(node.x) and not self._has_whole_heads(node):
+                self._emit_norm_of_all_ranks(node)
+            else:
+                self._emit(node)
         self._graph.outputs.append(self._copies[self._whole.outputs[0]])
         share = self._share
         dims = dataclasses.replace(
@@ -117,6 +138,10 @@ class _RankBuilder:
 
     def _emit(self, node: Operation) -> None:
         flow, fields = node.flow(), node.fields() | node.on_rank(self._share)
+        if isinstance(node, Columns):
+            fields["spans"] = [
+                n for piece in node.pieces for n in self._own_span(piece, flow.writes)
+            ]
         width = sum(map(len, _spans(flow.writes, self._dims, self._share)))
         outputs = [
             g.activation(str(old.name), g.rows_of(old), width or g.width_of(old))
@@ -132,6 +157,28 @@ class _RankBuilder:
             self._graph.append(AllReduce(f"{node.name}.all_reduce", [total], x=part))
             self._copies[node.output] = total
 
+    def _own_span(self, piece: Piece, output: Layout) -> tuple[int, int, int]:
+        def own_before(column: int, layout: Layout) -> int:
+            spans = _spans(layout, self._dims, self._share) or [range(column)]
+            return sum(len(range(span.start, min(span.stop, column))) for span in spans)
+
+        source = layout_of(piece.input)
+        first, end = (own_before(at, source) for at in (piece.first, piece.first + piece.width))
+        return first, end - first, own_before(piece.place, output)
+
+    def _has_whole_heads(self, norm: Norm) -> bool:
+        return bool(norm.head_size) and set(layout_of(norm.x)) <= set(QKV)
+
+    def _emit_norm_of_all_ranks(self, norm: Norm) -> None:
+        dims, layout = self._dims, layout_of(norm.x)
+        fields = {name: self._copy(field, norm) for name, field in norm.fields().items()}
+        # Of the ranks that share a KV head, the first gives it.
+        is_first = self._share.heads.start % (dims.num_heads // dims.num_kv_heads) == 0
+        spans = _spans(layout, dims, self._share)
+        self._copies[norm.output] = append_norm_of_all_ranks(
+            self._graph, norm, fields, layout, spans, gives_kv_heads=is_first
+        )
+
     def _copy(self, field: Any, reader: Operation) -> Any:
         if isinstance(field, tuple):
             return tuple(self._copy(each, reader) for each in field)
@@ -146,7 +193,9 @@ class _RankBuilder:
         name, whole, split = str(value.name), g.parameter_of(value), split_of(value)
         if split.inputs:
             [columns] = _spans(split.inputs, self._dims, self._share)
-            self._cuts[name] = ColumnCut(columns, is_presorted=split.inputs in MLPS)
+            self._cuts[name] = ColumnCut(
+                columns, is_presorted=self._presorts and split.inputs in MLPS
+            )
             return Parameter(name, (whole.rows, len(columns)), _never_read)
         if not split.outputs:
             return whole
@@ -159,13 +208,13 @@ class _RankBuilder:
 
     def _rows_of(self, value: ir.Value, reader: Operation) -> Indices:
         split, tokens = split_of(value), self._share.vocabulary
-        if split.outputs == ("vocabulary",):  # the last rank also takes the rows that pad a table
+        if split.outputs == VOCABULARY:  # the last rank also takes the rows that pad a table
             return slice(tokens.start, tokens.stop if tokens.stop < self._dims.vocab_size else None)
         outputs: NDArray[np.intp] = np.concatenate(_spans(split.outputs, self._dims, self._share))
-        if split.outputs in MLPS:  # in the order of down's stored columns: undoes act-order
-            [down] = reader.output.consumers()
-            assert isinstance(down, Linear)
-            outputs = self._column_order(down.weight)[outputs]
+        if self._presorts and split.outputs[:1] in MLPS:
+            # In the order of down's stored columns, which undoes act-order.
+            order = self._column_order(_down_after(reader).weight)
+            outputs += order[outputs % len(order)] - outputs % len(order)
         return (outputs[:, None] * split.rows_each + np.arange(split.rows_each)).ravel()
 
 

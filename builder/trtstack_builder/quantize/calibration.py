@@ -100,7 +100,7 @@ def fold_channel_scales(linear: Linear, scales: Floats) -> None:
 
 def _sources_of_input(linear: Linear) -> list[ir.Value]:
     """The parameters of the norm or the gated product that feeds this Linear alone."""
-    if (norm := Norm.private_producer(linear.x)) and linear.x is norm.output:
+    if (norm := Norm.private_producer(linear.x)) and linear.x is norm.output and not norm.head_size:
         return list(filter(g.is_parameter, [norm.scale, norm.bias]))
     if (mlp := Linear.private_producer(linear.x)) and mlp.gated:
         return list(filter(g.is_parameter, [mlp.weight, mlp.bias]))

@@ -27,7 +27,7 @@ def estimate_column_costs(weight: ir.Value) -> Floats | None:
 def _energy_of(x: ir.Value) -> NDArray[np.float64] | None:
     """None where there is no guess, and all columns count alike."""
     match node := x.producer():
-        case Norm():
+        case Norm() if x is node.output and not node.head_size:
             vectors = [g.parameter_of(v).numpy() for v in (node.scale, node.bias) if v is not None]
             return np.asarray(np.square(vectors, dtype=np.float64).sum(axis=0))
         case SelectRows():

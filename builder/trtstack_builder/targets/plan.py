@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.engine.engine_file import EngineFile, Json
+from trtstack_builder.graph.parameter import Floats
+from trtstack_builder.graph.splits import VOCABULARY, split_of
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.operations import Attention, Linear, Operation, operations_in
+from trtstack_builder.operations.operation import layout_of
 from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.targets.arena import Lifetime, plan_arena
 from trtstack_builder.targets.target import Precision
@@ -27,10 +31,10 @@ def lower(
 ) -> Json:
     """Returns the plan. `file` already holds the `weights`, and gets the graph's vectors."""
     kv_groups, kv_slots = kv_groups_of(graph, precision)
-    plan = _Plan(file, kv_slots)
+    logits_width = logits_width_of(graph, weights)
+    plan = _Plan(file, kv_slots, logits_width)
     operations = [plan.spell(node) for node in operations_in(graph)]
     values, arena_bytes_per_row = _place_values(graph, precision.values, weights)
-    logits_width = weights[str(operations[-1]["weight"])]["rows"]  # the head may have been padded
     values[str(graph.outputs[0].name)] = {
         "rows": g.OUTPUTS,
         "dtype": "float32",
@@ -44,6 +48,19 @@ def lower(
         "weights": weights,
         "operations": operations,
     }
+
+
+def logits_width_of(graph: ir.Graph, weights: dict[str, Json]) -> int:
+    """The head may have been padded."""
+    [head] = (node for node in Linear.all_in(graph) if node.is_head)
+    return int(weights[str(head.weight.name)]["rows"])
+
+
+def padded(vector: ir.Value, logits_width: int) -> Floats:
+    """A vector's numbers. One that applies to the logits is as wide as they are."""
+    numbers = np.asarray(g.parameter_of(vector).numpy(), np.float32)
+    is_of_logits = split_of(vector).outputs == VOCABULARY
+    return np.pad(numbers, (0, logits_width - len(numbers))) if is_of_logits else numbers
 
 
 def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvSlots]:
@@ -85,6 +102,8 @@ def _place_values(
                 name, width, dtype = str(value.name), g.width_of(value), usual_dtype
                 if isinstance(node, Linear) and node.is_router:  # whose matrix may have been padded
                     width, dtype = weights[str(node.weight.name)]["rows"], "float32"
+                elif layout_of(value) == VOCABULARY:
+                    width, dtype = logits_width_of(graph, weights), "float32"
                 last = max(step[reader] for reader in value.consumers())
                 lifetimes[name] = Lifetime(width * NUMPY_TYPES[dtype].itemsize, first, last)
                 values[name] = {"rows": g.rows_of(value), "dtype": dtype, "width": width}
@@ -93,8 +112,8 @@ def _place_values(
 
 
 class _Plan:
-    def __init__(self, file: EngineFile, kv_slots: KvSlots) -> None:
-        self._file, self.kv_slots = file, kv_slots
+    def __init__(self, file: EngineFile, kv_slots: KvSlots, logits_width: int) -> None:
+        self._file, self.kv_slots, self._logits_width = file, kv_slots, logits_width
         self._constants: dict[ir.Value, Json] = {}
 
     def spell(self, node: Operation) -> Any:
@@ -104,7 +123,7 @@ class _Plan:
         if value is None:
             return None
         if value not in self._constants:
-            self._constants[value] = self._file.add(g.parameter_of(value).numpy())
+            self._constants[value] = self._file.add(padded(value, self._logits_width))
         return self._constants[value]
 
 

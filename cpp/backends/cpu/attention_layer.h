@@ -44,7 +44,7 @@ struct AttentionLayer {
   const float* head_of(int token, int head) const {
     return context.row_of(op.qkv, token) + head * group.head_size;
   }
-  // A head of Q or K, normalized and rotated.
+  // A head of Q or K, normalized, rotated and scaled.
   void copy_rotated(int token, int head, float* output) const {
     const float* x = head_of(token, head);
     if (op.qk_norm) {
@@ -55,6 +55,10 @@ struct AttentionLayer {
       std::copy_n(x, group.head_size, output);
     }
     if (rope != nullptr) rope->rotate(token, output);
+    if (op.position_scale && head < op.num_heads) {
+      const float scale = op.position_scale->at(context.step.positions[token]);
+      for (int i = 0; i < group.head_size; ++i) output[i] *= scale;
+    }
   }
 };
 

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "backends/cpu/host_memory.h"
+#include "runtime/ranks/device.h"
 
 namespace trtstack::cpu {
 
@@ -16,6 +17,14 @@ class RopeTable {
     std::span<const float> frequencies;
     std::span<const float> long_frequencies;  // the same, but for LongRoPE
     float magnitude = 1;
+
+    static Rotation of(const Rope& rope, const MemoryMap& memory) {
+      const auto floats = [&](const Constant& constant) {
+        return std::span(memory.address<float>(constant), rope.num_pairs());
+      };
+      const Constant& usual = rope.inverse_frequencies;
+      return {floats(usual), floats(rope.long_inverse_frequencies.value_or(usual)), rope.magnitude};
+    }
   };
 
   RopeTable(const Rotation& rotation, int max_tokens, HostMemory& memory) : rotation_(rotation) {
@@ -40,14 +49,17 @@ class RopeTable {
   }
 
   // Rotates one head of a token in place.
+  template <bool kInterleaved = false>
   void rotate(int token, float* head) const {
     const std::size_t n = rotation_.frequencies.size();
     const float* row = table_.data() + 2 * n * token;
     for (std::size_t i = 0; i < n; ++i) {
-      const float first = head[i];
-      const float second = head[n + i];
-      head[i] = first * row[i] - second * row[n + i];
-      head[n + i] = second * row[i] + first * row[n + i];
+      const std::size_t low = kInterleaved ? 2 * i : i;
+      const std::size_t high = low + (kInterleaved ? 1 : n);
+      const float first = head[low];
+      const float second = head[high];
+      head[low] = first * row[i] - second * row[n + i];
+      head[high] = second * row[i] + first * row[n + i];
     }
   }
 

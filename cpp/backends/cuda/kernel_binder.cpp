@@ -94,8 +94,10 @@ void allocate_workspaces(Context& context) {
   context.experts_workspace = allocate(row.experts);
 }
 
-// Float32 is for a product's output, and a router's logits are the only such that anything reads.
+// Float32 is for a product's output. Only routing reads that, and elementwise operations.
 void check_types(const Operation& operation, const Context& context) {
+  const auto* elementwise = std::get_if<ElementwiseOp>(&operation.op);
+  if (elementwise != nullptr && elementwise->input.dtype == DataType::kFloat32) return;
   const Value* may_be_float32 = nullptr;
   if (const auto* op = std::get_if<LinearOp>(&operation.op)) may_be_float32 = &op->output;
   if (const auto* op = std::get_if<ExpertsOp>(&operation.op)) may_be_float32 = &op->router_logits;
@@ -122,12 +124,9 @@ KernelBinder::KernelBinder(const Plan& plan, const StepLimits& limits, const Mem
 std::size_t KernelBinder::workspace_bytes_per_row(const Plan& plan) {
   std::size_t bytes = shared_workspaces_of(plan, current_device_properties().sm).total();
   std::set<Rope> ropes;
-  for (const Operation& operation : plan.operations) {
-    const auto* op = std::get_if<AttentionOp>(&operation.op);
-    if (op != nullptr && op->rope && ropes.insert(*op->rope).second) {
-      bytes += rope_table_bytes(*op->rope);
-    }
-  }
+  for_each_field<Rope>(plan.operations, [&](const Rope& rope, FieldUse /*use*/) {
+    if (ropes.insert(rope).second) bytes += rope_table_bytes(rope);
+  });
   return bytes;
 }
 

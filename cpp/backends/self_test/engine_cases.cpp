@@ -74,8 +74,10 @@ std::vector<Case> tensorrt_cases(const Plan& plan) {
   std::vector<Case> cases = catalog(plan.world_size);
   std::erase_if(cases, [&](const Case& test) {
     const auto* product = std::get_if<LinearOp>(&test.operations.back().op);
-    const bool is_tensorrts_own = product != nullptr && (product->weight.element == test.type ||
-                                                         has_fp8_activations(product->weight));
+    const bool is_tensorrts_own =
+        product != nullptr
+            ? product->weight.element == test.type || has_fp8_activations(product->weight)
+            : test.only<ElementwiseOp>() != nullptr || test.only<ColumnsOp>() != nullptr;
     return !test.is_sampler && (test.type != plan.tensorrt->dtype || is_tensorrts_own);
   });
   return cases;

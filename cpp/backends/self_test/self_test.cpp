@@ -25,8 +25,8 @@ double bound_for(const Case& test) {
   if (const auto* attention = test.only<AttentionOp>()) {
     // A rotated key that differs in its last digit may round to the next E4M3 code.
     if (test.kv_group->dtype == DataType::kFloat8E4M3) return rounding + 0.03;
-    // The norm rounds Q and K once more, and the softmax magnifies that.
-    if (attention->qk_norm) return 3 * rounding;
+    // A norm or a scale rounds Q once more, and the softmax magnifies that.
+    if (attention->qk_norm || attention->position_scale) return 3 * rounding;
   }
   // FP8 tensor cores keep about 14 bits of a sum.
   const auto* product = test.only<LinearOp>();

@@ -139,6 +139,8 @@ Steps steps_for(const Case& test, bool is_emulated) {
   if (test.is_sampler) return sampler_steps(test.vocab_size, is_emulated);
   if (test.only<AttentionOp>() != nullptr) return attention_steps(is_emulated);
   if (test.only<SelectRowsOp>() != nullptr) return selection_steps();
+  const auto* elementwise = test.only<ElementwiseOp>();
+  if (elementwise != nullptr && elementwise->reads_positions()) return {{plain_batch(70)}};
   // Its samples come from the ranks' gathered logits.
   if (test.ranks > 1) return {{sampled_batch(1), sampled_batch(is_emulated ? 20 : 300)}};
   return row_steps(test, is_emulated);

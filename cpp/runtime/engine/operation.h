@@ -7,6 +7,8 @@
 
 #include "runtime/engine/operations/all_reduce.h"
 #include "runtime/engine/operations/attention.h"
+#include "runtime/engine/operations/columns.h"
+#include "runtime/engine/operations/elementwise.h"
 #include "runtime/engine/operations/embedding.h"
 #include "runtime/engine/operations/experts.h"
 #include "runtime/engine/operations/linear.h"
@@ -15,8 +17,8 @@
 
 namespace trtstack {
 
-using AnyOp =
-    std::variant<EmbeddingOp, NormOp, LinearOp, AttentionOp, SelectRowsOp, ExpertsOp, AllReduceOp>;
+using AnyOp = std::variant<EmbeddingOp, NormOp, LinearOp, AttentionOp, SelectRowsOp, ExpertsOp,
+                           AllReduceOp, ElementwiseOp, ColumnsOp>;
 
 // None of its outputs overlaps another of its values.
 struct Operation {

@@ -29,12 +29,15 @@ def _details(op: Json, plan: Json) -> Iterator[str]:
         yield from _experts(op, plan)
     if op["op"] in ("embedding", "experts") and op.get("scale", 1) != 1:
         yield f"* {op['scale']:.4g}"
+    if op["op"] == "elementwise":
+        steps = ("rotation", "position_scale", "scale", "gains", "factor", "addend")
+        yield from (f"+ {step.replace('_', ' ')}" for step in steps if step in op)
     if "kind" in op:
         yield op["kind"]
     added = ("position_table", "residual", "bias", "addend")
     yield from (f"+ {field}" for field in added if field in op)
     if op.get("activation", "identity") != "identity":
-        yield f"+ {'gated ' if op.get('gated', True) else ''}{op['activation']}"
+        yield f"+ {'gated ' if op.get('gated', 'experts' in op) else ''}{op['activation']}"
     if "soft_cap" in op:
         yield f"+ soft cap {op['soft_cap']:g}"
     yield "-> [{rows}, {width}]".format_map(plan["values"][op["output"]])
@@ -46,7 +49,8 @@ def _matrix(plan: Json, name: str) -> str:
 
 def _attention(op: Json, group: Json) -> Iterator[str]:
     yield f"{op['num_heads']} heads"
-    yield from (f"+ {field.replace('_', ' ')}" for field in ("qk_norm", "rope") if field in op)
+    steps = ("qk_norm", "rope", "position_scale")
+    yield from (f"+ {step.replace('_', ' ')}" for step in steps if step in op)
     yield "+ kv write"
     if "k_scale" in op:
         yield "(scales {k_scale:.3g}, {v_scale:.3g})".format_map(op)

@@ -5,6 +5,7 @@ An activation is [windows, length, width], and each window starts at position 0.
 
 import math
 from collections.abc import Callable
+from operator import add, mul
 
 import numpy as np
 import onnx_ir as ir
@@ -48,6 +49,11 @@ class Arithmetic:
             case ops.Experts():
                 y = self._experts(node, values[node.x], values[node.router_logits])
                 return [y if node.addend is None else y + values[node.addend]]
+            case ops.Elementwise():
+                return [self._elementwise(node, values)]
+            case ops.Columns():  # only a rank's has gaps
+                parts = [values[x][..., at : at + width] for x, at, width, _ in node.pieces]
+                return [self._xp.concatenate(parts, axis=-1)]
             case ops.SelectRows():  # every token is wanted
                 return [values[node.x]]
         raise NotImplementedError(f"{node.op_type} ({node.name}) has no reference arithmetic")
@@ -65,7 +71,9 @@ class Arithmetic:
         table = g.parameter_of(node.table)
         tokens, places = np.unique(ids.ravel(), return_inverse=True)
         rows = np.concatenate([table.read_rows(token, token + 1) for token in tokens.tolist()])
-        x = rows[places].reshape(*ids.shape, -1) * np.float32(node.scale or 1)
+        x = rows[places].reshape(*ids.shape, -1) * np.float32(
+            1 if node.scale is None else node.scale
+        )
         if node.position_table is not None:
             x += g.parameter_of(node.position_table).read_rows(0, ids.shape[1])
         return self._processor.put(x)
@@ -73,7 +81,8 @@ class Arithmetic:
     def _norm(self, node: ops.Norm, x: Array) -> Array:
         if node.kind == "layer":
             x = x - x.mean(axis=-1, keepdims=True)
-        y = self._rms_norm(x, node.scale, node.epsilon)
+        heads = x.reshape(-1, node.head_size or x.shape[-1])
+        y = self._rms_norm(heads, node.scale, node.epsilon).reshape(x.shape)
         return y if node.bias is None else y + self._weight(node.bias)
 
     def _rms_norm(self, x: Array, scale: ir.Value, epsilon: float) -> Array:
@@ -87,6 +96,26 @@ class Arithmetic:
             y += self._weight(node.bias)
         y = self._activated(y, node.activation, gated=bool(node.gated))
         return self._capped(y, node.soft_cap).reshape(*x.shape[:-1], -1)
+
+    def _elementwise(self, node: ops.Elementwise, values: dict[ir.Value, Array]) -> Array:
+        put, y = self._processor.put, values[node.x]
+        if node.frequencies is not None:
+            (pairs, partners, signs), (cos, sin) = node.rotation(), self._turns(node, y.shape[1])
+            own, others = np.where(signs, cos[:, pairs], np.float32(1)), sin[:, pairs] * signs
+            y = y * put(own) + y[..., put(partners)] * put(others)
+        y = self._scaled_by_position(node, y) * (1 if node.scale is None else node.scale)
+        operands = node.gains, node.factor, node.addend, node.bias
+        for combine, other in zip((mul, mul, add, add), operands, strict=True):
+            if other is not None:
+                y = combine(y, values[other] if other in values else self._weight(other))
+        y = self._activated(y, node.activation or "identity", gated=False)
+        return self._capped(y, node.soft_cap)
+
+    def _scaled_by_position(self, node: ops.Attention | ops.Elementwise, x: Array) -> Array:
+        if node.position_beta is None:
+            return x
+        steps = np.arange(x.shape[-2], dtype=np.float32)[:, None] // node.position_period
+        return x * self._processor.put(1 + node.position_beta * np.log1p(steps))
 
     def _activated(self, y: Array, activation: str, *, gated: bool) -> Array:
         xp, x = self._xp, y[:, 0::2] if gated else y
@@ -119,10 +148,10 @@ class Arithmetic:
         if node.q_norm is not None and node.k_norm is not None:
             q = self._rms_norm(q, node.q_norm, node.qk_epsilon)
             k = self._rms_norm(k, node.k_norm, node.qk_epsilon)
-        if (frequencies := node.frequencies) is not None:
-            if node.long_frequencies is not None and length > node.max_short_length:
-                frequencies = node.long_frequencies
-            q, k = (self._rotated(x, frequencies, node.rope_magnitude) for x in (q, k))
+        if node.frequencies is not None:
+            cos, sin = map(self._processor.put, self._turns(node, length))
+            q, k = (self._rotated(x, cos, sin) for x in (q, k))
+        q = self._scaled_by_position(node, q)
         self._observe(node, "queries", q)
         self._observe(node, "keys", k)
         self._observe(node, "values", v)
@@ -150,14 +179,18 @@ class Arithmetic:
         shares /= shares.sum(axis=-1, keepdims=True)
         return shares
 
-    def _rotated(self, x: Array, frequencies: ir.Value, magnitude: float) -> Array:
+    def _turns(self, node: ops.Attention | ops.Elementwise, length: int) -> tuple[Array, Array]:
+        """The cosines and sines, as NumPy arrays [length, frequencies]."""
+        is_long = node.long_frequencies is not None and length > node.max_short_length
+        frequencies = node.long_frequencies if is_long else node.frequencies
+        assert frequencies is not None
+        angles = np.outer(np.arange(length, dtype=np.float32), g.parameter_of(frequencies).numpy())
+        magnitude = np.float32(node.rope_magnitude)
+        return np.cos(angles) * magnitude, np.sin(angles) * magnitude
+
+    def _rotated(self, x: Array, cos: Array, sin: Array) -> Array:
         """`x` is [windows, heads, length, head size]."""
-        positions = np.arange(x.shape[2], dtype=np.float32)
-        angles = np.outer(positions, g.parameter_of(frequencies).numpy())
-        cos, sin = (
-            self._processor.put(f(angles) * np.float32(magnitude)) for f in (np.cos, np.sin)
-        )
-        pairs = angles.shape[1]
+        pairs = cos.shape[1]
         a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
         return self._xp.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
 

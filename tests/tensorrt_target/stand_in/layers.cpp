@@ -62,6 +62,7 @@ const std::map<std::string, float (*)(float, float)> kElementwise = {
     {"Unsqueeze", [](float x, float) { return x; }},  // a vector is a column already
     {"Abs", [](float x, float) { return std::abs(x); }},
     {"Sqrt", [](float x, float) { return std::sqrt(x); }},
+    {"Log", [](float x, float) { return std::log(x); }},
     {"Sigmoid", [](float x, float) { return 1 / (1 + std::exp(-x)); }},
     {"Tanh", [](float x, float) { return std::tanh(x); }},
     {"Gelu.tanh", [](float x, float) { return gelu_tanh(x); }},
@@ -95,6 +96,9 @@ std::function<float(std::int64_t, std::int64_t)> formula(const Node& node,
   if (node.op == "Gather") return [&](auto r, auto c) { return x(r, y.index(c)); };
   if (node.op == "Concat" && node.integers.at("axis") == 0) {
     return [&](auto r, auto c) { return r < x.rows ? x(r, c) : y(r - x.rows, c); };
+  }
+  if (node.op == "Concat") {
+    return [&](auto r, auto c) { return c < x.width ? x(r, c) : y(r, c - x.width); };
   }
   if (node.op == "Slice") {
     return [&](auto r, auto c) { return x(r, y.index(0) + c * in[4].index(0)); };

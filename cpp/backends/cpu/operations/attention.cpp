@@ -124,12 +124,7 @@ class Attention {
 
 void share_rope_table(const Rope& rope, AttentionLayer& layer) {
   Context& context = layer.context;
-  const auto floats = [&](const Constant& frequencies) {
-    return std::span(context.memory->address<float>(frequencies), rope.num_pairs());
-  };
-  const RopeTable::Rotation rotation{
-      floats(rope.inverse_frequencies),
-      floats(rope.long_inverse_frequencies.value_or(rope.inverse_frequencies)), rope.magnitude};
+  const auto rotation = RopeTable::Rotation::of(rope, *context.memory);
   for (const auto& table : context.rope_tables) {
     if (table->matches(rotation)) layer.rope = table.get();
   }

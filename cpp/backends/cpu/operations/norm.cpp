@@ -15,8 +15,10 @@ void normalize_row(const NormOp& op, int row, const Context& context) {
     std::transform(x, x + width, context.row_of(*op.residual, row), sum, std::plus());
     x = sum;
   }
-  context.kernels.normalize(op.kind, x, width, op.epsilon, context.memory->address<float>(op.scale),
-                            output);
+  for (int at = 0; at < width; at += op.normed_width()) {
+    context.kernels.normalize(op.kind, x + at, op.normed_width(), op.epsilon,
+                              context.memory->address<float>(op.scale), output + at);
+  }
   if (const auto* bias = context.memory->address<float>(op.bias)) {
     for (int i = 0; i < width; ++i) output[i] += bias[i];
   }

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/context.h"
 #include "batch_ops/batch_ops.h"
+#include "elementwise/elementwise.h"
 #include "norm/qk_norm.h"
 
 namespace trtstack::cuda {
@@ -25,15 +26,6 @@ void launch_rope(const Rope& rope, float* table, const Context& context) {
                      2 * width, context.step.stream);
 }
 
-// The table for this rotation, and a kernel that fills it if no earlier layer does.
-std::pair<const float*, Kernel> bind_rope(const Rope& rope, Context& context) {
-  DeviceBuffer& buffer = context.rope_tables[rope];
-  if (buffer) return {reinterpret_cast<const float*>(buffer.get()), nullptr};
-  buffer = context.allocator.device(context.memory.arena_rows * rope_table_bytes(rope), kWorkspace);
-  auto* table = reinterpret_cast<float*>(buffer.get());
-  return {table, [&context, &rope, table] { launch_rope(rope, table, context); }};
-}
-
 // Null without a QK norm. It works in place, as nothing but attention reads qkv.
 Kernel bind_qk_norm(const AttentionOp& op, const Context& context) {
   if (!op.qk_norm) return nullptr;
@@ -53,7 +45,32 @@ Kernel bind_qk_norm(const AttentionOp& op, const Context& context) {
   };
 }
 
+// Null without a position scale. It too works in place.
+Kernel bind_query_scale(const AttentionOp& op, const Context& context) {
+  if (!op.position_scale) return nullptr;
+  ElementwiseArguments arguments{.type = context.type,
+                                 .width = op.output.width,
+                                 .stride = op.qkv.width,
+                                 .input = context.memory.address(op.qkv),
+                                 .output = context.memory.address(op.qkv),
+                                 .beta = op.position_scale->beta,
+                                 .period = op.position_scale->period};
+  return [arguments, &step = context.step]() mutable {
+    arguments.rows = step.num_tokens;
+    arguments.positions = step.positions;
+    launch_elementwise(arguments, step.stream);
+  };
+}
+
 }  // namespace
+
+std::pair<const float*, Kernel> bind_rope(const Rope& rope, Context& context) {
+  DeviceBuffer& buffer = context.rope_tables[rope];
+  if (buffer) return {reinterpret_cast<const float*>(buffer.get()), nullptr};
+  buffer = context.allocator.device(context.memory.arena_rows * rope_table_bytes(rope), kWorkspace);
+  auto* table = reinterpret_cast<float*>(buffer.get());
+  return {table, [&context, &rope, table] { launch_rope(rope, table, context); }};
+}
 
 template <>
 Kernel bind_operation(const AttentionOp& op, Context& context) {
@@ -71,8 +88,8 @@ Kernel bind_operation(const AttentionOp& op, Context& context) {
     std::tie(arguments.rope_table, fill_rope_table) = bind_rope(*op.rope, context);
     arguments.rope_pairs = op.rope->num_pairs();
   }
-  return [&context, &op, arguments, fill_rope_table,
-          normalize_qk = bind_qk_norm(op, context)]() mutable {
+  return [&context, &op, arguments, fill_rope_table, normalize_qk = bind_qk_norm(op, context),
+          scale_queries = bind_query_scale(op, context)]() mutable {
     const PagedAttention& attention = context.attention[op.kv_group];
     const KvPool& pool = context.memory.kv_pools[op.kv_group];
     const GroupStep& group = context.step.groups[op.kv_group];
@@ -81,6 +98,7 @@ Kernel bind_operation(const AttentionOp& op, Context& context) {
     arguments.block_tables = context.step.block_tables;
     if (fill_rope_table) fill_rope_table();
     if (normalize_qk) normalize_qk();
+    if (scale_queries) scale_queries();
     attention.launch(group.attention, arguments, context.step.stream);
   };
 }

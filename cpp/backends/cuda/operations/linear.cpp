@@ -48,8 +48,9 @@ bool hands_over_fp8(std::size_t index, const Context& context) {
   if (index + 1 >= operations.size()) return false;
   const auto* producer = std::get_if<LinearOp>(&operations[index].op);
   const auto* reader = std::get_if<LinearOp>(&operations[index + 1].op);
-  const bool can_quantize = std::holds_alternative<NormOp>(operations[index].op) ||
-                            (producer != nullptr && has_activation(*producer));
+  const auto* norm = std::get_if<NormOp>(&operations[index].op);
+  const bool can_quantize =
+      (norm != nullptr && !norm->head_size) || (producer != nullptr && has_activation(*producer));
   const Value value = operands_of(operations[index]).outputs.front();
   if (!can_quantize || reader == nullptr || !takes_fp8_input(*reader, context.sm) ||
       transforms_input(*reader) || reader->input != value) {

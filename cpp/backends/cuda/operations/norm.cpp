@@ -8,7 +8,7 @@ namespace trtstack::cuda {
 template <>
 Kernel bind_operation(const NormOp& op, Context& context) {
   NormArguments arguments{.type = context.type,
-                          .width = op.input.width,
+                          .width = op.normed_width(),
                           .subtract_mean = op.kind == NormKind::kLayer,
                           .epsilon = op.epsilon,
                           .scale = context.memory.address<float>(op.scale),
@@ -17,8 +17,8 @@ Kernel bind_operation(const NormOp& op, Context& context) {
                           .residual = context.memory.address(op.residual),
                           .sum = context.memory.address(op.sum),
                           .output = row_output_of(op.output, context)};
-  return [arguments, kind = op.input.rows, &step = context.step]() mutable {
-    arguments.rows = step.count(kind);
+  return [arguments, &op, &step = context.step]() mutable {
+    arguments.rows = step.count(op.input.rows) * (op.input.width / op.normed_width());
     launch_norm(arguments, step.stream);
   };
 }

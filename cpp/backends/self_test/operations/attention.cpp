@@ -21,7 +21,7 @@ template <>
 void add_cases<AttentionOp>(Catalog& catalog) {
   for (const DataType cache : {catalog.type, DataType::kFloat8E4M3}) {
     add_attention(catalog, {.num_heads = 2}, {.num_kv_heads = 2, .head_size = 64, .dtype = cache});
-    add_attention(catalog, {.num_heads = 3, .rope = rope(24)},
+    add_attention(catalog, {.num_heads = 3, .rope = rope(24), .position_scale = PositionScale{}},
                   {.num_kv_heads = 1, .head_size = 96, .dtype = cache, .window = 1});
     for (const std::int32_t size : {128, 256}) {
       const std::int32_t heads = 512 / size;
@@ -41,6 +41,7 @@ std::string describe(const AttentionOp& op, const Case& test) {
                  group.head_size, ", ", name_of(group.dtype), " cache",
                  op.rope ? message(", RoPE over ", 2 * op.rope->num_pairs()) : "",
                  note(group.window.has_value(), "window"), note(op.qk_norm.has_value(), "QK norm"),
+                 note(op.position_scale.has_value(), "scaled queries"),
                  note(op.soft_cap.has_value(), "soft cap"));
 }
 
@@ -60,6 +61,7 @@ void fill(AttentionOp& op, Planner& planner) {
     op.qk_norm = {planner.floats(group.head_size, 0.5F, 1.5F),
                   planner.floats(group.head_size, 0.5F, 1.5F), kEpsilon};
   }
+  if (op.position_scale) op.position_scale = {0.1F, 30};
   if (op.rope) op.rope = {planner.floats(op.rope->num_pairs(), 0, 1), 1.1F};
 }
 

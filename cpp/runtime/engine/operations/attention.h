@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "runtime/engine/checks.h"
 
 namespace trtstack {
@@ -21,6 +23,34 @@ struct Rope {
     field("magnitude", rope.magnitude);
     field("long_inverse_frequencies", rope.long_inverse_frequencies);
   }
+
+  void check(const PlanSizes& plan, std::int32_t head_size) const {
+    const std::size_t count = inverse_frequencies.size / sizeof(float);
+    check_array("inverse_frequencies", inverse_frequencies, DataType::kFloat32, count);
+    check_array("long_inverse_frequencies", long_inverse_frequencies, DataType::kFloat32, count);
+    require(!long_inverse_frequencies || plan.max_short_length,
+            "'long_inverse_frequencies' needs the plan's 'max_short_length'");
+    require(count > 0 && 2 * count <= static_cast<std::size_t>(head_size), count,
+            " RoPE frequencies do not suit heads of ", head_size);
+  }
+};
+
+// A factor that grows with a token's position.
+struct PositionScale {
+  float beta = 0;
+  std::int32_t period = 1;
+
+  float at(std::int32_t position) const {
+    const std::int32_t periods = position / period;
+    return 1 + beta * std::log1p(static_cast<float>(periods));
+  }
+
+  static void fields(auto& scale, auto&& field) {
+    field("beta", scale.beta);
+    field("period", scale.period);
+  }
+
+  void check() const { require(period > 0, "'period' must be at least 1"); }
 };
 
 // An RMS norm over each head of Q and of K.
@@ -46,6 +76,7 @@ struct AttentionOp {
   std::optional<float> soft_cap;  // a scaled score s becomes cap * tanh(s / cap)
   std::optional<QkNorm> qk_norm;
   std::optional<Rope> rope;
+  std::optional<PositionScale> position_scale;  // of Q, after its norm
   std::int32_t kv_group = 0;
   std::int32_t kv_layer = 0;  // within the group
   float k_scale = 1;          // an FP8 cache holds K / k_scale and V / v_scale
@@ -59,6 +90,7 @@ struct AttentionOp {
     field("soft_cap", op.soft_cap);
     field("qk_norm", op.qk_norm);
     field("rope", op.rope);
+    field("position_scale", op.position_scale);
     field("kv_group", op.kv_group);
     field("kv_layer", op.kv_layer);
     field("k_scale", op.k_scale, kDefaulted);
@@ -83,16 +115,8 @@ struct AttentionOp {
       check_array("q_scale", qk_norm->q_scale, DataType::kFloat32, group.head_size);
       check_array("k_scale", qk_norm->k_scale, DataType::kFloat32, group.head_size);
     }
-    if (!rope) return;
-    const Constant& frequencies = rope->inverse_frequencies;
-    const std::size_t count = frequencies.size / sizeof(float);
-    check_array("inverse_frequencies", frequencies, DataType::kFloat32, count);
-    const std::optional<Constant>& long_frequencies = rope->long_inverse_frequencies;
-    check_array("long_inverse_frequencies", long_frequencies, DataType::kFloat32, count);
-    require(!long_frequencies || plan.max_short_length,
-            "'long_inverse_frequencies' needs the plan's 'max_short_length'");
-    require(count > 0 && 2 * count <= static_cast<std::size_t>(group.head_size), count,
-            " RoPE frequencies do not suit heads of ", group.head_size);
+    if (rope) rope->check(plan, group.head_size);
+    if (position_scale) position_scale->check();
   }
 };
 

@@ -15,7 +15,7 @@ Amounts = NDArray[Any]  # for each step
 _BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float8_e4m3": 1, "int8": 1}
 _INT8_KV_SCALE_BYTES = 2
 _WEIGHT_PARTS = ("data", "scales", "zero_points", "permutation", "pre_quant_scale")
-_VALUE_FIELDS = ("input", "residual", "qkv", "router_logits", "addend", "output", "sum")
+_VALUE_FIELDS = ("input", "residual", "factor", "addend", "qkv", "router_logits", "output", "sum")
 _KINDS = {"norm": "norms", "all_reduce": "all-reduce", "select_rows": "select rows"}
 
 
@@ -51,6 +51,9 @@ class _Counter:
         self._scores = functools.cache(steps.scores)
         operations = plan["operations"]
         self._qkv = {op.get("qkv") for op in operations}
+        for op in reversed(operations):  # Q, K and V may each have a product of their own
+            if op["output"] in self._qkv and op["op"] != "linear":
+                self._qkv.update(part.get("input") for part in op.get("pieces", [op]))
         self._router_logits = {op.get("router_logits") for op in operations}
         self._attended = {op["output"] for op in operations if op["op"] == "attention"}
         for op in operations:  # the last layer drops the rows that need no logits before its o
@@ -75,6 +78,8 @@ class _Counter:
                 chance = op["top_k"] / op["num_experts"]
                 moved = moved + size * (1 - (1 - chance) ** rows)
                 return Work(name, "experts", moved, rows * chance * products, is_eight_bit)
+            case "columns":  # it reads about as much as it writes
+                moved = 2 * moved
             case "embedding":
                 for table in filter(None, (op["table"], op.get("position_table"))):
                     size = self._matrices(table)[0]

@@ -1,0 +1,1 @@
+trtstack_add_plugin(elementwise SOURCES columns.cu elementwise.cu)
