@@ -63,9 +63,9 @@ def first_token(executor: trtllm.Executor, prompt: list[int], cached: int) -> tu
 
 
 class Benchmark:
-    def __init__(self, engine: str, threads: int | None) -> None:
+    def __init__(self, engine: str, threads: int | None, seed: int = 0) -> None:
         self._engine, self._threads = engine, threads
-        self._random = random.Random(0)
+        self._random = random.Random(seed)
         self.times: dict[tuple[int, str], list[float]] = defaultdict(list)
 
     def tokens(self, count: int) -> list[int]:

@@ -8,8 +8,10 @@ runs alternate with those of the trtstack that is found on that path.
 """
 
 import argparse
+import importlib.machinery
 import multiprocessing
 import os
+import random
 import statistics
 import sys
 import time
@@ -18,15 +20,17 @@ from contextlib import ExitStack
 
 
 def use_path(path: str | None) -> None:
-    sys.path[:0] = path.split(os.pathsep) if path else []
+    if path is not None:
+        sys.path[:0] = path.split(os.pathsep)
+        sys.meta_path.insert(0, importlib.machinery.PathFinder)  # ahead of an editable install
 
 
 def time_fetch(args: argparse.Namespace, url: str, *, fills: bool = False) -> tuple[float, float]:
     """Milliseconds: elapsed, and of this process's CPU time."""
     from kv_reuse import Benchmark, first_token  # after use_path
 
-    benchmark = Benchmark(args.engine, args.threads)
-    prompt = benchmark.tokens(args.tokens + 1)
+    benchmark = Benchmark(args.engine, args.threads, seed=time.time_ns())  # for its warm-up
+    prompt = random.Random(0).choices(range(100, 300), k=args.tokens + 1)
     with benchmark.open(store_url=url) as executor:
         start = time.process_time()
         store, _ = first_token(executor, prompt, cached=0 if fills else args.tokens)

@@ -54,8 +54,7 @@ class TcpConnection(_Punctual, redis.Connection):
             header, ending = b"$%d\r\n" % len(value), bytearray(2)
             try:
                 if peer.recv(len(header), socket.MSG_PEEK) == header:
-                    for part in (bytearray(header), value, ending):
-                        _fill(memoryview(part), peer)
+                    _fill([memoryview(bytearray(header)), value, memoryview(ending)], peer)
                     if ending != b"\r\n":
                         raise OSError("a value is longer than it was said to be")
                     return value
@@ -65,8 +64,10 @@ class TcpConnection(_Punctual, redis.Connection):
         return super().read_response(*args, **options)
 
 
-def _fill(buffer: memoryview, peer: socket.socket) -> None:
-    while buffer:
-        if not (count := peer.recv_into(buffer)):
+def _fill(parts: list[memoryview], peer: socket.socket) -> None:
+    """In as few system calls as can be, since each has to win the GIL back."""
+    while any(parts):
+        if not (count := peer.recvmsg_into(parts)[0]):
             raise OSError("the server closed the connection")
-        buffer = buffer[count:]
+        for index, part in enumerate(parts):
+            parts[index], count = part[count:], max(0, count - len(part))
