@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from trtstack_builder import limits
 from trtstack_builder.errors import BuildError
 
 INT32_MAX = 2**31 - 1
@@ -20,11 +21,11 @@ _QFORMAT_ALIASES = {"int8_wo": "int8", "int4_wo": "int4"}  # TensorRT-LLM's name
 _CALIBRATED_QFORMATS = {"int8_sq": "int8", "int4_awq": "int4"}  # and how each is stored
 _LARGEST = {  # that the executor takes
     "max_seq_len": INT32_MAX,
-    "max_batch_size": 1 << 15,
-    "max_num_tokens": 1 << 20,
+    "max_batch_size": limits.MAX_BATCH_SIZE,
+    "max_num_tokens": limits.MAX_NUM_TOKENS,
     "tokens_per_block": INT32_MAX,
 }
-_BLOCK_SIZES = (16, 32, 64, 128, 256)
+_BLOCK_SIZES = tuple(1 << n for n in range(4, limits.MAX_TOKENS_PER_BLOCK.bit_length()))
 _GROUP_SIZES = (32, 64, 128)
 
 

@@ -1,6 +1,7 @@
 """Finds this machine's NVIDIA GPUs and the CUDA back end, and so what `--target auto` means."""
 
 import ctypes
+import importlib.metadata
 import importlib.util
 import os
 from dataclasses import dataclass
@@ -102,12 +103,14 @@ def find_cuda_backend() -> Path | None:
 
 
 def find_library(name: str) -> Path | None:
-    """Looks where the C++ executor does: beside its Python module, unless told otherwise."""
+    """Looks where the C++ executor does: in its package, which an entry point names."""
     if (chosen := os.environ.get("TRTSTACK_BACKEND_PATH")) is not None:
         folders = [chosen]
-    else:  # an editable install has two
-        package = importlib.util.find_spec("trtstack")
-        folders = (package.submodule_search_locations if package else None) or []
+    else:
+        folders = []
+        for entry in importlib.metadata.entry_points(group="trtstack_machine.libraries"):
+            if package := importlib.util.find_spec(entry.module):
+                folders += package.submodule_search_locations or []  # an editable one has two
     return next((path for folder in folders if (path := Path(folder, name)).is_file()), None)
 
 

@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.graph.splits import WHOLE
+from trtstack_builder.limits import MAX_EXPERTS
 from trtstack_builder.models.blocks import GatedMlp
 from trtstack_builder.models.network import ACTIVATIONS, Network
 
-MAX_EXPERTS = 1024
 _MAX_GROUPS = 32
 
 

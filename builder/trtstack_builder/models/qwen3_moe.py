@@ -1,10 +1,11 @@
 """Qwen3-MoE: Qwen3 with many narrow experts, in all layers or some."""
 
 from trtstack_builder.checkpoint.config import Config
+from trtstack_builder.limits import MAX_EXPERTS
 from trtstack_builder.models import qwen2, qwen3
 from trtstack_builder.models.blocks import GatedMlp, Layer, RmsNorm
 from trtstack_builder.models.decoder import Decoder, decoder_family
-from trtstack_builder.models.experts import MAX_EXPERTS, Mixture
+from trtstack_builder.models.experts import Mixture
 from trtstack_builder.models.windows import same_window
 
 

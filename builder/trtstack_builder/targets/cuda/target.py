@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from trtstack_builder.errors import BuildError
+from trtstack_builder.limits import MAX_GPU_EXPERTS, MAX_GPU_EXPERTS_PER_TOKEN
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.quantize.formats import NUMPY_TYPES, Role, WeightFormat
@@ -19,7 +20,6 @@ _CAPPED_HEAD_SIZES = (128, 256)
 _ROTATED_MULTIPLE = 8
 _VOCABULARY_MULTIPLE = 64
 _ROUTER_MULTIPLE = 16
-_MAX_EXPERTS, _MAX_TOP_K = 512, 32
 
 
 class CudaTarget:
@@ -94,8 +94,8 @@ def _first_misfit(dims: Dimensions) -> tuple[str, int, str] | None:
         condition = " with attn_logit_softcapping" if dims.caps_scores else ""
         return "head size", dims.head_size, f"supports {', '.join(map(str, head_sizes))}{condition}"
     for what, value, most in (
-        ("number of experts", dims.num_experts, _MAX_EXPERTS),
-        ("number of experts for a token", dims.top_k, _MAX_TOP_K),
+        ("number of experts", dims.num_experts, MAX_GPU_EXPERTS),
+        ("number of experts for a token", dims.top_k, MAX_GPU_EXPERTS_PER_TOKEN),
     ):
         if value > most:
             return what, value, f"supports up to {most}"
