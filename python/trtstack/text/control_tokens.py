@@ -64,4 +64,5 @@ class ControlTokens:
             if original.model.token_to_id(token.content) == token_id and not is_unknown:
                 true_ids[token_id] = [t.id for c in token.content for t in twin.model.tokenize(c)]
         twin.add_tokens(list(added.values()))
-        return twin, true_ids | {twin.token_to_id(t.content): [i] for i, t in added.items()}
+        true_ids |= {twin.token_to_id(token.content): [i] for i, token in added.items()}
+        return twin, true_ids
