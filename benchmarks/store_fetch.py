@@ -26,17 +26,15 @@ def use_path(path: str | None) -> None:
 
 
 def time_fetch(args: argparse.Namespace, url: str, *, fills: bool = False) -> tuple[float, float]:
-    """Milliseconds: elapsed, and of this process's CPU time."""
+    """Milliseconds to the first token: from the store, and from the pool."""
     from kv_reuse import Benchmark, first_token  # after use_path
 
     benchmark = Benchmark(args.engine, args.threads, seed=time.time_ns())  # for its warm-up
     prompt = random.Random(0).choices(range(100, 300), k=args.tokens + 1)
     with benchmark.open(store_url=url) as executor:
-        start = time.process_time()
         store, _ = first_token(executor, prompt, cached=0 if fills else args.tokens)
-        middle = time.process_time()
         pool, _ = first_token(executor, prompt, cached=args.tokens)
-        return 1000 * (store - pool), 1000 * ((middle - start) - (time.process_time() - middle))
+        return 1000 * store, 1000 * pool
 
 
 def main() -> None:
@@ -64,14 +62,14 @@ def main() -> None:
             for name, (worker, url) in workers.items():
                 times[name].append(worker.submit(time_fetch, args, url).result())
 
-    medians = {}
-    for name, runs in times.items():
-        elapsed, cpu = zip(*runs, strict=True)
-        medians[name] = statistics.median(elapsed)
-        spread = f"{min(elapsed):.1f} to {max(elapsed):.1f}"
-        print(f"{name:5} {medians[name]:6.1f} ms ({spread}), CPU {statistics.median(cpu):.1f} ms")
-    if args.against:
-        print(f"this takes {medians['this'] / medians['other']:.2f} times as long")
+    for label, pick in (("best", min), ("median", statistics.median)):
+        fetches = {}
+        for name, runs in times.items():
+            store, pool = map(pick, zip(*runs, strict=True))
+            fetches[name] = store - pool
+            print(f"{label:6} {name:5} {store:6.1f} - {pool:5.1f} = {store - pool:6.1f} ms")
+        if args.against:
+            print(f"{label:6} this takes {fetches['this'] / fetches['other']:.2f} times as long")
 
 
 if __name__ == "__main__":
