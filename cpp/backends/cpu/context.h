@@ -16,7 +16,7 @@
 namespace trtstack::cpu {
 
 // The step being computed.
-struct Step {
+struct HostStep {
   const Batch* batch = nullptr;
   // For each token:
   std::vector<std::int32_t> tokens;  // with the forwarded ones filled in
@@ -52,7 +52,7 @@ struct Context {
   const MemoryMap* memory = nullptr;
   Collective* collective = nullptr;  // among several ranks
   StepLimits limits;
-  Step step;
+  HostStep step;
 
   Scratch<float> transformed_input;
   Scratch<ActivationBlock> quantized_input;

@@ -138,7 +138,7 @@ class CpuDevice final : public Device {
   }
 
   void begin_step(const Batch& batch) {
-    Step& step = context_.step;
+    HostStep& step = context_.step;
     step.batch = &batch;
     step.tokens = batch.tokens;
     for (const ForwardedToken& forwarded : batch.forwarded_tokens) {

@@ -17,7 +17,7 @@ inline constexpr std::string_view kWorkspace = "workspaces (lower max_num_tokens
 struct Context {
   const Plan& plan;
   const MemoryMap& memory;
-  const Step& step;
+  const DeviceStep& step;
   Allocator& allocator;
   HalfType type;  // of the activations
   int sm;

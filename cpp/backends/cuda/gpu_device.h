@@ -60,7 +60,7 @@ class GpuDevice : public Device {
   void time_steps();
 
   Allocator& allocator() { return allocator_; }
-  const Step& step() const { return step_; }
+  const DeviceStep& step() const { return step_; }
 
  private:
   static int slot_of(std::uint64_t step) { return static_cast<int>(step % kStepsInFlight); }
@@ -85,7 +85,7 @@ class GpuDevice : public Device {
   // These two only among several ranks. The graphs hold the collective's work, and so go first.
   std::optional<Membership> membership_;
   std::unique_ptr<GpuCollective> collective_;
-  Step step_;
+  DeviceStep step_;
   const Plan* plan_ = nullptr;
   const MemoryMap* memory_ = nullptr;
   std::span<PagedAttention> attention_;

@@ -115,7 +115,7 @@ void check_types(const Operation& operation, const Context& context) {
 }  // namespace
 
 KernelBinder::KernelBinder(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
-                           const Step& step, Allocator& allocator)
+                           const DeviceStep& step, Allocator& allocator)
     : context_{plan, memory, step, allocator, half_type_of(plan), current_device_properties().sm} {
   set_up_attention(context_, limits);
   allocate_workspaces(context_);

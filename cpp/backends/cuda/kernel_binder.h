@@ -12,7 +12,7 @@ namespace trtstack::cuda {
 class KernelBinder {
  public:
   KernelBinder(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
-               const Step& step, Allocator& allocator);
+               const DeviceStep& step, Allocator& allocator);
 
   // What it will allocate on the current card, for each row of the arena.
   static std::size_t workspace_bytes_per_row(const Plan& plan);

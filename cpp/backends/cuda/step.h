@@ -19,7 +19,7 @@ struct GroupStep {
   int num_block_copies = 0;
 };
 
-struct Step {
+struct DeviceStep {
   cudaStream_t stream = nullptr;
 
   // What the plan's kernels read. In a padded step it depends on the number of rows alone.

@@ -59,7 +59,8 @@ bool StepInputs::make_room(const Batch& batch, cudaStream_t stream) {
   return true;
 }
 
-void StepInputs::stage(const Batch& batch, std::optional<int> padded_rows, int slot, Step& step) {
+void StepInputs::stage(const Batch& batch, std::optional<int> padded_rows, int slot,
+                       DeviceStep& step) {
   buffer_.begin(slot);
   step.padded = padded_rows.has_value();
   step.num_tokens = padded_rows.value_or(batch.tokens.size());
@@ -85,7 +86,7 @@ const T* StepInputs::copy_in(const std::vector<T>& values) {
 }
 
 // Padding rows hold token 0 at position 0, and padding outputs repeat row 0.
-void StepInputs::stage_rows(const Batch& batch, Step& step) {
+void StepInputs::stage_rows(const Batch& batch, DeviceStep& step) {
   const auto zero_filled = [&](const std::vector<std::int32_t>& values, int count) {
     const auto staged = buffer_.fixed<std::int32_t>(count);
     std::fill(std::ranges::copy(values, staged.host.begin()).out, staged.host.end(), 0);
@@ -105,7 +106,7 @@ void StepInputs::stage_rows(const Batch& batch, Step& step) {
   step.real_counts = counts.device;
 }
 
-void StepInputs::stage_rope_rows(const Batch& batch, Step& step) {
+void StepInputs::stage_rope_rows(const Batch& batch, DeviceStep& step) {
   const auto rows = buffer_.fixed<std::int32_t>(step.num_tokens);
   std::iota(rows.host.begin(), rows.host.end(), 0);
   for (const SequenceSlice& slice : batch.slices) {
@@ -117,7 +118,7 @@ void StepInputs::stage_rope_rows(const Batch& batch, Step& step) {
   step.rope_rows = rows.device;
 }
 
-void StepInputs::stage_group(const Batch& batch, std::size_t group, Step& step) {
+void StepInputs::stage_group(const Batch& batch, std::size_t group, DeviceStep& step) {
   const std::vector<BlockId>& blocks = batch.block_tables[group];
   const auto tables = buffer_.floating<BlockId>(blocks.size() + 1);
   std::ranges::copy(blocks, tables.host.begin());
@@ -154,7 +155,7 @@ void StepInputs::stage_block_copies(const Batch& batch, std::size_t group, Group
   step.num_block_copies = static_cast<int>(words / 2);
 }
 
-void StepInputs::stage_sampling(const Batch& batch, Step& step) {
+void StepInputs::stage_sampling(const Batch& batch, DeviceStep& step) {
   step.samples = copy_in(batch.samples);
   step.adjustments = copy_in(batch.adjustments);
   step.masks = copy_in(batch.masks);

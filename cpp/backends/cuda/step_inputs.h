@@ -1,4 +1,4 @@
-// Turns a Batch into the Step that kernels read.
+// Turns a Batch into the DeviceStep that kernels read.
 #pragma once
 
 #include <optional>
@@ -26,17 +26,17 @@ class StepInputs {
 
   // Fills the host copy `slot` and points `step` at its place on the device. With `padded_rows`,
   // single-token slices in the null block bring the tokens and the outputs up to that number.
-  void stage(const Batch& batch, std::optional<int> padded_rows, int slot, Step& step);
+  void stage(const Batch& batch, std::optional<int> padded_rows, int slot, DeviceStep& step);
   void upload(cudaStream_t stream) const { buffer_.upload(stream); }
 
  private:
   template <class T>
   const T* copy_in(const std::vector<T>& values);
-  void stage_rows(const Batch& batch, Step& step);
-  void stage_rope_rows(const Batch& batch, Step& step);
-  void stage_group(const Batch& batch, std::size_t group, Step& step);
+  void stage_rows(const Batch& batch, DeviceStep& step);
+  void stage_rope_rows(const Batch& batch, DeviceStep& step);
+  void stage_group(const Batch& batch, std::size_t group, DeviceStep& step);
   void stage_block_copies(const Batch& batch, std::size_t group, GroupStep& step);
-  void stage_sampling(const Batch& batch, Step& step);
+  void stage_sampling(const Batch& batch, DeviceStep& step);
 
   Allocator& allocator_;
   const MemoryMap& memory_;

@@ -45,7 +45,7 @@ void StepOutputs::make_room(const Batch& batch, int slot_index) {
   slot.logits_capacity = rows;
 }
 
-void StepOutputs::enqueue(const Batch& batch, const Step& step, int slot_index) {
+void StepOutputs::enqueue(const Batch& batch, const DeviceStep& step, int slot_index) {
   Slot& slot = slots_[slot_index];
   slot.views = {};
   if (!batch.samples.empty()) return_samples(batch, step, slot);
@@ -65,7 +65,7 @@ StepResult StepOutputs::wait(int slot) const {
   return slots_[slot].views;
 }
 
-void StepOutputs::return_samples(const Batch& batch, const Step& step, Slot& slot) {
+void StepOutputs::return_samples(const Batch& batch, const DeviceStep& step, Slot& slot) {
   const std::size_t num_samples = batch.samples.size();
   const std::size_t num_alternatives = step.num_alternatives;
   const std::size_t sample_bytes = num_samples * sizeof(SampledToken);

@@ -22,7 +22,7 @@ class StepOutputs {
   // Allocates whatever enqueue() will need.
   void make_room(const Batch& batch, int slot);
   // Enqueues sampling, and the copies into the host's `slot`.
-  void enqueue(const Batch& batch, const Step& step, int slot);
+  void enqueue(const Batch& batch, const DeviceStep& step, int slot);
   bool is_done(int slot) const;
   // Waits for them.
   StepResult wait(int slot) const;
@@ -39,7 +39,7 @@ class StepOutputs {
     StepResult views;
   };
 
-  void return_samples(const Batch& batch, const Step& step, Slot& slot);
+  void return_samples(const Batch& batch, const DeviceStep& step, Slot& slot);
   void return_logits(const Batch& batch, cudaStream_t stream, Slot& slot);
 
   Allocator& allocator_;

@@ -24,7 +24,7 @@ Bindings::Bindings(const Plan& plan, const StepLimits& limits, const MemoryMap& 
   cuda::check(cudaMemsetAsync(zeros_.get(), 0, bytes, stream), "clearing memory");
 }
 
-std::span<const Binding> Bindings::of(const cuda::Step& step) {
+std::span<const Binding> Bindings::of(const cuda::DeviceStep& step) {
   // A step that wants no logits still has to fill the cache: it computes those of row 0.
   const void* output_rows = step.output_rows;
   if (step.num_outputs == 0) output_rows = zeros_.get();
@@ -41,7 +41,7 @@ std::span<const Binding> Bindings::of(const cuda::Step& step) {
   return bindings_;
 }
 
-void Bindings::add_group(const cuda::Step& step, std::size_t index) {
+void Bindings::add_group(const cuda::DeviceStep& step, std::size_t index) {
   const cuda::GroupStep& group = step.groups[index];
   const cuda::PagedAttention& attention = attention_[index];
   const GroupNames& names = names_[index];

@@ -19,7 +19,7 @@ class Bindings {
            cudaStream_t stream);
 
   // Valid until the next call.
-  std::span<const Binding> of(const cuda::Step& step);
+  std::span<const Binding> of(const cuda::DeviceStep& step);
 
  private:
   struct CacheNames {
@@ -34,7 +34,7 @@ class Bindings {
     std::vector<CacheNames> caches;
   };
 
-  void add_group(const cuda::Step& step, std::size_t index);
+  void add_group(const cuda::DeviceStep& step, std::size_t index);
 
   const MemoryMap& memory_;
   std::span<const cuda::PagedAttention> attention_;

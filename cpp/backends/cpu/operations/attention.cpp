@@ -17,7 +17,7 @@ constexpr std::int64_t kMaxParts = 8192;
 
 void write_cache(const AttentionLayer& layer) {
   constexpr int kMinTokens = 2;
-  const Step& step = layer.context.step;
+  const HostStep& step = layer.context.step;
   const int block_size = layer.context.limits.tokens_per_block;
   const int num_kv_heads = layer.group.num_kv_heads;
   const int num_tokens = step.num_rows(layer.op.qkv);

@@ -13,7 +13,7 @@ Kernel bind_operation(const EmbeddingOp& op, Context& context) {
   if (op.position_table) position_table.emplace(*op.position_table, *context.memory);
   return [table, position_table, first_token = op.first_token, scale = op.scale, output = op.output,
           &context] {
-    const Step& step = context.step;
+    const HostStep& step = context.step;
     context.for_rows(step.num_rows(output), output.width, [&](int row) {
       float* embedding = context.row_of(output, row);
       std::fill_n(embedding, output.width, 0.0F);

@@ -42,7 +42,7 @@ ExpertsShape shape_of(const ExpertsOp& op) {
 template <>
 Kernel bind_operation(const ExpertsOp& op, Context& context) {
   const MemoryMap& memory = context.memory;
-  const Step& step = context.step;
+  const DeviceStep& step = context.step;
   const std::size_t table_bytes = 2 * op.experts.size() * sizeof(ExpertArrays);
   const std::shared_ptr<std::byte> device_table =
       context.allocator.device(table_bytes, "the weights");
