@@ -38,7 +38,6 @@ def workload_for(engine):
     [
         ("llama", "int4"),
         ("gemma2", "full_prec"),
-        pytest.param("cohere2", "full_prec", marks=pytest.mark.slow),
         pytest.param("mixtral", "full_prec", marks=pytest.mark.slow),
         pytest.param("qwen3", "int8", marks=pytest.mark.slow),
     ],

@@ -15,6 +15,8 @@ from tensorrt_target.reference import FLOAT16_BOUND, error_of_logits
 from trtstack_builder import BuildOptions, build_engine
 
 PROMPT = random_ids(70)
+# As docs/internals/emulator.md derives it: 12 products, each with its weights and inputs rounded.
+FP8_BOUND = 24**0.5 * 2**-3 / 12**0.5
 
 
 @pytest.fixture
@@ -41,6 +43,16 @@ def test_several_ranks(family, ranks, tiny_checkpoint, build):
     checkpoint = tiny_checkpoint(family)
     engine = build(checkpoint, tp_size=2 if family == "gpt2" else ranks)
     assert error_of(checkpoint, engine) < FLOAT16_BOUND
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["cohere2", "olmo3"])
+def test_what_a_family_leaves_unfused(family, ranks, tiny_checkpoint, engine_for):
+    checkpoint = tiny_checkpoint(family)
+    assert error_of(checkpoint, engine_for(checkpoint, **LIMITS, tp_size=ranks)) < FLOAT16_BOUND
+    # Here a norm hands over FP8 only where it has one reader.
+    in_fp8 = engine_for(checkpoint, **LIMITS, qformat="fp8")
+    assert error_of(checkpoint, in_fp8) < FP8_BOUND
 
 
 def test_same_bits(card, tiny_checkpoint, build):

@@ -5,9 +5,10 @@ import struct
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from trtstack.engine import Engine, rank_file
-from trtstack_builder import BuildOptions, build_engine
+from trtstack_builder import BuildOptions, build_engine, passes
 
 IMPORTED = Path(__file__).parents[1] / "importers" / "fixtures"
 DECODER = {
@@ -34,6 +35,8 @@ MODELS = [
     ("Qwen3MoeForCausalLM", DECODER | EXPERTS, {"qformat": "int4"}),
     ("Qwen3MoeForCausalLM", DECODER | EXPERTS, {"dtype": "float16", "tp_size": 2}),
     ("Glm4MoeForCausalLM", DECODER | EXPERTS | SIGMOID, {"dtype": "float16"}),
+    ("Olmo3ForCausalLM", DECODER, {"dtype": "float16", "tp_size": 2}),
+    ("Ministral3ForCausalLM", ODD, {"dtype": "float16"}),
 ]
 
 
@@ -77,6 +80,10 @@ def make_seeds(scratch):
         add(checkpoint, random_weights=True, tokens_per_block=16, **options)
     for name in ("gptqmodel_act_order", "modelopt_int4_awq", "compressed_w4a16_asymmetric"):
         add(IMPORTED / name)
+    with mock.patch.object(passes, "FUSIONS", ()):
+        for family in ("cohere2", "gemma2", "qwen3"):
+            (checkpoint / "config.json").write_text(json.dumps(ODD | {"model_type": family}))
+            add(checkpoint, random_weights=True, tokens_per_block=16)
     return [*seeds, as_tensorrt(seeds[0])]
 
 

@@ -56,11 +56,18 @@ def test_logits_match_transformers(family, options, tiny_engine, tiny_checkpoint
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "ranks"), [*((each, 1) for each in unfused.FAMILIES), ("phi", 2), ("olmo3", 3)]
+    ("family", "ranks"),
+    [
+        *((each, 1) for each in ("cohere2", "gemma2", "gpt2", "ministral3", "qwen3")),
+        ("phi", 2),
+        ("olmo3", 3),
+    ],
 )
 def test_a_graph_that_no_pass_fused(family, ranks, tiny_checkpoint, build_tiny, monkeypatch):
     unfused.turn_off(monkeypatch)
-    actual = evaluate(build_tiny(checkpoint := tiny_checkpoint(family), tp_size=ranks))
+    actual = evaluate(
+        build_tiny(checkpoint := tiny_checkpoint(family), dtype="float16", tp_size=ranks)
+    )
     first, second = expected_logits(checkpoint, {}, 89, [FIRST, SECOND])
     assert error_of_logits(checkpoint, actual, np.concatenate([first, second[14:]])) < FLOAT16_BOUND
 
