@@ -62,7 +62,7 @@ def write(path, plan, serialized):
     with path.open("w+b") as file:
         engine_file = EngineFile(file, hold=False)
         plan["tensorrt"]["serialized"] = engine_file.add(np.frombuffer(serialized, np.uint8))
-        digest = engine_file.finish(plan, 2 if "max_short_length" in plan else 1)
+        digest = engine_file.finish(plan)
     return {"size": path.stat().st_size, "sha256": digest}
 
 
