@@ -18,7 +18,6 @@ __all__ = [
     "SamplingParams",
     "StructuredOutputsParams",
 ]
-_FROM_LLMAPI = ("BuildConfig", "GuidedDecodingParams", "KvCacheConfig", "QuantAlgo", "QuantConfig")
 
 modules.install()
 
@@ -38,7 +37,7 @@ else:
         # On first use, so that `trtstack doctor` works even where the C++ module does not load.
         if name in __all__:
             return getattr(importlib.import_module("trtstack.llm"), name)
-        if name in _FROM_LLMAPI:
+        if name.endswith(("Config", "Params", "Prompt", "Algo")):
             return getattr(importlib.import_module("trtstack.llmapi"), name)
         if name.startswith("mpi_"):
             return getattr(importlib.import_module("trtstack.runtime.scripts"), name)

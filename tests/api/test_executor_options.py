@@ -4,12 +4,15 @@ import os
 import pickle
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import trtstack.executor as trtllm
 from trtstack import _executor
+from trtstack.compat.engine_options import ENGINE_OPTIONS
+from trtstack.compat.request_options import SAMPLING_OPTIONS
 
 ROOT = Path(__file__).parents[2]
 
@@ -49,7 +52,7 @@ def test_older_names():
     config.random_seed = 8
     assert config.seed == 8
     assert trtllm.Request(input_token_ids=[1], max_new_tokens=5).max_tokens == 5
-    with pytest.raises(TypeError, match="random_seed is an older name for seed"):
+    with pytest.raises(TypeError, match="random_seed is another name for seed"):
         trtllm.SamplingConfig(seed=1, random_seed=2)
 
 
@@ -75,18 +78,35 @@ def test_a_request_keeps_its_own_copies():
         (request, "kv_cache_retention_config", object()),
         (trtllm.ExecutorConfig, "max_beam_width", 4),
         (trtllm.ExecutorConfig, "parallel_config", object()),
-        (trtllm.KvCacheConfig, "max_attention_window", [128]),
         (trtllm.KvCacheConfig, "sink_token_length", 4),
-        (trtllm.KvCacheConfig, "onboard_blocks", False),
         (trtllm.KvCacheConfig, "event_buffer_max_size", 16),
     ],
 )
 def test_absent_options_are_refused_by_name(make, name, value):
-    with pytest.raises(ValueError, match=f"{name} is not supported"):
+    with pytest.raises(ValueError, match=rf"{name} is not supported: \w"):
         make(**{name: value})
     options = make(**{name: getattr(make(), name)})
     with pytest.raises(ValueError, match=f"{name} is not supported"):
         setattr(options, name, value)
+
+
+def test_every_foreign_field_has_a_rule():
+    kinds = (trtllm.Request, trtllm.SamplingConfig, trtllm.OutputConfig, trtllm.ExecutorConfig)
+    kinds += (trtllm.KvCacheConfig, trtllm.SchedulerConfig, trtllm.GuidedDecodingConfig)
+    foreign = {f.name for kind in kinds for f in fields(kind) if "foreign" in f.metadata}
+    assert "beam_width" in foreign and foreign <= {*ENGINE_OPTIONS, *SAMPLING_OPTIONS}
+
+
+def test_configs_that_only_tune_are_accepted():
+    config = trtllm.ExecutorConfig(
+        scheduler_config=trtllm.SchedulerConfig(
+            dynamic_batch_config=trtllm.DynamicBatchConfig(True, False, 128)
+        ),
+        kv_cache_config=trtllm.KvCacheConfig(onboard_blocks=False),
+        peft_cache_config=trtllm.PeftCacheConfig(),
+        extended_runtime_perf_knob_config=trtllm.ExtendedRuntimePerfKnobConfig(),
+    )
+    assert config._to_native() == trtllm.ExecutorConfig()._to_native()
 
 
 def test_absent_classes_are_refused_by_name():

@@ -52,6 +52,11 @@ def test_trtllm_build(shell):
             "--dtype float32 --weight_only_precision int4 --use_weight_only --per_group",
             ("float32", "int4", None, 1),
         ),
+        (  # Gemma's script
+            "--ckpt-type hf --dtype bfloat16 --world-size 2 --use-weight-only-with-precision int8",
+            ("bfloat16", "int8", None, 2),
+        ),
+        ("--dtype float16 --use_fp8 --fp8_kv_cache", ("float16", "fp8", "fp8", 1)),
         pytest.param(
             "--dtype float16 --qformat int4_awq --calib_size 2 --batch_size 2 --device cuda "
             "--calib_dataset cnn_dailymail --calib_max_seq_length 32",
@@ -99,6 +104,7 @@ def test_a_second_step_refuses_what_a_copy_cannot_do(shell, flags, message):
             ["--lora_plugin", "--lora_dir", "--max_beam_width"],
         ),
         ("build MODEL -o e --speculative_decoding_mode medusa", ["--speculative_decoding_mode"]),
+        ("build MODEL -o e --ckpt-type jax --n_layer 2", ["--ckpt-type", "--n_layer"]),
         ("serve MODEL --pp_size 2 --config absent.yml", ["--pp_size", "--config"]),
         ("bench -m MODEL throughput --beam_width 2 --eos_id 2", ["--beam_width", "--eos_id"]),
     ],
@@ -106,6 +112,31 @@ def test_a_second_step_refuses_what_a_copy_cannot_do(shell, flags, message):
 def test_one_error_names_every_refused_flag(shell, line, named):
     _, err = shell(line, status=2)
     assert err.count("\n") == 1 and re.findall(r"(\S+) \S+ is not supported: \S", err) == named
+
+
+@pytest.mark.parametrize("flags", ["int4", "int4_gptq --use_weight_only"])
+def test_a_precision_that_quantizes_nothing_is_noticed(shell, flags):
+    _, err = shell(f"build --model_dir MODEL --output-model-dir o --weight_only_precision {flags}")
+    assert notices(err) == ["--weight-only-precision"] and formats("o")[1] is None
+
+
+def test_an_attached_output_folder_is_not_replaced_by_the_default(shell):
+    shell("build --model_dir MODEL -omine")
+    assert Path("mine").is_dir() and not Path("exported_model").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("run MODEL hello --load_format dummy", "give that to `trtstack build`"),
+        ("run --engine_dir MODEL --input_text one two", "takes one prompt"),
+        ("bench -m MODEL prepare-dataset token-norm-dist", "--input-len"),
+        ("""serve MODEL --speculative-config '{"method": "eagle"}'""", "speculate with n-grams"),
+        ("""serve MODEL --config '{"max_attention_window": [[]]}'""", "max_attention_window"),
+    ],
+)
+def test_a_refusal_says_what_to_do(shell, line, advice):
+    assert advice in shell(line, status=2)[1]
 
 
 def test_a_value_is_not_taken_for_a_flag(shell):
@@ -127,13 +158,13 @@ def test_an_unknown_or_missing_word_points_to_the_help(shell, words, advice):
 
 def test_trtllm_bench(shell):
     rows = [{"task_id": n, "logits": [5 + n] * 9, "output_tokens": 3} for n in range(6)]
-    Path("data.txt").write_text("\n".join(map(json.dumps, rows)))
+    Path("n=6").write_text("\n".join(map(json.dumps, rows)))
     named = "bench --model org/name --model_path MODEL"
-    shell(f"{named} --workspace . build --dataset data.txt -q W8A16 -tp 1 --max_seq_len 64")
+    shell(f"{named} --workspace . build --dataset n=6 -q W8A16 -tp 1 --max_seq_len 64")
     assert formats("org/name/tp_1_pp_1")[1] == "int8"
 
     def measured(words):
-        shell(f"{named} {words} --dataset data.txt --threads 1 --report_json report.json")
+        shell(f"{named} {words} --dataset n=6 --threads 1 --report_json report.json")
         report = json.loads(Path("report.json").read_text())
         return report["settings"]["concurrency"], report["settings"]["requests"]
 

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from api.scripted_model import PROMPT, PROMPT_IDS, SCRIPT, TEXT, token_id
-from trtstack import LLM, SamplingParams, executor, llmapi
+from trtstack import LLM, SamplingParams, TokensPrompt, executor, llmapi
 from trtstack.engine import Engine
 from trtstack.llmapi import (
     BuildConfig,
@@ -62,7 +62,7 @@ def test_neutral_values_change_nothing(llm):
 
 
 def test_tensorrt_llms_fields_are_honoured(llm):
-    assert answer(llm, max_new_tokens=3).text == "abc"
+    assert answer(llm, max_tokens=None, max_new_tokens=3).text == "abc"
     assert answer(llm, end_id=token_id("d"), pad_id=0).text == "abc"
     assert answer(llm, end_id=-1).length == 64
     assert "c" not in answer(llm, bad_token_ids=[token_id("c")]).text
@@ -277,3 +277,31 @@ print(json.dumps([text[:3], list(sys.modules.keys() & {{"torch", "transformers",
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.stderr == "done\n"
     assert json.loads(run.stdout) == ["bcd", []]
+
+
+def test_a_smoothing_strength_alone_quantizes_nothing(model):
+    idle = {
+        "attention_dp_config": llmapi.AttentionDpConfig(enable_balance=False),
+        "max_model_len": -1,
+    }
+    with LLM(model, quant_config=QuantConfig(smoothquant_val=0.5), **idle) as llm:
+        assert llm.engine.qformat == "full_prec"
+
+
+def test_sampling_params_take_one_name_for_each_setting():
+    params = llmapi.SamplingParams(max_new_tokens=5, logprobs=2, return_log_probs=True).clone()
+    assert (params.max_tokens, params.logprobs, params.temperature) == (5, 2, None)
+    with pytest.raises(TypeError, match="max_new_tokens is another name for max_tokens"):
+        SamplingParams(max_tokens=4, max_new_tokens=5)
+    with pytest.raises(AttributeError, match="temprature"):
+        params.temprature = 0.5
+
+
+def test_vllms_defaults_can_be_spelled_out(scripted_engine):
+    unset = dict.fromkeys(
+        ["prompt_token_ids", "priority", "lora_request", "guided_options_request"]
+    )
+    with LLM(scripted_engine, num_threads=1) as llm:
+        params = SamplingParams(max_tokens=3, temperature=0)
+        [output] = llm.generate([TokensPrompt(prompt_token_ids=PROMPT_IDS)], params, **unset)
+    assert output.outputs[0].text == "abc"

@@ -68,6 +68,16 @@ def test_sampled_sequences_follow_their_seed(runner):
     assert first.equal(again) and not first.equal(other)
 
 
+def test_each_prompt_may_have_its_own_settings(runner):
+    def sample(prompts, **given):
+        return runner.generate(prompts, max_new_tokens=NEW, lora_uids=["-1"], **given)
+
+    both = sample(PROMPTS, top_k=[1, 50], random_seed=torch.tensor([3, 4]), temperature=[2.0])
+    assert both[0].equal(sample(PROMPTS[:1])[0])
+    assert both[1].equal(sample(PROMPTS[1:], top_k=50, random_seed=4, temperature=2.0)[0])
+    assert not both[1].equal(sample(PROMPTS[1:])[0])
+
+
 def test_end_id_and_stop_words_end_their_own_rows(scripted_engine):
     runner = ModelRunnerCpp.from_dir(scripted_engine, num_threads=1)
     outputs = runner.generate(
@@ -83,6 +93,7 @@ def test_end_id_and_stop_words_end_their_own_rows(scripted_engine):
     [
         ({"num_beams": 2}, "num_beams is not supported"),
         ({"lora_uids": ["0"]}, "lora_uids is not supported"),
+        ({"top_k": [1, 2, 3]}, "top_k has 3 values for 2 prompts"),
         ({"max_new_tokens": 9}, "exceed the limit of 13"),
         ({"bad_words_list": [[[1]]]}, "for each prompt"),
         ({"bad_words_list": [[[10**6]], []]}, "prompt 0: .*bad_words"),

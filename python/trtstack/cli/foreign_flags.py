@@ -1,7 +1,7 @@
 """Rewrites a command line of TensorRT-LLM's or vLLM's as ours, before click reads it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from trtstack.compat.rules import (
     Settings,
     Table,
     Translation,
+    is_neutral,
     no_effect,
     refused,
     same_as,
@@ -22,16 +23,23 @@ from trtstack.compat.rules import (
 from trtstack.support.progress import show_notice
 
 _SHORT = {"-m": "model", "-w": "workspace", "-tp": "tp", "-pp": "pp", "-q": "quantization"}
-_BENCH_MODES = ("throughput", "latency", "build")
+_SHORT |= {"-sq": "smoothquant", "-kv": "int8_kv_cache"}
+_BENCH_MODES = ("throughput", "latency", "build", "prepare-dataset")
 # A command that lacks these gives the same results without them.
 _DISPENSABLE = ("tokens_per_block", "gather_context_logits", "gather_generation_logits")
 _OPERANDS = ("model", "model_path", "engine_dir", "input_text", "workspace")  # not flags of ours
+_IN_PYTHON = "use ModelRunnerCpp or LLM, in Python"
 
 _RUN: Table = {
-    **{name: SAMPLING_OPTIONS[name] for name in ("num_beams", "length_penalty", "early_stopping")},
+    **{name: rule for name, rule in SAMPLING_OPTIONS.items() if not rule.ours},
+    **refused("presence_penalty frequency_penalty stop_words bad_words end_id", _IN_PYTHON),
+    **refused("input_file output_csv output_npy output_logits_npy", _IN_PYTHON),
+    **refused("num_return_sequences", _IN_PYTHON, 1),
+    **refused("no_add_special_tokens", _IN_PYTHON, is_switch=True),
+    **refused("run_profiling", "use `trtstack bench`", is_switch=True),
     "engine_dir": same_as("engine_dir"),
     "input_text": Rule(lambda text: {"input_text": text, "raw": True}),
-    "top_p": Rule(lambda share: {"top_p": share} if float(share) else {}, ours="top_p"),
+    "top_p": Rule(lambda share: {} if is_neutral(share, [0]) else {"top_p": share}, ours="top_p"),
     **no_effect("streaming use_py_session no_prompt_template", is_switch=True),
     **no_effect("streaming_interval max_input_length"),
 }
@@ -43,7 +51,7 @@ _BENCH_BUILD: Table = {
 }
 _BENCH_RUN: Table = {
     **{name: same_as(name) for name in ("model", "model_path", "engine_dir", "concurrency")},
-    **no_effect("streaming", is_switch=True),
+    **no_effect("streaming no_skip_tokenizer_init", is_switch=True),
     **refused("eos_id", "--no-ignore-eos stops at the model's own", -1),
     **refused("iteration_log output_json request_json", "use --report_json, or --profile"),
     **refused("duration", "bound the run with --num_requests"),
@@ -69,6 +77,8 @@ def rewrite(
     if name not in _TABLES:
         return name, words
     mode = _bench_mode(words) if name == "bench" else None
+    if mode == "prepare-dataset":
+        raise click.UsageError(f"{mode} is not supported: bench with --input-len and --output-len")
     if mode is not None:
         words = words.copy()
         words.remove(mode)
@@ -83,7 +93,7 @@ def rewrite(
         settings = translation.read(dict(files_last))  # so that they win, as in TensorRT-LLM
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    settle_formats(settings)
+    translation.without_effect += map(_flag, settle_formats(settings))
     operands = {key: settings.pop(key) for key in _OPERANDS if key in settings}
     if mode == "build":
         _as_bench_build(operands, settings, line)
@@ -94,71 +104,70 @@ def rewrite(
     elif name == "serve":
         _as_serve(line)
     elif name == "run":
+        if line.operands and operands.keys() >= {"engine_dir", "input_text"}:
+            raise click.UsageError(f"--input_text takes one prompt: for several, {_IN_PYTHON}")
         line.operands += [operands[key] for key in ("engine_dir", "input_text") if key in operands]
     for key in (settings.keys() - options.keys()) & set(_DISPENSABLE):
         del settings[key]
         translation.without_effect.append(_flag(key))
     if unknown := [key for key in settings if key not in options]:
+        advice = f"see `trtstack {name} --help`"
+        if _options_of(find("build")).keys() >= set(unknown):
+            advice = "give that to `trtstack build`, and use its engine"
         raise click.UsageError(
-            f"`trtstack {name}` has no option for {', '.join(unknown)}: "
-            f"see `trtstack {name} --help`"
+            f"`trtstack {name}` has no option for {', '.join(unknown)}: {advice}"
         )
     if translation.notice:
         show_notice(translation.notice)
     added = [word for key, value in settings.items() for word in _words(options[key], key, value)]
-    kept = [word for flag in line.own for word in flag.words]
+    kept = [word for _, words in line.own for word in words]
     return name, [*kept, *added, *(["--", *line.operands] if line.operands else [])]
-
-
-@dataclass
-class _Flag:
-    name: str
-    words: list[str]
 
 
 class _Line:
     """A command line, as flags of ours, foreign flags and operands."""
 
     def __init__(self, words: Sequence[str], options: dict[str, click.Option], table: Table):
-        self.own: list[_Flag] = []
+        self.own: list[tuple[str, list[str]]] = []  # names, and the words as typed
+        self.values: Settings = {}  # of those
         self.foreign: Settings = {}
         self.operands: list[str] = []
         self._typed: dict[str, str] = {}
-        rest = iter(words)
-        for word in rest:
-            if word == "--":
+        rest = deque(words)
+        while rest:
+            if (word := rest.popleft()) == "--":
                 self.operands += rest
+                rest.clear()
             elif word.startswith("-") and word != "-":
                 self._read_flag(word, rest, options, table)
             else:
                 self.operands.append(word)
 
     def _read_flag(
-        self, word: str, rest: Iterator[str], options: dict[str, click.Option], table: Table
+        self, word: str, rest: deque[str], options: dict[str, click.Option], table: Table
     ) -> None:
         flag, equals, attached = word.partition("=")
         name = _SHORT.get(flag) or _name(flag)
         option, rule = options.get(name), table.get(name)
         if rule is None or (option is not None and rule.ours != name):
             takes_value = option is not None and not option.is_flag and not equals
-            self.own.append(_Flag(name, [word, *([_value(flag, rest)] if takes_value else [])]))
+            self.values[name] = _value(flag, rest) if takes_value else attached
+            self.own.append((name, [word, self.values[name]] if takes_value else [word]))
             return
         value = attached if equals else True if rule.is_switch else _value(flag, rest)
+        while rule.ours == "max_attention_window" and rest and rest[0].isdecimal():
+            value = f"{value} {rest.popleft()}"
         self.foreign[name] = value
         self._typed[name] = flag if value is True else f"{flag} {value}"
 
     def spell(self, name: str, _: object) -> str:
         return self._typed[name]
 
-    def values(self) -> Settings:
-        """Of our own flags."""
-        return {flag.name: flag.words[-1].rpartition("=")[2] for flag in self.own}
 
-
-def _value(flag: str, rest: Iterator[str]) -> str:
-    if (value := next(rest, None)) is None:
+def _value(flag: str, rest: deque[str]) -> str:
+    if not rest:
         raise click.BadOptionUsage(flag, f"{flag} needs a value")
-    return value
+    return rest.popleft()
 
 
 def _name(flag: str) -> str:
@@ -183,13 +192,12 @@ def _words(option: click.Option, name: str, value: Any) -> list[str]:
 
 def _as_build(settings: Settings, line: _Line) -> list[str]:
     """trtllm-build's and quantize.py's habits. Returns the flags that it drops."""
-    own = line.values()
-    if not own.keys() & {"checkpoint_dir", "model_dir"}:
+    if not line.values.keys() & {"checkpoint_dir", "model_dir"}:
         return []
-    if not own.keys() & {"output_dir", "_o"}:
-        settings["output_dir"] = "engine_outputs" if "checkpoint_dir" in own else "exported_model"
-    unused = unused_by_format(own | settings)
-    line.own = [flag for flag in line.own if flag.name not in unused]
+    unused = unused_by_format(line.values | settings)
+    default = "engine_outputs" if "checkpoint_dir" in line.values else "exported_model"
+    kept = (flag for flag in line.own if flag[0] not in unused)
+    line.own = [("output_dir", ["-o", default]), *kept]  # first, since the last one counts
     for name in unused:
         settings.pop(name, None)
     return list(map(_flag, unused))
@@ -218,7 +226,7 @@ def _bench_mode(words: list[str]) -> str | None:
 def _as_bench_build(operands: Settings, settings: Settings, line: _Line) -> None:
     if "model" not in operands:
         raise click.UsageError("give the model with --model")
-    ranks = (line.values() | settings).get("tp_size", 1)
+    ranks = (line.values | settings).get("tp_size", 1)
     folder = Path(operands.get("workspace", "/tmp"), operands["model"].lstrip("/"))
     settings["output_dir"] = folder / f"tp_{ranks}_pp_1"
     if settings.get("qformat") == "fp8":
@@ -230,7 +238,7 @@ def _as_bench_run(mode: str, operands: Settings, settings: Settings, line: _Line
     """Every request of the data set is sent: all at once for throughput, or else one by one."""
     from trtstack.bench.trace import Trace
 
-    if (dataset := line.values().get("dataset")) is None:
+    if (dataset := line.values.get("dataset")) is None:
         raise click.UsageError(f"{mode} needs a --dataset")
     one_by_one = mode == "latency" and "concurrency" not in settings
     try:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -106,6 +107,7 @@ _RUNTIME_OPTIONS = [
     option("--speculate-ngram", "Speculative decoding by prompt lookup.", is_flag=True),
     _folder("--draft-engine", "Speculative decoding with this smaller engine."),
     _count("--max-draft-len", "The most tokens drafted in a step.  [default: 8]"),
+    option("--max-attention-window", "TensorRT-LLM's.", type=json.loads, hidden=True),
 ]
 
 _MODEL_OPTIONS = {

@@ -24,6 +24,8 @@ ADAPTERS = "merge the adapter into the checkpoint, and build that"
 PROCESSORS = "use logit_bias, bad words or structured output"
 DRAFTS = "speculate with n-grams or a draft engine"
 TEXT_ONLY = "only text decoders run here"
+RETENTION = "the least recently used blocks go first"
+TRANSFER = "prefill and decode workers share KV through a store: see docs/scaling.md"
 
 _DTYPES = {"half": "float16", "float": "float32"}
 _QFORMATS = {
@@ -66,6 +68,11 @@ def _world(value: object) -> Settings:
     return {} if isinstance(value, bool) or is_neutral(value, [1]) else {"tp_size": value}
 
 
+def _windows(value: Any) -> list[int]:
+    """One for all layers, or a pattern that repeats. `Engine.check_windows` judges them."""
+    return list(map(int, value if isinstance(value, list | tuple) else str(value).split()))
+
+
 def _devices(value: Any) -> Settings:
     if not isinstance(value, list) or value != list(range(len(value))):
         raise ValueError("choose the GPUs with CUDA_VISIBLE_DEVICES")
@@ -79,7 +86,7 @@ def _load_format(value: object) -> Settings:
 
 
 def _speculation_mode(value: object) -> None:
-    if _word(value) not in ("none", "draft_tokens_external", "lookahead_decoding"):
+    if _word(value) not in ("none", "1", "draft_tokens_external", "lookahead_decoding"):
         raise ValueError(f"{DRAFTS}, which need no build flag")
 
 
@@ -103,12 +110,13 @@ def _speculation(value: object) -> Settings | None:
 
 
 def _fields(value: object) -> Settings:
-    """Of a config: an object, a dict, or a YAML or JSON file."""
+    """Of a config: an object, a dict, JSON, or a YAML or JSON file."""
     if isinstance(value, str | Path):
         import yaml
 
         try:
-            value = yaml.safe_load(Path(value).read_bytes()) or {}
+            text = str(value) if str(value).startswith("{") else Path(value).read_bytes()
+            value = yaml.safe_load(text) or {}
         except (OSError, yaml.YAMLError, RecursionError) as error:
             raise ValueError(f"it cannot be read: {error}") from None
     if not isinstance(value, Mapping) and not hasattr(value, "__dict__"):
@@ -127,7 +135,7 @@ def _all(names: str, rule: Rule) -> Table:
 
 _HONOURED: Table = {
     **_all("extra_llm_api_options config build_config quant_config calib_config", _parts()),
-    **_all("scheduler_config pytorch_backend_config", _parts()),
+    **_all("scheduler_config pytorch_backend_config lora_config", _parts()),
     "plugin_config": _parts(dtype="plugin_dtype"),
     "kv_cache_config": _parts(dtype="kv_cache_dtype", max_tokens="kv_cache_tokens"),
     "speculative_config": Rule(_speculation),
@@ -139,29 +147,37 @@ _HONOURED: Table = {
         "kv_cache_dtype kv_cache_quant_algo",
         _renaming("kv_cache_dtype", {"none": "auto", "no_quant": "auto", "fp8_e4m3": "fp8"}),
     ),
-    "int8_kv_cache": switch_for(kv_cache_dtype="int8"),
+    **_all("int8_kv_cache calibrate_kv_cache", switch_for(kv_cache_dtype="int8")),
     "fp8_kv_cache": switch_for(kv_cache_dtype="fp8"),
     "use_weight_only": switch_for(qformat="int8"),
-    "weight_only_precision": Rule(lambda value: {"weight_only_precision": value}),
-    "use_fp8_rowwise": switch_for(qformat="fp8"),
-    **_all("smoothquant smoothquant_val", Rule(lambda value: {"smoothquant": value})),
+    "weight_only_precision": _renaming("weight_only_precision", _QFORMATS),
+    "use_weight_only_with_precision": _renaming("qformat", _QFORMATS),
+    **_all("use_fp8 enable_fp8 use_fp8_rowwise", switch_for(qformat="fp8")),
+    "use_smooth_quant": switch_for(qformat="int8_sq"),
+    **_all("smoothquant use_smooth_quant_plugin", Rule(switch_for(qformat="int8_sq").read)),
+    "output_model_dir": same_as("output_dir"),
     "group_size": same_as("awq_block_size"),
     "calib_dataset": Rule(_calibration_text),
     "calib_batches": same_as("calib_size"),
     "batch_size": same_as("calib_batch_size"),
     "load_format": Rule(_load_format),
     "hf_revision": same_as("revision"),
-    "tokenizer_dir": same_as("tokenizer"),
+    **_all("tokenizer_dir hf_model_dir", same_as("tokenizer")),
     "block_size": same_as("tokens_per_block"),
     **_all("tensor_parallel_size tp", same_as("tp_size")),
     **_all("auto_parallel auto_parallel_world_size world_size", Rule(_world)),
+    "auto_parallel_config": Rule(lambda value: _world(_fields(value).get("world_size"))),
     "gather_context_logits": switch_for(gather_context_logits=True),
     "gather_generation_logits": switch_for(gather_generation_logits=True),
     "gather_all_token_logits": switch_for(
         gather_context_logits=True, gather_generation_logits=True
     ),
     # The run
-    **_all("max_model_len max_decoder_seq_len max_seq_length", same_as("max_seq_len")),
+    "max_model_len": Rule(lambda value: {} if is_neutral(value, [-1]) else {"max_seq_len": value}),
+    **_all("max_decoder_seq_len max_seq_length", same_as("max_seq_len")),
+    **_all(
+        "max_attention_window max_attention_window_size", same_as("max_attention_window", _windows)
+    ),
     "max_num_seqs": same_as("max_batch_size"),
     "max_num_batched_tokens": same_as("max_num_tokens"),
     "max_tokens_in_paged_kv_cache": same_as("kv_cache_tokens"),
@@ -202,7 +218,10 @@ _WITHOUT_EFFECT: Table = {
         guided_decoding_backend stream_interval num_postprocess_workers postprocess_tokenizer_dir
         attention_qk_half_accumulation use_context_fmha_for_generation autotuner_enabled
         sampler_type enable_trtllm_sampler enable_mixed_sampler mixed_sampler lookahead_config
-        attention_dp_config batch_wait_timeout_ms batching_type normalize_log_probs
+        attention_dp_config batch_wait_timeout_ms batching_type normalize_log_probs identity_plugin
+        smooth_quant_gemm_plugin smooth_quant_plugins qserve_gemm_plugin rmsnorm_quantization_plugin
+        layernorm_quantization_plugin quantize_per_token_plugin quantize_tensor_plugin use_uvm
+        enable_trt_overlap max_seq_idle_microseconds recv_poll_period_ms force_num_profiles
     """),
     # Limits that follow from others, and sizes to tune for.
     **no_effect("""
@@ -210,7 +229,8 @@ _WITHOUT_EFFECT: Table = {
         max_draft_len max_logprobs target_input_len target_output_len dynamic_batch_config
         context_chunking_policy enable_partial_reuse copy_on_partial_reuse swap_space
         max_lora_rank max_loras max_cpu_loras lora_ckpt_source num_medusa_layers medusa_hidden_act
-        decoder_type use_runtime_defaults onboard_blocks
+        decoder_type use_runtime_defaults onboard_blocks secondary_offload_min_priority
+        peft_cache_config trtllm_modules_to_hf_modules
     """),
     # One process builds and runs every rank, and --tp-size divides all that can be divided.
     **no_effect("""
@@ -224,7 +244,8 @@ _WITHOUT_EFFECT: Table = {
         enable_build_cache enable_tqdm use_tqdm_on_load print_iter_log enable_iter_perf_stats
         enable_iter_req_stats return_perf_metrics tokenizer_mode tokenizer_max_seq_length device
         iter_stats_max_iterations request_stats_max_iterations device_map seed random_seed
-        has_zero_point pre_quant_scale
+        has_zero_point pre_quant_scale smoothquant_val dataset_cache_dir uvicorn_log_level
+        use_refit gpt_variant qwen_type encoded_vocab
     """),
     **no_effect(
         """
@@ -235,7 +256,8 @@ _WITHOUT_EFFECT: Table = {
         enable_context_fmha_fp32_acc cuda_graph_mode enforce_eager disable_custom_all_reduce
         disable_log_stats disable_log_requests enable_auto_tool_choice no_telemetry
         fail_fast_on_attention_window_too_large use_gpu_direct_storage is_orchestrator_mode
-        disable_async_output_proc
+        disable_async_output_proc disable_weight_only_quant_plugin remove_duplicated_kv_heads
+        use_hf_gptq_checkpoint use_inflight_batching
         """,
         is_switch=True,
     ),
@@ -245,11 +267,12 @@ _WITHOUT_EFFECT: Table = {
 _REFUSED: Table = {
     **refused("max_beam_width beam_width", BEAMS, 1),
     **refused("use_variable_beam_width_search", BEAMS, is_switch=True),
-    **refused(
-        "lora_plugin dora_plugin lora_dir lora_config lora_target_modules lora_modules", ADAPTERS
-    ),
+    **refused("lora_plugin dora_plugin lora_dir lora_target_modules lora_modules", ADAPTERS),
     **refused("enable_lora enable_prompt_adapter", ADAPTERS, is_switch=True),
-    **refused("batched_logits_processor logits_processor_map", PROCESSORS),
+    **refused(
+        "batched_logits_processor logits_processor_map logits_post_processor_config", PROCESSORS
+    ),
+    **refused("parallel_config", "one process runs every rank of the engine"),
     **refused(
         "pp_size pp pipeline_parallel_size cp_size context_parallel_size data_parallel_size",
         "split the model with --tp-size, or run several copies",
@@ -257,56 +280,76 @@ _REFUSED: Table = {
     ),
     **refused(
         "medusa_choices medusa_model_dir num_medusa_heads eagle_choices eagle_posterior_threshold "
-        "eagle_dynamic_tree_max_top_k decoding_config",
+        "eagle_dynamic_tree_max_top_k decoding_config spec_dec_config",
         DRAFTS,
     ),
     **refused("eagle_use_dynamic_tree quant_medusa_head", DRAFTS, is_switch=True),
     **refused(
         "max_prompt_embedding_table_size max_multimodal_len max_prompt_adapter_token modality "
-        "is_enc_dec mm_embedding_offloading cross_kv_cache_fraction",
+        "is_enc_dec mm_embedding_offloading cross_kv_cache_fraction use_mrope media_io_kwargs",
         TEXT_ONLY,
     ),
-    **refused(
-        "streamingllm sink_token_length max_attention_window max_attention_window_size",
-        "attention keeps the model's own windows",
-    ),
+    **refused("streamingllm sink_token_length", "attention keeps the model's own windows"),
     **refused("gpu_weights_percent", "weights are never offloaded, so quantize them", 1),
     **refused("cpu_offload_gb", "weights are never offloaded, so quantize them"),
-    **refused("quantize_lm_head", "--qformat decides the head's format", is_switch=True),
     **refused(
-        "exclude_modules autoq_format auto_quantize_bits weight_compression",
+        "quantize_lm_head use_int8_weight_only_embedding use_meta_fp8_rowwise_recipe "
+        "use_meta_recipe use_nvfp4 use_qserve",
+        "choose a --qformat, which decides the format of every matrix",
+        is_switch=True,
+    ),
+    **refused(
+        "exclude_modules autoq_format auto_quantize_bits weight_compression clamp_val",
         "--max-kl chooses which matrices keep more bits",
     ),
-    **refused("model_config", "give a folder with config.json, and --random-weights"),
     **refused(
-        "nemo_ckpt_path meta_ckpt_dir quant_ckpt_path model_cls_file model_cls_name hf_overrides",
+        "model_config vocab_size n_positions n_layer n_head n_kv_head n_embd inter_size hidden_act "
+        "multiple_of ffn_dim_multiplier rms_norm_eps rotary_base rotary_scaling moe_num_experts "
+        "moe_top_k moe_renorm_mode hf_overrides",
+        "put it in the model's config.json, from which --random-weights can build alone",
+    ),
+    **refused(
+        "ckpt_type nemo_ckpt_path nemo_rename_key meta_ckpt_dir quant_ckpt_path "
+        "modelopt_quant_ckpt_path model_cls_file model_cls_name",
         "give a Hugging Face checkpoint, which may be quantized already",
+        "hf",
     ),
     **refused("tokenizer_revision", "download it, and give its folder as the tokenizer", "main"),
-    **refused("dry_run", "a build checks its options before it reads weights", is_switch=True),
-    **refused("visualize_network", "`trtstack inspect` lists an engine's operations"),
+    **refused(
+        "dry_run save_config_only",
+        "a build checks its options before it reads weights",
+        is_switch=True,
+    ),
+    **refused("visualize_network debug_config", "`trtstack inspect` lists an engine's operations"),
     **refused("debug_mode", "`trtstack inspect` lists an engine's operations", is_switch=True),
     "device_ids": Rule(_devices),
     **refused("task runner", TEXT_ONLY, "auto", "generate"),
     **refused("hf_token download_dir", "set HF_TOKEN or HF_HOME in the environment"),
-    **refused("custom_tokenizer", "no code is loaded: give a folder with tokenizer.json"),
+    **refused(
+        "custom_tokenizer custom_module_dirs vocab_file tokenizer_type",
+        "no code is loaded: give a folder with config.json and tokenizer.json",
+    ),
+    **refused("otlp_traces_endpoint", "scrape /metrics"),
     **refused("event_buffer_max_size", "the KV cache reports no events"),
     **refused(
-        "server_role metadata_server_config_file cache_transceiver_config",
-        "prefill and decode servers share KV through --kv-store",
+        "server_role metadata_server_config_file cache_transceiver_config disagg_cluster_uri",
+        TRANSFER,
     ),
 }
 
 ENGINE_OPTIONS: Table = {**_HONOURED, **_WITHOUT_EFFECT, **_REFUSED}
 
 
-def settle_formats(settings: Settings) -> None:
-    """convert_checkpoint.py spreads the format over several flags."""
-    precision = settings.pop("weight_only_precision", None)
-    if precision is not None and settings.get("qformat") == "int8":
-        settings["qformat"] = precision
-    if settings.pop("smoothquant", None) is not None:
-        settings.setdefault("qformat", "int8_sq")
+def settle_formats(settings: Settings) -> list[str]:
+    """convert_checkpoint.py spreads the format over two flags. Returns the one that it drops."""
+    if (precision := settings.pop("weight_only_precision", None)) is None:
+        return []
+    if settings.get("qformat") == "int8":
+        if not precision.endswith("_gptq"):
+            settings["qformat"] = precision
+            return []
+        del settings["qformat"]  # that script only reads GPTQ, and the checkpoint names its format
+    return ["weight_only_precision"]
 
 
 def unused_by_format(settings: Mapping[str, Any]) -> list[str]:

@@ -16,13 +16,21 @@ _MODULES = {
     **dict.fromkeys(["lora_manager", "lora_helper", "disaggregated_params", "hlapi.llm"], "llmapi"),
     **dict.fromkeys(["llmapi.llm", "llmapi.llm_args", "llmapi.llm_utils"], "llmapi"),
     **dict.fromkeys(["models", "models.modeling_utils"], "llmapi"),
-    **dict.fromkeys(["quantization", "quantization.mode"], "llmapi"),
+    **dict.fromkeys(["quantization", "quantization.mode", "inputs", "inputs.data"], "llmapi"),
 }
 # What `tensorrt_llm.executor` has, and ours is too low a layer to import.
 FROM_EXECUTOR = {
     "CompletionOutput": "llm:CompletionOutput",
     "GenerationResult": "llm:RequestFuture",
-    "LoRARequest": "llmapi:LoRARequest",
+    **{
+        name: f"llmapi:{name}"
+        for name in (
+            "DynamicBatchConfig",
+            "ExtendedRuntimePerfKnobConfig",
+            "LoRARequest",
+            "PeftCacheConfig",
+        )
+    },
     **dict.fromkeys(["RequestError", "CppExecutorError"], "llm:RequestError"),
 }
 TOP_MODULES = {"executor", "llmapi", "runtime", *(name for name in _MODULES if "." not in name)}

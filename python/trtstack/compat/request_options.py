@@ -4,10 +4,21 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from trtstack.compat.engine_options import ADAPTERS, BEAMS, DRAFTS, PROCESSORS, TEXT_ONLY
+from trtstack.compat.engine_options import (
+    ADAPTERS,
+    BEAMS,
+    DRAFTS,
+    ENGINE_OPTIONS,
+    PROCESSORS,
+    RETENTION,
+    TEXT_ONLY,
+    TRANSFER,
+)
 from trtstack.compat.rules import Rule, Table, Translation, no_effect, refused, same_as, switch_for
 
 T = TypeVar("T")
+
+_ADAPTER = ENGINE_OPTIONS["lora_dir"]
 
 SAMPLING_OPTIONS: Table = {
     "max_new_tokens": same_as("max_tokens"),
@@ -19,6 +30,7 @@ SAMPLING_OPTIONS: Table = {
     "return_log_probs": switch_for(logprobs=0),
     **no_effect("early_stopping top_p_min top_p_reset_ids lookahead_config skip_clone"),
     **no_effect("spaces_between_special_tokens fail_fast_on_attention_window_too_large"),
+    **no_effect("chat_template_content_format trace_headers"),
     **refused("beam_width num_beams", BEAMS, 1),
     **refused("use_beam_search beam_search_diversity_rate beam_width_array", BEAMS),
     **refused("length_penalty", BEAMS, 0, 1),
@@ -27,26 +39,31 @@ SAMPLING_OPTIONS: Table = {
     **refused("prompt_ignore_length", "presence_penalty leaves out the whole prompt"),
     **refused(
         "logits_processor logits_processors logits_processor_names apply_batched_logits_processor "
-        "logits_post_processor_name allowed_token_ids extra_args",
+        "logits_post_processor logits_post_processor_name allowed_token_ids extra_args",
         PROCESSORS,
     ),
-    **refused("eagle_use_dynamic_tree eagle_posterior_threshold", DRAFTS),
+    **refused("eagle_config eagle_use_dynamic_tree eagle_posterior_threshold", DRAFTS),
     **refused("stopping_criteria", "use stop words, or stream and stop reading"),
-    **refused("lora_request lora_uids prompt_adapter_request", ADAPTERS),
+    **refused(
+        "lora_request lora_config lora_task_uids prompt_adapter_request prompt_tuning_config",
+        ADAPTERS,
+    ),
+    "lora_uids": Rule(lambda uids: _ADAPTER.read([uid for uid in uids if str(uid) != "-1"])),
     **refused(
         "external_draft_tokens_config draft_tokens_list medusa_choices eagle_choices", DRAFTS
     ),
     **refused(
         "return_encoder_output additional_model_outputs encoder_input_ids encoder_input_features "
         "encoder_output_lengths cross_attention_masks mrope_params position_ids prompt_table "
-        "prompt_tasks input_token_extra_ids language_adapter_uids mm_embedding_offloading",
+        "prompt_tasks input_token_extra_ids language_adapter_uids mm_embedding_offloading "
+        "encoder_input_token_ids encoder_output_length cross_attention_mask mrope_config queries "
+        "mm_processor_kwargs prompt_table_path",
         TEXT_ONLY,
     ),
-    **refused(
-        "sink_token_length max_attention_window_size", "attention keeps the model's own windows"
-    ),
-    **refused("kv_cache_retention_config", "the least recently used blocks go first"),
-    **refused("disaggregated_params", "use kv_transfer, with a shared KV store"),
+    "sink_token_length": ENGINE_OPTIONS["sink_token_length"],
+    **refused("kv_cache_retention_config", RETENTION),
+    **refused("disaggregated_params context_phase_params", TRANSFER),
+    **refused("guided_options_request tokenization_kwargs", "put it in SamplingParams"),
     **refused("scheduling_params", "use priority"),
 }
 
@@ -60,16 +77,22 @@ GUIDE_OPTIONS: Table = {
 }
 
 
-def also_takes(table: Table) -> Callable[[type[T]], type[T]]:
-    """Lets a dataclass take the table's names as keywords."""
+def also_takes(table: Table, *only: str) -> Callable[[type[T]], type[T]]:
+    """Lets a dataclass take the table's names, or `only` these, as keywords and attributes."""
+    table = {name: table[name] for name in only or table}
 
     def decorate(cls: Any) -> Any:
         init = cls.__init__
 
         @functools.wraps(init)
-        def translating_init(self: object, **given: Any) -> None:
-            foreign = {name: given.pop(name) for name in list(given) if name in table}
-            init(self, **given | Translation(table).read(foreign))
+        def translating_init(self: object, *args: Any, **given: Any) -> None:
+            for name in [name for name in given if name in table]:
+                for ours, value in Translation(table).read({name: given.pop(name)}).items():
+                    if given.get(ours) is None:
+                        given[ours] = value
+                    elif table[name].ours:
+                        raise TypeError(f"{name} is another name for {ours}: give only one")
+            init(self, *args, **given)
 
         cls.__init__ = translating_init
         for name, rule in table.items():

@@ -90,7 +90,7 @@ class Translation:
                 continue
             try:
                 found = {} if value is None else rule.read(value)
-            except ValueError as advice:
+            except (ValueError, TypeError) as advice:
                 refusals.append(f"{spell(name, value)} is not supported: {advice}")
                 continue
             if found is None:

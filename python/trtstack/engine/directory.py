@@ -3,10 +3,12 @@
 docs/internals/engine-format.md describes what is read here.
 """
 
+import itertools
 import json
 import os
 import shlex
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -148,6 +150,19 @@ class Engine:
                 f"{self.path} is already an engine, so {' and '.join(unmet)} cannot apply: "
                 "give the model instead"
             )
+
+    def check_windows(self, windows: Sequence[int], max_seq_len: int | None = None) -> None:
+        """Refuses attention windows, repeated over the layers, that would hide a token from one."""
+        plan, longest = self.read_plan(), max_seq_len or self.max_seq_len
+        own = [min(group.get("window", longest), longest) for group in plan["kv_groups"]]
+        layers = [own[op["kv_group"]] for op in plan.get("operations", ()) if "kv_group" in op]
+        # TensorRT's plans list no layers, so there each window must suit any.
+        for given, needed in zip(itertools.cycle(windows), layers or [max(own)] * len(windows)):
+            if given < needed:
+                raise ValueError(
+                    f"a max_attention_window of {given} is not supported, since a layer attends to "
+                    f"{needed} tokens: leave it out, or lower max_seq_len to it"
+                )
 
     def read_file(self, name: str) -> bytes | None:
         """The bytes that were built into the engine under this name, or None if it has none."""

@@ -95,7 +95,6 @@ _UNSUPPORTED_CLASSES = {
     "LoraConfig",
     "OrchestratorConfig",
     "ParallelConfig",
-    "PeftCacheConfig",
     "PromptTuningConfig",
 }
 

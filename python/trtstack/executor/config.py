@@ -8,7 +8,7 @@ from typing import Any
 
 from trtstack._executor import CapacitySchedulerPolicy, ContextChunkingPolicy, Profiler
 from trtstack.executor.guided_decoding import GuidedDecodingConfig
-from trtstack.executor.options import Options, no_effect, optional_part, python_only, unsupported
+from trtstack.executor.options import Options, foreign, optional_part, python_only
 
 
 class ModelType(enum.Enum):
@@ -26,7 +26,7 @@ class BatchingType(enum.Enum):
 class SchedulerConfig(Options):
     capacity_scheduler_policy: CapacitySchedulerPolicy = CapacitySchedulerPolicy.MAX_UTILIZATION
     context_chunking_policy: ContextChunkingPolicy | None = None  # None: first come, first served
-    dynamic_batch_config: object = no_effect(None)
+    dynamic_batch_config: object = foreign(None)
 
 
 @dataclass
@@ -35,19 +35,19 @@ class KvCacheConfig(Options):
 
     enable_block_reuse: bool = True
     max_tokens: int | None = None
-    max_attention_window: Sequence[int] | None = unsupported(None)
-    sink_token_length: int | None = unsupported(None, 0)
+    max_attention_window: Sequence[int] | None = python_only(None)  # none may narrow the model's
+    sink_token_length: int | None = foreign(None)
     free_gpu_memory_fraction: float | None = None
     host_cache_size: int | None = None  # bytes of host memory for blocks that leave the pool
-    onboard_blocks: bool = unsupported(True)
-    cross_kv_cache_fraction: float | None = unsupported(None)
-    secondary_offload_min_priority: int | None = unsupported(None)
-    event_buffer_max_size: int = unsupported(0)
+    onboard_blocks: bool = foreign(True)
+    cross_kv_cache_fraction: float | None = foreign(None)
+    secondary_offload_min_priority: int | None = foreign(None)
+    event_buffer_max_size: int = foreign(0)
     _: KW_ONLY
     # True lets callers who share a `cache_salt` confirm each other's tokens one at a time.
     enable_partial_reuse: bool = False
-    copy_on_partial_reuse: bool = no_effect(True)
-    use_uvm: bool = unsupported(False)
+    copy_on_partial_reuse: bool = foreign(True)
+    use_uvm: bool = foreign(False)
 
     # Not in TensorRT-LLM: the tiers below host memory.
     disk_cache_path: str | os.PathLike[str] | None = None
@@ -75,7 +75,7 @@ class SpeculativeConfig(Options):
 class ExecutorConfig(Options):
     """Limits left at None are the engine's, or follow the card; others may be higher or lower."""
 
-    max_beam_width: int = unsupported(1)
+    max_beam_width: int = foreign(1)
     scheduler_config: SchedulerConfig = field(default_factory=SchedulerConfig)
     kv_cache_config: KvCacheConfig = field(default_factory=KvCacheConfig)
     enable_chunked_context: bool = True
@@ -86,25 +86,25 @@ class ExecutorConfig(Options):
     batching_type: BatchingType = python_only(BatchingType.INFLIGHT)
     max_batch_size: int | None = None
     max_num_tokens: int | None = None
-    parallel_config: object = unsupported(None)
+    parallel_config: object = foreign(None)
     _: KW_ONLY
-    peft_cache_config: object = unsupported(None)
-    logits_post_processor_config: object = unsupported(None)
-    decoding_config: object = unsupported(None)
+    peft_cache_config: object = foreign(None)
+    logits_post_processor_config: object = foreign(None)
+    decoding_config: object = foreign(None)
     # None: the engine's own tokenizer and EOS ids.
     guided_decoding_config: GuidedDecodingConfig | None = optional_part(GuidedDecodingConfig)
-    gpu_weights_percent: float = unsupported(1.0)
+    gpu_weights_percent: float = foreign(1.0)
     max_queue_size: int | None = None
     # Requests may ask for generation logits under either value.
     gather_generation_logits: bool = python_only(False)
-    extended_runtime_perf_knob_config: object = no_effect(None)
-    enable_trt_overlap: bool = no_effect(False)
-    use_gpu_direct_storage: bool = no_effect(False)
-    max_seq_idle_microseconds: int | None = no_effect(None)
-    recv_poll_period_ms: int = no_effect(0)
-    debug_config: object = unsupported(None)
-    spec_dec_config: object = unsupported(None)
-    cache_transceiver_config: object = unsupported(None)
+    extended_runtime_perf_knob_config: object = foreign(None)
+    enable_trt_overlap: bool = foreign(False)
+    use_gpu_direct_storage: bool = foreign(False)
+    max_seq_idle_microseconds: int | None = foreign(None)
+    recv_poll_period_ms: int = foreign(0)
+    debug_config: object = foreign(None)
+    spec_dec_config: object = foreign(None)
+    cache_transceiver_config: object = foreign(None)
 
     # Not in TensorRT-LLM.
     max_seq_len: int | None = None

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 from trtstack import _executor
+from trtstack.engine import Engine
 from trtstack.executor.config import ExecutorConfig, ExecutorLimits, ModelType
 from trtstack.executor.finalizers import finalize
 from trtstack.executor.guided_decoding import complete_for_engine
@@ -39,7 +40,10 @@ class Executor:
     ) -> None:
         if model_type is not ModelType.DECODER_ONLY:
             raise ValueError(f"model_type must be ModelType.DECODER_ONLY, not {model_type}")
-        config = (executor_config or ExecutorConfig())._to_native()
+        given = executor_config or ExecutorConfig()
+        if windows := given.kv_cache_config.max_attention_window:
+            Engine.open(os.fsdecode(model_path)).check_windows(windows, given.max_seq_len)
+        config = given._to_native()
         config["guided_decoding_config"] = complete_for_engine(
             config["guided_decoding_config"], Path(os.fsdecode(model_path))
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 from trtstack import _executor
 from trtstack.engine import Engine, EngineError
-from trtstack.executor.options import Options, no_effect, python_only
+from trtstack.executor.options import Options, foreign, python_only
 
 _TOKENIZER = "tokenizer.json"
 _INSTALL = "install trtstack with its [serve] extra, or `pip install llguidance`"
@@ -57,7 +57,7 @@ class GuidedDecodingConfig(Options):
         LLGUIDANCE = 1
 
     backend: GuidedDecodingBackend = python_only(GuidedDecodingBackend.LLGUIDANCE)
-    encoded_vocab: Sequence[str] | None = no_effect(None)  # the tokenizer has it
+    encoded_vocab: Sequence[str] | None = foreign(None)  # the tokenizer has it
     tokenizer_str: str | None = None  # the text of a tokenizer.json
     stop_token_ids: Sequence[int] | None = None  # for a request with no end ids of its own
     _: KW_ONLY

@@ -2,23 +2,18 @@
 
 import copy
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from trtstack.compat.rules import is_neutral
+from trtstack.compat.engine_options import ENGINE_OPTIONS
+from trtstack.compat.request_options import SAMPLING_OPTIONS
+from trtstack.compat.rules import Translation
 
 T = TypeVar("T")
 
 
-def unsupported(default: T, *neutral: object) -> T:
-    """A TensorRT-LLM option that trtstack lacks. It accepts only values that turn it off."""
-    return dataclasses.field(default=default, repr=False, metadata={"neutral": (default, *neutral)})
-
-
-def no_effect(default: T) -> T:
-    """A TensorRT-LLM option that no result depends on here. It accepts any value."""
-    return dataclasses.field(default=default, repr=False, metadata={"python_only": True})
+def foreign(default: T) -> T:
+    """An option of TensorRT-LLM's that trtstack lacks. Its rule says which values are accepted."""
+    return dataclasses.field(default=default, repr=False, metadata={"foreign": True})
 
 
 def python_only(default: T) -> T:
@@ -65,42 +60,14 @@ class Options:
         return {
             name: value._to_native() if isinstance(value, Options) else value
             for name, value in vars(self).items()
-            if not declared[name].metadata.keys() & {"neutral", "python_only"}
+            if not declared[name].metadata.keys() & {"foreign", "python_only"}
         }
 
 
 def _check_field(owner: str, field: dataclasses.Field[Any], value: object) -> None:
-    if "neutral" in field.metadata and not is_neutral(value, field.metadata["neutral"]):
-        raise ValueError(
-            f"{owner}.{field.name} is not supported by trtstack: leave it at {field.default}"
-        )
+    if "foreign" in field.metadata:
+        rules = SAMPLING_OPTIONS if field.name in SAMPLING_OPTIONS else ENGINE_OPTIONS
+        Translation(rules, lambda name, _: f"{owner}.{name}").read({field.name: value})
     nested = field.metadata.get("kind", field.default_factory)
     if isinstance(nested, type) and not isinstance(value, nested):
         raise TypeError(f"{owner}.{field.name} must be a {nested.__name__}, not {value!r}")
-
-
-def former_names(**current_by_former: str) -> Callable[[type[T]], type[T]]:
-    """Lets the names that older TensorRT-LLM releases used serve as keywords and attributes."""
-
-    def decorate(cls: Any) -> Any:
-        init = cls.__init__
-
-        @functools.wraps(init)
-        def renaming_init(self: object, *args: object, **keywords: object) -> None:
-            for former, current in current_by_former.items():
-                if (value := keywords.pop(former, None)) is not None:
-                    if keywords.get(current) is not None:
-                        raise TypeError(f"{former} is an older name for {current}: give only one")
-                    keywords[current] = value
-            init(self, *args, **keywords)
-
-        cls.__init__ = renaming_init
-        for former, current in current_by_former.items():
-            setattr(cls, former, _alias(current))
-        return cls
-
-    return decorate
-
-
-def _alias(name: str) -> property:
-    return property(lambda self: getattr(self, name), lambda self, new: setattr(self, name, new))

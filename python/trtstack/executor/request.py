@@ -7,15 +7,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from trtstack._executor import KvTransfer, validate_sampling_config
+from trtstack.compat.request_options import SAMPLING_OPTIONS, also_takes
 from trtstack.executor.guided_decoding import GuidedDecodingParams
-from trtstack.executor.options import (
-    Options,
-    former_names,
-    no_effect,
-    optional_part,
-    python_only,
-    unsupported,
-)
+from trtstack.executor.options import Options, foreign, optional_part, python_only
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,12 +18,12 @@ if TYPE_CHECKING:
 _NO_END_ID = -1  # how TensorRT-LLM's own runners spell None
 
 
-@former_names(random_seed="seed", min_length="min_tokens")
+@also_takes(SAMPLING_OPTIONS, "random_seed", "min_length")
 @dataclass
 class SamplingConfig(Options):
     """Greedy unless `top_k`, `top_p`, a `min_p` above 0 or a temperature other than 1 is set."""
 
-    beam_width: int = unsupported(1)
+    beam_width: int = foreign(1)
     _: KW_ONLY
     top_k: int | None = None  # 0 keeps every token
     top_p: float | None = None
@@ -41,15 +35,15 @@ class SamplingConfig(Options):
     presence_penalty: float | None = None  # counts generated tokens
     frequency_penalty: float | None = None  # counts generated tokens
     num_return_sequences: int | None = None
-    length_penalty: float | None = unsupported(None, 0, 1)
-    no_repeat_ngram_size: int | None = unsupported(None, 0, 1 << 30)
-    beam_search_diversity_rate: float | None = unsupported(None, 0)
-    beam_width_array: Sequence[int] | None = unsupported(None)
-    early_stopping: int | None = no_effect(None)  # of beams
-    top_p_decay: float | None = unsupported(None, 1)
-    top_p_min: float | None = no_effect(None)  # of the decay
-    top_p_reset_ids: int | None = no_effect(None)
-    prompt_ignore_length: int | None = unsupported(None, 0)
+    length_penalty: float | None = foreign(None)
+    no_repeat_ngram_size: int | None = foreign(None)
+    beam_search_diversity_rate: float | None = foreign(None)
+    beam_width_array: Sequence[int] | None = foreign(None)
+    early_stopping: int | None = foreign(None)  # of beams
+    top_p_decay: float | None = foreign(None)
+    top_p_min: float | None = foreign(None)  # of the decay
+    top_p_reset_ids: int | None = foreign(None)
+    prompt_ignore_length: int | None = foreign(None)
 
     def _check(self, name: str, value: object) -> None:
         if not self.__dataclass_fields__[name].metadata:
@@ -64,7 +58,7 @@ class OutputConfig(Options):
     return_context_logits: bool = False
     return_generation_logits: bool = False
     exclude_input_from_output: bool = False
-    return_encoder_output: bool = unsupported(False)
+    return_encoder_output: bool = foreign(False)
     return_perf_metrics: bool = False
 
     # Not in TensorRT-LLM: score each generated (or prompt) token, with this many alternatives.
@@ -73,7 +67,7 @@ class OutputConfig(Options):
     prompt_log_probs: int | None = None
 
 
-@former_names(max_new_tokens="max_tokens")
+@also_takes(SAMPLING_OPTIONS, "max_new_tokens")
 @dataclass
 class Request(Options):
     input_token_ids: Sequence[int] | NDArray[np.integer[Any]]
@@ -92,22 +86,22 @@ class Request(Options):
     return_all_generated_tokens: bool = False
     allotted_time_ms: int | None = None
     cache_salt_id: int | None = python_only(None)
-    lora_config: object = unsupported(None)
+    lora_config: object = foreign(None)
     guided_decoding_params: GuidedDecodingParams | None = optional_part(GuidedDecodingParams)
-    external_draft_tokens_config: object = unsupported(None)
-    kv_cache_retention_config: object = unsupported(None)
-    prompt_tuning_config: object = unsupported(None)
-    lookahead_config: object = unsupported(None)
-    logits_post_processor_name: str | None = unsupported(None)
-    encoder_input_token_ids: Sequence[int] | None = unsupported(None)
-    encoder_input_features: object = unsupported(None)
-    encoder_output_length: int | None = unsupported(None)
-    cross_attention_mask: object = unsupported(None)
-    position_ids: Sequence[int] | None = unsupported(None)
-    mrope_config: object = unsupported(None)
-    eagle_config: object = unsupported(None)
-    context_phase_params: object = unsupported(None)
-    logits_post_processor: object = unsupported(None)
+    external_draft_tokens_config: object = foreign(None)
+    kv_cache_retention_config: object = foreign(None)
+    prompt_tuning_config: object = foreign(None)
+    lookahead_config: object = foreign(None)
+    logits_post_processor_name: str | None = foreign(None)
+    encoder_input_token_ids: Sequence[int] | None = foreign(None)
+    encoder_input_features: object = foreign(None)
+    encoder_output_length: int | None = foreign(None)
+    cross_attention_mask: object = foreign(None)
+    position_ids: Sequence[int] | None = foreign(None)
+    mrope_config: object = foreign(None)
+    eagle_config: object = foreign(None)
+    context_phase_params: object = foreign(None)
+    logits_post_processor: object = foreign(None)
 
     # Not in TensorRT-LLM.
     end_ids: Sequence[int] | None = None  # more ids that act like end_id

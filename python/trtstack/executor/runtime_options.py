@@ -33,6 +33,7 @@ class RuntimeOptions:
     speculate_ngram: bool = False
     draft_engine: str | None = None
     max_draft_len: int | None = None
+    max_attention_window: list[int] | None = None
 
     def __post_init__(self) -> None:
         if self.disk_cache_size is not None and self.disk_cache is None:
@@ -56,6 +57,7 @@ class RuntimeOptions:
             "kv_cache_config": KvCacheConfig(
                 enable_block_reuse=self.kv_reuse,
                 max_tokens=self.kv_cache_tokens,
+                max_attention_window=self.max_attention_window,
                 free_gpu_memory_fraction=self.kv_cache_fraction,
                 host_cache_size=self.host_cache_size,
                 disk_cache_path=self.disk_cache,

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
-from trtstack.compat.request_options import check_neutral
+from trtstack.compat.request_options import SAMPLING_OPTIONS, check_neutral
 from trtstack.conversation import ChatFormat, TextOptions
 from trtstack.engine import Engine, EngineError, is_engine
 from trtstack.engine.hashes import verify_hashes
@@ -125,7 +125,7 @@ class LLM:
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         use_tqdm: bool = False,
         *,
-        priority: int | Sequence[int] = 0,
+        priority: int | Sequence[int] | None = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
         **foreign: Any,
@@ -134,11 +134,12 @@ class LLM:
 
         If a prompt is refused or fails, the others are cancelled and a RequestError names it.
         """
-        given = foreign.pop("inputs", foreign.pop("prompt_token_ids", prompts))
+        names = (foreign.pop("inputs", None), foreign.pop("prompt_token_ids", None), prompts)
+        given: Any = next((each for each in names if each is not None), None)
         check_neutral("generate", foreign)
         batch, is_one = as_batch(given)
         all_params = _one_each("sampling_params", sampling_params, len(batch))
-        priorities = _one_each("priority", priority, len(batch))
+        priorities = _one_each("priority", 0 if priority is None else priority, len(batch))
         requests = []
         for index, (prompt, params, rank) in enumerate(
             zip(batch, all_params, priorities, strict=True)
@@ -161,13 +162,14 @@ class LLM:
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         use_tqdm: bool = False,
         *,
-        lora_request: None = None,
         priority: int | Sequence[int] = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
         **template_options: Any,
     ) -> list[RequestOutput]:
         """`generate` for one conversation or several. Other keywords go to `chat_prompt`."""
+        foreign = {k: template_options.pop(k) for k in template_options.keys() & SAMPLING_OPTIONS}
+        check_neutral("chat", foreign)
         several = (
             isinstance(messages, Sequence) and messages and isinstance(messages[0], list | tuple)
         )
@@ -180,7 +182,6 @@ class LLM:
             prompts,
             sampling_params,
             use_tqdm,
-            lora_request=lora_request,
             priority=priority,
             cache_salt=cache_salt,
             kv_transfer=kv_transfer,

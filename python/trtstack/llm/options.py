@@ -47,7 +47,7 @@ def sort_options(given: Mapping[str, Any]) -> LlmOptions:
 
     translation = Translation(ENGINE_OPTIONS)
     settings = translation.read(given) | own
-    settle_formats(settings)
+    translation.without_effect += settle_formats(settings)
     for name in unused_by_format(settings):
         del settings[name]
         translation.without_effect.append(name)

@@ -1,10 +1,11 @@
 """How to generate."""
 
+import copy
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 from trtstack.compat.request_options import SAMPLING_OPTIONS, also_takes
 from trtstack.executor import SamplingConfig
@@ -72,6 +73,9 @@ class SamplingParams:
     @property
     def stop_strings(self) -> list[str]:
         return [self.stop] if isinstance(self.stop, str) else list(self.stop or ())
+
+    def clone(self) -> Self:
+        return copy.deepcopy(self)
 
     def validate(self) -> None:
         """Raises ValueError naming the first field that is out of range."""

@@ -4,9 +4,11 @@ Its `LLM` and `SamplingParams` are those of `trtstack`, with TensorRT-LLM's defa
 """
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 from trtstack import llm
+from trtstack.compat.request_options import SAMPLING_OPTIONS, also_takes
 from trtstack.executor import (
     BatchingType,
     CapacitySchedulerPolicy,
@@ -45,14 +47,18 @@ __all__ = [
 ]
 
 GuidedDecodingParams = StructuredOutputsParams
+TextPrompt = TokensPrompt = dict
 
 
+@also_takes(SAMPLING_OPTIONS)
+@dataclass(kw_only=True, slots=True)
 class SamplingParams(llm.SamplingParams):
-    """32 tokens, greedy unless a temperature, `top_k` or `top_p` is given."""
+    """32 tokens, greedy unless `top_k`, `top_p` or a temperature other than 1 is given."""
 
-    def __init__(self, **given: Any) -> None:
-        unset = dict.fromkeys(["temperature", "top_k", "top_p"])
-        super().__init__(**{"max_tokens": 32, **unset, **given})
+    max_tokens: int | None = 32
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
 
 
 class LLM(llm.LLM):

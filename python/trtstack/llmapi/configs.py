@@ -6,7 +6,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from trtstack import executor
-from trtstack.compat.engine_options import ADAPTERS, DRAFTS, ENGINE_OPTIONS, PROCESSORS
+from trtstack.compat.engine_options import (
+    ADAPTERS,
+    DRAFTS,
+    ENGINE_OPTIONS,
+    PROCESSORS,
+    RETENTION,
+    TRANSFER,
+)
 from trtstack.executor.options import python_only
 
 QuantAlgo = enum.StrEnum(  # type: ignore[misc]
@@ -72,7 +79,7 @@ class KvCacheConfig(executor.KvCacheConfig):
 
 
 def _config(name: str, **preset: str) -> type:
-    def init(self: Config, **fields: Any) -> None:
+    def init(self: Config, *_unread: object, **fields: Any) -> None:
         vars(self).update(preset | fields)
 
     return type(name, (Config,), {"__init__": init})
@@ -90,14 +97,15 @@ def _refused(name: str, advice: str) -> type:
 _CLASSES = [
     *map(_config, ["BuildCacheConfig", "CudaGraphConfig", "DynamicBatchConfig", "MoeConfig"]),
     *map(_config, ["ExtendedRuntimePerfKnobConfig", "TorchCompileConfig"]),
+    *map(_config, ["AttentionDpConfig", "PeftCacheConfig"]),
     *(
         _config(f"{kind}DecodingConfig", decoding_type=kind)
         for kind in ("NGram", "DraftTarget", "Lookahead", "Auto")
     ),
     *(_refused(f"{kind}DecodingConfig", DRAFTS) for kind in ("Medusa", "Eagle", "Eagle3", "MTP")),
-    *(_refused(name, ADAPTERS) for name in ("LoRARequest", "LoraConfig", "PeftCacheConfig")),
+    *(_refused(name, ADAPTERS) for name in ("LoRARequest", "LoraConfig")),
     *(_refused(name, PROCESSORS) for name in ("LogitsProcessor", "BatchedLogitsProcessor")),
-    _refused("KvCacheRetentionConfig", "the least recently used blocks go first"),
-    _refused("DisaggregatedParams", "use kv_transfer, with a shared KV store"),
+    _refused("KvCacheRetentionConfig", RETENTION),
+    _refused("DisaggregatedParams", TRANSFER),
 ]
 OTHERS = {cls.__name__: cls for cls in _CLASSES}

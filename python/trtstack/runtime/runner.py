@@ -17,8 +17,6 @@ from trtstack.executor import OutputConfig, Request, Result, SamplingConfig
 from trtstack.llm import LLM, RequestError
 from trtstack.llm.dispatcher import Event
 
-_EXECUTORS_NAMES = {"n": "num_return_sequences"}
-
 
 class ModelRunnerCpp:
     """Given PyTorch's tensors, it returns such tensors, on their device. Otherwise, NumPy's."""
@@ -47,6 +45,7 @@ class ModelRunnerCpp:
         rank: int = 0,
         max_input_len: int | None = None,
         max_output_len: int | None = None,
+        max_attention_window_size: int | list[int] | None = None,
         gather_generation_logits: bool = False,
         enable_chunked_context: bool = True,  # always: no result depends on it
         lookahead_config: object = None,  # nor on this
@@ -58,7 +57,12 @@ class ModelRunnerCpp:
         longest = max_input_len + max_output_len if max_input_len and max_output_len else None
         runner = cls(LLM(engine_dir, skip_tokenizer_init=True, **options), longest)
         runner.gather_generation_logits |= gather_generation_logits
+        runner._check_windows(max_attention_window_size, runner.max_seq_len)
         return runner
+
+    def _check_windows(self, windows: int | list[int] | None, longest: int) -> None:
+        if windows:
+            self._llm.engine.check_windows(np.ravel(windows).tolist(), longest)
 
     @property
     def dtype(self) -> Any:
@@ -82,8 +86,7 @@ class ModelRunnerCpp:
         fields = {**vars(sampling_config or SimpleNamespace()), **given}
         options = Translation(SAMPLING_OPTIONS).read(fields)
         batch = self._batch(batch_input_ids, options, streaming)
-        results = self._run(batch)
-        return results if streaming else list(results)[-1]
+        return self._run(batch) if streaming else list(self._run(batch))[-1]
 
     def _batch(self, inputs: Sequence[Any], options: dict[str, Any], streaming: bool) -> "_Batch":
         prompts = [ids.tolist() if hasattr(ids, "tolist") else list(ids) for ids in inputs]
@@ -95,6 +98,7 @@ class ModelRunnerCpp:
                 f"a prompt of {longest} tokens and {max_tokens} new ones exceed the limit of "
                 f"{self.max_seq_len}"
             )
+        self._check_windows(options.pop("max_attention_window_size", None), longest + max_tokens)
         wanted = {
             "sequence_lengths": options.pop("output_sequence_lengths", False),
             "log_probs": options.pop("output_log_probs", False),
@@ -117,14 +121,16 @@ class ModelRunnerCpp:
             raise ValueError("stop words and bad words are a list of token lists for each prompt")
         pad_id = options.pop("pad_id", 0)
         options.pop("return_all_generated_tokens", None)  # every result has them all
-        if options.get("top_p") == 0:  # how these runners spell None
-            del options["top_p"]
-        sampling = SamplingConfig(**{_EXECUTORS_NAMES.get(k, k): v for k, v in options.items()})
-        common = Request([], max_tokens, streaming=streaming, end_id=end_id)
-        common.sampling_config, common.output_config = sampling, output
+        common = Request([], max_tokens, streaming=streaming, end_id=end_id, output_config=output)
         requests = [
-            dataclasses.replace(common, input_token_ids=prompt, stop_words=stop, bad_words=bad)
-            for prompt, stop, bad in zip(prompts, *rows, strict=True)
+            dataclasses.replace(
+                common,
+                input_token_ids=prompt,
+                sampling_config=_sampling(options, index, len(prompts)),
+                stop_words=stop,
+                bad_words=bad,
+            )
+            for index, (prompt, stop, bad) in enumerate(zip(prompts, *rows, strict=True))
         ]
         padding = pad_id if end_id is None else end_id
         return _Batch(requests, keys, self.max_seq_len, padding, _converter_like(inputs[0]))
@@ -203,6 +209,20 @@ class _Batch:
         if self._keys is None:
             return copy_of("output_ids")
         return {name: copy_of(name) for name in ("output_ids", *self._keys)}
+
+
+def _sampling(options: dict[str, Any], index: int, count: int) -> SamplingConfig:
+    """For one of `count` prompts. A list or a tensor has a value for each, or one for all."""
+    fields: dict[str, Any] = {}
+    for name, given in options.items():
+        value = given.tolist() if hasattr(given, "tolist") else given
+        if isinstance(value, list) and name != "n":
+            if len(value) not in (1, count):
+                raise ValueError(f"{name} has {len(value)} values for {count} prompts")
+            value = value[index % len(value)]
+        if not (name == "top_p" and value == 0):  # how these runners spell None
+            fields["num_return_sequences" if name == "n" else name] = value
+    return SamplingConfig(**fields)
 
 
 def _converter_like(given: Any) -> Callable[[NDArray[Any]], Any]:
