@@ -97,6 +97,12 @@ def test_every_foreign_field_has_a_rule():
     assert "beam_width" in foreign and foreign <= {*ENGINE_OPTIONS, *SAMPLING_OPTIONS}
 
 
+def test_a_name_has_one_rule_unless_it_has_two_meanings():
+    shared = ENGINE_OPTIONS.keys() & SAMPLING_OPTIONS.keys()
+    differing = {name for name in shared if ENGINE_OPTIONS[name] is not SAMPLING_OPTIONS[name]}
+    assert differing == {"random_seed", "lora_config"}  # of a calibration or a request, say
+
+
 def test_configs_that_only_tune_are_accepted():
     config = trtllm.ExecutorConfig(
         scheduler_config=trtllm.SchedulerConfig(

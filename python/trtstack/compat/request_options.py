@@ -19,8 +19,12 @@ from trtstack.compat.rules import Rule, Table, Translation, no_effect, refused, 
 T = TypeVar("T")
 
 _ADAPTER = ENGINE_OPTIONS["lora_dir"]
+_ALSO_OF_ENGINES = """beam_width eagle_choices eagle_posterior_threshold eagle_use_dynamic_tree
+    fail_fast_on_attention_window_too_large lookahead_config medusa_choices mm_embedding_offloading
+    sink_token_length"""
 
 SAMPLING_OPTIONS: Table = {
+    **{name: ENGINE_OPTIONS[name] for name in _ALSO_OF_ENGINES.split()},
     "max_new_tokens": same_as("max_tokens"),
     "min_length": same_as("min_tokens"),
     "random_seed": same_as("seed"),
@@ -28,10 +32,9 @@ SAMPLING_OPTIONS: Table = {
     "guided_decoding": same_as("structured_outputs"),
     "bad": same_as("bad_words", lambda words: [words] if isinstance(words, str) else words),
     "return_log_probs": switch_for(logprobs=0),
-    **no_effect("early_stopping top_p_min top_p_reset_ids lookahead_config skip_clone"),
-    **no_effect("spaces_between_special_tokens fail_fast_on_attention_window_too_large"),
-    **no_effect("chat_template_content_format trace_headers"),
-    **refused("beam_width num_beams", BEAMS, 1),
+    **no_effect("early_stopping top_p_min top_p_reset_ids skip_clone trace_headers"),
+    **no_effect("spaces_between_special_tokens chat_template_content_format"),
+    **refused("num_beams", BEAMS, 1),
     **refused("use_beam_search beam_search_diversity_rate beam_width_array", BEAMS),
     **refused("length_penalty", BEAMS, 0, 1),
     **refused("top_p_decay", "top_p is the same for every token", 1),
@@ -42,7 +45,7 @@ SAMPLING_OPTIONS: Table = {
         "logits_post_processor logits_post_processor_name allowed_token_ids extra_args",
         PROCESSORS,
     ),
-    **refused("eagle_config eagle_use_dynamic_tree eagle_posterior_threshold", DRAFTS),
+    **refused("eagle_config external_draft_tokens_config draft_tokens_list", DRAFTS),
     **refused("stopping_criteria", "use stop words, or stream and stop reading"),
     **refused(
         "lora_request lora_config lora_task_uids prompt_adapter_request prompt_tuning_config",
@@ -50,17 +53,13 @@ SAMPLING_OPTIONS: Table = {
     ),
     "lora_uids": Rule(lambda uids: _ADAPTER.read([uid for uid in uids if str(uid) != "-1"])),
     **refused(
-        "external_draft_tokens_config draft_tokens_list medusa_choices eagle_choices", DRAFTS
-    ),
-    **refused(
         "return_encoder_output additional_model_outputs encoder_input_ids encoder_input_features "
         "encoder_output_lengths cross_attention_masks mrope_params position_ids prompt_table "
-        "prompt_tasks input_token_extra_ids language_adapter_uids mm_embedding_offloading "
+        "prompt_tasks input_token_extra_ids language_adapter_uids prompt_table_path "
         "encoder_input_token_ids encoder_output_length cross_attention_mask mrope_config queries "
-        "mm_processor_kwargs prompt_table_path",
+        "mm_processor_kwargs",
         TEXT_ONLY,
     ),
-    "sink_token_length": ENGINE_OPTIONS["sink_token_length"],
     **refused("kv_cache_retention_config", RETENTION),
     **refused("disaggregated_params context_phase_params", TRANSFER),
     **refused("guided_options_request tokenization_kwargs", "put it in SamplingParams"),
