@@ -3,13 +3,15 @@
     python benchmarks/serving_overhead.py ENGINE [--tritonserver PROGRAM]
 
 The client shares the machine with the engine, so it does as little as it can. Front ends take
-turns in each round, and the median round counts.
+turns in each round, and the median round counts. Processor time is that of this process and all of
+its descendants; with a tiny engine and --threads 1, it shows what a front end costs for a token.
 """
 
 import argparse
 import asyncio
 import contextlib
 import json
+import os
 import random
 import re
 import shlex
@@ -21,6 +23,7 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import trtstack.executor as trtllm
 from trtstack.engine import Engine
@@ -123,7 +126,9 @@ def triton(load: Load, program: str) -> Iterator[dict[str, Runner]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as repository:
-        printed = subprocess.check_output(trtstack("triton", load, "-o", repository), text=True)
+        printed = subprocess.check_output(
+            trtstack("triton", load, "-o", repository, "--decoupled"), text=True
+        )
         flags = [f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
         command = [program, *shlex.split(printed)[1:], *flags, "--log-info=false"]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
@@ -142,6 +147,13 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def processor_seconds(process: Path = Path("/proc/self")) -> float:
+    user, system = (process / "stat").read_text().rpartition(")")[2].split()[11:13]
+    children = " ".join(path.read_text() for path in process.glob("task/*/children")).split()
+    own = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return own + sum(processor_seconds(Path("/proc", child)) for child in children)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("engine")
@@ -156,13 +168,14 @@ def main() -> None:
     load = Load(args.engine, args.concurrency, args.output_tokens, args.threads)
     vocabulary, generator = range(Engine.open(args.engine).vocab_size), random.Random(0)
 
-    def tokens_per_second(run: Runner, requests: int) -> float:
+    def measure(run: Runner, requests: int) -> tuple[float, float]:
+        """Tokens a second, and processor seconds a token."""
         prompts = [generator.choices(vocabulary, k=args.input_tokens) for _ in range(requests)]
-        start = time.perf_counter()
+        used, start = processor_seconds(), time.perf_counter()
         tokens = run(prompts)  # fresh prompts, so that no KV is reused
         if tokens != requests * load.output_tokens:
             raise RuntimeError(f"got {tokens} tokens for {requests} requests")
-        return tokens / (time.perf_counter() - start)
+        return tokens / (time.perf_counter() - start), (processor_seconds() - used) / tokens
 
     with contextlib.ExitStack() as stack:
         runners: dict[str, Runner] = {}
@@ -171,15 +184,16 @@ def main() -> None:
         if args.tritonserver:
             runners |= stack.enter_context(triton(load, args.tritonserver))
         for run in runners.values():
-            tokens_per_second(run, 1)  # warms up
+            measure(run, 1)  # warms up
         rounds = [
-            [tokens_per_second(run, args.requests) for run in runners.values()]
-            for _ in range(args.rounds)
+            [measure(run, args.requests) for run in runners.values()] for _ in range(args.rounds)
         ]
-    baseline = statistics.median(rates[0] for rates in rounds)
-    for name, rates in zip(runners, zip(*rounds, strict=True), strict=True):
+    baseline = statistics.median(results[0][0] for results in rounds)
+    for name, results in zip(runners, zip(*rounds, strict=True), strict=True):
+        rates, costs = zip(*results, strict=True)
+        cost = f"{1e6 * statistics.median(costs):6.0f} µs of processor a token"
         rate, spread = statistics.median(rates), f"({min(rates):.0f} to {max(rates):.0f})"
-        print(f"{name:28} {rate:8.1f} tokens/s {rate / baseline:7.1%}  {spread}")
+        print(f"{name:28} {rate:8.1f} tokens/s {rate / baseline:7.1%} {cost}  {spread}")
 
 
 if __name__ == "__main__":

@@ -17,4 +17,5 @@ target_link_libraries(trtstack INTERFACE trtstack_executor trtstack_backends)
 
 if(TRTSTACK_PYTHON)
   add_subdirectory(bindings)
+  add_subdirectory(triton)
 endif()

@@ -14,6 +14,8 @@ from trtstack.cli.foreign_flags import table_for
 COMMANDS = {name: cli.get_command(None, name) for name in cli.list_commands(None)}
 FLAGS_OF_OTHER_PROGRAMS = {
     "--batch-inputs",
+    "--exit-timeout-secs",
+    "--model-control-mode",
 }
 FILES_THAT_THE_READER_WRITES = {"builder/trtstack_builder/models/seed_oss.py"}
 

@@ -1,31 +1,25 @@
-"""These tests run in the environment that `make test-triton` makes."""
+"""These tests run a real Triton, from the environment that scripts/triton-env makes."""
 
-import contextlib
-import io
+import shutil
 
 import pytest
 
-from triton_server.tritonserver import running
-from trtstack.cli import main
+from triton_server.tritonserver import EXPLICIT, export, running
+
+POOL = ("--kv-cache-tokens", 1 << 19)
 
 
 @pytest.fixture(scope="session")
-def serve(tmp_path_factory):
-    """serve(engine, *flags of `trtstack triton`, server_flags=()) -> a context with a Triton."""
-
-    def start(engine, *flags, server_flags=()):
-        folder = tmp_path_factory.mktemp("triton")
-        arguments = ["triton", engine, "-o", folder / "models", "--threads", 1, *flags]
-        with contextlib.redirect_stdout(io.StringIO()) as command, pytest.raises(SystemExit) as end:
-            main(list(map(str, arguments)))
-        assert end.value.code == 0
-        return running(command.getvalue(), folder / "log", *server_flags)
-
-    return start
-
-
-@pytest.fixture(scope="session")
-def triton(serve, scripted_engine):
-    with serve(scripted_engine, "--kv-cache-tokens", 1 << 19) as server:
+def triton(scripted_engine, tmp_path_factory):
+    """Three exports in one repository: the default, `all` decoupled, and `unary` with none."""
+    folder = tmp_path_factory.mktemp("triton")
+    models = folder / "my 'models' $HOME é"
+    awkward = shutil.copytree(scripted_engine, folder / 'a "b" \\n\n${é} }')
+    export(scripted_engine, models, "--name", "all", "--decoupled", "--llm-api", *POOL)
+    flags = ["--no-decoupled", "--no-copy-engine", "--exclude-input-in-output"]
+    flags += ["--max-batch-size", 3, "--max-queue-size", 1]
+    export(awkward, models, "--name", "unary", *flags, *POOL)
+    with running(export(scripted_engine, models, *POOL), folder / "log", *EXPLICIT) as server:
         yield server
     assert server.process.returncode == 0, server.log.read_text()
+    assert "Traceback" not in server.log.read_text()

@@ -1,15 +1,13 @@
-"""Batching, cancellation and unloading."""
+"""Batching, cancellation, the queue, and what the metrics say of them."""
 
-import shutil
-import sys
-from pathlib import Path
+import time
 
 import pytest
 import tritonclient.grpc as grpc
 from tritonclient.utils import InferenceServerException
 
 from api.scripted_model import ENDLESS, PROMPT, PROMPT_IDS, TEXT
-from triton_server.tritonserver import running
+from triton_server.tritonserver import one_row, text_of
 
 ASK = {"text_input": PROMPT, "max_tokens": 90}
 FOREVER = {"text_input": PROMPT, "max_tokens": ENDLESS, "end_id": -1}
@@ -17,10 +15,10 @@ RAW_FOREVER = {"input_ids": PROMPT_IDS, "input_lengths": 2, "request_output_len"
 STOP = {"input_ids": [0], "input_lengths": 1, "request_output_len": 0, "stop": True}
 
 
-def assert_cancelled(triton, steps_before):
-    triton.await_metric('"active"', 0)
-    triton.await_metric('"used"', 0)
-    assert triton.metric('"iteration_counter"') - (steps_before or 0) < ENDLESS
+def assert_cancelled(triton, steps_before, model="tensorrt_llm"):
+    triton.await_metric('"active"', 0, model)
+    triton.await_metric('"used"', 0, model)
+    assert triton.metric('"iteration_counter"', model) - steps_before < ENDLESS
 
 
 def test_all_names_batch_together_and_grpc_cancels_them(triton):
@@ -64,78 +62,54 @@ def test_the_stop_tensor_ends_the_request_with_its_id(triton, model, fields):
     steps = triton.metric('"iteration_counter"')
     with triton.stream() as stream:
         stream.send(model, "mine", **fields)
-        stream.send("tensorrt_llm", "unknown", **STOP)
-        stream.send("tensorrt_llm", "mine", **STOP, cache_salt="another tenant")
-        assert not any(result.get_response().outputs for result in stream.responses(2))
         triton.await_metric('"active"', 1)
+        for whose in ({"id": "unknown"}, {"id": "mine", "cache_salt": "another tenant"}):
+            assert "output_ids" not in triton.generate("tensorrt_llm", **STOP, **whose).json()
+        time.sleep(0.3)
+        assert triton.metric('"active"') == 1
         stream.send("tensorrt_llm", "mine", **STOP)
         answered = [bool(result.get_response().outputs) for result in stream.responses(2)]
     assert sorted(answered) == [False, True]
     assert_cancelled(triton, steps)
 
 
-@pytest.fixture(scope="module")
-def unary(serve, scripted_engine, tmp_path_factory):
-    awkward = shutil.copytree(
-        scripted_engine, tmp_path_factory.mktemp("named") / 'a "b" \\n\n${é} }'
-    )
-    flags = ["--no-decoupled", "--no-copy-engine", "--exclude-input-in-output"]
-    flags += ["--max-batch-size", 3, "--max-queue-size", 1]
-    control = ["--model-control-mode=explicit", "--load-model=*"]
-    with serve(awkward, *flags, "--kv-cache-tokens", 1 << 19, server_flags=control) as server:
-        yield server
-    assert server.process.returncode == 0, server.log.read_text()
-
-
-def test_unary_clients_batch_in_flight(unary):
-    with grpc.InferenceServerClient(unary.grpc_address) as client:
-
-        def inputs(fields):
-            return list(unary.inputs("ensemble", {name: [v] for name, v in fields.items()}))
-
-        calls = [client.async_infer("ensemble", inputs(FOREVER), lambda **_: None) for _ in "ab"]
-        unary.await_metric('"scheduled"', 2)
-        assert client.infer("ensemble", inputs(ASK)).as_numpy("text_output")[0].decode() == TEXT
+def test_unary_calls_batch_in_flight_and_a_full_queue_refuses(triton):
+    model, gauges = "unary_ensemble", "unary_tensorrt_llm"
+    failures = triton.metric("request_failure", model)
+    with grpc.InferenceServerClient(triton.grpc_address) as client:
+        inputs = list(triton.inputs(model, one_row(FOREVER)))
+        calls = [client.async_infer(model, inputs, lambda **_: None) for _ in range(2)]
+        triton.await_metric('"scheduled"', 2, gauges)
+        assert text_of([triton.unary(model, **ASK)]) == TEXT
+        calls += [client.async_infer(model, inputs, lambda **_: None) for _ in range(2)]
+        triton.await_metric('"waiting"', 1, gauges)
+        with pytest.raises(InferenceServerException, match=r"UNAVAILABLE.* queue is full: 4 of 4"):
+            triton.unary("unary_tensorrt_llm_bls", **ASK)
+        assert triton.generate(**ASK).is_success  # another engine
         for call in calls:
             call.cancel()
-        assert_cancelled(unary, 0)
-    assert "--no-decoupled" in unary.generate(**ASK, stream=True).json()["error"]
+        triton.await_metric("request_failure", failures + 4, model)
+    assert_cancelled(triton, 0, gauges)
+    assert triton.generate(model, **ASK).json()["text_output"] == TEXT
+    assert "--no-decoupled" in triton.generate(model, **ASK, stream=True).json()["error"]
 
 
-def test_a_full_queue_refuses_until_there_is_room(unary):
-    with grpc.InferenceServerClient(unary.grpc_address) as client:
-        inputs = list(unary.inputs("ensemble", {name: [v] for name, v in FOREVER.items()}))
-        calls = [client.async_infer("ensemble", inputs, lambda **_: None) for _ in range(4)]
-        unary.await_metric('"waiting"', 1)
-        refusal = unary.generate("tensorrt_llm_bls", **ASK).json()
-        for call in calls:
-            call.cancel()
-    assert "queue is full: 4 of 4" in refusal["error"]
-    unary.await_metric('"waiting"', 0)
-    assert_cancelled(unary, 0)
-    assert unary.generate(**ASK).json()["text_output"] == TEXT
+@pytest.mark.parametrize("model", ["ensemble", "tensorrt_llm_bls", "tensorrt_llm"])
+def test_failures_count_as_failures(triton, model):
+    def counts():
+        return [triton.metric(f"request_{end}", model) for end in ("success", "failure")]
+
+    successes, failures = counts()
+    assert triton.generate(model, **ASK).is_success
+    assert triton.generate(model, text_input=PROMPT, max_tokens=0).status_code == 400
+    unweighted = triton.generate(model, **ASK, embedding_bias_words=["a"])
+    assert unweighted.status_code == 400
+    assert counts() == [successes + 1, failures + 2]
 
 
-def test_unloading_ends_running_requests_and_loading_resumes(unary):
-    with unary.stream() as stream:
-        stream.send("ensemble", **FOREVER)
-        unary.await_metric('"active"', 1)
-        stream.client.unload_model("trtstack_executor")
-        with pytest.raises(InferenceServerException, match="unloaded"):
-            stream.next()
-        assert "trtstack_executor is not loaded" in unary.generate(**ASK).json()["error"]
-        stream.client.load_model("trtstack_executor")
-    assert unary.generate(**ASK).json()["text_output"] == TEXT
-    assert "Traceback" not in unary.log.read_text()
-
-
-@pytest.mark.slow
-def test_numpy_2_is_named_as_the_cause(trtstack, scripted_engine, tmp_path):
-    """The Python that this environment was made from has NumPy 2."""
-    outer = next(path for path in sys.path if list(Path(path).glob("numpy-2.*")))
-    command = trtstack("triton", scripted_engine, "-o", tmp_path / "models")[1]
-    code = tmp_path / "models" / "ensemble" / "1" / "model.py"
-    code.write_text(f"import sys; sys.path.insert(0, {outer!r})\n{code.read_text()}")
-    flags = ("--model-control-mode=explicit", "--load-model=ensemble")
-    with pytest.raises(AssertionError, match="numpy<2"), running(command, tmp_path / "log", *flags):
-        pass
+def test_a_duration_is_the_requests_own(triton):
+    before, start = triton.metric("request_duration_us", "ensemble"), time.monotonic()
+    answer = triton.generate(**FOREVER | {"max_tokens": 500}, return_perf_metrics=True).json()
+    outside = time.monotonic() - start
+    inside = (answer["last_token_time_ns"] - answer["arrival_time_ns"]) / 1e9
+    assert inside <= (triton.metric("request_duration_us", "ensemble") - before) / 1e6 <= outside

@@ -1,17 +1,22 @@
 """What `trtstack triton` writes, and what it leaves alone."""
 
 import re
+import shutil
 
 import pytest
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
+from triton_server.released import write_released_repository
 from trtstack.engine import Engine
 
 
+def config_of(model):
+    return text_format.Parse((model / "config.pbtxt").read_text(), model_config_pb2.ModelConfig())
+
+
 def parameters_of(model):
-    config = text_format.Parse((model / "config.pbtxt").read_text(), model_config_pb2.ModelConfig())
-    return {name: value.string_value for name, value in config.parameters.items()}
+    return {name: value.string_value for name, value in config_of(model).parameters.items()}
 
 
 def test_it_replaces_its_own_models_and_keeps_others(trtstack, scripted_engine, tmp_path):
@@ -20,7 +25,7 @@ def test_it_replaces_its_own_models_and_keeps_others(trtstack, scripted_engine, 
     assert trtstack("triton", scripted_engine, "-o", tmp_path)[0] == 0
     assert trtstack("triton", inner, "-o", tmp_path, "--max_batch_size", 3)[0] == 0
     assert parameters_of(tmp_path / "trtstack_executor")["max_batch_size"] == "3"
-    assert len(list(tmp_path.iterdir())) == 5
+    assert len(list(tmp_path.iterdir())) == 7
 
     status, _, error = trtstack("triton", inner, "-o", tmp_path, "--no-copy-engine")
     assert status == 1 and "would replace" in error
@@ -109,6 +114,7 @@ def test_text_survives_the_config_and_a_secret_stays_out(
     [
         (["--kv-store", "redis://:secret@127.0.0.1"], "put the URL in TRTSTACK_KV_STORE"),
         (["--response-per-sequence", "--no-decoupled"], "cannot go with --no-decoupled"),
+        (["--name", "../up"], "--name takes letters"),
     ],
 )
 def test_refusals_write_nothing(flags, cause, trtstack, scripted_engine, tmp_path):
@@ -117,6 +123,39 @@ def test_refusals_write_nothing(flags, cause, trtstack, scripted_engine, tmp_pat
     assert not (tmp_path / "models").exists()
 
 
-def test_a_path_that_triton_cannot_load_is_pointed_out(trtstack, scripted_engine, tmp_path):
-    status, command, notice = trtstack("triton", scripted_engine, "-o", tmp_path / "my models")
-    assert status == 0 and "no spaces" in notice and "my models" not in command
+@pytest.mark.parametrize("decoupled", [False, True])
+def test_the_templates_parameters_are_flags(trtstack, scripted_engine, tmp_path, decoupled):
+    flags = ["--decoupled_mode", decoupled, "--triton_max_batch_size", 5]
+    flags += ["--enable_kv_cache_reuse", "false", "--kv_cache_free_gpu_mem_fraction", 0.5]
+    assert trtstack("triton", scripted_engine, "-o", tmp_path, *flags)[0] == 0
+    for model in ("ensemble", "tensorrt_llm"):
+        assert config_of(tmp_path / model).model_transaction_policy.decoupled == decoupled
+    expected = {"max_batch_size": "5", "kv_reuse": "false", "kv_cache_fraction": "0.5"}
+    assert parameters_of(tmp_path / "trtstack_executor").items() >= expected.items()
+
+
+def test_a_new_version_leaves_the_old_and_is_no_wider(trtstack, scripted_engine, tmp_path):
+    export, host = ("triton", scripted_engine, "-o", tmp_path), tmp_path / "trtstack_executor"
+    trtstack(*export)
+    (host / "1" / "engine").chmod(0o700)
+    assert trtstack(*export, "--model-version", 2)[0] == 0
+    assert (host / "2" / "engine").stat().st_mode & 0o777 == 0o700
+    assert "serves the highest" in trtstack(*export, "--model-version", 1)[2]
+    shutil.rmtree(host / "1")
+    assert trtstack(*export)[0] == 0 and not (host / "1").exists()
+
+
+def test_a_released_repository_is_upgraded_unless_its_code_was_edited(
+    trtstack, scripted_engine, tmp_path
+):
+    write_released_repository(scripted_engine, tmp_path)
+    code = tmp_path / "ensemble" / "1" / "model.py"
+    code.write_text((ours := code.read_text()) + "check_the_caller()\n")
+    status, _, error = trtstack("triton", scripted_engine, "-o", tmp_path)
+    assert status == 1 and f"{code} was edited" in error and "check_the_caller" in code.read_text()
+    code.write_text(ours)
+    for _ in range(2):
+        assert trtstack("triton", scripted_engine, "-o", tmp_path)[0] == 0
+        config = config_of(tmp_path / "tensorrt_llm")
+        assert config.backend == "trtstack" and config.model_transaction_policy.decoupled
+    assert not code.exists()

@@ -11,15 +11,12 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from api.scripted_model import END_OF_TURN_ID, NAN_ID, PROMPT, PROMPT_IDS, SCRIPT, TEXT, token_id
+from triton_server.tritonserver import text_of
 from trtstack import LLM, SamplingParams
 
 TEXT_MODELS = ["ensemble", "tensorrt_llm_bls"]
 ASK = {"text_input": PROMPT, "max_tokens": 90}
 RAW = {"input_ids": PROMPT_IDS, "input_lengths": len(PROMPT_IDS), "request_output_len": 5}
-
-
-def text_of(results):
-    return "".join(result.as_numpy("text_output")[0].decode() for result in results)
 
 
 @pytest.mark.parametrize("model", TEXT_MODELS)
@@ -59,8 +56,10 @@ def test_token_ids_in_and_out(triton):
     [result] = triton.infer("tensorrt_llm", **RAW)
     assert result.as_numpy("output_ids").tolist() == [[PROMPT_IDS + SCRIPT[:5]]]
     assert result.as_numpy("sequence_length").tolist() == [[len(PROMPT_IDS) + 5]]
-    results = triton.infer("tensorrt_llm", **RAW, streaming=True)
+    results = triton.infer("all_tensorrt_llm", **RAW, streaming=True)
     assert [r.as_numpy("output_ids").tolist() for r in results] == [[[[t]]] for t in SCRIPT[:5]]
+    [whole] = triton.infer("tensorrt_llm", **RAW, streaming=True)  # it is not decoupled
+    assert whole.as_numpy("output_ids").tolist() == [[SCRIPT[:5]]]
 
 
 def test_token_ids_end_only_where_asked(triton):
@@ -155,7 +154,7 @@ def test_a_plain_batch_of_several_sequences_gets_one_response(triton):
     with triton.stream() as stream:
         stream.send_rows("tensorrt_llm", rows)
         [result] = stream.responses()
-        stream.send_rows("tensorrt_llm", rows | {"streaming": [True, True]})
+        stream.send_rows("all_tensorrt_llm", rows | {"streaming": [True]})
         pieces = stream.responses()
     assert result.as_numpy("output_ids").tolist() == [
         [SCRIPT[:5]] * 2,
@@ -169,18 +168,38 @@ def test_a_plain_batch_of_several_sequences_gets_one_response(triton):
     assert sorted(places) == sorted([(0, 0), (0, 1), (1, 0), (1, 1)] * 2)
 
 
-@pytest.mark.slow
-def test_a_response_for_each_sequence_where_asked(serve, scripted_engine):
-    rows = {"text_input": [PROMPT, "the mat"], "max_tokens": [3, 2], "num_return_sequences": [2, 2]}
-    with serve(scripted_engine, "--response-per-sequence") as triton, triton.stream() as stream:
-        stream.send_rows("ensemble", rows)
-        results = stream.responses()
-    texts = {
-        (r.as_numpy("batch_index").item(), r.as_numpy("sequence_index").item()): text_of([r])
-        for r in results
-    }
-    first, second = PROMPT + "abc", "the matab"
-    assert texts == {(0, 0): first, (0, 1): first, (1, 0): second, (1, 1): second}
+def test_http_gets_several_sequences_in_one_response(triton):
+    answer = triton.generate(text_input=PROMPT, max_tokens=3, num_return_sequences=2).json()
+    assert answer["text_output"] == [PROMPT + "abc"] * 2
+    answer = triton.generate("all_tensorrt_llm", **RAW, num_return_sequences=2).json()
+    assert answer["output_ids"] == (PROMPT_IDS + SCRIPT[:5]) * 2
+
+
+def test_rows_that_disagree_are_refused(triton):
+    rows = {"input_ids": [[1], [2], [3]], "request_output_len": [1, 1]}
+    with triton.stream() as stream:
+        stream.send_rows("tensorrt_llm", rows)
+        with pytest.raises(InferenceServerException, match="has 2 rows, but the request has 3"):
+            stream.next()
+        stream.send_rows("unary_tensorrt_llm", {"input_ids": [[1]] * 4})
+        with pytest.raises(InferenceServerException, match="a request has 1 to 3"):
+            stream.next()
+
+
+def test_every_neutral_value_is_accepted(triton):
+    zero = ["beam_search_diversity_rate", "no_repeat_ngram_size", "prompt_vocab_size", "min_p"]
+    zero += ["min_length", "presence_penalty", "frequency_penalty", "prompt_ignore_length"]
+    one = ["early_stopping", "beam_width", "num_return_sequences", "repetition_penalty"]
+    shared = dict.fromkeys(zero, 0) | dict.fromkeys(one, 1) | {"pad_id": -1, "cache_salt": ""}
+    shared |= {"guided_decoding_guide_type": "", "stop_words": [""], "lora_weights": [[]]}
+    text = {"length_penalty": 1, "top_k": -1, "decoder_text_input": "", "num_draft_tokens": 0}
+    text |= {"use_draft_logits": False, "prompt_table_extra_id": 0, "temperature": 0}
+    assert text_of(triton.infer("tensorrt_llm_bls", **ASK, **shared, **text)) == PROMPT + TEXT
+    raw = {"runtime_top_p_decay": 1, "runtime_top_p_min": 1e-6, "runtime_top_p_reset_ids": -1}
+    raw |= {"len_penalty": 0, "draft_input_ids": [], "stop_words_list": [[], []], "stop": False}
+    raw |= {"lookahead_window_size": 4, "retention_decode_priority": 35, "embedding_bias": []}
+    result = triton.unary("tensorrt_llm", **RAW, **shared, **raw)
+    assert result.as_numpy("output_ids").tolist() == [[PROMPT_IDS + SCRIPT[:5]]]
 
 
 def test_guided_decoding(triton):
@@ -210,6 +229,17 @@ def test_guided_decoding(triton):
         ("ensemble", ASK | {"beam_width": 2}, "beam_width"),
         ("ensemble", ASK | {"length_penalty": 2}, "length penalty"),
         ("ensemble", ASK | {"lora_task_id": 1}, "lora_task_id"),
+        ("ensemble", ASK | {"beam_search_diversity_rate": 0.5}, "diversity_rate"),
+        ("tensorrt_llm", RAW | {"draft_input_ids": [1]}, "draft_input_ids"),
+        ("tensorrt_llm", RAW | {"decoder_input_ids": [1, 2]}, "decoder_input_ids"),
+        ("tensorrt_llm", RAW | {"text_input": PROMPT}, "input_ids cannot go with text_input"),
+        ("tensorrt_llm", RAW | {"stop_words": ["a"]}, "stop_words cannot go with input_ids"),
+        ("tensorrt_llm", {"input_ids": [1]}, "request_output_len"),
+        ("tensorrt_llm", ASK | {"sampling_param_best_of": 2}, "best_of"),
+        ("postprocessing", {"TOKENS_BATCH": [[1]], "SEQUENCE_LENGTH": [2]}, "SEQUENCE_LENGTH"),
+        ("postprocessing", {"TOKENS_BATCH": [[1]] * 129, "SEQUENCE_LENGTH": [1]}, "129"),
+        ("preprocessing", {"QUERY": "a1" * 1_000_000, "REQUEST_OUTPUT_LEN": 1}, "65536"),
+        ("trtstack_executor", {"unused": True}, "takes no requests"),
         ("ensemble", ASK | {"seed": 1, "random_seed": 2}, "both"),
         ("ensemble", ASK | {"guided_decoding_guide_type": "xml"}, "xml"),
         ("tensorrt_llm", RAW | {"input_ids": [999], "input_lengths": 1}, "999"),

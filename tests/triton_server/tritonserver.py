@@ -1,22 +1,26 @@
 """A real Triton server on loopback, and short ways to ask it things."""
 
 import contextlib
+import io
 import queue
 import re
 import shlex
 import socket
 import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 import numpy as np
+import pytest
 import tritonclient.grpc as grpc
-from tritonclient.utils import triton_to_np_dtype
+from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
-BIN = Path(sys.executable).parent  # of the environment that scripts/triton-env made
+from trtstack.cli import main
+
+BIN = Path(__file__).parents[2] / "build" / "triton" / "bin"  # scripts/triton-env makes it
+EXPLICIT = ("--model-control-mode=explicit", "--load-model=*")
 
 
 @dataclass
@@ -33,18 +37,42 @@ class Triton:
     def inputs(self, model, rows):
         """`rows` maps each input's name to a list with a value for each row of the batch."""
         declared = self.http.get(f"/v2/models/{model}").json()["inputs"]
-        types = {tensor["name"]: tensor["datatype"] for tensor in declared}
+        tensors = {tensor["name"]: tensor for tensor in declared}
         for name, values in rows.items():
-            array = np.array(values, triton_to_np_dtype(types[name]))
-            array = array[:, None] if array.ndim == 1 else array
-            yield grpc.InferInput(name, array.shape, types[name]).set_data_from_numpy(array)
+            dtype, rank = tensors[name]["datatype"], len(tensors[name]["shape"])
+            array = np.array(values, triton_to_np_dtype(dtype))
+            array = array[:, None] if array.ndim < rank else array
+            array = array[0] if array.ndim > rank else array  # it has no axis for the batch
+            yield grpc.InferInput(name, array.shape, dtype).set_data_from_numpy(array)
+
+    def unary(self, model, outputs=None, **fields):
+        """The response to a unary gRPC call of one row."""
+        with grpc.InferenceServerClient(self.grpc_address) as client:
+            return client.infer(
+                model, list(self.inputs(model, one_row(fields))), outputs=named(outputs)
+            )
+
+    def control(self, action, model):
+        return self.http.post(f"/v2/repository/models/{model}/{action}")
+
+    def is_ready(self, model=None):
+        return self.http.get(
+            f"/v2/models/{model}/ready" if model else "/v2/health/ready"
+        ).is_success
+
+    def workers(self, executor="trtstack_executor"):
+        """The id of every process that has run it, oldest first."""
+        found = re.findall(rf"\b{executor} runs in process (\d+)", self.log.read_text())
+        return list(map(int, found))
 
     @contextlib.contextmanager
     def stream(self):
         with grpc.InferenceServerClient(self.grpc_address) as client:
             try:
                 yield Stream(self, client)
-            except AssertionError:  # or the test would wait for its endless requests
+            except InferenceServerException:  # Triton 2.51 may leak a call cancelled as it ends
+                raise
+            except BaseException:  # or the test would wait for its endless requests
                 client.stop_stream(cancel_requests=True)
                 raise
 
@@ -54,15 +82,15 @@ class Triton:
             stream.send(model, **fields)
             return stream.responses()
 
-    def metric(self, label):
-        found = re.search(
-            rf"^nv_trt_llm_\S*{label}\S* (\S+)$", httpx.get(self.metrics_url).text, re.M
-        )
-        return found and float(found[1])
+    def metric(self, label, model="tensorrt_llm"):
+        """The sum of the lines that hold `label`; None if there is none."""
+        lines = httpx.get(self.metrics_url).text.splitlines()
+        found = [line for line in lines if label in line and f'model="{model}"' in line]
+        return sum(float(line.split()[-1]) for line in found) if found else None
 
-    def await_metric(self, label, expected):
+    def await_metric(self, label, expected, model="tensorrt_llm"):
         deadline = time.monotonic() + 30
-        while (value := self.metric(label)) != expected:
+        while (value := self.metric(label, model)) != expected:
             assert time.monotonic() < deadline, f"{label} stays at {value}"
             time.sleep(0.02)
 
@@ -73,18 +101,25 @@ class Stream:
         client.start_stream(lambda result, error: self._events.put(error or result))
 
     def send(self, model, request_id="", **fields):
-        self.send_rows(model, {name: [value] for name, value in fields.items()}, request_id)
+        self.send_rows(model, one_row(fields), request_id)
 
-    def send_rows(self, model, rows, request_id=""):
+    def send_rows(self, model, rows, request_id="", outputs=None):
         inputs = list(self._server.inputs(model, rows))
         self.client.async_stream_infer(
-            model, inputs, request_id=request_id, enable_empty_final_response=True
+            model,
+            inputs,
+            outputs=named(outputs),
+            request_id=request_id,
+            enable_empty_final_response=True,
         )
 
     def next(self):
         if isinstance(event := self._events.get(timeout=60), Exception):
             raise event
         return event
+
+    def received(self):
+        return [self.next() for _ in range(self._events.qsize())]
 
     def responses(self, num_requests=1):
         results = []
@@ -96,9 +131,38 @@ class Stream:
         return results
 
 
+def one_row(fields):
+    return {name: [value] for name, value in fields.items()}
+
+
+def named(outputs):
+    return outputs and list(map(grpc.InferRequestedOutput, outputs))
+
+
+def text_of(results):
+    return "".join(result.as_numpy("text_output")[0].decode() for result in results)
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def export(engine, repository, *flags):
+    """Returns the command that `trtstack triton` printed."""
+    with contextlib.redirect_stdout(io.StringIO()) as command, pytest.raises(SystemExit) as end:
+        main(list(map(str, ["triton", engine, "-o", repository, "--threads", 1, *flags])))
+    assert end.value.code == 0
+    return command.getvalue()
+
+
 @contextlib.contextmanager
 def running(command, log, *flags):
     """`command` is what `trtstack triton` printed."""
+    if not (BIN / "tritonserver").exists():
+        pytest.skip("Triton is not installed: on x86-64, run scripts/triton-env build/triton")
     program, *arguments = shlex.split(command)
     ports = dict(zip(("http", "grpc", "metrics"), _free_ports(3), strict=True))
     arguments += [f"--{service}-port={port}" for service, port in ports.items()]
@@ -119,7 +183,7 @@ def running(command, log, *flags):
 
 
 def _await_ready(server):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 120
     while True:
         assert server.process.poll() is None and time.monotonic() < deadline, server.log.read_text()
         with contextlib.suppress(httpx.TransportError):

@@ -57,11 +57,17 @@ _BENCH_RUN: Table = {
     **refused("duration", "bound the run with --num_requests"),
     **refused("sampler_options", "a benchmark decodes greedily"),
 }
+_TRITON: Table = {
+    "triton_max_batch_size": same_as("max_batch_size"),
+    "decoupled_mode": Rule(lambda value: {"decoupled": not is_neutral(value, [False])}),
+    "enable_kv_cache_reuse": Rule(lambda value: {"kv_reuse": not is_neutral(value, [False])}),
+    **no_effect("triton_backend max_queue_delay_microseconds"),
+}
 _TABLES: dict[str, Table] = {
     "build": {},
     "run": _RUN,
     "serve": {},
-    "triton": {},
+    "triton": _TRITON,
     "bench": {"num_requests": same_as("requests")},
 }
 

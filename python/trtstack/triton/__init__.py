@@ -1,6 +1,6 @@
 """A Triton model repository with TensorRT-LLM's names.
 
-Triton runs each Python model in a process of its own. One model, `host`, owns the engine; the
-public ones, each a `front`, relay their requests to it over a `link`. They are not ensembles over
-it because Triton does not pass a cancellation on to an ensemble's running step.
+Every model runs on our own backend, cpp/triton. It holds each request until that has ended, and
+passes it over a `link` to the one `worker` process of its engine. `front` and `host` do the same,
+as far as Triton's Python backend lets them, for repositories that name those two modules.
 """

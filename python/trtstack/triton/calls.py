@@ -1,4 +1,4 @@
-"""Runs the fronts' requests on the one `LLM`."""
+"""Runs Triton's requests on the one `LLM`."""
 
 import functools
 import threading
@@ -7,9 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from trtstack.llm import LLM, Job, RequestError, Update
-from trtstack.triton.link import Link, Message
+from trtstack.triton.delivery import Delivery, choose_delivery
+from trtstack.triton.inputs import Inputs, read_inputs
+from trtstack.triton.link import Code, Link
 from trtstack.triton.outputs import SequenceOutput
+from trtstack.triton.processing import PROCESSORS, check_processing, stack_rows
 from trtstack.triton.requests import Row, check_logits, count_sequences, read_row
+from trtstack.triton.responses import stack_sequences
 from trtstack.triton.settings import Settings
 
 _QUICK_BYTES = 16 << 10  # a request of no more is prepared at once, on its link's thread
@@ -21,10 +25,12 @@ class _Call:
     """One Triton request. It has a job for each row of its batch."""
 
     link: Link
-    id: int
-    request_id: str  # the client's own; it may be empty, or shared
-    salt: bytes
+    id: bytes
+    request_id: bytes  # the client's own; it may be empty, or shared
+    salt: bytes = b""
     held: int = 0  # sequences, which count against the queue
+    inputs: Inputs = field(init=False)
+    delivery: Delivery = Delivery.TOGETHER
     rows: list[Row] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     outputs: dict[tuple[int, int], SequenceOutput] = field(default_factory=dict)
@@ -36,6 +42,13 @@ class _Call:
         for job in self.jobs:
             job.cancel()
 
+    def tensors_of(self, *outputs: SequenceOutput) -> list[bytes]:
+        sequences, pad_id = (
+            [output.take() for output in outputs],
+            self.rows[0].fields.get("pad_id", -1),
+        )
+        return stack_sequences(sequences, self.inputs.outputs, pad_id)
+
 
 class _QueueFullError(Exception):
     pass
@@ -45,28 +58,34 @@ class Calls:
     """Each link has a thread in `serve`; results arrive on the LLM's own."""
 
     def __init__(self, llm: LLM, settings: Settings) -> None:
+        self.capacity = llm.limits.max_batch_size + settings.max_queue_size
         self._llm = llm
         self._exclude_input = settings.exclude_input_in_output
-        self._capacity = llm.limits.max_batch_size + settings.max_queue_size
+        self._most_rows = (
+            settings.runtime.max_batch_size or llm.engine.config["build_config"]["max_batch_size"]
+        )
         self._lock = threading.Lock()
-        self._running: dict[tuple[Link, int], _Call] = {}
+        self._running: dict[tuple[Link, bytes], _Call] = {}
         self._held = 0
         self._preparing = ThreadPoolExecutor(_PREPARING_THREADS, "trtstack-prepare")
 
     def serve(self, link: Link) -> None:
         """Returns once the link has ended, and cancels what came over it."""
-        for message in link.receive():
-            if rows := message.get("rows"):
-                salt = rows[0].get("cache_salt", b"")
-                call = _Call(link, message["call"], message["request_id"], salt)
+        for kind, call_id, *rest in link.receive():
+            if kind == b"request":
+                parameters, request_id, outputs, *tensors = rest
+                call = _Call(link, call_id, request_id)
                 with self._lock:
-                    self._running[link, call.id] = call
-                self._advance(call, self._start(call, rows, message["size"] <= _QUICK_BYTES))
-            elif running := self._running.get((link, message["call"])):
+                    self._running[link, call_id] = call
+                self._advance(call, self._start(call, parameters, outputs, tensors))
+            elif running := self._running.get((link, call_id)):
                 running.cancel()
         for call in self._snapshot():
             if call.link is link:
                 call.cancel()
+
+    def await_the_executor(self) -> bool:
+        return any(call.jobs for call in self._snapshot())
 
     def close(self) -> None:
         self._preparing.shutdown(cancel_futures=True)
@@ -82,24 +101,38 @@ class Calls:
                 if not goes_on:
                     self._preparing.submit(self._advance, call, steps)
                     return
-            self._end(call, {"sequences": []})
+            self._end(call, b"final")
             call.cancel()
         except ValueError as error:
-            self._fail(call, str(error), "INVALID_ARG")
+            self._fail(call, str(error), Code.INVALID_ARG)
         except _QueueFullError as error:
-            self._fail(call, str(error), "UNAVAILABLE")
-        except Exception as error:  # it fails alone: every other request depends on this thread
-            self._fail(call, repr(error), "INTERNAL")
+            self._fail(call, str(error), Code.UNAVAILABLE)
+        except BaseException as error:  # it fails alone, even by a panic of the tokenizer's
+            self._fail(call, repr(error), Code.INTERNAL)
 
-    def _start(self, call: _Call, rows: list[Message], is_quick: bool) -> Iterator[bool]:
+    def _start(
+        self, call: _Call, parameters: bytes, outputs: bytes, tensors: list[bytes]
+    ) -> Iterator[bool]:
         """A large request gives way before each row, so that it holds up no other."""
-        if any(row.get("stop") for row in rows):
+        call.inputs = inputs = read_inputs(parameters, outputs, tensors, self._most_rows)
+        call.salt = inputs.rows[0].get("cache_salt", b"")
+        if any(row.get("stop") for row in inputs.rows):
             self._stop(call)
             return
-        self._admit(call, count_sequences(rows))
-        for fields in rows:
+        is_quick = inputs.size <= _QUICK_BYTES
+        self._admit(call, count_sequences(inputs.rows))
+        if process := PROCESSORS.get(inputs.model.interface):
+            check_processing(inputs, self._llm.limits.vocab_size)
+            results = []
+            for fields in inputs.rows:
+                yield is_quick
+                results.append(process(fields, self._llm))
+            self._end(call, b"final", *stack_rows(results, inputs))
+            return
+        call.delivery = choose_delivery(inputs, call.held)
+        for fields in inputs.rows:
             yield is_quick
-            call.rows.append(read_row(fields, self._llm, self._exclude_input))
+            call.rows.append(read_row(fields, inputs.model, self._llm, self._exclude_input))
         check_logits(call.rows, self._llm.limits)
         for index, row in enumerate(call.rows):
             yield is_quick
@@ -108,9 +141,9 @@ class Calls:
 
     def _admit(self, call: _Call, sequences: int) -> None:
         with self._lock:
-            if self._held and self._held + sequences > self._capacity:
+            if self._held and self._held + sequences > self.capacity:
                 raise _QueueFullError(
-                    f"the queue is full: {self._held} of {self._capacity} sequences are held. "
+                    f"the queue is full: {self._held} of {self.capacity} sequences are held. "
                     "Try again later, or raise max_queue_size"
                 )
             self._held += sequences
@@ -122,33 +155,41 @@ class Calls:
         for call in self._snapshot():
             if (call.request_id, call.salt) == (stopper.request_id, stopper.salt):
                 call.cancel()
-        self._end(stopper, {"sequences": []})
+        self._end(stopper, b"final")
 
     def _receive(self, call: _Call, index: int, event: Update | RequestError) -> None:
         if isinstance(event, RequestError):
-            self._fail(call, str(event), "INVALID_ARG" if event.refused else "INTERNAL")
+            self._fail(call, str(event), Code.INVALID_ARG if event.refused else Code.INTERNAL)
             return
-        row, key = call.rows[index], (index, event.result.sequence_index)
-        if (output := call.outputs.get(key)) is None:
-            output = call.outputs[key] = SequenceOutput(row, index)
-        output.add(event)
-        call.num_finished += event.finished
-        streams = row.fields.get("stream", False)
-        if call.num_finished == len(call.rows):
-            last = [output] if streams else call.outputs.values()
-            self._end(call, {"sequences": [sequence.take() for sequence in last]})
-        elif streams:
-            call.link.send({"call": call.id, "final": False, "sequences": [output.take()]})
+        try:
+            self._deliver(call, index, event)
+        except Exception as error:  # out of memory, say: the client must not wait for ever
+            self._fail(call, repr(error), Code.INTERNAL)
 
-    def _fail(self, call: _Call, reason: str, code: str) -> None:
-        self._end(call, {"error": reason, "code": code})
+    def _deliver(self, call: _Call, index: int, update: Update) -> None:
+        key = index, update.result.sequence_index
+        if (output := call.outputs.get(key)) is None:
+            output = call.outputs[key] = SequenceOutput(call.rows[index], index)
+        output.add(update)
+        call.num_finished += update.finished
+        if call.num_finished == len(call.rows):
+            last = call.outputs.values() if call.delivery is Delivery.TOGETHER else [output]
+            self._end(call, b"final", *call.tensors_of(*last))
+        elif call.delivery is Delivery.BY_STEP or (
+            call.delivery is Delivery.BY_SEQUENCE and update.finish_reason
+        ):
+            call.link.send(b"response", call.id, *call.tensors_of(output))
+
+    def _fail(self, call: _Call, reason: str, code: Code) -> None:
+        self._end(call, b"error", b"%d" % code, reason.encode(errors="replace"))
         call.cancel()
 
-    def _end(self, call: _Call, message: Message) -> None:
+    def _end(self, call: _Call, kind: bytes, *parts: bytes) -> None:
         with self._lock:
-            if self._running.pop((call.link, call.id), None) is not None:
-                self._held -= call.held
-                call.link.send({"call": call.id, "final": True, **message})
+            if self._running.pop((call.link, call.id), None) is None:
+                return
+            self._held -= call.held
+        call.link.send(kind, call.id, *parts)
 
     def _snapshot(self) -> list[_Call]:
         with self._lock:

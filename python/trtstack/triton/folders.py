@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +12,9 @@ from trtstack.engine import Engine
 from trtstack.support.progress import Notice
 from trtstack_machine.safe_writes import keep_access, narrow_access
 
-CONFIG, CODE, ENGINE = Path("config.pbtxt"), Path("1/model.py"), Path("1/engine")
+CONFIG, ENGINE, BACKEND = "config.pbtxt", "engine", "libtriton_trtstack.so"
+_CODE = "1/model.py"  # of a model on the Python backend
+_OUR_CODE = r"from trtstack\.triton\.(front|host) import TritonPythonModel  # noqa: F401\n"
 _MARK = "# Written by `trtstack triton`."
 
 
@@ -20,16 +23,27 @@ def marked(config: str) -> str:
     return f"{_MARK} Checksum: {hashlib.sha256(config.encode()).hexdigest()[:16]}\n{config}"
 
 
-def check_model(folder: Path, config: str, code: str) -> None:
+def highest_version(folder: Path) -> int:
+    return max((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), default=1)
+
+
+def is_decoupled(folder: Path) -> bool:
+    return bool(re.search(r"^[^#\n]*decoupled\s*:\s*[tT]", _read(folder / CONFIG), re.MULTILINE))
+
+
+def check_model(folder: Path, config: str) -> None:
     """Refuses a folder that is another tool's, or whose config has edits that would be lost."""
     if not folder.exists():
         return
-    present = _read(folder / CONFIG)
-    if _MARK not in present and (present or _read(folder / CODE) != code):
+    present, code = _read(folder / CONFIG), _read(folder / _CODE)
+    is_our_code = re.fullmatch(_OUR_CODE, code)
+    if _MARK not in present and (present or not (is_our_code or (folder / BACKEND).exists())):
         raise ValueError(
             f"{folder} was not written by `trtstack triton`, so it is left alone: "
             "move it away, or choose another repository"
         )
+    if code and not is_our_code:
+        raise ValueError(f"{folder / _CODE} was edited, but would not be run: move it away first")
     if f"{_MARK} Checksum" in present and _is_edited(present) and not _has_mark_of(config, present):
         raise ValueError(
             f"{folder / CONFIG} was edited, and these options would rewrite it: "
@@ -66,7 +80,7 @@ def copy_engine(engine: Engine, folder: Path, former: Path) -> None:
                 keep_access(copy, old)
             if not (old.exists() and is_shared_on_purpose):
                 narrow_access(copy, [source])
-    narrow_access(folder, [engine.path])
+    narrow_access(folder, [engine.path, *filter(Path.exists, [former])])
 
 
 def install(staged: Path, folder: Path, notice: Notice) -> None:
@@ -85,21 +99,24 @@ def install(staged: Path, folder: Path, notice: Notice) -> None:
             former = folder / f"{CONFIG}.{_hash(folder / CONFIG)[:8]}"
             keep_access(shutil.copyfile(folder / CONFIG, former), folder / CONFIG)
             notice(f"{folder / CONFIG} had no checksum to show edits, so it is kept as {former}")
-    if (folder / CODE).exists():
-        (staged / CODE).unlink()
-    stale = _files_of(folder / ENGINE).keys() - _files_of(staged / ENGINE).keys()
+    if (folder / BACKEND).exists():
+        keep_access(staged / BACKEND, folder / BACKEND)
+    engine = Path(str(highest_version(staged)), ENGINE)
+    stale = _files_of(folder / engine).keys() - _files_of(staged / engine).keys()
     for new, target in list(_moves(staged, folder)):
         new.replace(target)
-    for name in stale:
-        (folder / ENGINE / name).unlink(missing_ok=True)
+    for path in [Path(_CODE), *(engine / name for name in stale)]:
+        (folder / path).unlink(missing_ok=True)
 
 
 def _moves(staged: Path, target: Path) -> Iterator[tuple[Path, Path]]:
-    """An engine's config.json, which vouches for the other files, comes after them."""
+    """A config, which vouches for the other files, comes after them."""
     if not (staged.is_dir() and target.is_dir()):
-        yield staged, target
+        # A Triton that polls would reload a model whose library was replaced by its equal.
+        if not (staged.name in (BACKEND, ".keep") and _are_equal(staged, target)):
+            yield staged, target
         return
-    for path in sorted(staged.iterdir(), key=lambda path: path.name == "config.json"):
+    for path in sorted(staged.iterdir(), key=lambda path: path.stem == "config"):
         yield from _moves(path, target / path.name)
 
 
@@ -130,6 +147,10 @@ def _has_mark_of(config: str, present: str) -> bool:
 
 def _read(path: Path) -> str:
     return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def _are_equal(path: Path, other: Path) -> bool:
+    return other.is_file() and path.read_bytes() == other.read_bytes()
 
 
 def _hash(path: Path) -> str:

@@ -1,11 +1,11 @@
 """The executor's statistics as Triton metrics, under TensorRT-LLM's names where it has them."""
 
+import struct
 from collections.abc import Iterator
-from typing import Any
-
-import triton_python_backend_utils as triton
 
 from trtstack.executor import IterationStats
+
+PERIOD = 0.1  # seconds between readings
 
 # Each family's name between nv_trt_llm_ and _metrics, its label, and its description.
 _FAMILIES = {
@@ -19,39 +19,21 @@ _FAMILIES = {
 }
 
 
-class Metrics:
-    def __init__(self, model: str, version: str) -> None:
-        self._labels = {"model": model, "version": version}
-        self._families = {
-            name: triton.MetricFamily(
-                name=f"nv_trt_llm_{name}_metrics", description=text, kind=triton.MetricFamily.GAUGE
-            )
-            for name, (_, text) in _FAMILIES.items()
-        }
-        self._gauges: dict[tuple[str, str], Any] = {}
-        self._shown: dict[tuple[str, str], float] = {}
-
-    def show(self, step: IterationStats) -> None:
-        for family, values in _readings(step):
-            for label, value in values.items():
-                self._set(family, label, value)
-
-    def close(self) -> None:
-        """Triton wants a family's metrics gone before the family."""
-        self._gauges.clear()
-        self._families.clear()
-
-    def _set(self, family: str, label: str, value: float) -> None:
-        key = family, label
-        if key not in self._gauges:
-            labels = self._labels | {_FAMILIES[family][0]: label}
-            self._gauges[key] = self._families[family].Metric(labels=labels)
-        if self._shown.get(key, 0) != value:  # setting is a call into the server's process
-            self._gauges[key].set(value)
-            self._shown[key] = value
+def readings(step: IterationStats) -> Iterator[tuple[str, str, str, str, float]]:
+    """Each gauge's family, description, label, label's value and number."""
+    for family, values in _values(step):
+        label, description = _FAMILIES[family]
+        for kind, value in values.items():
+            yield f"nv_trt_llm_{family}_metrics", description, label, kind, value
 
 
-def _readings(step: IterationStats) -> Iterator[tuple[str, dict[str, float]]]:
+def packed_readings(step: IterationStats) -> Iterator[bytes]:
+    for *names, value in readings(step):
+        yield from (str(name).encode() for name in names)
+        yield struct.pack("d", value)
+
+
+def _values(step: IterationStats) -> Iterator[tuple[str, dict[str, float]]]:
     batch, pool, drafts = (
         step.inflight_batching_stats,
         step.kv_cache_stats,

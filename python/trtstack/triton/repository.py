@@ -1,76 +1,121 @@
-"""Writes the four models' folders."""
+"""Writes the folders of an engine's models."""
 
+import dataclasses
 import os
+import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from trtstack import _executor
 from trtstack.engine import Engine
 from trtstack.engine.hashes import verify_hashes
-from trtstack.executor.runtime_options import RuntimeOptions
-from trtstack.frontend.limits import DEFAULT_QUEUE_SIZE
 from trtstack.support.progress import Notice, show_notice
 from trtstack.triton import folders
 from trtstack.triton.settings import Settings
-from trtstack.triton.tensors import HOST_MODEL, PUBLIC_MODELS, Signature, Tensor
+from trtstack.triton.tensors import HOST_MODEL, PUBLIC_MODELS, TOKEN_MODEL, Signature, Tensor
 
 _UNUSED = Signature((Tensor("unused", "BOOL", required=True),), (Tensor("nothing", "BOOL"),))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    name: str | None = None  # comes before each model's own
+    version: int | None = None  # of the executor; None: its highest, or 1
+    decoupled: bool | None = None  # None: the text models are, and `tensorrt_llm` if it was
+    response_per_sequence: bool = False
+    llm_api: bool = False
+    copy_engine: bool = True
+
+    def __post_init__(self) -> None:
+        if self.response_per_sequence and self.decoupled is False:
+            raise ValueError("--response-per-sequence cannot go with --no-decoupled")
+        if self.name is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]*", self.name, re.ASCII):
+            raise ValueError(f"--name takes letters, digits, '.', '_' and '-', not {self.name!r}")
+
+    def name_of(self, model: str) -> str:
+        return f"{self.name}_{model}" if self.name else model
 
 
 def write_repository(
     engine: Engine,
     repository: Path,
-    runtime: RuntimeOptions,
-    *,
-    decoupled: bool = True,
-    response_per_sequence: bool = False,
-    exclude_input: bool = False,
-    copy_engine: bool = True,
-    max_queue_size: int = DEFAULT_QUEUE_SIZE,
+    settings: Settings,
+    export: Export,
     notice: Notice = show_notice,
 ) -> None:
     """Updates the models that an earlier call wrote, and leaves all else in the repository."""
-    if response_per_sequence and not decoupled:
-        raise ValueError("--response-per-sequence cannot go with --no-decoupled")
-    source, copy = engine.path.resolve(), repository / HOST_MODEL / folders.ENGINE
-    kept = [Path(runtime.draft_engine)] if runtime.draft_engine else []
-    for path in kept if copy_engine else [source, *kept]:
+    host = export.name_of(HOST_MODEL)
+    highest = folders.highest_version(repository / host)
+    version = str(export.version or highest)
+    source, copy = engine.path.resolve(), repository / host / version / folders.ENGINE
+    kept = [Path(settings.runtime.draft_engine)] if settings.runtime.draft_engine else []
+    for path in kept if export.copy_engine else [source, *kept]:
         if path.resolve() == copy.resolve():
             raise ValueError(f"{path} is the engine that this would replace: copy it elsewhere")
-    engine_dir = "engine" if copy_engine else str(source)
-    settings = Settings(engine_dir, exclude_input, max_queue_size, runtime)
-    splitting = {"response_per_sequence": "true"} if response_per_sequence else {}
-    rows = runtime.max_batch_size or engine.config["build_config"]["max_batch_size"]
-    models = {HOST_MODEL: (_config(_UNUSED, 0, False, settings.parameters()), _code("host"))}
-    for name, signature in PUBLIC_MODELS.items():
-        config = _config(signature, rows, decoupled, {"interface": name, **splitting})
-        models[name] = config, _code("front")
-    for name, (config, code) in models.items():
-        folders.check_model(repository / name, config, code)
-    folders.check_engine(copy, engine if copy_engine else None)
+    if not export.copy_engine:
+        settings = dataclasses.replace(settings, engine_dir=str(source))
+    rows = settings.runtime.max_batch_size or engine.config["build_config"]["max_batch_size"]
+    configs = {host: _config(_UNUSED, 0, False, settings.parameters())}
+    for model in PUBLIC_MODELS:
+        configs[export.name_of(model)] = _public_config(model, rows, export, repository)
+    for name, config in configs.items():
+        folders.check_model(repository / name, config)
+    folders.check_engine(copy, engine if export.copy_engine else None)
 
     repository.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=repository, prefix=".trtstack-") as hidden:
         verify_hashes(engine)
-        for name, (config, code) in models.items():
-            Path(hidden, name, folders.CODE).parent.mkdir(parents=True)
-            Path(hidden, name, folders.CODE).write_text(code)
-            Path(hidden, name, folders.CONFIG).write_text(config)
-        if copy_engine:
-            folders.copy_engine(engine, Path(hidden, HOST_MODEL, folders.ENGINE), copy)
-        for name in models:
+        for name, config in configs.items():
+            _stage(Path(hidden, name), version if name == host else "1", config)
+        if export.copy_engine:
+            former = repository / host / str(highest) / folders.ENGINE
+            staged = Path(hidden, host, version, folders.ENGINE)
+            folders.copy_engine(engine, staged, copy if copy.exists() else former)
+        for name in configs:
             folders.install(Path(hidden, name), repository / name, notice)
+    if int(version) < highest:
+        notice(f"{repository / host} has a version {highest}, and Triton serves the highest")
 
 
-def _code(module: str) -> str:
-    return f"from trtstack.triton.{module} import TritonPythonModel  # noqa: F401\n"
+def _stage(folder: Path, version: str, config: str) -> None:
+    (folder / version).mkdir(parents=True)
+    (folder / version / ".keep").touch()  # git and object stores drop an empty folder
+    (folder / folders.CONFIG).write_text(config)
+    shutil.copyfile(Path(_executor.__file__).with_name(folders.BACKEND), folder / folders.BACKEND)
+
+
+def _public_config(model: str, rows: int, export: Export, repository: Path) -> str:
+    signature, decoupled = PUBLIC_MODELS[model], export.decoupled
+    parameters = {"interface": model, "executor": export.name_of(HOST_MODEL)}
+    if model.endswith("processing"):
+        return _config(signature, rows, False, parameters)
+    if export.response_per_sequence:
+        parameters["response_per_sequence"], decoupled = "true", True
+    if model != TOKEN_MODEL:
+        return _config(signature, rows, decoupled is not False, parameters)
+
+    if decoupled is None:
+        decoupled = folders.is_decoupled(repository / export.name_of(model))
+        if not decoupled:
+            parameters["gather_streams"] = "true"
+
+    # Triton gives every tensor an axis for the batch, or none. So this model declares its own.
+    def whole(tensor: Tensor) -> Tensor:
+        is_flat = not tensor.batched or (export.llm_api and tensor.name in ("streaming", "stop"))
+        return tensor if is_flat else dataclasses.replace(tensor, dims=(-1, *tensor.dims))
+
+    signature = Signature(tuple(map(whole, signature.inputs)), tuple(map(whole, signature.outputs)))
+    return _config(signature, 0, decoupled, parameters)
 
 
 def _config(
     signature: Signature, max_batch_size: int, decoupled: bool, parameters: Mapping[str, str]
 ) -> str:
     lines = [
-        'backend: "python"',
+        'backend: "trtstack"',
         f"max_batch_size: {max_batch_size}",
         f"model_transaction_policy {{ decoupled: {str(decoupled).lower()} }}",
         "instance_group [ { count: 1 kind: KIND_CPU } ]",

@@ -13,8 +13,10 @@ from trtstack.executor import (
 )
 from trtstack.frontend.limits import MAX_SEQUENCES, MAX_WORD_LENGTH
 from trtstack.llm import LLM, TextOptions
+from trtstack.text import Tokenizer
+from trtstack.triton.inputs import Fields, Model
 from trtstack.triton.limits import MAX_LOGITS
-from trtstack.triton.link import Message
+from trtstack.triton.tensors import TOKEN_MODEL
 
 _SAMPLING_FIELDS = (
     "min_p",
@@ -33,19 +35,24 @@ _OUTPUT_FIELDS = (
     "return_generation_logits",
     "return_perf_metrics",
 )
+_LLM_API_MAX_TOKENS = 32  # its default
+_OF_TEXT = ("stop_words", "bad_words", "embedding_bias_words")
+_OF_TOKENS = ("input_ids", "stop_words_list", "bad_words_list", "embedding_bias")
 _LONG_TEXTS = ("text_input", "guided_decoding_guide")  # the engine has limits for these
 _GUIDE_TYPES = {kind.name.lower(): kind for kind in GuidedDecodingParams.GuideType}
 
 
 @dataclass(frozen=True)
 class Row:
-    fields: Message
+    fields: Fields
     request: Request
-    text: TextOptions | None  # None for the token-level model
+    text: TextOptions | None  # None for token ids
     repeats_prompt: bool
+    streams: bool  # a response follows each step
+    is_llm_api: bool  # text, sent to the token-level model
 
 
-def count_sequences(rows: Sequence[Message]) -> int:
+def count_sequences(rows: Sequence[Fields]) -> int:
     count = sum(max(1, row.get("num_return_sequences", 1)) for row in rows)
     if count > max(len(rows), MAX_SEQUENCES):
         raise ValueError(
@@ -60,7 +67,7 @@ def check_logits(rows: Sequence[Row], limits: ExecutorLimits) -> None:
     for row in rows:
         wanted, prompt = row.request.output_config, len(row.request.input_token_ids)
         new = min(row.request.max_tokens, limits.max_seq_len - prompt)
-        new = 1 if row.fields.get("stream") else new
+        new = 1 if row.streams else new
         each = wanted.return_context_logits * prompt + wanted.return_generation_logits * new
         tokens = max(tokens, each)
     count = tokens * limits.vocab_size * count_sequences([row.fields for row in rows])
@@ -71,16 +78,19 @@ def check_logits(rows: Sequence[Row], limits: ExecutorLimits) -> None:
         )
 
 
-def read_row(given: Message, llm: LLM, exclude_input: bool) -> Row:
+def read_row(given: Fields, model: Model, llm: LLM, exclude_input: bool) -> Row:
     """Raises ValueError for what cannot be served. `exclude_input` is the repository's default."""
-    fields = {name: _decoded(name, value) for name, value in given.items()}
-    _refuse_missing_features(fields)
+    fields = decoded(given)
+    if fields.get("length_penalty", 0) not in (0, 1):  # the two defaults that clients send
+        raise ValueError("a length penalty is not supported: trtstack has no beam search")
+    is_llm_api = "text_input" in fields and model.interface == TOKEN_MODEL
     request = Request(
         [],
-        fields.get("max_tokens", llm.limits.max_seq_len),  # the executor cuts it to what is left
+        # The executor cuts it to what is left.
+        fields.get("max_tokens", _LLM_API_MAX_TOKENS if is_llm_api else llm.limits.max_seq_len),
         sampling_config=SamplingConfig(
             # Clients send 0 for none. With neither, a temperature of 1 is greedy, as they expect.
-            top_k=fields.get("top_k") or None,
+            top_k=None if fields.get("top_k") in (0, -1) else fields.get("top_k"),
             top_p=fields.get("top_p") or None,
             **{name: fields[name] for name in _SAMPLING_FIELDS if name in fields},
         ),
@@ -92,15 +102,45 @@ def read_row(given: Message, llm: LLM, exclude_input: bool) -> Row:
         guided_decoding_params=_guide(fields),
         cache_salt=fields.get("cache_salt"),
     )
+    request.output_config.return_log_probs |= fields.get("return_cumulative_logprob", False)
     text = None
     if "text_input" in fields:
+        _refuse(fields, _OF_TOKENS, "text_input")
         text = _read_text(fields, llm, request)
     else:
-        _read_tokens(fields, llm.limits, request)
+        _refuse(fields, _OF_TEXT, "input_ids")
+        _read_tokens(fields, llm, request)
     stream = fields.get("stream", False)
-    request.streaming = stream or bool(text and text.stop)  # stop words are matched as text
+    streams = stream and model.is_decoupled
+    request.streaming = streams or bool(text and text.stop)  # stop words are matched as text
     excluded = fields.get("exclude_input_in_output", exclude_input)
-    return Row(fields, request, text, repeats_prompt=not (stream or excluded))
+    return Row(fields, request, text, not (stream or excluded), streams, is_llm_api)
+
+
+def decoded(fields: Fields) -> Fields:
+    return {name: _decoded(name, value) for name, value in fields.items()}
+
+
+def tokenizer_of(llm: LLM) -> Tokenizer:
+    if llm.tokenizer is None:
+        raise ValueError("this engine has no tokenizer: send token ids to the model tensorrt_llm")
+    return llm.tokenizer
+
+
+def spellings_of(words: Sequence[str], tokenizer: Tokenizer) -> list[list[int]]:
+    """Clients send an empty string for no words."""
+    return [ids for word in words if word for ids in tokenizer.spellings(word)]
+
+
+def bias_of(fields: Fields, tokenizer: Tokenizer) -> dict[int, float]:
+    words, weights = (fields.get(f"embedding_bias_{part}", ()) for part in ("words", "weights"))
+    if len(words) != len(weights):
+        raise ValueError("embedding_bias_words and embedding_bias_weights differ in length")
+    bias: dict[int, float] = {}
+    for word, weight in zip(words, weights, strict=True):
+        for token in tokenizer.encode(word, add_special_tokens=False):
+            bias[token] = bias.get(token, 0.0) + float(weight)
+    return bias
 
 
 def _decoded(name: str, value: Any) -> Any:
@@ -117,14 +157,13 @@ def _decoded(name: str, value: Any) -> Any:
     return text
 
 
-def _refuse_missing_features(fields: Message) -> None:
-    if "lora_task_id" in fields:
-        raise ValueError("lora_task_id is not supported: trtstack has no LoRA")
-    if fields.get("length_penalty", 0) not in (0, 1):  # the two defaults that clients send
-        raise ValueError("a length penalty is not supported: trtstack has no beam search")
+def _refuse(fields: Fields, names: Sequence[str], form: str) -> None:
+    for name in names:
+        if len(value := fields.get(name, ())) and not (isinstance(value, list) and not any(value)):
+            raise ValueError(f"{name} cannot go with {form}")
 
 
-def _guide(fields: Message) -> GuidedDecodingParams | None:
+def _guide(fields: Fields) -> GuidedDecodingParams | None:
     kind, guide = fields.get("guided_decoding_guide_type"), fields.get("guided_decoding_guide")
     if not kind and not guide:
         return None
@@ -133,37 +172,26 @@ def _guide(fields: Message) -> GuidedDecodingParams | None:
     return GuidedDecodingParams(_GUIDE_TYPES[kind], guide or None)
 
 
-def _read_text(fields: Message, llm: LLM, request: Request) -> TextOptions:
-    def words(name: str) -> list[str]:
-        return [word for word in fields.get(name, ()) if word]  # clients send "" for none
-
-    if (tokenizer := llm.tokenizer) is None:
-        raise ValueError("this engine has no tokenizer: send token ids to the model tensorrt_llm")
+def _read_text(fields: Fields, llm: LLM, request: Request) -> TextOptions:
+    tokenizer = tokenizer_of(llm)
     request.input_token_ids = tokenizer.encode(
         fields["text_input"], max_tokens=llm.limits.max_seq_len
     )
     if "end_id" not in fields:
         request.end_ids = llm.engine.eos_token_ids
-    request.bad_words = [ids for word in words("bad_words") for ids in tokenizer.spellings(word)]
-
-    biased, weights = (
-        fields.get("embedding_bias_words", ()),
-        fields.get("embedding_bias_weights", ()),
-    )
-    if len(biased) != len(weights):
-        raise ValueError("embedding_bias_words and embedding_bias_weights differ in length")
-    bias: dict[int, float] = {}
-    for word, weight in zip(biased, weights, strict=True):
-        for token in tokenizer.encode(word, add_special_tokens=False):
-            bias[token] = bias.get(token, 0.0) + float(weight)
-    request.logit_bias = bias
-    return TextOptions(stop=words("stop_words"), min_tokens=max(0, fields.get("min_tokens", 0) - 1))
+    request.bad_words = spellings_of(fields.get("bad_words", ()), tokenizer)
+    request.logit_bias = bias_of(fields, tokenizer)
+    stop = [word for word in fields.get("stop_words", ()) if word]
+    return TextOptions(stop=stop, min_tokens=max(0, fields.get("min_tokens", 0) - 1))
 
 
-def _read_tokens(fields: Message, limits: ExecutorLimits, request: Request) -> None:
-    if "input_ids" not in fields:
-        raise ValueError("input_ids is missing")
-    padded, length = fields["input_ids"], fields["input_lengths"]
+def _read_tokens(fields: Fields, llm: LLM, request: Request) -> None:
+    if "input_ids" not in fields or "max_tokens" not in fields:
+        raise ValueError("a request needs input_ids and request_output_len, or text_input")
+    if "decoder_input_ids" in fields and request.end_id in llm.engine.eos_token_ids:
+        request.end_ids = llm.engine.eos_token_ids  # `preprocessing` could name only one of them
+    limits, padded = llm.limits, fields["input_ids"]
+    length = fields.get("input_lengths", len(padded))
     if not 0 <= length <= len(padded):
         raise ValueError(f"input_lengths is {length}, but input_ids holds {len(padded)} tokens")
     if length > limits.max_seq_len:
@@ -178,7 +206,7 @@ def _read_tokens(fields: Message, limits: ExecutorLimits, request: Request) -> N
     request.embedding_bias = bias if len(bias) else None
 
 
-def _word_list(fields: Message, name: str) -> list[Sequence[int]]:
+def _word_list(fields: Fields, name: str) -> list[Sequence[int]]:
     """Its first row holds the words end to end, and its second their ends, padded with -1."""
     tokens, ends = fields[name].tolist() if name in fields else ((), ())
     words, start = [], 0
