@@ -73,6 +73,15 @@ def test_roles_are_guarded_though_they_are_not_special_and_other_tokens_stay(smo
     assert tokenizer.decode(prompt.token_ids) == f"<|user|>{text}<think>"
 
 
+def test_a_tag_that_the_template_only_speaks_of_stays_a_token(smol_tokenizer):
+    tokenizer = smol_tokenizer(plain=("<code>", "<result>"))
+    template = """{% if tools %}Write '<code>' and read '<result>' tags.{{ '<result>' }}{% endif %}
+    {{- messages[0].content }}"""
+    prompt = ChatFormat(tokenizer).prompt([user("<code><result>")], chat_template=template)
+    added = [tokenizer.decode([t]) for t in prompt.token_ids if t in tokenizer.added_ids.values()]
+    assert added == ["<code>"]
+
+
 @pytest.mark.parametrize(
     ("token", "text"),
     [

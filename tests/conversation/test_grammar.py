@@ -24,14 +24,17 @@ CALL = '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call>'
 @pytest.fixture(scope="module", params=["as text", "as tokens"])
 def allows(request, smol_tokenizer):
     as_tokens = request.param == "as tokens"
-    ours = smol_tokenizer(TAGS, ("[TOOL_CALLS]",)) if as_tokens else smol_tokenizer()
+    ours = (
+        smol_tokenizer(TAGS, ("[TOOL_CALLS]", "<|tool_call|>")) if as_tokens else smol_tokenizer()
+    )
     theirs = llguidance.LLTokenizer(ours.backend.to_str(), eos_token=2)
 
     def allows(text, turn, **answer):
         guide = StructuredOutputsParams(**answer).to_guided_decoding_params() if answer else None
         matcher = llguidance.LLMatcher(theirs, bind(turn, guide, ours)[1].guide, log_level=0)
         assert not matcher.is_error(), matcher.get_error()
-        tokens = [token for piece in text.split("|") for token in ours.encode(piece)]
+        pieces = re.split(r"(?<!<)\|(?!>)", text)  # a bar cuts tokens apart, outside a tag
+        tokens = [token for piece in pieces for token in ours.encode(piece)]
         return matcher.try_consume_tokens(tokens) == len(tokens) and matcher.is_accepting()
 
     return allows
@@ -59,6 +62,15 @@ def test_calls_are_as_their_convention_writes_them(allows, name):
     assert allows("Hello", free) and allows(two, free) and not allows(bad, free)
     either = {"turn": turn_of("auto", name), "json": {"type": "integer"}}
     assert allows("42", **either) and allows(one, **either) and not allows("Hello", **either)
+
+
+def test_a_call_behind_the_markers_alias_is_held_too(allows):
+    call, free = (
+        '<tool_call>[{"name": "f", "arguments": {"a": 1}}]',
+        turn_of("auto", "granite", strict=True),
+    )
+    assert allows(call, free) and allows(f"Well. {call}", free)
+    assert not allows(call.replace("1", '"text"'), free)
 
 
 def test_only_allowed_tools_are_called(allows):

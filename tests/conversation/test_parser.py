@@ -60,6 +60,8 @@ def parse(turn, text, partial_calls=False, cut=False):
         ("hermes", '<tool_call>{"arguments": {"a":1}, "name": "f"}', "", [("f", '{"a": 1}')]),
         ("hermes", '<tool_call>{"name": "g"}</tool_call>', "", BOTH[1:]),
         ("llama3_json", f"{F}; {G}".replace("arguments", "parameters"), "", BOTH),
+        ("granite", f"<|tool_call|>[{F}, {G}]", "", BOTH),
+        ("granite", f"<tool_call>[{F}, {G}]", "", BOTH),
         ("llama3_json", f"<|python_tag|>{G}", "", BOTH[1:]),
         ("llama3_json", '{"type": "function", "name": "g", "parameters": {}}', "", BOTH[1:]),
         ("mistral", f"[TOOL_CALLS] [{F}, {G}]", "", BOTH),
@@ -208,6 +210,7 @@ def test_a_continued_message_goes_on_where_it_was(begun, text, expected):
     [
         ("within <tool_call></tool_call> tags", "hermes"),
         ("<tool_call><function=name>", None),
+        ("<|start_of_role|> respond with <|tool_call|>", "granite"),
         ('<|start_header_id|> {"name": ..., "parameters": ...}', "llama3_json"),
         ("{{ '[TOOL_CALLS] [' }}", "mistral"),
         ("{{ messages }}", None),

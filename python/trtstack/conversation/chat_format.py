@@ -1,6 +1,7 @@
 """From messages and tools to the prompt that the model's template makes of them."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -22,6 +23,8 @@ from trtstack.conversation.turn import Turn
 from trtstack.text import Tokenizer
 from trtstack.text.control_tokens import ControlTokens
 
+# A tag that a sentence speaks of, as in "between '<code>' and '</code>' tags", marks no turn.
+_MENTION = re.compile(r"(?<=\w )'</?\w+>'(?= \w)")
 _TO_CLOSE = {
     None: "",
     "not begun": f"{THINK}\n\n{END_THINK}\n\n",
@@ -191,7 +194,7 @@ class _Template:
         self.tags = [THINK, END_THINK, *self.convention.markers]
 
         # Some tokenizers do not call the tokens of their roles special.
-        written = source + self.traits.sample
+        written = _MENTION.sub("", source) + self.traits.sample
         controls = [
             text
             for text, token_id in tokenizer.added_ids.items()

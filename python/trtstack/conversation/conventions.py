@@ -11,6 +11,7 @@ class Convention:
     """Calls read `marker before CALL (separator CALL)* after closing`. A CALL is a JSON object."""
 
     marker: str
+    alias: str = ""  # what some of the models write in the marker's place
     arguments_key: str = "arguments"
     before: str = ""
     separator: str | None = None  # None: each call has a marker of its own
@@ -21,7 +22,7 @@ class Convention:
 
     @property
     def markers(self) -> list[str]:
-        return [text for text in (self.marker, self.closing, *self.inner_markers) if text]
+        return list(filter(None, (self.marker, self.alias, self.closing, *self.inner_markers)))
 
     def write(self, calls: Sequence[str]) -> str:
         """The text of a turn that makes these calls."""
@@ -31,6 +32,9 @@ class Convention:
 
 
 CONVENTIONS = {
+    "granite": Convention(
+        marker="<|tool_call|>", alias="<tool_call>", before="[", separator=", ", after="]"
+    ),
     "hermes": Convention(marker="<tool_call>", before="\n", after="\n", closing="</tool_call>"),
     "llama3_json": Convention(
         marker="<|python_tag|>", arguments_key="parameters", separator="; ", bare=True
@@ -52,6 +56,8 @@ def detect_convention(template: str) -> Convention | None:
         return CONVENTIONS["mistral"]
     if "<tool_call>" in template and not any(tag in template for tag in ("<function=", "<arg_")):
         return CONVENTIONS["hermes"]  # the others put XML between the same tags
+    if "<|start_of_role|>" in template and "<|tool_call|>" in template:
+        return CONVENTIONS["granite"]
     if "<|start_header_id|>" in template and '"parameters"' in template:
         return CONVENTIONS["llama3_json"]
     return None

@@ -62,6 +62,7 @@ class _Lark:
         self._tokenizer = tokenizer
         # The parser reads text, so free text must not spell a tag that the grammar did not see.
         self._marker = tools.convention.marker if tools else None
+        self._alias = tools.convention.alias if tools else ""
         self._is_bare = tools is not None and tools.convention.bare
 
     def rule(self, name: str, body: str, options: str = "") -> str:
@@ -123,9 +124,11 @@ class _Lark:
     def _text_then_calls(self) -> str:
         assert self._marker is not None  # with neither tools nor a format, there is no grammar
         starts = _any_of([THINK, "{"] if self._is_bare else [THINK])
-        excluded = f"~/(?s:.*){_any_of([self._marker])}(?s:.*)/ & ~/\\s*({starts})(?s:.*)/"
+        tags = [self._marker, *filter(None, [self._alias])]
+        excluded = f"~/(?s:.*)({_any_of(tags)})(?s:.*)/ & ~/\\s*({starts})(?s:.*)/"
         text = self.rule("TEXT", f"/(?s:.+)/ & {excluded}")
-        return f"{text}? | {self._up_to('lead', text, self._marker)} calls"
+        leads = [self._up_to(f"lead_{index}", text, tag) for index, tag in enumerate(tags)]
+        return f"{text}? | ({' | '.join(leads)}) calls"
 
     def _up_to(self, name: str, text: str, tag: str) -> str:
         """Lazy, or the lexer would run through the tag with any longer text that it may read."""

@@ -66,9 +66,12 @@ class TurnParser:
             yield from scanner.skip()
             yield from self._read_calls(tools, "")
         separator = (convention.separator or "").strip()
+        stops = convention.marker[0] + convention.alias[:1] + END_THINK[0] + separator
         while True:
             yield from scanner.skip()
-            if (yield from self._read_calls(tools, convention.marker)):
+            if (yield from self._read_calls(tools, convention.marker)) or (
+                convention.alias and (yield from self._read_calls(tools, convention.alias))
+            ):
                 self._in_bad_list = False
             elif (
                 self._in_bad_list and separator and (yield from self._read_calls(tools, separator))
@@ -79,7 +82,7 @@ class TurnParser:
                 yield from scanner.skip()
                 scanner.mark(Kind.MARKUP)
             elif (yield from scanner.peek()):
-                scanner.advance(until=convention.marker[0] + END_THINK[0] + separator)
+                scanner.advance(until=stops)
                 scanner.mark(Kind.TEXT)
             else:
                 return scanner.mark(Kind.TEXT)
