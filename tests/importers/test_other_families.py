@@ -152,6 +152,44 @@ def test_layers_of_another_shape(family, name, ranks, copy_of, engine_for):
     assert relative_error(logits, reference_logits(model.eval(), ids_of(name))) < 0.03
 
 
+def as_granite(folder):
+    """Its multipliers cancel, but for that of the logits, which are a quarter of Llama's."""
+    multipliers = {"embedding_multiplier": 0.5, "residual_multiplier": 0.5, "logits_scaling": 4}
+    multipliers |= {"attention_multiplier": 64**-0.5, "rms_norm_eps": 1e-6 * 0.5**2}
+    edit_json(folder / "config.json", model_type="granite", architectures=None, **multipliers)
+    return 4
+
+
+def as_smollm3(folder):
+    edit_json(folder / "config.json", model_type="smollm3", architectures=None)
+    return 1
+
+
+def as_mistral3(folder):
+    def nest(tensors):
+        for name in list(tensors):
+            tensors[f"language_model.{name}"] = tensors.pop(name)
+        tensors["vision_tower.patch_conv.weight"] = torch.ones(2, 3, 4, 4)
+
+    edit_tensors(folder, nest)
+    text = json.loads((folder / "config.json").read_text()) | {"model_type": "mistral"}
+    scheme = json.dumps(text.pop("quantization_config"))
+    scheme = json.loads(scheme.replace('"model.layers', '"model.language_model.layers'))
+    fields = {"model_type": "mistral3", "text_config": text, "quantization_config": scheme}
+    (folder / "config.json").write_text(json.dumps(fields))
+    return 1
+
+
+@pytest.mark.parametrize("rearrange", [as_granite, as_smollm3, as_mistral3])
+@pytest.mark.parametrize(
+    "name", ["compressed_w4a16", "compressed_fp8_static", "modelopt_int8_sq", "auto_round_awq"]
+)
+def test_dense_families(name, rearrange, copy_of, engine_for):
+    factor = rearrange(folder := copy_of(FIXTURES / name))
+    ours, llamas = (engine_logits(engine_for(f), ids_of(name)) for f in (folder, FIXTURES / name))
+    np.testing.assert_array_equal(ours * factor, llamas)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_experts(name, copy_of, engine_for):
     folders = as_mixtral(copy_of(FIXTURES / name)), FIXTURES / name

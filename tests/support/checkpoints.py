@@ -6,6 +6,8 @@ from pathlib import Path
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
+GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 WINDOW = 40  # more than one block of 32 tokens, and no multiple of it
 _DECODER = {
