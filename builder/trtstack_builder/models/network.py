@@ -12,6 +12,7 @@ from trtstack_builder.errors import Notify
 from trtstack_builder.graph.parameter import from_array, shifted
 from trtstack_builder.graph.splits import Dimension, Split, by_outputs, declare_split
 from trtstack_builder.models.rope import Rope
+from trtstack_builder.operations import Operation
 
 # transformers' names, and the ONNX operation and attributes for each.
 ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
@@ -126,6 +127,12 @@ class Network:
         parts = ("weight", "bias") if bias else ("weight",)
         vectors = [self._declare(f"{name}.{part}", (g.width_of(x),)) for part in parts]
         return self._map("LayerNormalization", x, *vectors, name=name, epsilon=epsilon)
+
+    def apply(self, operation: type[Operation], name: str, x: ir.Value, **fields: Any) -> ir.Value:
+        """An operation that has no plain form. Its result has the shape of `x`."""
+        result = g.activation(name, g.rows_of(x), g.width_of(x))
+        self._graph.append(operation(name, [result], x=x, **fields))
+        return result
 
     def activate(self, kind: str, x: ir.Value) -> ir.Value:
         op, attributes = ACTIVATIONS[kind]

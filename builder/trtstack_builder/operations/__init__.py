@@ -1,4 +1,4 @@
-"""The fused operations, all that a target is given. cpp/runtime/engine/plan.h defines them."""
+"""The fused operations, all that a target is given. cpp/runtime/engine/operations defines them."""
 
 from trtstack_builder.operations.all_reduce import AllReduce
 from trtstack_builder.operations.attention import Attention

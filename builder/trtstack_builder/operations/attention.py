@@ -1,9 +1,19 @@
 """QK norm, RoPE, the write to the KV cache, and causal attention over that cache."""
 
+from typing import TYPE_CHECKING
+
+import numpy as np
 import onnx_ir as ir
 
+from trtstack_builder import graph as g
 from trtstack_builder.graph.splits import QKV, Share
+from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
+
+if TYPE_CHECKING:
+    from trtstack_builder.operations.elementwise import Elementwise
+
+_QUERIES_AT_ONCE = 256
 
 
 class Attention(Operation):
@@ -53,6 +63,41 @@ class Attention(Operation):
     def on_rank(self, share: Share) -> Fields:
         return {"num_heads": len(share.heads), "num_kv_heads": len(share.kv_heads)}
 
+    def compute(self, math: Arithmetic, values: Values) -> list[Array]:
+        qkv = values[self.qkv]
+        heads, kv_heads = self.num_heads, self.num_kv_heads
+        count, length, _ = qkv.shape
+        split = qkv.reshape(count, length, -1, self.head_size).swapaxes(1, 2)
+        q, k, v = split[:, :heads], split[:, heads:-kv_heads], split[:, -kv_heads:]
+        if self.q_norm is not None and self.k_norm is not None:
+            q = math.rms_norm(q, self.q_norm, self.qk_epsilon)
+            k = math.rms_norm(k, self.k_norm, self.qk_epsilon)
+        if self.frequencies is not None:
+            cos, sin = map(math.put, turns(self, length))
+            q, k = (_rotated(math, x, cos, sin) for x in (q, k))
+        q = scaled_by_position(self, math, q)
+        math.observe(self, "queries", q)
+        math.observe(self, "keys", k)
+        math.observe(self, "values", v)
+        output = math.zeros(count, length, heads, self.head_size)
+        for start in range(0, length, _QUERIES_AT_ONCE):
+            stop = min(start + _QUERIES_AT_ONCE, length)
+            behind = np.arange(start, stop)[:, None] - np.arange(stop)
+            is_seen = (behind >= 0) & (behind < (self.window or length))
+            mask = math.put(np.where(is_seen, 0, -np.inf).astype(np.float32))
+            for i in range(count):
+                seen = k[i, :, :stop], v[i, :, :stop]
+                attended = self._attend(math, q[i, :, start:stop], *seen, mask)
+                output[i, start:stop] = attended.swapaxes(0, 1)
+        return [output.reshape(count, length, -1)]
+
+    def _attend(self, math: Arithmetic, q: Array, k: Array, v: Array, mask: Array) -> Array:
+        """[heads, queries, head size]. Heads that share a KV head go through one product."""
+        scores = (q * self.scale).reshape(len(k), -1, q.shape[2]) @ k.swapaxes(1, 2)
+        scores = math.capped(scores, self.soft_cap).reshape(len(q), *mask.shape)
+        shares = math.softmax(scores + mask)
+        return (shares.reshape(len(v), -1, v.shape[1]) @ v).reshape(q.shape)
+
 
 def rope_fields(node: Operation, plan: Plan) -> Fields | None:
     fields = node.fields()
@@ -70,3 +115,27 @@ def position_scale_fields(node: Operation) -> Fields | None:
     if "position_beta" not in fields:
         return None
     return {"beta": fields["position_beta"], "period": fields["position_period"]}
+
+
+def turns(node: "Attention | Elementwise", length: int) -> tuple[Array, Array]:
+    """The cosines and sines, as NumPy arrays [length, frequencies]."""
+    is_long = node.long_frequencies is not None and length > node.max_short_length
+    frequencies = node.long_frequencies if is_long else node.frequencies
+    assert frequencies is not None
+    angles = np.outer(np.arange(length, dtype=np.float32), g.parameter_of(frequencies).numpy())
+    magnitude = np.float32(node.rope_magnitude)
+    return np.cos(angles) * magnitude, np.sin(angles) * magnitude
+
+
+def scaled_by_position(node: "Attention | Elementwise", math: Arithmetic, x: Array) -> Array:
+    if node.position_beta is None:
+        return x
+    steps = np.arange(x.shape[-2], dtype=np.float32)[:, None] // node.position_period
+    return x * math.put(1 + node.position_beta * np.log1p(steps))
+
+
+def _rotated(math: Arithmetic, x: Array, cos: Array, sin: Array) -> Array:
+    """`x` is [windows, heads, length, head size]."""
+    pairs = cos.shape[1]
+    a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
+    return math.xp.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)

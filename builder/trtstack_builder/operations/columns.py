@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.graph.splits import Layout
+from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
 
 
@@ -42,3 +43,8 @@ class Columns(Operation):
 
     def flow(self) -> Flow:
         return Flow(reads=None, writes=cast(Layout, tuple(self.layout.split())))
+
+    def compute(self, math: Arithmetic, values: Values) -> list[Array]:
+        """Only a rank's has gaps."""
+        parts = [values[x][..., at : at + width] for x, at, width, _ in self.pieces]
+        return [math.xp.concatenate(parts, axis=-1)]

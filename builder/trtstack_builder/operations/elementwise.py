@@ -1,11 +1,19 @@
 """What no fusion took in. It does one of the steps declared here; a plan may chain them."""
 
+from operator import add, mul
+
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
-from trtstack_builder.operations.attention import position_scale_fields, rope_fields
+from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
+from trtstack_builder.operations.attention import (
+    position_scale_fields,
+    rope_fields,
+    scaled_by_position,
+    turns,
+)
 from trtstack_builder.operations.operation import (
     Fields,
     Flow,
@@ -70,6 +78,20 @@ class Elementwise(Operation):
         signs = np.where(place // distance % 2, 1, -1) * (place < 2 * pairs)
         frequency = (place // 2 if self.interleaved else place) % pairs
         return frequency, (columns - signs * distance).astype(np.int32), signs.astype(np.float32)
+
+    def compute(self, math: Arithmetic, values: Values) -> list[Array]:
+        put, y = math.put, values[self.x]
+        if self.frequencies is not None:
+            (pairs, partners, signs), (cos, sin) = self.rotation(), turns(self, y.shape[1])
+            own, others = np.where(signs, cos[:, pairs], np.float32(1)), sin[:, pairs] * signs
+            y = y * put(own) + y[..., put(partners)] * put(others)
+        y = scaled_by_position(self, math, y) * (1 if self.scale is None else self.scale)
+        operands = self.gains, self.factor, self.addend, self.bias
+        for combine, other in zip((mul, mul, add, add), operands, strict=True):
+            if other is not None:
+                y = combine(y, values[other] if other in values else math.weight(other))
+        y = math.activated(y, self.activation or "identity", gated=False)
+        return [math.capped(y, self.soft_cap)]
 
 
 def _is_own_part(x: ir.Value) -> bool:

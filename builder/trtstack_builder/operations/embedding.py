@@ -1,8 +1,11 @@
 """A token's row of a table, times a scale, plus its position's row of another."""
 
+import numpy as np
 import onnx_ir as ir
 
+from trtstack_builder import graph as g
 from trtstack_builder.graph.splits import Share
+from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
 from trtstack_builder.quantize.formats import Role
 
@@ -33,3 +36,15 @@ class Embedding(Operation):
 
     def role_of(self, matrix: ir.Value) -> Role:
         return "vocabulary" if matrix is self.table else "positions"
+
+    def compute(self, math: Arithmetic, values: Values) -> list[Array]:
+        ids = values[self.input_ids]
+        table = g.parameter_of(self.table)
+        tokens, places = np.unique(ids.ravel(), return_inverse=True)
+        rows = np.concatenate([table.read_rows(token, token + 1) for token in tokens.tolist()])
+        x = rows[places].reshape(*ids.shape, -1) * np.float32(
+            1 if self.scale is None else self.scale
+        )
+        if self.position_table is not None:
+            x += g.parameter_of(self.position_table).read_rows(0, ids.shape[1])
+        return [math.put(x)]

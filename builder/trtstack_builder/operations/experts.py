@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
+from trtstack_builder import graph as g
 from trtstack_builder.graph.splits import Share
+from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
 from trtstack_builder.quantize.formats import Role
 
@@ -67,3 +70,34 @@ class Experts(Operation):
     def calibrated_matrices(self) -> Sequence[ir.Value]:
         """All experts count as reading every token."""
         return self.matrices[0::2]
+
+    def compute(self, math: Arithmetic, values: Values) -> list[Array]:
+        x, logits = values[self.x], values[self.router_logits]
+        math.observe(self, "input", x)
+        put, rows = math.put, x.reshape(-1, x.shape[-1])
+        chosen, shares = self._route(math, logits.reshape(len(rows), -1))
+        output = math.zeros(*rows.shape)
+        for expert, (gate_up, down) in enumerate(self.held):
+            if (is_chosen := chosen == expert).any():
+                tokens = put(np.flatnonzero(is_chosen.any(axis=1)))
+                y = rows[tokens] @ math.weight(gate_up).T
+                y = math.activated(y, self.activation, gated=True) @ math.weight(down).T
+                output[tokens] += y * put(shares[is_chosen][:, None])
+        y = output.reshape(x.shape) * (self.scale or 1)
+        return [y if self.addend is None else y + values[self.addend]]
+
+    def _route(self, math: Arithmetic, logits: Array) -> tuple[Array, Array]:
+        """Each row's experts and their weights, as NumPy arrays."""
+        if self.selection_bias is None:
+            keys = shares = math.get(math.softmax(logits))
+        else:
+            shares = math.get(1 / (1 + math.xp.exp(-logits)))
+            keys = shares + g.parameter_of(self.selection_bias).numpy()
+            groups = keys.reshape(len(keys), self.num_groups, -1)  # a view
+            order = np.argsort(-np.sort(groups)[..., -2:].sum(axis=2), kind="stable")
+            np.put_along_axis(groups, order[:, self.top_groups :, None], -np.inf, axis=1)
+        chosen = np.argsort(-keys, kind="stable")[:, : self.top_k]
+        shares = np.take_along_axis(shares, chosen, axis=1)
+        if self.normalize:
+            shares /= shares.sum(axis=1, keepdims=True) + 1e-20
+        return chosen, shares

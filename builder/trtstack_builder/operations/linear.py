@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtstack_builder.graph.splits import VOCABULARY, Share, split_of
+from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
 from trtstack_builder.operations.experts import Experts
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting
 from trtstack_builder.quantize.formats import Role
@@ -55,3 +56,12 @@ class Linear(Operation):
 
     def calibrated_matrices(self) -> Sequence[ir.Value]:
         return [self.weight]
+
+    def compute(self, math: Arithmetic, values: Values) -> list[Array]:
+        x = values[self.x]
+        math.observe(self, "input", x)
+        y = x.reshape(-1, x.shape[-1]) @ math.weight(self.weight).T
+        if self.bias is not None:
+            y += math.weight(self.bias)
+        y = math.activated(y, self.activation, gated=bool(self.gated))
+        return [math.capped(y, self.soft_cap).reshape(*x.shape[:-1], -1)]

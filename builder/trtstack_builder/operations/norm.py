@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
 from trtstack_builder.operations.operation import (
     Fields,
     Flow,
@@ -38,3 +39,12 @@ class Norm(Operation):
 
     def flow(self) -> Flow:
         return Flow(reads=layout_of(self.x), writes=layout_of(self.x))
+
+    def compute(self, math: Arithmetic, values: Values) -> list[Array]:
+        x = values[self.x]
+        x = total = x if self.residual is None else x + values[self.residual]
+        if self.kind == "layer":
+            x = x - x.mean(axis=-1, keepdims=True)
+        heads = x.reshape(-1, self.head_size or x.shape[-1])
+        y = math.rms_norm(heads, self.scale, self.epsilon).reshape(x.shape)
+        return [y if self.bias is None else y + math.weight(self.bias), total][: len(self.outputs)]

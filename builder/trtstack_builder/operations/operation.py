@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.graph.splits import Layout, Share
+from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
 from trtstack_builder.quantize.formats import Role
 
 Fields = dict[str, Any]
@@ -85,6 +86,10 @@ class Operation(ir.Node):
 
     @abstractmethod
     def flow(self) -> Flow: ...
+
+    def compute(self, math: Arithmetic, values: Values) -> list[Array]:
+        """Its outputs in the whole model, as its header in cpp/runtime/engine/operations says."""
+        raise NotImplementedError(f"{self.op_type} ({self.name}) has no reference arithmetic")
 
     def on_rank(self, share: Share) -> Fields:
         """The inputs and settings that differ there. Its matrices are cut as they were declared."""

@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
 from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, layout_of
 
 
@@ -15,3 +16,6 @@ class SelectRows(Operation):
 
     def flow(self) -> Flow:
         return Flow(reads=layout_of(self.x), writes=layout_of(self.x))
+
+    def compute(self, math: Arithmetic, values: Values) -> list[Array]:
+        return [values[self.x]]  # every token is wanted

@@ -27,7 +27,8 @@ _NORMS = {"RMSNormalization": "rms", "trtstack.HeadNorm": "rms", "LayerNormaliza
 
 def lower(graph: ir.Graph) -> None:
     for node in list(graph):
-        if g.op_of(node) != "trtstack.CacheWrite":  # which goes with its Attend
+        # A family may emit an operation itself, and a CacheWrite goes with its Attend.
+        if not isinstance(node, Operation) and g.op_of(node) != "trtstack.CacheWrite":
             _lower(graph, node)
     for each in Operation.all_in(graph):
         reads = [layout_of(x) for x in each.inputs if x is not None and x.producer()]

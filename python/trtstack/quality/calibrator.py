@@ -11,16 +11,16 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from trtstack.quality.arithmetic import Arithmetic
 from trtstack.quality.corpus.windows import Window, distinct_tokens
 from trtstack.quality.kv_meter import KvMeter
 from trtstack.quality.layerwise import Activations, Block, blocks_of
-from trtstack.quality.processor import Array, Processor
+from trtstack.quality.processor import Processor
 from trtstack_builder import BuildError
 from trtstack_builder import graph as g
 from trtstack_builder.errors import Progress
 from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.operations import Attention, Linear, Operation
+from trtstack_builder.operations.arithmetic import Arithmetic, Array
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.pipeline.prepare import PreparedBuild
 from trtstack_builder.quantize.calibration import (

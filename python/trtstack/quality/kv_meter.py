@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from trtstack.quality.processor import Array, Processor
+from trtstack.quality.processor import Processor
+from trtstack_builder.operations.arithmetic import Array
 from trtstack_builder.quantize.kv_noise import AttentionInputs, Channels, Doubles
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import onnx_ir as ir
 from safetensors.numpy import load, save
 
-from trtstack.quality.arithmetic import Arithmetic
 from trtstack.quality.corpus.windows import Window
-from trtstack.quality.processor import Array, Processor
+from trtstack.quality.processor import Processor
 from trtstack_builder import graph as g
 from trtstack_builder.operations import Norm, Operation, operations_in
+from trtstack_builder.operations.arithmetic import Arithmetic, Array
 
 Block = list[Operation]
 
@@ -73,7 +73,7 @@ class Activations:
             array = stored.pop(str(index))[:, rows]
             values[value] = array if value.is_graph_input() else processor.put(array)
         for node in block:
-            values.update(zip(node.outputs, arithmetic.run(node, values), strict=True))
+            values.update(zip(node.outputs, node.compute(arithmetic, values), strict=True))
             unread |= {output: len(output.uses()) for output in node.outputs}
             for source in node.inputs:
                 if source is not None and source in unread:

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtstack_builder import BuildError
+from trtstack_builder.operations.arithmetic import Array
 from trtstack_machine import gpu
-
-Array = Any  # a NumPy array or a PyTorch tensor, used only in ways that both understand
 
 
 class Processor:

@@ -12,13 +12,13 @@ import numpy as np
 
 from trtstack.engine import Engine, is_engine
 from trtstack.quality import running
-from trtstack.quality.arithmetic import Arithmetic
 from trtstack.quality.corpus.windows import Window
 from trtstack.quality.layerwise import Activations, blocks_of
 from trtstack.quality.processor import choose_processor
 from trtstack.quality.running import Logits
 from trtstack_builder import BuildOptions, build_engine
 from trtstack_builder.errors import Progress
+from trtstack_builder.operations.arithmetic import Arithmetic
 from trtstack_builder.pipeline.build import preview_build
 from trtstack_builder.pipeline.prepare import prepare
 from trtstack_builder.pipeline.preview import BuildPreview

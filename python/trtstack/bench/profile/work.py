@@ -15,7 +15,6 @@ Amounts = NDArray[Any]  # for each step
 _BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float8_e4m3": 1, "int8": 1}
 _INT8_KV_SCALE_BYTES = 2
 _WEIGHT_PARTS = ("data", "scales", "zero_points", "permutation", "pre_quant_scale")
-_VALUE_FIELDS = ("input", "residual", "factor", "addend", "qkv", "router_logits", "output", "sum")
 _KINDS = {"norm": "norms", "all_reduce": "all-reduce", "select_rows": "select rows"}
 
 
@@ -62,7 +61,8 @@ class _Counter:
 
     def work_of(self, op: Json) -> Work:
         name, rows = op["name"], self._rows(op["output"])
-        moved = rows * sum(self._row_bytes(op[field]) for field in _VALUE_FIELDS if op.get(field))
+        words = (word for field, word in op.items() if field != "name" and isinstance(word, str))
+        moved = rows * sum(self._row_bytes(word) for word in words if word in self._plan["values"])
         match op["op"]:
             case "linear":
                 size, products, is_eight_bit = self._matrices(op["weight"])

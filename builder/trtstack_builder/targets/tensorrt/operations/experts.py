@@ -1,12 +1,11 @@
 """Spells a layer's experts as one node of the plugin Experts, over their stacked weights."""
 
-from collections.abc import Mapping, Sequence
-
-import onnx_ir as ir
+from collections.abc import Sequence
 
 from trtstack_builder import graph as g
 from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.operations import Experts, Linear
+from trtstack_builder.targets.tensorrt.lowering import Lowering
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
 
 _ACTIVATIONS = ("identity", "silu", "gelu_tanh", "gelu", "relu")  # as the plugin numbers them
@@ -14,13 +13,8 @@ _BITS = {"int4": 4, "int8": 8, "float8_e4m3": 8, "float16": 16, "bfloat16": 16}
 _ARRAYS = ("data", "scales", "zero_points")
 
 
-def lower(
-    out: OnnxGraph,
-    node: Experts,
-    weights: dict[str, Json],
-    names: Mapping[ir.Value, str],
-    max_rows: int,
-) -> str:
+def lower(node: Experts, lowering: Lowering) -> list[str]:
+    out, weights, names = lowering.out, lowering.weights, lowering.names
     inputs = [names[node.x], names[node.router_logits]]
     fields: Json = {}
     for part, matrices in zip(("gate_up", "down"), node.stacks(), strict=True):
@@ -55,13 +49,13 @@ def lower(
         num_held=len(node.held),
         normalize=int(node.normalize),
         activation=_ACTIVATIONS.index(node.activation),
-        max_rows=max_rows,
+        max_rows=lowering.interface.limits["max_num_tokens"],
         **fields,
     )
     if node.scale is not None:
         y = out.op("Mul", out.cast(y, "float32"), out.constant([[node.scale]], "float32"))
         y = out.cast(y, out.dtype)
-    return y if node.addend is None else out.op("Add", y, names[node.addend])
+    return [y if node.addend is None else out.op("Add", y, names[node.addend])]
 
 
 def _stacked(out: OnnxGraph, name: str, constants: Sequence[Json]) -> str:
