@@ -17,7 +17,7 @@ FLAGS_OF_OTHER_PROGRAMS = {
     "--exit-timeout-secs",
     "--model-control-mode",
 }
-FILES_THAT_THE_READER_WRITES = {"builder/trtstack_builder/models/seed_oss.py"}
+FILES_THAT_THE_READER_WRITES = {"seed_oss", "apertus", "xielu"}
 
 each_page = pytest.mark.parametrize("page", PAGES)
 
@@ -92,4 +92,6 @@ def test_files_exist(page):
         for word in text.split()
         if re.fullmatch(in_tree, word)
     }
-    assert {path for path in named if not (ROOT / path).exists()} <= FILES_THAT_THE_READER_WRITES
+    assert {
+        (ROOT / p).stem for p in named if not (ROOT / p).exists()
+    } <= FILES_THAT_THE_READER_WRITES

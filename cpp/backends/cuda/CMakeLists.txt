@@ -38,6 +38,11 @@ foreach(flavour IN ITEMS "" _emulated)
   endif()
 endforeach()
 
+file(GLOB kernels CONFIGURE_DEPENDS operations/*.cu)
+if(kernels)
+  trtstack_add_plugin(operation_kernels SOURCES ${kernels})
+endif()
+
 # The operations come first, since a specialization must precede its use in the joint file.
 file(GLOB operations CONFIGURE_DEPENDS operations/*.cpp)
 trtstack_add_gpu_backend(trtstack_cuda

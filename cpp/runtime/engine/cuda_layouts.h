@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "runtime/engine/plan.h"
+#include "runtime/engine/operands.h"
 
 namespace trtstack {
 

@@ -17,8 +17,18 @@
 
 namespace trtstack {
 
-using AnyOp = std::variant<EmbeddingOp, NormOp, LinearOp, AttentionOp, SelectRowsOp, ExpertsOp,
-                           AllReduceOp, ElementwiseOp, ColumnsOp>;
+// clang-format off
+using AnyOp = std::variant<
+    EmbeddingOp,
+    NormOp,
+    LinearOp,
+    AttentionOp,
+    SelectRowsOp,
+    ExpertsOp,
+    AllReduceOp,
+    ElementwiseOp,
+    ColumnsOp>;
+// clang-format on
 
 // None of its outputs overlaps another of its values.
 struct Operation {

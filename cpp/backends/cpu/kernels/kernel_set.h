@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/engine/plan.h"
+#include "runtime/engine/operations/norm.h"
 
 namespace trtstack::cpu {
 
