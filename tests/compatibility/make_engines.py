@@ -8,13 +8,14 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers
 
 from support.checkpoints import edit_json, save_tiny_checkpoint
 from trtstack import LLM, SamplingParams
-from trtstack_builder import BuildOptions, build_engine
+from trtstack_builder import BuildOptions, build_engine, passes
 
 END = "<|end|>"
 TEMPLATE = (
@@ -50,7 +51,19 @@ LONGROPE = {
         "long_factor": [1 + 2 * pair for pair in range(6)],
     },
 }
-RECIPES = ENGINES | {"longrope": ("phi3", LONGROPE, {})}
+# Between them they have the operations and fields that version 2 added.
+NARROW = {"hidden_size": 32, "layer_types": ["sliding_attention", "full_attention"]}
+VERSION_2_ENGINES = {
+    "sigmoid-experts-int8": (
+        "glm4_moe",
+        {"hidden_size": 32, "n_shared_experts": 1},
+        {"qformat": "int8"},
+    ),
+    "whole-norms-tp2": ("olmo3", NARROW, {"tp_size": 2}),
+    "position-scale": ("ministral3", {"hidden_size": 32}, {}),
+    "unfused": ("gemma3_text", NARROW | {"final_logit_softcapping": 8.0}, {}),
+}
+RECIPES = ENGINES | VERSION_2_ENGINES | {"longrope": ("phi3", LONGROPE, {})}
 
 
 def save_byte_tokenizer(folder):
@@ -81,7 +94,8 @@ def main(destination, names):
             save_tiny_checkpoint(checkpoint, family, dtype="float16", **SMALL, **config)
             save_byte_tokenizer(checkpoint)
             options = BuildOptions(tokens_per_block=16, **options)
-            engine = build_engine(checkpoint, destination / name, options).path
+            with mock.patch.object(passes, "FUSIONS", () if name == "unfused" else passes.FUSIONS):
+                engine = build_engine(checkpoint, destination / name, options).path
         source = {"model": f"tiny-{family}", "revision": None, "random_weights": False}
         edit_json(engine / "config.json", source=source)  # in place of a temporary path
         (destination / f"{name}.json").write_text(json.dumps(observe(engine)) + "\n")

@@ -5,15 +5,25 @@ import json
 import numpy as np
 import pytest
 
-from compatibility.make_engines import CONVERSATION, ENGINES, SHORT_CONVERSATION, observe
+from compatibility.make_engines import (
+    CONVERSATION,
+    ENGINES,
+    SHORT_CONVERSATION,
+    VERSION_2_ENGINES,
+    observe,
+)
 from robustness.stored import STORED
+
+FOLDERS = [STORED / name for name in ENGINES]
+FOLDERS += [STORED.with_name("version-2") / name for name in VERSION_2_ENGINES]
+each_engine = pytest.mark.parametrize("engine", FOLDERS, ids=lambda folder: folder.name)
 
 
 @pytest.mark.parametrize("kernels", ["", "portable"], ids=["fastest", "portable"])
-@pytest.mark.parametrize("name", ENGINES)
-def test_a_stored_engine_scores_a_conversation_as_it_did(name, kernels, monkeypatch):
+@each_engine
+def test_a_stored_engine_scores_a_conversation_as_it_did(engine, kernels, monkeypatch):
     monkeypatch.setenv("TRTSTACK_CPU_KERNELS", kernels)
-    expected, seen = json.loads((STORED / f"{name}.json").read_text()), observe(STORED / name)
+    expected, seen = json.loads(engine.with_suffix(".json").read_text()), observe(engine)
     assert seen["tokens"] == expected["tokens"]
     # Kernel sets differ in the last place, which can tip an int8 rounding or, rarely, the choice
     # of an expert. A misread layout moves every score by about the spread of the scores.
@@ -31,7 +41,14 @@ def test_a_stored_longrope_engine_keeps_its_factors(version):
         np.testing.assert_allclose(seen, expected, atol=0.02)
 
 
-@pytest.mark.parametrize("name", ENGINES)
-def test_a_stored_engine_can_be_inspected_and_is_unchanged(name, trtstack):
-    status, output, _ = trtstack("inspect", STORED / name, "--verify")
+@each_engine
+def test_a_stored_engine_can_be_inspected_and_is_unchanged(engine, trtstack):
+    status, output, _ = trtstack("inspect", engine, "--verify")
     assert status == 0 and "Verified" in output
+
+
+def test_a_new_engine_is_one_that_the_released_reader_refuses(tiny_llama, engine_for):
+    """That reader skips unknown fields, but takes no other version than 1."""
+    engine = engine_for(tiny_llama)
+    assert json.loads((engine / "config.json").read_text())["format_version"] == 2
+    assert (engine / "rank0.engine").read_bytes()[8] == 2
