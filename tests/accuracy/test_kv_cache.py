@@ -20,7 +20,7 @@ from support.calibration import calibrated
 from support.checkpoints import edit_tensors
 from support.plans import operations_of, read_plan
 from trtstack_builder import BuildOptions, build_engine
-from trtstack_builder.pipeline.preview import Tuning
+from trtstack_builder.pipeline.build import Tuning
 
 IDS = random_ids(300)
 

@@ -13,7 +13,7 @@ from support.checkpoints import TINY_CONFIGS
 from support.plans import operations_of, read_plan
 from trtstack.quality.reference import open_reference
 from trtstack_builder import BuildError, BuildOptions, build_engine, passes
-from trtstack_builder.pipeline.preview import Tuning
+from trtstack_builder.pipeline.build import Tuning
 from trtstack_builder.quantize.calibration import Calibration
 
 IDS = random_ids(100)

@@ -7,7 +7,7 @@ from importers.reference import FIXTURES, NAMES, expected, ids_of, relative_erro
 from support.calibration import calibrated
 from support.checkpoints import SMOLLM2
 from trtstack_builder import BuildOptions, build_engine
-from trtstack_builder.pipeline.preview import Tuning
+from trtstack_builder.pipeline.build import Tuning
 
 IDS = random_ids(50)
 SUMMATION_BOUND = 1e-5

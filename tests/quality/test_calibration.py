@@ -13,7 +13,7 @@ from trtstack.engine import Engine
 from trtstack.quality import QualityOptions, build_engine, evaluate
 from trtstack_builder import BuildError, BuildOptions
 from trtstack_builder.pipeline import build as builder
-from trtstack_builder.pipeline.preview import Tuning
+from trtstack_builder.pipeline.build import Tuning
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.compensation import Compensation
 from trtstack_builder.quantize.formats import WeightFormat

@@ -19,7 +19,8 @@ from trtstack.quality import evaluate, reference
 from trtstack.quality.mapped_pages import mappings_of, releasing
 from trtstack.quality.processor import TorchProcessor, choose_processor
 from trtstack_builder import BuildError, BuildOptions
-from trtstack_builder.pipeline.prepare import prepare, preview
+from trtstack_builder.checkpoint.source import locate
+from trtstack_builder.pipeline.prepare import prepare
 from trtstack_machine import gpu
 
 # Longer than a sliding window, LongRoPE's short range and one band of queries.
@@ -99,11 +100,10 @@ def test_only_sampling_builds_an_engine_and_a_large_model_gets_a_narrow_one(
 
 
 @needs_proc
-def test_a_checkpoint_does_not_stay_mapped(tiny_llama, tmp_path):
-    options = BuildOptions()
-    prepared = prepare(preview(tiny_llama, tmp_path, options), tmp_path, options, {}, print)
+def test_a_checkpoint_does_not_stay_mapped(tiny_llama):
+    prepared = prepare(locate(tiny_llama, None), BuildOptions(), {}, print)
     before = Path("/proc/self/maps").read_text().count(str(tiny_llama))
-    read = [value.const_value.numpy() for value in prepared.model.graph.initializers.values()]
+    read = [value.const_value.numpy() for value in prepared.graph.initializers.values()]
     assert len(read) > 10
     assert Path("/proc/self/maps").read_text().count(str(tiny_llama)) <= before
 

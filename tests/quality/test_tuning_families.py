@@ -12,7 +12,7 @@ from support.plans import operations_of, read_plan
 from trtstack.quality import QualityOptions, build_engine, evaluate
 from trtstack_builder import BuildOptions
 from trtstack_builder.pipeline import build as builder
-from trtstack_builder.pipeline.preview import Tuning
+from trtstack_builder.pipeline.build import Tuning
 from trtstack_builder.quantize.calibration import Calibration
 
 IDS = random_ids(64)

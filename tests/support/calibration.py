@@ -4,14 +4,14 @@ import numpy as np
 
 from trtstack.quality.calibrator import calibrate
 from trtstack.quality.processor import Processor
-from trtstack_builder.pipeline.prepare import prepare, preview
+from trtstack_builder.checkpoint.source import locate
+from trtstack_builder.pipeline.prepare import prepare
 
 
 def calibrated(model, folder, options, windows, processor=None, batch_size=1):
     """The result refers to files in `folder`."""
     folder.mkdir(exist_ok=True)
-    unused = folder / "unused"
-    prepared = prepare(preview(model, unused, options), unused, options, {}, lambda notice: None)
+    prepared = prepare(locate(model, None), options, {}, lambda notice: None)
     return calibrate(
         prepared, windows, batch_size, processor or Processor(), folder, lambda *_: None
     )

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from trtstack_builder import BuildOptions
 from trtstack_builder import graph as g
+from trtstack_builder.checkpoint.source import locate
 from trtstack_builder.engine.config import describe_engine, write_config
 from trtstack_builder.engine.engine_file import FORMAT_VERSION, Json, constant_of
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.passes.shard import Rank, shard
-from trtstack_builder.pipeline.prepare import PreparedBuild, prepare, preview
+from trtstack_builder.pipeline.prepare import PreparedBuild, prepare
 from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
 from trtstack_builder.quantize.weight import QuantizedWeight
 from trtstack_builder.targets.arena import align
@@ -40,21 +41,21 @@ def write_hollow_engine(config: Json, folder: Path, **options: Any) -> Path:
     (folder / "config.json").write_text(json.dumps(config))
     settings = BuildOptions(target="cuda", random_weights=True, **options)
     engine = folder / "engine"
-    prepared = prepare(preview(folder, engine, settings), engine, settings, {}, lambda notice: None)
-    prepared.destination.mkdir()
+    prepared = prepare(locate(folder, None), settings, {}, lambda notice: None)
+    engine.mkdir()
     files = {}
-    for index, rank in enumerate(shard(prepared.model.graph, prepared.model.dims, prepared.shares)):
-        path = prepared.destination / f"rank{index}.engine"
+    for index, rank in enumerate(shard(prepared.graph, prepared.dims, prepared.shares)):
+        path = engine / f"rank{index}.engine"
         _write_rank(prepared, rank, index, path)
         files[path.name] = {"size": path.stat().st_size, "sha256": ""}
-    write_config(prepared.destination, describe_engine(prepared, files, {}))
-    return prepared.destination
+    write_config(engine, describe_engine(prepared, files, {}))
+    return engine
 
 
 def _write_rank(prepared: PreparedBuild, rank: Rank, index: int, path: Path) -> None:
     hole: Any = _Hole()
     weights = {
-        name: _describe(prepared, format_of(prepared.model.graph.initializers[name]), *dims, hole)
+        name: _describe(prepared, format_of(prepared.graph.initializers[name]), *dims, hole)
         for name, value in rank.graph.initializers.items()
         if len(dims := g.parameter_of(value).dims) == 2
     }

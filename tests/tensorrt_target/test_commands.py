@@ -12,7 +12,7 @@ from trtstack.engine import Engine
 from trtstack.quality import QualityOptions
 from trtstack_builder import BuildOptions, build_engine
 from trtstack_builder.options import flags_of
-from trtstack_builder.pipeline.preview import Tuning
+from trtstack_builder.pipeline.build import Tuning
 from trtstack_machine import gpu, tensorrt_install
 
 TARGET = ("--target", "tensorrt")

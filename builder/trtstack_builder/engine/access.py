@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trtstack_builder.errors import Notify
-from trtstack_machine.safe_writes import keep_access, narrow_access
+from trtstack_machine.safe_writes import keep_access
 
 _AUDIENCES = ("owner", "group", "all")
 
@@ -17,11 +17,6 @@ def audience_of(sources: Collection[Path]) -> str:
     if all(mode & stat.S_IROTH for mode in modes):
         return "all"
     return "group" if all(mode & (stat.S_IRGRP | stat.S_IROTH) for mode in modes) else "owner"
-
-
-def narrow_engine(staging: Path, sources: Collection[Path]) -> None:
-    for path in (*staging.iterdir(), staging):
-        narrow_access(path, sources)
 
 
 def inherit_access(staging: Path, old_config: Path, notify: Notify) -> None:

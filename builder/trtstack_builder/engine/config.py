@@ -18,24 +18,22 @@ def write_config(folder: Path, config: Json) -> None:
 
 def describe_engine(prepared: PreparedBuild, files: Json, origin: Json) -> Json:
     """`origin` has further entries for `source`."""
-    model, options, dims = prepared.model, prepared.options, prepared.model.dims
-    gathers = {
-        "gather_context_logits": options.gather_context_logits,
-        "gather_generation_logits": options.gather_generation_logits,
-    }
+    options, dims = prepared.options, prepared.dims
+    gathers = ("gather_context_logits", "gather_generation_logits")
+    limits = ("max_seq_len", "max_batch_size", "max_num_tokens")
     return {
         "format": directory.FORMAT_NAME,
         "format_version": FORMAT_VERSION,
         "version": version("trtstack"),
         "target": options.target,
         "source": {
-            "model": model.source.model,
-            "revision": model.source.commit,
+            "model": prepared.source.model,
+            "revision": prepared.source.commit,
             "random_weights": options.random_weights,
             **origin,
         },
         "pretrained_config": {
-            "architecture": model.architecture,
+            "architecture": prepared.architecture,
             "dtype": prepared.precision.dtype,
             "vocab_size": dims.vocab_size,
             "hidden_size": dims.hidden_size,
@@ -45,16 +43,12 @@ def describe_engine(prepared: PreparedBuild, files: Json, origin: Json) -> Json:
             "head_size": dims.head_size,
             "max_position_embeddings": dims.max_positions,
             "mapping": {"world_size": options.tp_size, "tp_size": options.tp_size, "pp_size": 1},
-            "quantization": _describe_quantization(model.tensors, options),
+            "quantization": _describe_quantization(prepared.tensors, options),
         },
-        "eos_token_ids": model.text.eos_token_ids,
-        "sampling_defaults": model.text.sampling_defaults,
-        "build_config": prepared.limits | {name: True for name, is_on in gathers.items() if is_on},
-        "given_limits": {
-            "max_seq_len": options.max_seq_len is not None,
-            "max_batch_size": options.max_batch_size is not None,
-            "max_num_tokens": options.max_num_tokens is not None,
-        },
+        "eos_token_ids": prepared.text.eos_token_ids,
+        "sampling_defaults": prepared.text.sampling_defaults,
+        "build_config": prepared.limits | {n: True for n in gathers if getattr(options, n)},
+        "given_limits": {name: getattr(options, name) is not None for name in limits},
         "files": files,
     }
 

@@ -11,10 +11,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from trtstack_builder.engine.access import inherit_access, is_more_private, narrow_engine
+from trtstack_builder.engine.access import inherit_access, is_more_private
 from trtstack_builder.errors import BuildError, Notify, listing
 from trtstack_machine.file_hashes import remember_sha256
-from trtstack_machine.safe_writes import keep_access
+from trtstack_machine.safe_writes import keep_access, narrow_access
 from trtstack_machine.text_hashes import config_was_changed, text_has_sha256, text_sha256
 
 FORMAT_NAME = "trtstack-engine"
@@ -31,8 +31,8 @@ def check_destination(destination: Path, names: Collection[str] = ()) -> set[str
         return set()
     if not destination.is_dir():
         raise BuildError(f"{destination} exists and is not a folder")
-    entries = _entries(destination)
-    owned = _engine_files(destination) & entries
+    entries, config = _entries(destination), _config_in(destination)
+    owned = entries & {CONFIG_NAME, *config["files"]} if config else set()
     if not owned and any(name[0] != "." and name not in _LEFT_BY_SYSTEMS for name in entries):
         raise BuildError(
             f"{destination} is not empty and is not a trtstack engine, so it is left alone: "
@@ -139,7 +139,8 @@ def _set_access(
         if not is_narrowed:
             return
         notify("its sources are more private than the last engine's, and so are its files")
-    narrow_engine(staging, sources)
+    for path in (*staging.iterdir(), staging):
+        narrow_access(path, sources)
 
 
 def _install(staging: Path, destination: Path, owned: set[str]) -> None:
@@ -197,10 +198,6 @@ def _config_in(folder: Path) -> dict[str, Any]:
             case {"format": name, "files": dict()} as config if name == FORMAT_NAME:
                 return dict(config)
     return {}
-
-
-def _engine_files(folder: Path) -> set[str]:
-    return {CONFIG_NAME, *config["files"]} if (config := _config_in(folder)) else set()
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -1,64 +1,50 @@
 """Writes the rankN.engine of every rank, side by side, so that each matrix is read only once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-import onnx_ir as ir
-
 from trtstack_builder.engine.engine_file import EngineFile, Json
-from trtstack_builder.errors import Progress
-from trtstack_builder.passes.shard import Rank
+from trtstack_builder.errors import Notify, Progress
+from trtstack_builder.options import BuildOptions
+from trtstack_builder.passes.shard import Rank, shard
+from trtstack_builder.pipeline.prepare import PreparedBuild
 from trtstack_builder.targets.plan import lower
-from trtstack_builder.targets.target import Precision
+from trtstack_builder.targets.tensorrt.engine import TensorRtBuild
+from trtstack_builder.targets.tensorrt.target import TensorRtTarget
 from trtstack_builder.targets.weights import WeightWriter, without_none
 
-# Fills the files' data sections from the whole model's graph, and returns a plan for each rank.
-Lowering = Callable[[ir.Graph, Sequence[Rank], Sequence[EngineFile]], list[Json]]
 
-
-def rank_file_names(tp_size: int) -> list[str]:
-    return [f"rank{rank}.engine" for rank in range(tp_size)]
-
-
-def flat_plans(
-    writer: WeightWriter,
-    precision: Precision,
-    graph: ir.Graph,
-    ranks: Sequence[Rank],
-    files: Sequence[EngineFile],
-) -> list[Json]:
-    """The cpu and cuda targets' lowering."""
-    weights = writer.write(graph, ranks, files)
-    return [
-        {"target": writer.target.name} | lower(rank.graph, rank.dims, precision, own, file)
-        for rank, own, file in zip(ranks, weights, files, strict=True)
-    ]
+def rank_file_names(options: BuildOptions) -> list[str]:
+    return [f"rank{rank}.engine" for rank in range(options.tp_size)]
 
 
 def write_rank_files(
-    folder: Path,
-    graph: ir.Graph,
-    ranks: Sequence[Rank],
-    lowering: Lowering,
-    progress: Progress,
-    *,
-    hold: bool,
+    build: PreparedBuild, folder: Path, flags: Sequence[str], progress: Progress, notify: Notify
 ) -> dict[str, str]:
-    """Returns the SHA-256 of each file, by name. `hold` is EngineFile's."""
-    names = rank_file_names(len(ranks))
+    """Returns the SHA-256 of each file, by name. `flags` are those of the build's `Tuning`."""
+    graph, target, precision = build.graph, build.target, build.precision
+    names, random = rank_file_names(build.options), build.options.random_weights
+    ranks, packing = shard(graph, build.dims, build.shares), partial(progress, "Packing weights")
+    writer = WeightWriter(target, precision.dtype, random, packing, notify)
     with ExitStack() as stack:
         opened = [stack.enter_context((folder / name).open("w+b")) for name in names]
-        files = [EngineFile(file, hold=hold) for file in opened]
-        plans = lowering(graph, ranks, files)
+        files = [EngineFile(file, hold=random) for file in opened]
+        if isinstance(target, TensorRtTarget):
+            tensorrt = TensorRtBuild(build, target, flags, progress, notify)
+            plans = tensorrt.lower(writer, folder, ranks, files)
+        else:
+            parts = zip(ranks, writer.write(graph, ranks, files), files, strict=True)
+            plans = [lower(rank.graph, rank.dims, precision, own, f) for rank, own, f in parts]
         progress("Writing the engine", 0, 1)
         shared = {
             "inputs": [value.name for value in graph.inputs],
             "outputs": {"logits": graph.outputs[0].name},
-        } | without_none({"max_short_length": ranks[0].dims.max_short_length})
+        } | without_none({"max_short_length": build.dims.max_short_length})
         return {
-            name: files[index].finish(plans[index] | shared | _place_of(index, ranks))
-            for index, name in enumerate(names)
+            name: files[i].finish({"target": target.name} | plans[i] | shared | _place_of(i, ranks))
+            for i, name in enumerate(names)
         }
 
 

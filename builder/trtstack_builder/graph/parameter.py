@@ -96,39 +96,29 @@ def concatenated(name: str, parts: Sequence[Parameter]) -> Parameter:
             start, stop = start - part.rows, stop - part.rows
         return np.concatenate(pieces)
 
-    merged = Parameter(name, (sum(part.rows for part in parts), *parts[0].dims[1:]), read_rows)
-    merged.sources = _sources_of(parts)
-    merged.prequantized = _merged_prequantized(parts, np.concatenate)
-    return merged
+    return _merged(name, parts, read_rows, np.concatenate)
 
 
 def interleaved(name: str, parts: Sequence[Parameter]) -> Parameter:
     """Row 0 of each part, then row 1 of each, and so on. The parts have one shape."""
-    count, (rows, *rest) = len(parts), parts[0].dims
+    count = len(parts)
 
     def read_rows(start: int, stop: int) -> Floats:
         first, last = start // count, -(-stop // count)
         woven = _interleave([part.read_rows(first, last) for part in parts])
         return woven[start - first * count : stop - first * count]
 
-    merged = Parameter(name, (rows * count, *rest), read_rows)
-    merged.sources = _sources_of(parts)
-    merged.prequantized = _merged_prequantized(parts, _interleave)
-    return merged
-
-
-def _sources_of(parts: Sequence[Parameter]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(source for part in parts for source in part.sources))
+    return _merged(name, parts, read_rows, _interleave)
 
 
 def _interleave(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.stack(arrays, axis=1).reshape(-1, *arrays[0].shape[1:])
 
 
-def _merged_prequantized(
-    parts: Sequence[Parameter], join: JoinRows
-) -> Callable[[], QuantizedWeight] | None:
+def _merged(name: str, parts: Sequence[Parameter], read: RowReader, join: JoinRows) -> Parameter:
+    merged = Parameter(name, (sum(part.rows for part in parts), *parts[0].dims[1:]), read)
+    merged.sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
     readers = {str(part.name): part.prequantized for part in parts if part.prequantized}
-    if len(readers) < len(parts):
-        return None
-    return lambda: merge_weights({name: read() for name, read in readers.items()}, join)
+    if len(readers) == len(parts):
+        merged.prequantized = lambda: merge_weights({n: get() for n, get in readers.items()}, join)
+    return merged

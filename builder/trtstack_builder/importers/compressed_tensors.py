@@ -10,13 +10,7 @@ from trtstack_builder.quantize.weight import ActivationFormat, ElementType, Quan
 
 _METHOD = "compressed-tensors"
 _FORMATS = ("pack-quantized", "int-quantized", "float-quantized", "naive-quantized")
-_PACKED_TENSORS = (
-    "weight_packed",
-    "weight_scale",
-    "weight_shape",
-    "weight_zero_point",
-    "weight_g_idx",
-)
+_PACKED = ("weight_packed", "weight_scale", "weight_shape", "weight_zero_point", "weight_g_idx")
 _ZERO_POINTS = ("weight_zero_point", "input_zero_point")
 # By the type of number, and whether its scale is found at run time.
 _ACTIVATIONS: dict[tuple[str, bool], ActivationFormat] = {
@@ -48,7 +42,7 @@ def read_scheme(config: Config) -> Scheme | None:
         is_permuted = bool(size) and weights.get("actorder") in (True, "group", "dynamic")
         read = partial(_read_packed, bits, size, weights.flag("symmetric", True), is_permuted)
         transform = "act-order" if is_permuted else None
-        return Scheme(_METHOD, f"int{bits}", _PACKED_TENSORS, read, covers, cache, size, transform)
+        return Scheme(_METHOD, f"int{bits}", _PACKED, read, covers, cache, size, transform)
     weights.refuse_unless(num_bits=8, symmetric=True)
     weights.choice("strategy", ("channel", "tensor"), "tensor")
     kind = weights.choice("type", ("int", "float"), "int")
@@ -88,14 +82,7 @@ def _read_8bit(
 ) -> QuantizedWeight:
     for tensor in _ZERO_POINTS:
         layer.check_zero(tensor)
-    shape = (layer.rows, layer.columns)
-    return QuantizedWeight(
-        element,
-        layer.array("weight", ["I8"], shape) if element == "int8" else layer.e4m3("weight"),
-        layer.row_scales("weight_scale"),
-        activations=activations,
-        activation_scale=layer.scale("input_scale") if activations.endswith("static") else None,
-    )
+    return layer.eight_bit(element, activations)
 
 
 def _read_packed(

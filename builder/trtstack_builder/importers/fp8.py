@@ -29,10 +29,5 @@ def read_scheme(config: Config) -> Scheme:
 
 
 def _read(layer: StoredLayer, is_static: bool) -> QuantizedWeight:
-    return QuantizedWeight(
-        "float8_e4m3",
-        layer.e4m3("weight"),
-        layer.row_scales(layer.spelling(_WEIGHT_SCALES)),
-        activations="float8_static" if is_static else "float8_rows",
-        activation_scale=layer.scale(layer.spelling(_INPUT_SCALES)) if is_static else None,
-    )
+    names = layer.spelling(_WEIGHT_SCALES), layer.spelling(_INPUT_SCALES)
+    return layer.eight_bit("float8_e4m3", "float8_static" if is_static else "float8_rows", *names)

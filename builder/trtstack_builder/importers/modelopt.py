@@ -8,7 +8,7 @@ import numpy as np
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.importers import coverage, packed
 from trtstack_builder.importers.compressed_tensors import has_fp8_cache
-from trtstack_builder.importers.scheme import Reader, Scheme, read_group_size
+from trtstack_builder.importers.scheme import Scheme, read_group_size
 from trtstack_builder.importers.stored_layer import StoredLayer
 from trtstack_builder.quantize.weight import QuantizedWeight
 
@@ -18,21 +18,15 @@ _QFORMATS = {"FP8": "fp8", "W4A16_AWQ": "int4_awq", "W8A8_SQ_PER_CHANNEL": "int8
 def read_scheme(config: Config) -> Scheme:
     qformat = _QFORMATS[config.choice("quant_algo", _QFORMATS, "")]
     config.refuse_unless(has_zero_point=False)
-    tensors = ["weight_scale", "weight", "pre_quant_scale"]
-    read: Reader
     group_size = read_group_size(config) if qformat == "int4_awq" else None
-    if qformat == "int4_awq":
-        read = partial(_read_int4, group_size=group_size)
-    else:
-        read = _read_fp8 if qformat == "fp8" else _read_int8
-        tensors.append("input_scale")
+    inputs = () if qformat == "int4_awq" else ("input_scale",)
     # An MLP's last matrix has no norm before it to take its scales, so it always keeps them.
     is_smoothed = qformat != "fp8" and config.get("pre_quant_scale") is not False
     return Scheme(
         "modelopt",
         qformat,
-        tuple(tensors),
-        partial(_read_smoothed, read),
+        ("weight_scale", "weight", "pre_quant_scale", *inputs),
+        partial(_read, qformat, group_size),
         coverage.of_modelopt(config),
         _has_fp8_cache(config),
         group_size,
@@ -48,33 +42,17 @@ def _has_fp8_cache(config: Config) -> bool:
     return has_fp8_cache(config)
 
 
-def _read_smoothed(read: Reader, layer: StoredLayer) -> QuantizedWeight:
-    """Where the export could fold a layer's input scales into the norm before it, it has none."""
-    weight = read(layer)
-    if not layer.has("pre_quant_scale"):
+def _read(qformat: str, group_size: int | None, layer: StoredLayer) -> QuantizedWeight:
+    if qformat == "int4_awq":
+        weight = _read_int4(layer, group_size)
+    elif qformat == "fp8":
+        weight = layer.eight_bit("float8_e4m3", "float8_static")
+    else:
+        weight = layer.eight_bit("int8", "int8_static")
+    if not layer.has("pre_quant_scale"):  # the export has folded it into the norm before
         return weight
     smoothing = layer.floats("pre_quant_scale", (layer.columns,))
     return dataclasses.replace(weight, pre_quant_scale=smoothing)
-
-
-def _read_fp8(layer: StoredLayer) -> QuantizedWeight:
-    return QuantizedWeight(
-        "float8_e4m3",
-        layer.e4m3("weight"),
-        layer.row_scales("weight_scale"),
-        activations="float8_static",
-        activation_scale=layer.scale("input_scale"),
-    )
-
-
-def _read_int8(layer: StoredLayer) -> QuantizedWeight:
-    return QuantizedWeight(
-        "int8",
-        layer.array("weight", ["I8"], (layer.rows, layer.columns)),
-        layer.row_scales("weight_scale"),
-        activations="int8_static",
-        activation_scale=layer.scale("input_scale"),
-    )
 
 
 def _read_int4(layer: StoredLayer, group_size: int | None) -> QuantizedWeight:

@@ -36,6 +36,10 @@ class Scheme:
 
     def resolve(self, options: BuildOptions) -> BuildOptions:
         """Refuses options that contradict the checkpoint, and fills in those that it decides."""
+        if options.awq_block_size:
+            raise BuildError(
+                "--awq-block-size cannot change a checkpoint that is already quantized"
+            )
         element = self.qformat.partition("_")[0]
         if options.qformat != "full_prec" and options.qformat.partition("_")[0] != element:
             raise BuildError(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from trtstack_builder.checkpoint.raw import RawTensor
 from trtstack_builder.errors import BuildError
 from trtstack_builder.graph.parameter import Floats
+from trtstack_builder.quantize.weight import ActivationFormat, ElementType, QuantizedWeight
 
 GROUP_MULTIPLE = 32
 _FLOAT_TYPES = ("F32", "F16", "BF16")
@@ -76,16 +77,22 @@ class StoredLayer:
             raise self.error(tensor, f"is {scale:g}, but must be positive")
         return scale
 
-    def row_scales(self, tensor: str) -> Floats:
-        """[rows, 1], from a scale for each row or one for the whole matrix."""
-        scales = self.floats(tensor, (self.rows, 1), (self.rows,), (), (1,), (1, 1))
-        return np.broadcast_to(scales.reshape(-1, 1), (self.rows, 1)).copy()
-
-    def e4m3(self, tensor: str) -> NDArray[Any]:
-        values = self.array(tensor, ["F8_E4M3"], (self.rows, self.columns))
-        if (values.view(np.uint8) & _E4M3_NAN).max() == _E4M3_NAN:
-            raise self.error(tensor, "holds NaN")
-        return values
+    def eight_bit(
+        self,
+        element: ElementType,
+        activations: ActivationFormat,
+        scales: str = "weight_scale",
+        input_scale: str = "input_scale",
+    ) -> QuantizedWeight:
+        """Unpacked codes, with a scale for each row or one for the whole matrix."""
+        dtype = "I8" if element == "int8" else "F8_E4M3"
+        values = self.array("weight", [dtype], (self.rows, self.columns))
+        if element != "int8" and (values.view(np.uint8) & _E4M3_NAN).max() == _E4M3_NAN:
+            raise self.error("weight", "holds NaN")
+        stored = self.floats(scales, (self.rows, 1), (self.rows,), (), (1,), (1, 1))
+        by_row = np.broadcast_to(stored.reshape(-1, 1), (self.rows, 1)).copy()
+        x = self.scale(input_scale) if activations.endswith("static") else None
+        return QuantizedWeight(element, values, by_row, activations=activations, activation_scale=x)
 
     def check_zero(self, tensor: str) -> None:
         """For the zero points that some releases save with a symmetric scheme."""

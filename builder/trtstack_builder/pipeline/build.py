@@ -1,31 +1,36 @@
 """One build, from start to end: define, fuse, choose formats, shard, lower, install."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from trtstack_builder.checkpoint.origin import hashes_of
+from trtstack_builder.checkpoint.source import locate
 from trtstack_builder.engine import directory
 from trtstack_builder.engine.access import audience_of
 from trtstack_builder.engine.config import describe_engine, write_config
 from trtstack_builder.engine.engine_file import Json
-from trtstack_builder.engine.rank_files import (
-    Lowering,
-    flat_plans,
-    write_rank_files,
-)
+from trtstack_builder.engine.rank_files import rank_file_names, write_rank_files
 from trtstack_builder.errors import BuildError, Notify, Progress
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.passes.shard import shard
 from trtstack_builder.pipeline.prepare import PreparedBuild, prepare, preview
-from trtstack_builder.pipeline.preview import BuildPreview, Tuning
-from trtstack_builder.quantize.calibration import apply_to_weights
-from trtstack_builder.targets.tensorrt.engine import TensorRtBuild, onnx_file_names
-from trtstack_builder.targets.tensorrt.target import TensorRtTarget
-from trtstack_builder.targets.weights import WeightWriter
+from trtstack_builder.quantize.calibration import Calibration, apply_to_weights
+from trtstack_builder.targets.tensorrt.engine import onnx_file_names
 from trtstack_machine.text_hashes import text_sha256
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """All of this takes running a model, which the builder leaves to `trtstack.quality`."""
+
+    calibration: Calibration | None = None
+    qformats: Mapping[str, str] = field(default_factory=dict)  # by matrix: replaces --qformat
+    # Sees the finished engine before it is installed, and returns entries for its config.json.
+    assess: Callable[[Path], dict[str, Any]] | None = None
+    flags: tuple[str, ...] = ()  # of `trtstack build`: those that asked for this tuning
+    texts: tuple[Path, ...] = ()  # that it was tuned on: the engine is no more public than they are
 
 
 @dataclass(frozen=True)
@@ -50,23 +55,26 @@ def build_engine(
             raise BuildError(
                 f"{options.qformat} needs calibration: build it with trtstack.quality.build_engine"
             )
-        directory.check_free_space(Path(output_dir).expanduser().resolve(), previewed.stored_bytes)
-        prepared = prepare(previewed, output_dir, options, tuning.qformats, notices.append)
-        if tuning.calibration is not None:
-            apply_to_weights(prepared.model.graph, tuning.calibration, tuning.qformats)
-        prepared.fit_kv_cache(tuning.calibration, notices.append)
-        _write(prepared, tuning, progress or (lambda *_: None), notices.append)
-    return BuildResult(prepared.destination, tuple(dict.fromkeys(notices)))
-
-
-def preview_build(model: str | Path, output_dir: str | Path, options: BuildOptions) -> BuildPreview:
-    """Makes the checks that need no weights. It fetches none, and writes nothing."""
-    with as_build_errors(model, output_dir):
-        previewed = preview(model, output_dir, options)
         destination = Path(output_dir).expanduser().resolve()
+        directory.check_free_space(destination, previewed.stored_bytes)
+        prepared = prepare(previewed.source, options, tuning.qformats, notices.append)
+        if tuning.calibration is not None:
+            apply_to_weights(prepared.graph, tuning.calibration, tuning.qformats)
+        prepared.fit_kv_cache(tuning.calibration, notices.append)
+        _write(prepared, destination, tuning, progress or (lambda *_: None), notices.append)
+    return BuildResult(destination, tuple(dict.fromkeys(notices)))
+
+
+def preview_build(name: str | Path, output_dir: str | Path, options: BuildOptions) -> PreparedBuild:
+    """Makes the checks that need no weights. It fetches none, and writes nothing."""
+    with as_build_errors(name, output_dir):
+        directory.check_destination(destination := Path(output_dir).expanduser().resolve())
+        previewed = preview(locate(name, options.revision, options.tokenizer), options)
+        files = [*rank_file_names(options), *previewed.text.files, *onnx_file_names(options)]
+        directory.check_destination(destination, files)
         if destination.exists() and destination.samefile(previewed.source.folder):
             raise BuildError(f"{destination} holds the checkpoint: choose another output folder")
-        directory.check_edits(destination, previewed.text_files.get)
+        directory.check_edits(destination, previewed.text.files.get)
         return previewed
 
 
@@ -80,44 +88,24 @@ def as_build_errors(model: str | Path, output_dir: str | Path) -> Iterator[None]
         raise BuildError(f"not enough memory to build {model}: {error}") from error
 
 
-def _lowering(
-    prepared: PreparedBuild, tuning: Tuning, staging: Path, progress: Progress, notify: Notify
-) -> Lowering:
-    options, target, precision = prepared.options, prepared.target, prepared.precision
-    writer = WeightWriter(
-        target,
-        precision.dtype,
-        options.random_weights,
-        partial(progress, "Packing weights"),
-        notify,
-    )
-    if not isinstance(target, TensorRtTarget):
-        return partial(flat_plans, writer, precision)
-    name = prepared.model.source.model
-    build = TensorRtBuild(
-        target, precision, prepared.limits, name, options, tuning.flags, progress, notify
-    )
-    return partial(build.lower, writer, staging)
-
-
-def _write(prepared: PreparedBuild, tuning: Tuning, progress: Progress, notify: Notify) -> None:
-    model, options = prepared.model, prepared.options
-    directory.check_free_space(prepared.destination, prepared.preview.stored_bytes)
+def _write(
+    prepared: PreparedBuild, destination: Path, tuning: Tuning, progress: Progress, notify: Notify
+) -> None:
+    source, text, options = prepared.source, prepared.text, prepared.options
+    directory.check_free_space(destination, prepared.stored_bytes)
     kept, random = onnx_file_names(options), options.random_weights
-    ranks = shard(model.graph, model.dims, prepared.shares)
-    source, weights = model.source, [] if random else model.source.weight_files()
+    weights = [] if random else source.weight_files()
     folders = source.folder, source.tokenizer_files.path
-    sources = [*folders, source.config_path, *model.text.sources, *weights, *tuning.texts]
+    sources = [*folders, source.config_path, *text.sources, *weights, *tuning.texts]
     origin: Json = {"readable_by": audience_of(sources)}
     versions = _versions_of(weights)
     if weights and source.commit is None:
         origin["sha256"] = hashes_of(source)
-    with directory.staged(prepared.destination, sources, notify, durable=not random) as staging:
-        lowering = _lowering(prepared, tuning, staging, progress, notify)
-        digests = write_rank_files(staging, model.graph, ranks, lowering, progress, hold=random)
+    with directory.staged(destination, sources, notify, durable=not random) as staging:
+        digests = write_rank_files(prepared, staging, tuning.flags, progress, notify)
         if _versions_of(weights) != versions:
             raise BuildError(f"the weights of {source.model} changed during the build")
-        for name, content in model.text.files.items():
+        for name, content in text.files.items():
             (staging / name).write_bytes(content)
             digests[name] = text_sha256(content)
         files = {

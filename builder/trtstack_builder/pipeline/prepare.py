@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import onnx_ir as ir
 
 from trtstack_builder import passes
-from trtstack_builder.checkpoint.source import Source, locate
+from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.tensors import (
     Naming,
     RandomTensors,
@@ -17,11 +16,7 @@ from trtstack_builder.checkpoint.tensors import (
     UntiedError,
 )
 from trtstack_builder.checkpoint.tokenizer import TextAssets, read_text_assets
-from trtstack_builder.engine import directory
 from trtstack_builder.engine.engine_file import Json
-from trtstack_builder.engine.rank_files import (
-    rank_file_names,
-)
 from trtstack_builder.errors import BuildError, Notify
 from trtstack_builder.graph.splits import Share
 from trtstack_builder.importers import find_scheme
@@ -33,13 +28,12 @@ from trtstack_builder.options import BuildOptions
 from trtstack_builder.passes.formats import assign_formats
 from trtstack_builder.passes.kv_cache import fit_kv_cache
 from trtstack_builder.passes.shard_sizes import deal_shares, granularity_of
-from trtstack_builder.pipeline.preview import BuildPreview, matrices_of
+from trtstack_builder.pipeline.matrices import Matrix, matrices_of
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.formats import Role, WeightFormat
 from trtstack_builder.targets.cpu.target import CpuTarget
 from trtstack_builder.targets.cuda.target import CudaTarget
 from trtstack_builder.targets.target import Precision, Target
-from trtstack_builder.targets.tensorrt.engine import onnx_file_names
 from trtstack_builder.targets.tensorrt.target import TensorRtTarget
 
 _TARGETS: dict[str, Callable[[BuildOptions, Dimensions], Target]] = {
@@ -51,8 +45,8 @@ _TOKENS_PER_BLOCK = 32
 
 
 @dataclass(frozen=True)
-class Model:
-    """A checkpoint as far as its small files describe it."""
+class PreparedBuild:
+    """A build that has passed its checks. Its graph is fused, and each matrix has a format."""
 
     source: Source
     architecture: str
@@ -60,89 +54,78 @@ class Model:
     graph: ir.Graph
     tensors: Tensors
     text: TextAssets
-
-
-@dataclass(frozen=True)
-class PreparedBuild:
-    """A build that has passed its checks. Its graph is fused, and each matrix has a format."""
-
-    model: Model
     options: BuildOptions
     target: Target
     precision: Precision
-    limits: Json
     shares: list[Share]
-    destination: Path
-    preview: BuildPreview
+    limits: Json  # config.json's build_config
+    matrices: tuple[Matrix, ...]
+
+    @property
+    def is_prequantized(self) -> bool:
+        return isinstance(self.tensors, QuantizedTensors)
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(matrix.stored_bytes for matrix in self.matrices)
 
     def fit_kv_cache(self, calibration: Calibration | None, notify: Notify) -> None:
         """Reads the attentions' weights, if the cache has 8 bits."""
         if self.options.random_weights:
             return
-        tensors = self.model.tensors
+        tensors = self.tensors
         stored = tensors.kv_scales if isinstance(tensors, QuantizedTensors) else lambda name: None
-        fit_kv_cache(self.model.graph, self.precision, stored, calibration or Calibration(), notify)
+        fit_kv_cache(self.graph, self.precision, stored, calibration or Calibration(), notify)
 
 
-def preview(name: str | Path, output_dir: str | Path, options: BuildOptions) -> BuildPreview:
-    """Makes every check that the small files allow, and neither fetches nor opens the weights.
+def preview(source: Source, options: BuildOptions) -> PreparedBuild:
+    """Makes every check that the small files allow. The graph's weights cannot be read.
 
     Under `--dtype auto` it takes them to be of 16 bits, so its sizes may be too small.
     """
-    directory.check_destination(Path(output_dir).expanduser().resolve())
-    source = locate(name, options.revision, options.tokenizer)
-    return _prepare(source, output_dir, options, {}, lambda notice: None, opens=False).preview
+    return _prepare(source, options, {}, lambda notice: None, opens=False)
 
 
 def prepare(
-    previewed: BuildPreview,
-    output_dir: str | Path,
-    options: BuildOptions,
-    qformats: Mapping[str, str],
-    notify: Notify,
+    source: Source, options: BuildOptions, qformats: Mapping[str, str], notify: Notify
 ) -> PreparedBuild:
     """Fetches the weights. The graph is made anew, as fusing must know which are quantized."""
-    source = previewed.source
     try:
-        return _prepare(source, output_dir, options, qformats, notify, opens=True)
+        return _prepare(source, options, qformats, notify, opens=True)
     except UntiedError as error:
         notify(f"{error}: using both, as transformers does")
     source = replace(source, config=source.config.with_fields(tie_word_embeddings=False))
-    return _prepare(source, output_dir, options, qformats, notify, opens=True)
+    return _prepare(source, options, qformats, notify, opens=True)
 
 
 def _prepare(
-    source: Source,
-    output_dir: str | Path,
-    options: BuildOptions,
-    qformats: Mapping[str, str],
-    notify: Notify,
-    *,
-    opens: bool,
+    source: Source, options: BuildOptions, qformats: Mapping[str, str], notify: Notify, opens: bool
 ) -> PreparedBuild:
-    destination = Path(output_dir).expanduser().resolve()
-    model = _define(source, options, notify)
-    imported = model.tensors if isinstance(model.tensors, QuantizedTensors) else None
-    if imported and options.awq_block_size:
-        raise BuildError("--awq-block-size cannot change a checkpoint that is already quantized")
-    if not imported:
-        _check_group_size(options, model.dims)
-    options = imported.scheme.resolve(options) if imported else options
-    target = _TARGETS[options.target](options, model.dims)
-    limits = _limits(options, target, model.dims)
-    granularity = granularity_of(target, model.dims, options, is_prequantized=bool(imported))
-    shares = deal_shares(model.dims, granularity, options.tp_size)
-    names = [*rank_file_names(options.tp_size), *model.text.files, *onnx_file_names(options)]
-    directory.check_destination(destination, names)
-    precision = target.precision(model.tensors.open() if opens else "float16")
+    family = find_family(source.config, notify, ignore_model_code=options.ignore_model_code)
+    dims = family.read_dimensions(source.config, options.max_seq_len)
+    tensors = _tensors(source, family.naming, options, notify)
+    network = Network(dims, tensors, notify)
+    graph = network.finish(family.define(network, source.config))
+    source.note_adapter(notify)
+    text = read_text_assets(source, dims.vocab_size, notify)
 
-    passes.fuse(model.graph)
+    if imported := tensors if isinstance(tensors, QuantizedTensors) else None:
+        options = imported.scheme.resolve(options)
+    else:
+        _check_group_size(options, dims)
+    target = _TARGETS[options.target](options, dims)
+    limits = _limits(options, target, dims)
+    granularity = granularity_of(target, dims, options, is_prequantized=bool(imported))
+    shares = deal_shares(dims, granularity, options.tp_size)
+
+    precision = target.precision(tensors.open() if opens else "float16")
+    passes.fuse(graph)
     if imported and not opens:
-        check_scheme(model.graph, imported, target)
+        check_scheme(graph, imported, target)
     elif imported:
-        decode_misfits(model.graph, imported, notify)
+        decode_misfits(graph, imported, notify)
     choosers = {
-        qformat: _TARGETS[options.target](options.with_qformat(qformat), model.dims)
+        qformat: _TARGETS[options.target](options.with_qformat(qformat), dims)
         for qformat in set(qformats.values())
     }
 
@@ -150,34 +133,18 @@ def _prepare(
         chooser = choosers[qformats[matrix]] if matrix in qformats else target
         return chooser.choose_format(precision.dtype, role, columns)
 
-    assign_formats(model.graph, choose_format, notify)
-    matrices = matrices_of(model.graph, imported.scheme.element if imported else None)
-    previewed = BuildPreview(
-        source, model.architecture, model.dims, matrices, model.text.files, imported is not None
-    )
-    return PreparedBuild(model, options, target, precision, limits, shares, destination, previewed)
-
-
-def _define(source: Source, options: BuildOptions, notify: Notify) -> Model:
-    config = source.config
-    family = find_family(config, notify, ignore_model_code=options.ignore_model_code)
-    dims = family.read_dimensions(config, options.max_seq_len)
-    tensors = _tensors(source, family.naming, options, notify)
-    network = Network(dims, tensors, notify)
-    graph = network.finish(family.define(network, config))
-    source.note_adapter(notify)
-    text = read_text_assets(source, dims.vocab_size, notify)
-    return Model(source, family.architecture, dims, graph, tensors, text)
+    assign_formats(graph, choose_format, notify)
+    matrices = matrices_of(graph, imported.scheme.element if imported else None)
+    model = source, family.architecture, dims, graph, tensors, text
+    return PreparedBuild(*model, options, target, precision, shares, limits, matrices)
 
 
 def _tensors(source: Source, naming: Naming, options: BuildOptions, notify: Notify) -> Tensors:
     scheme = find_scheme(source)
+    if scheme is None and options.random_weights:
+        return RandomTensors(source.config)
     if scheme is None:
-        return (
-            RandomTensors(source.config)
-            if options.random_weights
-            else StoredTensors(source, naming)
-        )
+        return StoredTensors(source, naming)
     if options.random_weights:
         raise BuildError(
             "--random-weights cannot stand in for a quantized checkpoint: give the unquantized "

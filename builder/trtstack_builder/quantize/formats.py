@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from trtstack_builder.quantize.weight import ActivationFormat, ElementType
 
@@ -37,10 +38,15 @@ class WeightFormat:
         return self.element in ("float8_e4m3", "int8", "int4")
 
     def bytes_per_row(self, columns: int) -> int:
-        values = columns // 2 if self.element == "int4" else columns * _size(self.element)
+        bits = 4 if self.element == "int4" else 8 * NUMPY_TYPES[self.element].itemsize
         groups = columns // (self.group_size or columns) if self.is_scaled else 0
-        return values + groups * _size(self.scale_dtype)
+        return columns * bits // 8 + groups * NUMPY_TYPES[self.scale_dtype].itemsize
 
 
-def _size(dtype: str) -> int:
-    return NUMPY_TYPES[dtype].itemsize
+def narrowed(array: NDArray[Any], dtype: str, what: str) -> NDArray[Any]:
+    """Raises ValueError if the array's numbers, which are `what`, do not fit the type."""
+    with np.errstate(over="ignore"):
+        result = array.astype(NUMPY_TYPES[dtype])
+    if not np.isfinite(result).all():
+        raise ValueError(f"its {what} overflow {dtype}")
+    return result

@@ -6,8 +6,10 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trtstack_builder.errors import BuildError
 from trtstack_builder.graph.parameter import Floats, Parameter
@@ -40,39 +42,6 @@ def quantize(
     column_costs: Floats | None = None,
 ) -> QuantizedWeight:
     """`dtype` is the engine's, whose range the weights must fit."""
-    weight = _round_to_nearest(parameter, fmt, dtype, threads, column_costs)
-    return _padded(weight, fmt.row_multiple)
-
-
-def quantize_calibrated(
-    parameter: Parameter,
-    fmt: WeightFormat,
-    dtype: str,
-    threads: Executor,
-    compensation: Compensation,
-    input_scale: float,
-) -> QuantizedWeight:
-    """`input_scale` is for the formats that would otherwise find an FP8 scale at run time."""
-    weight = _round_to_nearest(parameter, fmt, dtype, threads, compensation.column_costs)
-    assert weight.scales is not None
-    for start in range(0, parameter.rows, _COMPENSATED_ROWS):
-        stop = min(start + _COMPENSATED_ROWS, parameter.rows)
-        chunk = parameter.read_rows(start, stop)
-        weight.values[start:stop] = compensation.round(chunk, weight.scales[start:stop], fmt)
-    if fmt.activations == "float8_rows":
-        weight = dataclasses.replace(
-            weight, activations="float8_static", activation_scale=input_scale
-        )
-    return _padded(weight, fmt.row_multiple)
-
-
-def _round_to_nearest(
-    parameter: Parameter,
-    fmt: WeightFormat,
-    dtype: str,
-    threads: Executor,
-    column_costs: Floats | None,
-) -> QuantizedWeight:
     rows, columns = parameter.dims
     values = np.empty(
         (rows, columns), NUMPY_TYPES["int8" if fmt.element == "int4" else fmt.element]
@@ -99,9 +68,27 @@ def _round_to_nearest(
         scales[start:stop] = chunk_scales
 
     list(threads.map(quantize_chunk, range(0, rows, step)))
-    return QuantizedWeight(
-        fmt.element, values, scales if fmt.is_scaled else None, activations=fmt.activations
-    )
+    return _padded(fmt, values, scales if fmt.is_scaled else None)
+
+
+def quantize_calibrated(
+    parameter: Parameter,
+    fmt: WeightFormat,
+    dtype: str,
+    threads: Executor,
+    compensation: Compensation,
+    input_scale: float,
+) -> QuantizedWeight:
+    """`input_scale` is for the formats that would otherwise find an FP8 scale at run time."""
+    weight = quantize(parameter, fmt, dtype, threads, compensation.column_costs)
+    assert weight.scales is not None
+    for start in range(0, parameter.rows, _COMPENSATED_ROWS):
+        stop = min(start + _COMPENSATED_ROWS, parameter.rows)
+        chunk = parameter.read_rows(start, stop)
+        weight.values[start:stop] = compensation.round(chunk, weight.scales[start:stop], fmt)
+    if fmt.activations != "float8_rows":
+        return weight
+    return dataclasses.replace(weight, activations="float8_static", activation_scale=input_scale)
 
 
 def quantize_sample(parameter: Parameter, fmt: WeightFormat) -> QuantizedWeight:
@@ -115,16 +102,11 @@ def quantize_sample(parameter: Parameter, fmt: WeightFormat) -> QuantizedWeight:
     windows = np.lib.stride_tricks.sliding_window_view(codes.ravel(), columns)
     if scales is not None:
         scales = np.resize(scales, (rows, scales.shape[1]))
-    weight = QuantizedWeight(
-        fmt.element, windows[:rows].copy(), scales, activations=fmt.activations
-    )
-    return _padded(weight, fmt.row_multiple)
+    return _padded(fmt, windows[:rows].copy(), scales)
 
 
-def _padded(weight: QuantizedWeight, row_multiple: int) -> QuantizedWeight:
-    extra = -weight.rows % row_multiple
-    if extra == 0:
-        return weight
-    values = np.concatenate([weight.values, np.zeros((extra, weight.columns), weight.values.dtype)])
-    scales = None if weight.scales is None else np.pad(weight.scales, ((0, extra), (0, 0)))
-    return dataclasses.replace(weight, values=values, scales=scales)
+def _padded(fmt: WeightFormat, values: NDArray[Any], scales: Floats | None) -> QuantizedWeight:
+    if extra := -len(values) % fmt.row_multiple:
+        values = np.concatenate([values, np.zeros((extra, values.shape[1]), values.dtype)])
+        scales = None if scales is None else np.pad(scales, ((0, extra), (0, 0)))
+    return QuantizedWeight(fmt.element, values, scales, activations=fmt.activations)

@@ -52,14 +52,18 @@ class WeightWriter:
         self, graph: ir.Graph, ranks: Sequence[Rank], files: Sequence[WeightFile]
     ) -> list[dict[str, Json]]:
         """`graph` is the whole model's. Returns the weights of each rank's plan."""
-        matrices = _matrices_in_order_of_use(graph)
+        # In order of use, so that a step reads the file from front to back.
+        matrices = list(dict.fromkeys(x for node in graph for x in node.inputs if g.is_matrix(x)))
         total, done = sum(g.parameter_of(matrix).size for matrix in matrices), 0
         self.progress(done, total)
         weights: list[dict[str, Json]] = [{} for _ in ranks]
         widened: dict[str, str] = {}
         with rounding_threads() as threads:
-            pack = self._pack_samples if self.random else self._pack_each
-            for matrix, parts in zip(matrices, pack(matrices, ranks, threads), strict=True):
+            if self.random:
+                packed = self._pack_samples(matrices, ranks, threads)
+            else:
+                packed = (self._pack_parts(m, self._quantize(m, threads), ranks) for m in matrices)
+            for matrix, parts in zip(matrices, packed, strict=True):
                 name = str(matrix.name)
                 for rank, part in parts:
                     weights[rank][name] = part.fields | files[rank].add_weight(name, part.arrays)
@@ -73,12 +77,6 @@ class WeightWriter:
         for why, count in Counter(widened.values()).items():
             self.notify(f"{why} as {self.dtype} ({count} of the model's matrices)")
         return weights
-
-    def _pack_each(
-        self, matrices: Sequence[ir.Value], ranks: Sequence[Rank], threads: Executor
-    ) -> Iterator[_Parts]:
-        for matrix in matrices:
-            yield self._pack_parts(matrix, self._quantize(matrix, threads), ranks)
 
     def _quantize(self, matrix: ir.Value, threads: Executor) -> QuantizedWeight:
         parameter, fmt = g.parameter_of(matrix), format_of(matrix)
@@ -126,9 +124,11 @@ class WeightWriter:
                 weight = weight.with_activations("unquantized") if is_expert else weight
                 stored, weight = weight.element, self.target.adopt(weight, self.dtype)
                 why_widened = _NO_KERNEL if weight.element != stored else why_widened
-            packed = (self.target.pack_expert if is_expert else self.target.pack)(
-                weight, self.dtype
-            )
+            is_transformed = weight.permutation is not None or weight.pre_quant_scale is not None
+            if is_expert and is_transformed and not self.target.transforms_expert_inputs:
+                feature = "pre_quant_scale" if weight.permutation is None else "act-order"
+                raise ValueError(f"{feature} is not supported in experts: use --target cpu")
+            packed = self.target.pack(weight, self.dtype, role_of(matrix))
         except ValueError as error:
             raise BuildError(
                 f"cannot pack {matrix.name} for the {self.target.name} target: {error}"
@@ -171,8 +171,3 @@ def _check_alike(experts: dict[str, Json]) -> None:
 
 def without_none(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _matrices_in_order_of_use(graph: ir.Graph) -> list[ir.Value]:
-    """So that a step reads the file from front to back."""
-    return list(dict.fromkeys(x for node in graph for x in node.inputs if g.is_matrix(x)))

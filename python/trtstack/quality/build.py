@@ -28,15 +28,14 @@ from trtstack.quality.reference import (
     renamed,
     shape_of,
 )
-from trtstack.quality.running import CALIBRATION_SEED, SEARCH_SEED, place_of, sample_windows
+from trtstack.quality.running import CALIBRATION, EVALUATION, SEARCH, sample_windows
 from trtstack.text.tokenizer import Tokenizer
 from trtstack_builder import BuildError, BuildOptions, BuildResult
 from trtstack_builder.engine.directory import scratch
 from trtstack_builder.errors import Progress
 from trtstack_builder.options import flags_of
-from trtstack_builder.pipeline.build import as_build_errors, preview_build
-from trtstack_builder.pipeline.prepare import prepare
-from trtstack_builder.pipeline.preview import BuildPreview, Tuning
+from trtstack_builder.pipeline.build import Tuning, as_build_errors, preview_build
+from trtstack_builder.pipeline.prepare import PreparedBuild, prepare, preview
 from trtstack_builder.quantize.calibration import Calibration
 
 _CALIB_SIZE, _CALIB_LENGTH, _CALIB_BATCH_SIZE = 32, 256, 8
@@ -55,18 +54,18 @@ def build_engine(
     if quality == QualityOptions() and not options.needs_calibration:
         return builder.build_engine(model, output_dir, options, progress)
     checks.check_options(options, quality)
-    preview = preview_build(model, output_dir, options)
-    needs_calibration = options.needs_calibration and not preview.is_prequantized
+    previewed = preview_build(model, output_dir, options)
+    needs_calibration = options.needs_calibration and not previewed.is_prequantized
     calibrates = quality.asks_for_calibration or needs_calibration
     if not (calibrates or quality.asks_for_evaluation):
         return builder.build_engine(model, output_dir, options, progress)
-    checks.check_model(preview, quality)
+    checks.check_model(previewed, quality)
     destination = Path(output_dir).expanduser().resolve()
     checks.check_inputs(destination, quality)
-    options = dataclasses.replace(options, revision=preview.source.commit)  # a branch may move
+    options = dataclasses.replace(options, revision=previewed.source.commit)  # a branch may move
     with as_build_errors(model, output_dir), scratch(destination) as locked:
         (folder := locked / "work").mkdir()  # a build locks its output's parent, so go one deeper
-        build = _Build(model, options, quality, preview, folder, progress or (lambda *_: None))
+        build = _Build(model, options, quality, previewed, folder, progress or (lambda *_: None))
         return build.run(destination, calibrates)
 
 
@@ -80,7 +79,7 @@ class _Build:
     model: str | Path
     options: BuildOptions
     quality: QualityOptions
-    preview: BuildPreview
+    preview: PreparedBuild
     folder: Path  # for whatever does not outlive the build
     progress: Progress
     calibration: Calibration | None = None
@@ -96,7 +95,8 @@ class _Build:
             calibration_text = self._calibration_text() if calibrates else []
             search_text = self._search_text() if self.quality.max_kl else []
             if self.quality.asks_for_evaluation:
-                self.held_out = self._held_out_text()
+                size = evaluation.WINDOWS, self._eval_length
+                self.held_out = self._text(self.quality.eval_text, EVALUATION, *size)
         if calibrates:
             self._calibrate(calibration_text)
         if self.quality.max_kl:
@@ -149,6 +149,11 @@ class _Build:
         quality = self.quality
         return quality.calib_size or _CALIB_SIZE, quality.calib_max_seq_length or usual_length
 
+    def _text(self, path: str | Path | None, purpose: str, count: int, length: int) -> list[Window]:
+        if path is None:
+            return sample_windows(self._writer, purpose, count, length, self.progress)
+        return self._read(path, count, length)
+
     def _read(self, path: str | Path, count: int, length: int) -> list[Window]:
         tokenizer = Tokenizer(self._tokenizer_folder)
         avoid = Fingerprint.of(self.tuned_on)
@@ -156,31 +161,21 @@ class _Build:
 
     @cached_property
     def _tokenizer_folder(self) -> Path:
-        for name, content in self.preview.text_files.items():
+        for name, content in self.preview.text.files.items():
             (self.folder / name).write_bytes(content)
         return self.folder
 
     def _calibration_text(self) -> list[Window]:
         count, length = self._calibration_size
-        if (path := self.quality.calib_text) is None:
-            report = partial(
-                self.progress, f"Sampling text for calibration, on {place_of(self._writer)}"
-            )
-            windows = sample_windows(self._writer, CALIBRATION_SEED, count, length, report)
-        else:
-            windows = self._read(path, count, length)
+        windows = self._text(path := self.quality.calib_text, CALIBRATION, count, length)
         if (found := sum(map(len, windows))) < count * length:
             self.notices.append(f"{path} gave only {found:,} of {count * length:,} tokens")
         self.tuned_on += windows
         return windows
 
     def _search_text(self) -> list[Window]:
-        count, length = evaluation.WINDOWS, self._eval_length
         if (path := self.quality.eval_text) is None:
-            report = partial(
-                self.progress, f"Sampling text for the search, on {place_of(self._writer)}"
-            )
-            return sample_windows(self._writer, SEARCH_SEED, count, length, report)
+            return self._text(None, SEARCH, evaluation.WINDOWS, self._eval_length)
         windows = self._read_first_half(path)
         self.tuned_on += windows
         return windows
@@ -195,15 +190,9 @@ class _Build:
             )
         return windows[: (len(windows) - 1) // 2]
 
-    def _held_out_text(self) -> list[Window]:
-        count, length = evaluation.WINDOWS, self._eval_length
-        if (path := self.quality.eval_text) is None:
-            return evaluation.fresh_samples(self._writer, count, length, self.progress)
-        return self._read(path, count, length)
-
     def _calibrate(self, windows: list[Window]) -> None:
         (folder := self.folder / "calibration").mkdir()
-        prepared = prepare(self.preview, folder / "engine", self.options, {}, lambda notice: None)
+        prepared = prepare(self.preview.source, self.options, {}, lambda notice: None)
         batch_size = self.quality.calib_batch_size or _CALIB_BATCH_SIZE
         self.calibration = calibrate(
             prepared, windows, batch_size, choose_processor(), folder, self.progress
@@ -245,7 +234,7 @@ class _Build:
         return entries
 
     def _meet_budget(self, destination: Path, budget: float, windows: list[Window]) -> BuildResult:
-        search, aim, best = self._search(destination, windows), budget, np.inf
+        search, aim, best = self._search(windows), budget, np.inf
         while True:
             formats = search.smallest_within(aim)
             try:
@@ -265,7 +254,7 @@ class _Build:
                 self.notices.append(f"--max-kl {budget:g} keeps {count} matrices in {qformat}")
             return result
 
-    def _search(self, destination: Path, windows: list[Window]) -> Search:
+    def _search(self, windows: list[Window]) -> Search:
         files = [self.folder / f"logits-{index}.npy" for index in range(len(windows))]
         for file, logits in zip(files, self._reference.scored_logits(windows), strict=True):
             np.save(file, logits)
@@ -276,25 +265,25 @@ class _Build:
             return measure(engine, windows[:count], expected, partial(progress, "")).mean_kl
 
         return Search(
-            self._upgrades(destination),
+            self._upgrades(),
             trial=partial(trial, len(windows), renamed(self.progress, "Trying a mix of formats")),
             probe=partial(trial, _PROBE_WINDOWS, lambda *_: None),
             report=partial(self.progress, "Measuring each layer's sensitivity"),
         )
 
-    def _upgrades(self, destination: Path) -> list[Upgrade]:
+    def _upgrades(self) -> list[Upgrade]:
         stored, on_cpu = self.options.stored_format, self.options.target == "cpu"
         # Only the cpu target's int8 has groups, which make it a step up from fp8.
         middle = ["int8"] if stored == "int4" or (stored == "fp8" and on_cpu) else []
         ladder = {
-            qformat: preview_build(self.model, destination, self.options.with_qformat(qformat))
+            qformat: preview(self.preview.source, self.options.with_qformat(qformat)).matrices
             for qformat in (self.options.qformat, *middle, "full_prec")
         }
         names = list(dict.fromkeys(matrix.unit for matrix in self.preview.matrices))
         upgrades = []
         for low, high in itertools.pairwise(ladder):
             extra: Counter[str] = Counter()
-            for a, b in zip(ladder[low].matrices, ladder[high].matrices, strict=True):
+            for a, b in zip(ladder[low], ladder[high], strict=True):
                 if a != b:
                     extra[a.unit] += b.stored_bytes - a.stored_bytes
             upgrades.append(Upgrade(low, high, names, extra))

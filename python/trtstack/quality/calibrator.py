@@ -44,8 +44,8 @@ def calibrate(
     progress: Progress,
 ) -> Calibration:
     """Uses up `prepared`, whose weights it scales. The result refers to files put in `folder`."""
-    *blocks, _ = blocks_of(prepared.model.graph)  # the head is not calibrated
-    activations = Activations(prepared.model.graph, windows, batch_size, folder)
+    *blocks, _ = blocks_of(prepared.graph)  # the head is not calibrated
+    activations = Activations(prepared.graph, windows, batch_size, folder)
     with rounding_threads() as threads, processor.in_use():
         calibrator = _Calibrator(prepared, folder, threads, distinct_tokens(windows))
         for index, block in enumerate(blocks):

@@ -6,7 +6,7 @@ from trtstack.quality.evaluation import LENGTH, NO_TOKENIZER, WINDOWS
 from trtstack.quality.options import QualityOptions
 from trtstack_builder import BuildError, BuildOptions
 from trtstack_builder.engine.directory import check_destination, check_free_space
-from trtstack_builder.pipeline.preview import BuildPreview
+from trtstack_builder.pipeline.prepare import PreparedBuild
 from trtstack_machine import gpu
 from trtstack_machine.safe_writes import check_apart
 
@@ -40,7 +40,7 @@ def _lack_of(options: BuildOptions) -> str | None:
     return None
 
 
-def check_model(preview: BuildPreview, quality: QualityOptions) -> None:
+def check_model(preview: PreparedBuild, quality: QualityOptions) -> None:
     if preview.is_prequantized and (quality.asks_for_calibration or quality.max_kl):
         raise BuildError(
             "the checkpoint is already quantized, so calibration and --max-kl cannot apply: "
@@ -51,7 +51,7 @@ def check_model(preview: BuildPreview, quality: QualityOptions) -> None:
             f"--calib-max-seq-length {quality.calib_max_seq_length} exceeds the model's "
             f"{preview.dims.max_positions} positions"
         )
-    if (quality.calib_text or quality.eval_text) and not preview.has_tokenizer:
+    if (quality.calib_text or quality.eval_text) and "tokenizer.json" not in preview.text.files:
         raise BuildError(NO_TOKENIZER)
 
 
@@ -67,17 +67,13 @@ def check_inputs(destination: Path, quality: QualityOptions) -> None:
 
 
 def check_disk(
-    folder: Path,
-    preview: BuildPreview,
-    quality: QualityOptions,
-    calibration_tokens: int,
-    writer: int,
+    folder: Path, preview: PreparedBuild, quality: QualityOptions, calib_tokens: int, writer: int
 ) -> None:
     """The engine, and all that lies beside it. The `writer`'s bytes are freed before the rest."""
     dims, needed = preview.dims, preview.stored_bytes
     evaluated_tokens = WINDOWS * LENGTH if quality.asks_for_evaluation else 0
-    needed += _FLOAT_BYTES * 2 * dims.hidden_size * (calibration_tokens + evaluated_tokens)
-    if calibration_tokens:
+    needed += _FLOAT_BYTES * 2 * dims.hidden_size * (calib_tokens + evaluated_tokens)
+    if calib_tokens:
         needed += preview.stored_bytes  # the rounded matrices
     if quality.max_kl:  # two engines of up to 16 bits, and the reference's logits
         needed += 2 * 2 * sum(matrix.rows * matrix.columns for matrix in preview.matrices)

@@ -11,7 +11,7 @@ from trtstack.quality.corpus.windows import SHORTEST_WINDOW, Fingerprint, Window
 from trtstack.quality.distance import Distance, measure
 from trtstack.quality.origin import check_origin
 from trtstack.quality.reference import Reference, check_same_model, open_reference
-from trtstack.quality.running import EVALUATION_SEED, check_it_runs, place_of, sample_windows
+from trtstack.quality.running import EVALUATION, check_it_runs, place_of, sample_windows
 from trtstack.text.tokenizer import Tokenizer
 from trtstack_builder.errors import Progress
 
@@ -59,13 +59,8 @@ def evaluate(
         check_origin(engine, Path(model).expanduser(), is_named=reference is not None)
         if scored is None:
             with standard.writer() as writer:
-                scored = fresh_samples(writer, windows, length, progress)
+                scored = sample_windows(writer, EVALUATION, windows, length, progress)
         return compare(engine, standard, scored, text, progress)
-
-
-def fresh_samples(writer: Engine, count: int, length: int, progress: Progress) -> list[Window]:
-    report = partial(progress, f"Sampling text to score, on {place_of(writer)}")
-    return sample_windows(writer, EVALUATION_SEED, count, length, report)
 
 
 def compare(
@@ -75,10 +70,8 @@ def compare(
     text: str | Path | None,
     progress: Progress,
 ) -> Evaluation:
-    expected = reference.scored_logits(windows)
-    distance = measure(
-        engine, windows, expected, partial(progress, f"Scoring on {place_of(engine)}")
-    )
+    report = partial(progress, f"Scoring on {place_of(engine)}")
+    distance = measure(engine, windows, reference.scored_logits(windows), report)
     return Evaluation(
         **dataclasses.asdict(distance),
         reference=reference.name,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -20,51 +20,13 @@ from trtstack_builder import BuildOptions, build_engine
 from trtstack_builder.errors import Progress
 from trtstack_builder.operations.arithmetic import Arithmetic
 from trtstack_builder.pipeline.build import preview_build
-from trtstack_builder.pipeline.prepare import prepare
-from trtstack_builder.pipeline.preview import BuildPreview
+from trtstack_builder.pipeline.prepare import PreparedBuild, prepare, preview
 
 _SHAPE = ("architecture", "vocab_size", "hidden_size", "num_hidden_layers")
 _WRITER_FORMATS = ("full_prec", "int8", "int4")
 _WRITER_BYTES = 18e9  # the first format within this is taken: each token reads all of the engine
 
 Shape = dict[str, Any]  # has the fields of _SHAPE
-
-
-class Reference(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def shape(self) -> Shape: ...
-
-    @property
-    def writer_bytes(self) -> int:
-        """Of temporary disk."""
-
-    def writer(self) -> AbstractContextManager[Engine]:
-        """An engine to sample text from."""
-
-    def scored_logits(self, windows: Sequence[Window]) -> Iterator[Logits]:
-        """As `running.scored_logits`. Read them to the end before asking for others."""
-
-
-def open_reference(
-    model: str | Path,
-    revision: str | None,
-    positions: int,
-    folder: Path,
-    progress: Progress,
-    tokenizer: str | None = None,
-) -> Reference:
-    """`model` is an engine or a checkpoint, whose weights are not fetched until they are needed.
-
-    `positions` is the ceiling of the engine under test.
-    """
-    if is_engine(Path(model).expanduser()):
-        return _Built(Engine.open(Path(model).expanduser()))
-    # Whether the standard code may stand for the checkpoint's own was settled by the build.
-    options = BuildOptions(revision=revision, tokenizer=tokenizer, ignore_model_code=True)
-    return _Checkpoint(model, options, positions, folder, progress)
 
 
 class _Built:
@@ -84,34 +46,25 @@ class _Built:
         return running.scored_logits(self._engine, windows)
 
 
+@dataclasses.dataclass
 class _Checkpoint:
-    """Read where it lies, a layer at a time. `folder` takes whatever is temporary."""
+    """Read where it lies, a layer at a time. `_folder` takes whatever is temporary."""
 
-    def __init__(
-        self,
-        model: str | Path,
-        options: BuildOptions,
-        positions: int,
-        folder: Path,
-        progress: Progress,
-    ) -> None:
-        self._model, self._folder, self._progress = model, folder, progress
-        self._preview = self._preview_with(options)
-        if self._preview.is_prequantized:
-            raise _not_unquantized(model)
-        self._options = dataclasses.replace(
-            options,
-            revision=self._preview.source.commit,
-            max_seq_len=min(positions, self._preview.dims.max_positions),
-        )
-        self.name, self.shape = self._preview.source.model, shape_of(self._preview)
+    _model: str | Path
+    _previewed: PreparedBuild
+    _options: BuildOptions
+    _folder: Path
+    _progress: Progress
+
+    def __post_init__(self) -> None:
+        self.name, self.shape = self._previewed.source.model, shape_of(self._previewed)
 
     @cached_property
     def _writer_options(self) -> tuple[BuildOptions, int]:
         """And the size of that engine."""
         for qformat in _WRITER_FORMATS:
             options = self._options.with_qformat(qformat)
-            if (size := self._preview_with(options).stored_bytes) <= _WRITER_BYTES:
+            if (size := preview(self._previewed.source, options).stored_bytes) <= _WRITER_BYTES:
                 break
         return options, size
 
@@ -121,6 +74,7 @@ class _Checkpoint:
 
     @contextmanager
     def writer(self) -> Iterator[Engine]:
+        """An engine to sample text from, which takes `writer_bytes` of disk meanwhile."""
         options, folder = self._writer_options[0], self._folder / "writer"
         report = renamed(self._progress, f"Building a {options.qformat} engine to sample from")
         try:
@@ -129,11 +83,11 @@ class _Checkpoint:
             shutil.rmtree(folder, ignore_errors=True)
 
     def scored_logits(self, windows: Sequence[Window]) -> Iterator[Logits]:
-        """All but the head has run when this returns, so a GPU is free again for an engine."""
-        prepared = prepare(
-            self._preview, self._folder / "writer", self._options, {}, lambda _: None
-        )
-        graph = prepared.model.graph
+        """As `running.scored_logits`. Read them to the end before asking for others.
+
+        All but the head has run when this returns, so a GPU is free again for an engine.
+        """
+        graph = prepare(self._previewed.source, self._options, {}, lambda notice: None).graph
         *blocks, head = blocks_of(graph)
         activations = Activations(graph, [window[:-1] for window in windows], 1, self._folder)
         processor = choose_processor()
@@ -149,13 +103,37 @@ class _Checkpoint:
             raise ValueError(f"the logits of {self.name} are not finite, even in float32")
         return batch.reshape(batch.shape[1:])
 
-    def _preview_with(self, options: BuildOptions) -> BuildPreview:
-        return preview_build(self._model, self._folder / "writer", options)
+
+Reference = _Built | _Checkpoint
 
 
-def shape_of(preview: BuildPreview) -> Shape:
-    dims = preview.dims
-    values = preview.architecture, dims.vocab_size, dims.hidden_size, dims.num_layers
+def open_reference(
+    model: str | Path,
+    revision: str | None,
+    positions: int,
+    folder: Path,
+    progress: Progress,
+    tokenizer: str | None = None,
+) -> Reference:
+    """`model` is an engine or a checkpoint, whose weights are not fetched until they are needed.
+
+    `positions` is the ceiling of the engine under test.
+    """
+    if is_engine(Path(model).expanduser()):
+        return _Built(Engine.open(Path(model).expanduser()))
+    # Whether the standard code may stand for the checkpoint's own was settled by the build.
+    options = BuildOptions(revision=revision, tokenizer=tokenizer, ignore_model_code=True)
+    previewed = preview_build(model, folder / "writer", options)
+    if previewed.is_prequantized:
+        raise _not_unquantized(model)
+    seq_len = min(positions, previewed.dims.max_positions)
+    options = dataclasses.replace(options, revision=previewed.source.commit, max_seq_len=seq_len)
+    return _Checkpoint(model, previewed, options, folder, progress)
+
+
+def shape_of(build: PreparedBuild) -> Shape:
+    dims = build.dims
+    values = build.architecture, dims.vocab_size, dims.hidden_size, dims.num_layers
     return dict(zip(_SHAPE, values, strict=True))
 
 

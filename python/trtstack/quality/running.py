@@ -11,22 +11,24 @@ from trtstack.engine import Engine, rank_file
 from trtstack.quality.corpus.windows import Window, starting_tokens
 from trtstack.quality.mapped_pages import mappings_of, releasing
 from trtstack.text.tokenizer import Tokenizer
+from trtstack_builder.errors import Progress
 
 Logits = NDArray[np.float32]  # [scored tokens, vocabulary]
 Report = Callable[[int, int], None]  # the work done, and the work in all
 
 # Each purpose has its own seed, so no two share any text.
-CALIBRATION_SEED, SEARCH_SEED, EVALUATION_SEED = 1, 2, 3
+CALIBRATION, SEARCH, EVALUATION = "for calibration", "for the search", "to score"
+_SEEDS = {CALIBRATION: 1, SEARCH: 2, EVALUATION: 3}
 _SAMPLES_AT_ONCE = 32
 _LEAST_CACHE_BYTES = 64 << 20
 
 
 def sample_windows(
-    engine: Engine, seed: int, count: int, length: int, report: Report
+    engine: Engine, purpose: str, count: int, length: int, progress: Progress
 ) -> list[Window]:
     """Text that the model writes at temperature 1, each window from a random first token."""
-    has_tokenizer = "tokenizer.json" in engine.config["files"]
-    start = starting_tokens(Tokenizer(engine.path)) if has_tokenizer else []
+    seed, stage = _SEEDS[purpose], f"Sampling text {purpose}, on {place_of(engine)}"
+    start = starting_tokens(Tokenizer(engine)) if "tokenizer.json" in engine.files else []
     firsts = np.random.default_rng(seed).integers(engine.vocab_size, size=count).tolist()
     requests = [
         trtllm.Request(
@@ -41,7 +43,7 @@ def sample_windows(
         ids = executor.enqueue_requests(requests)
         windows = {id_: [*start, first] for id_, first in zip(ids, firsts, strict=True)}
         while (done := sum(map(len, windows.values()))) < count * length:
-            report(done, count * length)
+            progress(stage, done, count * length)
             for response in executor.await_responses():
                 windows[response.request_id] += response.result.output_token_ids[0]
     return list(windows.values())

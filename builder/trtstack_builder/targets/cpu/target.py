@@ -57,8 +57,5 @@ class CpuTarget:
             weight = dataclasses.replace(weight, scales=halves * row_scales[:, None])
         return weight.with_activations("int8_blocks")
 
-    def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
+    def pack(self, weight: QuantizedWeight, dtype: str, role: Role = "linear") -> PackedWeight:
         return packing.pack_weight(weight, dtype)
-
-    def pack_expert(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
-        return self.pack(weight, dtype)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.quantize.weight import PackedWeight, QuantizedWeight
 
 ROWS_16BIT = "cuda_rows_16bit_v1"
@@ -18,18 +18,16 @@ GROUP_SIZES = (32, 64, 128)
 
 _TILE_COLUMNS = 64
 _ZERO_POINT_LIMIT = 120  # bfloat16 holds 136 + a zero point exactly up to here
-_HALF_TYPES: dict[str, Any] = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
-_BYTE_TYPES: dict[str, Any] = {"int8": np.int8, "float8_e4m3": ml_dtypes.float8_e4m3fn}
 
 
 def pack_weight(weight: QuantizedWeight, dtype: str) -> PackedWeight:
     """Packs `weight` for an engine whose activations are `dtype`."""
-    if dtype not in _HALF_TYPES:
+    if dtype not in ("float16", "bfloat16"):
         raise ValueError(f"the cuda target computes in float16 or bfloat16, not {dtype}")
     _require_multiple(weight.columns, COLUMN_MULTIPLE, "inputs")
     if weight.element == dtype:
         return _pack_16bit(weight, dtype)
-    if weight.element != "int4" and weight.element not in _BYTE_TYPES:
+    if weight.element not in ("int4", "int8", "float8_e4m3"):
         raise ValueError(f"a {dtype} engine for the cuda target cannot hold {weight.element}")
     _require_multiple(weight.rows, ROW_MULTIPLE, "outputs")
     return _pack_int4(weight, dtype) if weight.element == "int4" else _pack_8bit(weight)
@@ -45,7 +43,7 @@ def _require_multiple(count: int, multiple: int, what: str) -> None:
 def _pack_16bit(weight: QuantizedWeight, dtype: str) -> PackedWeight:
     if weight.scales is not None or weight.zero_points is not None:
         raise ValueError(f"the cuda target takes {dtype} weights without scales or zero points")
-    return PackedWeight(ROWS_16BIT, np.ascontiguousarray(weight.values, _HALF_TYPES[dtype]))
+    return PackedWeight(ROWS_16BIT, np.ascontiguousarray(weight.values, NUMPY_TYPES[dtype]))
 
 
 def _pack_8bit(weight: QuantizedWeight) -> PackedWeight:
@@ -56,7 +54,7 @@ def _pack_8bit(weight: QuantizedWeight) -> PackedWeight:
         )
     return PackedWeight(
         ROWS_8BIT,
-        np.ascontiguousarray(weight.values, _BYTE_TYPES[weight.element]),
+        np.ascontiguousarray(weight.values, NUMPY_TYPES[weight.element]),
         np.ascontiguousarray(weight.scales[:, 0], np.float32),
     )
 
@@ -70,13 +68,13 @@ def _pack_int4(weight: QuantizedWeight, dtype: str) -> PackedWeight:
         )
     _require_range(weight.values, -8, 7, "int4 values")
     with np.errstate(over="ignore"):
-        scales = weight.scales.astype(_HALF_TYPES[dtype])
+        scales = weight.scales.astype(NUMPY_TYPES[dtype])
     if not np.array_equal(scales.astype(np.float32), weight.scales):
         raise ValueError(f"this weight's int4 scales are not all {dtype} numbers")
     zero_points = None
     if weight.zero_points is not None:
         _require_range(weight.zero_points, -_ZERO_POINT_LIMIT, _ZERO_POINT_LIMIT, "zero points")
-        zero_points = _pair_rows(weight.zero_points.astype(_HALF_TYPES[dtype]))
+        zero_points = _pair_rows(weight.zero_points.astype(NUMPY_TYPES[dtype]))
     return PackedWeight(FRAGMENTS_INT4, _fragments(weight.values), _pair_rows(scales), zero_points)
 
 

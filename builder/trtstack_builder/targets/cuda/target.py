@@ -10,7 +10,7 @@ from trtstack_builder.errors import BuildError
 from trtstack_builder.limits import MAX_GPU_EXPERTS, MAX_GPU_EXPERTS_PER_TOKEN
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.quantize.formats import NUMPY_TYPES, Role, WeightFormat
+from trtstack_builder.quantize.formats import Role, WeightFormat, narrowed
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
 from trtstack_builder.targets.cuda import packing
 from trtstack_builder.targets.target import NARROW_KV_CACHES, Precision
@@ -74,16 +74,11 @@ class CudaTarget:
         if weight.element == "int4":
             weight = _regrouped(weight, dtype)
         elif weight.group_size != weight.columns or weight.zero_points is not None:
-            return _decoded(weight, dtype)  # the 8-bit kernels take just one scale a row
+            values = narrowed(weight.dequantize(), dtype, "values")  # no 8-bit kernel has those
+            return QuantizedWeight(cast(ElementType, dtype), values)
         return weight if weight.element == "float8_e4m3" else weight.with_activations("unquantized")
 
-    def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
-        return packing.pack_weight(weight, dtype)
-
-    def pack_expert(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
-        if weight.permutation is not None or weight.pre_quant_scale is not None:
-            feature = "pre_quant_scale" if weight.permutation is None else "act-order"
-            raise ValueError(f"{feature} is not supported in experts: use --target cpu")
+    def pack(self, weight: QuantizedWeight, dtype: str, role: Role = "linear") -> PackedWeight:
         return packing.pack_weight(weight, dtype)
 
 
@@ -115,19 +110,6 @@ def _regrouped(weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
     """Splits large groups into ones that the int4 kernels have, whose scales are `dtype`."""
     assert weight.scales is not None
     repeats = weight.group_size // math.gcd(weight.group_size, max(packing.GROUP_SIZES))
-    with np.errstate(over="ignore"):
-        scales = weight.scales.astype(NUMPY_TYPES[dtype]).astype(np.float32)
-    if not np.isfinite(scales).all():
-        raise ValueError(f"its scales overflow {dtype}")
+    scales = narrowed(weight.scales, dtype, "scales").astype(np.float32).repeat(repeats, axis=1)
     zero_points = None if weight.zero_points is None else weight.zero_points.repeat(repeats, axis=1)
-    return dataclasses.replace(
-        weight, scales=scales.repeat(repeats, axis=1), zero_points=zero_points
-    )
-
-
-def _decoded(weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
-    with np.errstate(over="ignore"):
-        values = weight.dequantize().astype(NUMPY_TYPES[dtype])
-    if not np.isfinite(values).all():
-        raise ValueError(f"its values overflow {dtype}")
-    return QuantizedWeight(cast(ElementType, dtype), values)
+    return dataclasses.replace(weight, scales=scales, zero_points=zero_points)

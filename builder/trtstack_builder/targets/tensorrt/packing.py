@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trtstack_builder.quantize.formats import NUMPY_TYPES
+from trtstack_builder.quantize.formats import narrowed
 from trtstack_builder.quantize.weight import PackedWeight, QuantizedWeight
 
 # data: [rows, columns] as ONNX stores the element type. scales: positive, in the engine's type.
@@ -27,10 +27,7 @@ def tensorrt_can_dequantize(weight: QuantizedWeight, sm: int) -> bool:
 
 def pack_for_dequantize(weight: QuantizedWeight, dtype: str) -> PackedWeight:
     assert weight.scales is not None
-    with np.errstate(over="ignore"):
-        scales = weight.scales.astype(NUMPY_TYPES[dtype])
-    if not np.isfinite(scales).all():
-        raise ValueError(f"its scales overflow {dtype}")
+    scales = narrowed(weight.scales, dtype, "scales")
     values = weight.values
     if (vanished := scales == 0).any():  # TensorRT refuses a scale of zero
         values = values.copy()

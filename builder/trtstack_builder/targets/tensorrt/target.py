@@ -47,8 +47,8 @@ class TensorRtTarget(CudaTarget):
             return weight
         return super().adopt(weight, dtype)
 
-    def pack(self, weight: QuantizedWeight, dtype: str) -> PackedWeight:
-        if packing.tensorrt_can_dequantize(weight, self.sm):
+    def pack(self, weight: QuantizedWeight, dtype: str, role: Role = "linear") -> PackedWeight:
+        if role != "expert" and packing.tensorrt_can_dequantize(weight, self.sm):
             return packing.pack_for_dequantize(weight, dtype)
         return super().pack(weight, dtype)
 

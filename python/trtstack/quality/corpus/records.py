@@ -22,15 +22,8 @@ COLUMNS = (*_FIELDS, "role", "from")
 JSON_COLUMNS = (*_CHATS[:2], "history", "tools", "tool_calls")
 
 _CONTENTS = ("content", "value", "text", "parts", "message", "refusal")
-_REPLIES = (
-    "choices",
-    "message",
-    "output",
-    "content",
-    "text",
-    "candidates",
-    "parts",
-)  # where a response has its answer
+# Where a response has its answer.
+_REPLIES = ("choices", "message", "output", "content", "text", "candidates", "parts")
 _TOOL_PARTS = ("tool_use", "tool_result")
 _MESSAGE_EXTRAS = ("name", "tool_calls", "tool_call_id", "reasoning_content", "reasoning")
 _ROLES = {
