@@ -23,10 +23,10 @@ def ask(library: Path, question: str, *arguments: int) -> str | None:
     return None if answer is None else answer.decode()
 
 
-def compiled_for(library: Path) -> str | None:
-    """Its version of CUDA and its architectures, unless it does not load."""
+def describe(library: Path | None, question: str) -> str | None:
+    """None if there is no library, or it does not load."""
     try:
-        return ask(library, "compiled_for")
+        return ask(library, question) if library else None
     except LoadError:
         return None
 

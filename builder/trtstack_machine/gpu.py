@@ -73,29 +73,22 @@ class Probe:
         )
 
 
-@dataclass(frozen=True)
-class ResolvedTarget:
-    name: str
-    reason: str | None = None  # why `auto` chose it
+def resolve_target(name: str) -> tuple[str, str | None]:
+    """Also says why `auto` chose it."""
+    return choose_target(probe_gpus(), find_cuda_backend()) if name == "auto" else (name, None)
 
 
-def resolve_target(name: str) -> ResolvedTarget:
-    if name != "auto":
-        return ResolvedTarget(name)
-    return choose_target(probe_gpus(), find_cuda_backend())
-
-
-def choose_target(probe: Probe, backend: Path | None) -> ResolvedTarget:
+def choose_target(probe: Probe, backend: Path | None) -> tuple[str, str]:
     """Never falls back from a usable GPU to the CPU."""
     gpu = probe.usable_gpu
     if gpu is None:
-        return ResolvedTarget("cpu", probe.why_no_gpu)
+        return "cpu", probe.why_no_gpu
     if backend is None:
         raise TargetError(
             f"found {gpu.name}, but the CUDA back end ({BACKEND_LIBRARY}) is not installed: "
             f"{probe.how_to_install_backend}, or choose --target cpu"
         )
-    return ResolvedTarget("cuda", f"found {gpu.name}")
+    return "cuda", f"found {gpu.name}"
 
 
 def find_cuda_backend() -> Path | None:

@@ -36,11 +36,7 @@ def installed_flavours() -> list[str]:
 
 def compiled_headers() -> str | None:
     """Those of the back end, such as "tensorrt 11.1", if there is one that loads."""
-    backend = gpu.find_library(BACKEND_LIBRARY)
-    try:
-        return compiled_backend.ask(backend, "tensorrt_headers") if backend else None
-    except compiled_backend.LoadError:
-        return None
+    return compiled_backend.describe(gpu.find_library(BACKEND_LIBRARY), "tensorrt_headers")
 
 
 def headers_mismatch(flavour: str) -> str | None:

@@ -1,7 +1,8 @@
 import click
 import pytest
 
-from trtstack.cli.runtime_options import Size, runtime_options
+from trtstack.cli.options import Size
+from trtstack.cli.runtime_options import runtime_options
 from trtstack.executor import CapacitySchedulerPolicy, ExecutorConfig
 
 

@@ -16,7 +16,8 @@ from trtstack.bench.client import Client
 from trtstack.bench.load import Load, Run, run
 from trtstack.bench.summary import Slo, Summary, summarize
 from trtstack.bench.sweep import sweep
-from trtstack.bench.workload import Workload
+from trtstack.bench.trace import Trace
+from trtstack.bench.workload import Synthetic
 from trtstack_machine.gpu import probe_gpus
 
 _SESSIONS_PER_USER = 4
@@ -26,7 +27,7 @@ _FEWEST_SESSIONS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
-    workload: Workload
+    workload: Synthetic | Trace
     load: Load  # where a sweep starts
     slo: Slo
     sweep: bool

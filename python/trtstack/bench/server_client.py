@@ -4,7 +4,6 @@ import contextlib
 import json
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,46 +16,37 @@ _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=600)
 _FAILURES = (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError, AttributeError)
 
 
-@dataclass(frozen=True)
-class Server:
-    url: str  # with or without /v1
-    model: str | None  # None: the first that it lists
-    api_key: str | None = field(repr=False)
-    pid: int | None  # on this machine, to read its peak memory
-
-
 @contextlib.asynccontextmanager
-async def connect(server: Server, ignore_eos: bool) -> AsyncIterator["ServerClient"]:
-    headers = {"Authorization": f"Bearer {server.api_key}"} if server.api_key else {}
-    connector = aiohttp.TCPConnector(limit=0)
-    async with aiohttp.ClientSession(
-        connector=connector, headers=headers, timeout=_TIMEOUT
-    ) as http:
-        client = ServerClient(http, server, ignore_eos)
-        await client.find_model()
+async def connect(
+    url: str, model: str | None, api_key: str | None, pid: int | None, ignore_eos: bool
+) -> AsyncIterator["ServerClient"]:
+    """`url` may end in /v1. With no `model`, it takes the first that the server lists."""
+    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    pool = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(connector=pool, headers=headers, timeout=_TIMEOUT) as http:
+        client = ServerClient(http, url, pid, ignore_eos)
+        client.model = await client.first_model() if model is None else model
         yield client
 
 
 class ServerClient:
-    def __init__(self, http: aiohttp.ClientSession, server: Server, ignore_eos: bool) -> None:
+    def __init__(self, http: aiohttp.ClientSession, url: str, pid: int | None, ignore_eos: bool):
         self._http = http
-        self._api = server.url.rstrip("/").removesuffix("/v1") + "/v1"
+        self._api = url.rstrip("/").removesuffix("/v1") + "/v1"
         parts = urlsplit(self._api)
         self._shown = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-        self._model, self._pid = server.model, server.pid
+        self.model, self._pid = "", pid  # a process of this machine, to read its peak memory
         self._fields = {"ignore_eos": True} if ignore_eos else {}
         try:
             self.peak_memory()
         except OSError:
-            raise ValueError(f"--server-pid: there is no process {server.pid}") from None
+            raise ValueError(f"--server-pid: there is no process {pid}") from None
 
-    async def find_model(self) -> None:
-        if self._model is not None:
-            return
+    async def first_model(self) -> str:
         try:
             async with self._http.get(f"{self._api}/models") as reply:
                 await _check(reply)
-                self._model = (await reply.json())["data"][0]["id"]
+                return str((await reply.json())["data"][0]["id"])
         except _FAILURES as error:
             raise ValueError(
                 f"{self._shown}/models lists no model ({error}): "
@@ -68,7 +58,7 @@ class ServerClient:
             ("chat/completions", "messages") if is_chat(prompt) else ("completions", "prompt")
         )
         body = {
-            "model": self._model,
+            "model": self.model,
             key: prompt,
             "max_tokens": max_tokens,
             "temperature": 0,
@@ -88,7 +78,7 @@ class ServerClient:
             exchange.error = str(error) or type(error).__name__
 
     def describe(self) -> dict[str, Any]:
-        return {"url": self._shown, "model": self._model}
+        return {"url": self._shown, "model": self.model}
 
     def peak_memory(self) -> dict[str, int]:
         return {} if self._pid is None else {"resident": peak_resident_bytes(self._pid)}
@@ -113,6 +103,5 @@ def _record(chunk: dict[str, Any], exchange: Exchange) -> None:
     if usage := chunk.get("usage"):
         exchange.input_tokens = usage["prompt_tokens"]
         exchange.output_tokens = usage["completion_tokens"]
-        exchange.cached_tokens = (usage.get("prompt_tokens_details") or {}).get(
-            "cached_tokens"
-        ) or 0
+        details = usage.get("prompt_tokens_details") or {}
+        exchange.cached_tokens = details.get("cached_tokens") or 0

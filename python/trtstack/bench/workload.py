@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 # After a space, each is one token in the common vocabularies.
 _WORDS = """
@@ -46,11 +46,6 @@ class Lengths:
         return generator.randint(self.least, self.most)
 
 
-class Workload(Protocol):
-    def sessions(self, count: int, seed: str) -> list[Session]:
-        """Made-up prompts differ with the seed, so that no run finds another's in the cache."""
-
-
 def draw_tokens(generator: random.Random, count: int) -> list[int]:
     return generator.choices(range(len(_WORDS)), k=count)
 
@@ -70,6 +65,7 @@ class Synthetic:
     token_ids: bool = False
 
     def sessions(self, count: int, seed: str) -> list[Session]:
+        """The prompts differ with the seed, so that no run finds another's in the cache."""
         sizes, words = random.Random(0), random.Random(seed)  # every run has the same lengths
         prefix = draw_tokens(words, self.prefix_len)
 

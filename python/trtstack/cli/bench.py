@@ -20,7 +20,8 @@ from trtstack.bench.profile.report import profile_tables, take_profile
 from trtstack.bench.summary import Summary
 from trtstack.bench.sweep import capacity_of
 from trtstack.cli.bench_options import bench_options, read_benchmark
-from trtstack.cli.runtime_options import RuntimeOptions, model_options, option, runtime_options
+from trtstack.cli.options import json_option, option
+from trtstack.cli.runtime_options import RuntimeOptions, model_options, runtime_options
 from trtstack.cli.tables import aligned
 from trtstack.engine import Engine, is_engine
 from trtstack.executor import Profiler
@@ -54,7 +55,7 @@ _URL_SCHEMES = ("http://", "https://")
     metavar="TRACE.json",
 )
 @option("--output", "Also write the JSON here.", "-o", "--report_json", type=_OUTPUT_FILE)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @model_options
 @runtime_options
 def command(
@@ -161,11 +162,11 @@ async def _open(
     if runtime != from_environment or any(model_keywords.values()):
         raise click.UsageError("an engine's options cannot change a server that is running")
     require_extra("bench", "measuring a server", "aiohttp")
-    from trtstack.bench.server_client import Server, connect
+    from trtstack.bench.server_client import connect
 
     key = given["api_key"] or os.environ.get("TRTSTACK_API_KEY")
-    server = Server(subject, given["model"], key, given["server_pid"])
-    async with connect(server, given["ignore_eos"]) as client:
+    ignore_eos = given["ignore_eos"]
+    async with connect(subject, given["model"], key, given["server_pid"], ignore_eos) as client:
         yield client
 
 

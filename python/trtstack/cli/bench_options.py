@@ -4,8 +4,6 @@ import functools
 import math
 import re
 import secrets
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -14,11 +12,12 @@ from trtstack.bench.benchmark import Benchmark
 from trtstack.bench.load import Load
 from trtstack.bench.summary import Slo
 from trtstack.bench.trace import Trace
-from trtstack.bench.workload import Lengths, Synthetic, Workload
-from trtstack.cli.runtime_options import option
+from trtstack.bench.workload import Lengths, Synthetic
+from trtstack.cli.options import INPUT_FILE, count, option, with_options
 from trtstack.support.progress import show_notice
 
 _MOST = 1 << 24
+_count = functools.partial(count, most=_MOST)
 _DEFAULT_LENGTHS = Lengths(128, 128)
 _SYNTHETIC = ("input_len", "output_len", "prefix_len", "turns")
 
@@ -30,10 +29,6 @@ def _lengths(_context: click.Context, _option: click.Parameter, text: str | None
     if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]) <= _MOST:
         raise click.BadParameter(f"{text!r} is not a length such as 128, or a range such as 64-512")
     return Lengths(int(found[1]), int(found[2] or found[1]))
-
-
-def _count(flag: str, text: str, *aliases: str, least: int = 1, **settings: Any) -> Any:
-    return option(flag, text, *aliases, type=click.IntRange(least, _MOST), metavar="N", **settings)
 
 
 def _positive(flag: str, text: str, metavar: str, most: float = math.inf) -> Any:
@@ -59,7 +54,7 @@ _OPTIONS = [
         "--trace",
         "Replay the requests in this JSON Lines or CSV file.",
         "--dataset",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        type=INPUT_FILE,
     ),
     option("--token-ids", "Send synthetic prompts as token ids, not text.", is_flag=True),
     _count("--concurrency", "Requests at a time.  [default: 1, or a trace's own times]"),
@@ -74,10 +69,7 @@ _OPTIONS = [
     _positive("--slo-attainment", "The share that must meet it.  [default: 0.95]", "X", most=1),
     option("--sweep", "Find the highest load that meets the SLO.", is_flag=True),
 ]
-
-
-def bench_options(command: Callable[..., None]) -> Callable[..., None]:
-    return functools.reduce(lambda decorated, add: add(decorated), reversed(_OPTIONS), command)
+bench_options = functools.partial(with_options, options=_OPTIONS)
 
 
 def read_benchmark(given: dict[str, Any]) -> Benchmark:
@@ -104,7 +96,7 @@ def read_benchmark(given: dict[str, Any]) -> Benchmark:
     return Benchmark(workload=workload, load=load, slo=slo, requests=requests, **counts)
 
 
-def _read_workload(given: dict[str, Any]) -> Workload:
+def _read_workload(given: dict[str, Any]) -> Synthetic | Trace:
     shape = {name: given[name] for name in _SYNTHETIC if given[name] is not None}
     if given["trace"] is not None:
         output_len = shape.pop("output_len", None)

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from trtstack import __version__
+from trtstack.cli.options import json_option
 from trtstack.cli.tables import aligned
 from trtstack_machine import compiled_backend, gpu, nccl, tensorrt_install
 
@@ -17,7 +18,7 @@ Json = dict[str, Any]
 
 
 @click.command("doctor")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--self-test", is_flag=True, help="Compare each GPU operation with the CPU's.")
 def command(as_json: bool, self_test: bool) -> None:
     """Show what this machine can run, and what is missing.
@@ -50,7 +51,7 @@ def _examine() -> Json:
         problems = compiled_backend.problems(backend, probe)
     missing_for_cuda = missing_for_any_gpu + problems
     try:
-        auto_target = gpu.choose_target(probe, backend).name
+        auto_target, _ = gpu.choose_target(probe, backend)
     except gpu.TargetError:
         auto_target = None
     return {
@@ -61,7 +62,7 @@ def _examine() -> Json:
         "gpus": [dataclasses.asdict(found) for found in probe.gpus],
         "driver_cuda": probe.cuda_version,
         "cuda_backend": backend and str(backend),
-        "cuda_backend_compiled_for": backend and compiled_backend.compiled_for(backend),
+        "cuda_backend_compiled_for": compiled_backend.describe(backend, "compiled_for"),
         "nccl": nccl.version(),
         "nccl_problem": nccl.problem(probe),
         "targets": {

@@ -2,54 +2,42 @@
 
 import dataclasses
 import json
+from typing import Any
 
 import click
 
+from trtstack.cli.options import count, json_option, option
 from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.support.progress import show_progress
 
 
 @click.command("eval")
 @click.argument("engine_dir", metavar="ENGINE")
-@click.option(
+@option(
     "--text",
-    type=click.Path(),
+    "A file or folder of text, JSON Lines, CSV or chats.  [default: samples from the model]",
     metavar="FILE",
-    help="A file or folder of text, JSON Lines, CSV or chats.  [default: samples from the model]",
 )
-@click.option(
+@option(
     "--reference",
+    "The unquantized model or its engine.  [default: what ENGINE was built from]",
     metavar="MODEL",
-    help="The unquantized model or its engine.  [default: what ENGINE was built from]",
 )
-@click.option(
-    "--windows", type=click.IntRange(1), metavar="N", help="Samples to score.  [default: 6]"
-)
-@click.option(
-    "--length", type=click.IntRange(1), metavar="N", help="Tokens in each.  [default: 512]"
-)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(
-    engine_dir: str,
-    text: str | None,
-    reference: str | None,
-    windows: int | None,
-    length: int | None,
-    as_json: bool,
-) -> None:
+@count("--windows", "Samples to score.  [default: 6]")
+@count("--length", "Tokens in each.  [default: 512]")
+@json_option
+def command(engine_dir: str, as_json: bool, **options: Any) -> None:
     """Measure how far an engine is from the unquantized model.
 
     The second half of each sample is scored. Text that the engine was calibrated on is skipped.
     """
-    from trtstack.quality.evaluation import WINDOWS, evaluate  # slow to import
+    from trtstack.quality import evaluate  # slow to import
 
-    if "" in (text, reference):
-        raise click.UsageError(f"{'--text' if text == '' else '--reference'} is empty")
+    given = {name: value for name, value in options.items() if value is not None}
+    if empty := [name for name in ("text", "reference") if given.get(name) == ""]:
+        raise click.UsageError(f"--{empty[0]} is empty")
     with show_progress() as report:
-        found = evaluate(
-            engine_dir, text, reference, windows=windows or WINDOWS, length=length, progress=report
-        )
-    result = dataclasses.asdict(found)
+        result = dataclasses.asdict(evaluate(engine_dir, **given, progress=report))
     click.echo(
         json.dumps(result, indent=2) if as_json else "\n".join(aligned(evaluation_rows(result)))
     )

@@ -1,6 +1,7 @@
 """`trtstack run`: answer one prompt, or chat."""
 
 import contextlib
+import functools
 import io
 import json
 import sys
@@ -10,39 +11,31 @@ from typing import Any
 import click
 
 from trtstack.cli import report_error
+from trtstack.cli.options import option
 from trtstack.cli.runtime_options import RuntimeOptions, model_options, runtime_options
 from trtstack.llm import LLM, RequestError, SamplingParams
 
 _RANDOM_SAMPLING_OPTIONS = ("top_k", "top_p", "min_p", "seed")
+_note = functools.partial(click.echo, err=True)
 
 
 @click.command()
 @click.argument("engine_or_model")
 @click.argument("prompt", required=False)
-@click.option("--raw", is_flag=True, help="Continue the text as it is, with no chat template.")
-@click.option("--system", metavar="TEXT", help="The system message.")
-@click.option(
-    "--max-tokens",
-    "--max_tokens",
-    "--max_output_len",
-    type=int,
-    default=512,
-    show_default=True,
-    help="The longest answer.",
-)
-@click.option(
+@option("--raw", "Continue the text as it is, with no chat template.", is_flag=True)
+@option("--system", "The system message.", metavar="TEXT")
+@option("--max-tokens", "The longest answer.", "--max_output_len", default=512, show_default=True)
+@option(
     "--temperature",
+    "0 is greedy.  [default: 0, or the model's own with --top-k, --top-p, --min-p or --seed]",
     type=float,
-    help="0 is greedy.  [default: 0, or the model's own with --top-k, --top-p, --min-p or --seed]",
 )
-@click.option("--top-k", "--top_k", type=int, help="Sample from this many of the likeliest tokens.")
-@click.option("--top-p", "--top_p", type=float, help="Sample from this share of the probability.")
-@click.option("--min-p", "--min_p", type=float, help="Drop tokens this much below the likeliest.")
-@click.option("--seed", "--random_seed", type=int, help="Makes sampling repeatable.")
-@click.option(
-    "--repetition-penalty", "--repetition_penalty", type=float, help="Above 1 discourages repeats."
-)
-@click.option("--stop", metavar="TEXT", multiple=True, help="End the answer here. May be repeated.")
+@option("--top-k", "Sample from this many of the likeliest tokens.", type=int)
+@option("--top-p", "Sample from this share of the probability.", type=float)
+@option("--min-p", "Drop tokens this much below the likeliest.", type=float)
+@option("--seed", "Makes sampling repeatable.", "--random_seed", type=int)
+@option("--repetition-penalty", "Above 1 discourages repeats.", type=float)
+@option("--stop", "End the answer here. May be repeated.", metavar="TEXT", multiple=True)
 @model_options
 @runtime_options
 def command(
@@ -154,7 +147,3 @@ def _sampling_params(llm: LLM, given: dict[str, Any]) -> SamplingParams:
     if given.get("temperature") or any(name in given for name in _RANDOM_SAMPLING_OPTIONS):
         return replace(llm.get_default_sampling_params(), **given)
     return replace(SamplingParams(**given), temperature=0)
-
-
-def _note(message: str) -> None:
-    click.echo(message, err=True)

@@ -3,54 +3,17 @@
 import dataclasses
 import functools
 import json
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from trtstack.cli.options import Size, count, option, with_options
 from trtstack.executor import CapacitySchedulerPolicy
 from trtstack.executor.runtime_options import RuntimeOptions as RuntimeOptions
 
 Command = Callable[..., Any]
-
-
-class Size(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    """Bytes. kB, MB, GB and TB count in thousands; K, M, G, T and KiB and the like in 1024s."""
-
-    name = "size"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(ib|i|b)?|b)?", str(value).lower())
-        if found is None:
-            self.fail(f"{value!r} is not a size such as 4096, 500MB or 2GiB", param, ctx)
-        number, prefix, suffix = found.groups()
-        power = "kmgt".index(prefix) + 1 if prefix else 0
-        size = float(number) * (1000 if suffix == "b" else 1024) ** power
-        if size >= 1 << 63:
-            self.fail(f"{value!r} is too large", param, ctx)
-        return int(size)
-
-
-class _Option(click.Option):
-    def get_help_extra(self, ctx: click.Context) -> Any:
-        """Leaves out the range of a count, whose upper end only guards against overflow."""
-        extra = super().get_help_extra(ctx)
-        if isinstance(self.type, click.IntRange):
-            extra.pop("range", None)
-        return extra
-
-
-def option(flag: str, help_text: str, *aliases: str, **settings: Any) -> Callable[[Any], Any]:
-    """An option that also takes TensorRT-LLM's spelling, with underscores."""
-    name = flag.removeprefix("--").replace("-", "_")
-    spellings = dict.fromkeys([flag, f"--{name}", *aliases])
-    return click.option(*spellings, name, cls=_Option, help=help_text, **settings)
-
-
-def _count(flag: str, help_text: str, *aliases: str) -> Callable[[Any], Any]:
-    return option(flag, help_text, *aliases, type=click.IntRange(1, 2**31 - 1), metavar="N")
 
 
 def _folder(flag: str, help_text: str) -> Callable[[Any], Any]:
@@ -63,19 +26,19 @@ def _folder(flag: str, help_text: str) -> Callable[[Any], Any]:
 
 
 _RUNTIME_OPTIONS = [
-    _count("--max-batch-size", "Sequences in a batch.  [default: fitted to memory]"),
-    _count(
+    count("--max-batch-size", "Sequences in a batch.  [default: fitted to memory]"),
+    count(
         "--max-num-tokens",
         "Tokens in a batch; longer prefill is chunked.  [default: fitted to memory]",
     ),
-    _count("--max-seq-len", "Prompt plus output.  [default: the engine's]"),
-    _count("--threads", "Threads of a cpu engine.  [default: every core]"),
+    count("--max-seq-len", "Prompt plus output.  [default: the engine's]"),
+    count("--threads", "Threads of a cpu engine.  [default: every core]"),
     option(
         "--scheduler-policy",
         "When a request starts; only max_utilization may preempt it.  [default: max_utilization]",
         type=click.Choice([policy.name.lower() for policy in CapacitySchedulerPolicy]),
     ),
-    _count("--kv-cache-tokens", "The KV cache's size in tokens."),
+    count("--kv-cache-tokens", "The KV cache's size in tokens."),
     option(
         "--kv-cache-fraction",
         "The share of free memory for the KV cache.  [default: 0.9 on a GPU]",
@@ -103,10 +66,10 @@ _RUNTIME_OPTIONS = [
         envvar="TRTSTACK_KV_STORE",
         show_envvar=True,
     ),
-    _count("--kv-store-ttl", "Seconds that the store keeps a block.  [default: 3600]"),
+    count("--kv-store-ttl", "Seconds that the store keeps a block.  [default: 3600]"),
     option("--speculate-ngram", "Speculative decoding by prompt lookup.", is_flag=True),
     _folder("--draft-engine", "Speculative decoding with this smaller engine."),
-    _count("--max-draft-len", "The most tokens drafted in a step.  [default: 8]"),
+    count("--max-draft-len", "The most tokens drafted in a step.  [default: 8]"),
     option("--max-attention-window", "TensorRT-LLM's.", type=json.loads, hidden=True),
 ]
 
@@ -117,7 +80,7 @@ _MODEL_OPTIONS = {
     "tokenizer": option("--tokenizer", "Take the tokenizer from here.", metavar="MODEL"),
     "target": option("--target", "For a model: cpu, cuda or tensorrt."),
     "revision": option("--revision", "For a hub model: a branch, tag or commit."),
-    "tensor_parallel_size": _count(
+    "tensor_parallel_size": count(
         "--tensor-parallel-size", "For a model: GPUs to split it over.", "--tp-size", "--tp_size"
     ),
 }
@@ -136,9 +99,7 @@ def model_options(command: Command) -> Command:
     return _gather(command, _MODEL_OPTIONS, "model_keywords", dict)
 
 
-def _gather(
-    command: Command, options: Mapping[str, Callable[[Any], Any]], argument: str, make: Command
-) -> Command:
+def _gather(command: Command, options: dict[str, Any], argument: str, make: Command) -> Command:
     @functools.wraps(command)
     def gathering(*args: Any, **given: Any) -> Any:
         try:
@@ -147,7 +108,4 @@ def _gather(
             raise click.UsageError(str(error)) from None
         return command(*args, **given, **{argument: gathered})
 
-    decorated: Command = gathering
-    for add_option in reversed(list(options.values())):
-        decorated = add_option(decorated)
-    return decorated
+    return with_options(gathering, options.values())

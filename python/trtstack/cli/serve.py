@@ -6,14 +6,10 @@ from typing import Any
 
 import click
 
-from trtstack.cli.runtime_options import (
-    RuntimeOptions,
-    Size,
-    model_options,
-    option,
-    runtime_options,
-)
+from trtstack.cli.options import INPUT_FILE, Size, count, option
+from trtstack.cli.runtime_options import RuntimeOptions, model_options, runtime_options
 from trtstack.conversation import CONVENTIONS
+from trtstack.conversation.template import check_template
 from trtstack.llm import LLM
 from trtstack.serve.settings import Settings
 from trtstack.support.extras import require_extra
@@ -27,13 +23,7 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 @click.command()
 @click.argument("engine_or_model")
 @option("--host", "The address to listen on.", default="127.0.0.1", show_default=True)
-@option(
-    "--port",
-    "0 takes any free port.  [default: 8000]",
-    type=click.IntRange(0, 65535),
-    metavar="N",
-    default=8000,
-)
+@count("--port", "0 takes any free port.  [default: 8000]", least=0, most=65535, default=8000)
 @option(
     "--served-model-name",
     "The name that requests give as `model`.  [default: ENGINE_OR_MODEL as typed]",
@@ -49,27 +39,22 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 @option(
     "--api-key-file",
     "Keys, one a line, which `ps` does not show as it does --api-key.",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=INPUT_FILE,
     multiple=True,
 )
 @option("--max-body-size", "Larger requests get 413.  [default: 8MiB]", type=Size())
-@option(
+@count(
     "--max-queue-size",
     "Sequences accepted beyond a full batch; more get 429.  [default: 1024]",
-    type=click.IntRange(0),
-    metavar="N",
+    least=0,
 )
-@option(
+@count(
     "--drain-timeout",
     "Seconds that requests get to finish after SIGTERM.  [default: 30]",
-    type=click.IntRange(0, 86400),
-    metavar="N",
+    least=0,
+    most=86400,
 )
-@option(
-    "--chat-template",
-    "A Jinja file to use in place of the model's template.",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-)
+@option("--chat-template", "A Jinja file to use in place of the model's template.", type=INPUT_FILE)
 @option(
     "--tool-call-parser",
     "How the model writes tool calls.  [default: auto, from the template]",
@@ -98,16 +83,7 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 @model_options
 @runtime_options
 def command(
-    engine_or_model: str,
-    host: str,
-    port: int,
-    served_model_name: str | None,
-    api_key: tuple[str, ...],
-    api_key_file: tuple[Path, ...],
-    chat_template: Path | None,
-    model_keywords: dict[str, Any],
-    runtime: RuntimeOptions,
-    **options: Any,
+    engine_or_model: str, host: str, port: int, runtime: RuntimeOptions, **given: Any
 ) -> None:
     """Serve the OpenAI API, and print its address when it is ready.
 
@@ -116,14 +92,12 @@ def command(
     require_extra("serve", "the server", "fastapi", "prometheus_client", "pydantic", "uvicorn")
     from trtstack.serve.listener import bind, serve
 
-    keywords = {key: options.pop(key) for key in _LLM_OPTIONS} | model_keywords
-    keywords["chat_template"] = chat_template and _read_template(chat_template)
-    name = served_model_name or engine_or_model
-    settings = Settings(
-        model_name=name,
-        api_keys=_api_keys(api_key, api_key_file),
-        **{key: value for key, value in options.items() if value is not None},
-    )
+    keywords = {key: given.pop(key) for key in _LLM_OPTIONS} | given.pop("model_keywords")
+    keywords["chat_template"] = (path := given.pop("chat_template")) and _read_template(path)
+    name = given.pop("served_model_name") or engine_or_model
+    keys = _api_keys(given.pop("api_key"), given.pop("api_key_file"))
+    chosen = {key: value for key, value in given.items() if value is not None}
+    settings = Settings(model_name=name, api_keys=keys, **chosen)
     with (
         bind(host, port) as listener,
         LLM(engine_or_model, **keywords, **runtime.llm_keywords()) as llm,
@@ -152,8 +126,6 @@ def _api_keys(given: tuple[str, ...], files: tuple[Path, ...]) -> tuple[str, ...
 
 
 def _read_template(path: Path) -> str:
-    from trtstack.conversation.template import check_template
-
     try:
         source = read_text(path)
         check_template(source)

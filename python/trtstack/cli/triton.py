@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from trtstack.cli.runtime_options import RuntimeOptions, option, runtime_options
+from trtstack.cli.options import option
+from trtstack.cli.runtime_options import RuntimeOptions, runtime_options
 from trtstack.engine import Engine
 from trtstack.frontend.limits import DEFAULT_QUEUE_SIZE
 from trtstack.triton.repository import Export, write_repository

@@ -20,6 +20,7 @@ from trtstack_machine.cache import cache_folder, check_trusted, open_cache_folde
 from trtstack_machine.file_hashes import has_sha256, sha256_of
 from trtstack_machine.gpu import probe_gpus, resolve_target
 
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SMALL_FILES = ("*.json", "*.jinja", "*.model", "merges.txt", "additional_chat_templates/*.jinja")
 
 
@@ -38,7 +39,7 @@ def find_or_build_engine(model: str | os.PathLike[str], **build_options: Any) ->
             show_notice("an engine keeps its own tokens_per_block")
         Engine.open(path).check_built_with(options)
         return path
-    if not path.exists() and not _could_be_hub_name(model):
+    if not (path.exists() or (isinstance(model, str) and _HUB_NAME.fullmatch(model))):
         raise ValueError(
             f"{model} does not exist: give an engine, a checkpoint folder or a hub name"
         )
@@ -50,14 +51,10 @@ def _place_of(name: str | os.PathLike[str]) -> Path | str:
     return path.resolve() if (path := Path(name).expanduser()).exists() else str(name)
 
 
-def _could_be_hub_name(model: str | os.PathLike[str]) -> bool:
-    return isinstance(model, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) is not None
-
-
 def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
     """Each source and set of options has one folder, rebuilt when the stamp beside it is stale."""
-    target = resolve_target(options.get("target", "auto"))
-    options = {"qformat": "full_prec", "dtype": "auto", **options, "target": target.name}
+    target, _ = resolve_target(options.get("target", "auto"))
+    options = {"qformat": "full_prec", "dtype": "auto", **options, "target": target}
     if options.get("tp_size") == 1:  # the default, under either spelling, has one folder
         del options["tp_size"]
     if options.get("kv_cache_dtype") == "auto":
@@ -68,7 +65,7 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
     if "tokenizer" in options:
         places["tokenizer"] = _place_of(options["tokenizer"]), None
         options["tokenizer"] = str(places["tokenizer"][0])
-    key = json.dumps([str(source), __version__, options, _card_for(target.name)], sort_keys=True)
+    key = json.dumps([str(source), __version__, options, _card_for(target)], sort_keys=True)
     name = f"{Path(source).name[:64]}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     engine, stamp = cache_folder() / name, cache_folder() / f"{name}.stamp"
     _check_cache(engine, stamp)
@@ -94,9 +91,11 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)  # another process may be building the same engine
         before = inputs()
         if not _is_current(engine, stamp, source, before):
+            from trtstack.quality.build_progress import build_with_progress
+
             stamp.unlink(missing_ok=True)
             _set_aside_if_changed(engine)
-            _build(source, engine, options)
+            build_with_progress(source, engine, options)
             for path in (engine, *engine.iterdir()):  # whatever the umask is
                 if (mode := path.stat().st_mode) & 0o022:
                     path.chmod(mode & ~0o022)
@@ -193,13 +192,3 @@ def _set_aside_if_changed(engine: Path) -> None:
         for weights in kept.glob("rank*.engine"):
             weights.unlink()
         show_notice(f"the cached engine was damaged or edited: its text files are kept in {kept}")
-
-
-def _build(source: Path | str, engine: Path, options: dict[str, Any]) -> None:
-    from trtstack.quality import QualityOptions
-    from trtstack.quality.build_progress import build_with_progress
-    from trtstack_builder import BuildOptions
-
-    quality = {name: value for name, value in options.items() if name.startswith("calib")}
-    build = {name: value for name, value in options.items() if name not in quality}
-    build_with_progress(source, engine, BuildOptions(**build), QualityOptions(**quality))

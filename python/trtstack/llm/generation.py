@@ -52,59 +52,39 @@ class Generation:
         self._prompt = request.input_token_ids
         self._tokenizer = tokenizer if options is not None else None
         self._options = options or TextOptions()
-        self._sequences: dict[int, _Sequence] = {}
-        self._unfinished = request.sampling_config.num_return_sequences or 1
+        self._readers: dict[int, OutputReader] = {}  # by sequence
+        self._ended: set[int] = set()
+        self._count = request.sampling_config.num_return_sequences or 1
 
     def advance(self, request_id: int, result: Result) -> Update | None:
         """Returns what is new in one sequence, or None if a stop string has already ended it."""
-        sequence = self._sequences.get(result.sequence_index)
-        if sequence is None:
-            sequence = _Sequence(self._new_reader(), self._options)
-            self._sequences[result.sequence_index] = sequence
-        elif sequence.finished:
+        if (index := result.sequence_index) in self._ended:
             return None
-        update = Update(request_id, result, [])
-        sequence.advance(update)
-        if sequence.finished:
-            self._unfinished -= 1
-            update.finished = self._unfinished == 0
-        return update
-
-    def _new_reader(self) -> OutputReader | None:
-        if self._tokenizer is None:
-            return None
-        prompt = list(map(int, self._prompt[-Detokenizer.PROMPT_TAIL :]))
-        return OutputReader(self._tokenizer, prompt, self._options)
-
-
-class _Sequence:
-    def __init__(self, reader: OutputReader | None, options: TextOptions) -> None:
-        self._reader = reader
-        self._shows_end_token = options.include_stop_str_in_output
-        self.finished = False
-
-    def advance(self, update: Update) -> None:
-        reader, result = self._reader, update.result
-        self._read(result.output_token_ids[0], update)
+        if index not in self._readers and self._tokenizer is not None:
+            prompt = list(map(int, self._prompt[-Detokenizer.PROMPT_TAIL :]))
+            self._readers[index] = OutputReader(self._tokenizer, prompt, self._options)
+        reader, update = self._readers.get(index), Update(request_id, result, [])
+        _read(reader, result.output_token_ids[0], update)
         if result.is_sequence_final and not (reader and reader.stop_string):
-            self._end(update)
+            self._end(reader, update)
         if reader is not None:
             update.parts = reader.take_parts()
             if reader.stop_string is not None:
                 update.finish_reason, update.stop_string = "stop", reader.stop_string
-        self.finished = update.finish_reason is not None
+        if update.finish_reason is not None:
+            self._ended.add(index)
+            update.finished = len(self._ended) == self._count
+        return update
 
-    def _read(self, token_ids: list[int], update: Update) -> None:
-        text, count = self._reader.read(token_ids) if self._reader else ("", len(token_ids))
-        update.text += text
-        update.token_ids += token_ids[:count]  # the executor may have run past a stop string
-
-    def _end(self, update: Update) -> None:
+    def _end(self, reader: OutputReader | None, update: Update) -> None:
         update.finish_reason = _FINISH_REASONS[update.result.finish_reasons[0]]
         if (end_token := update.result.end_token) is not None:
-            if self._shows_end_token:
-                self._read([end_token], update)
-            else:
-                update.token_ids.append(end_token)
-        if self._reader and not self._reader.stop_string:
-            update.text += self._reader.finish(cut=update.finish_reason != "stop")
+            _read(reader if self._options.include_stop_str_in_output else None, [end_token], update)
+        if reader and not reader.stop_string:
+            update.text += reader.finish(cut=update.finish_reason != "stop")
+
+
+def _read(reader: OutputReader | None, token_ids: list[int], update: Update) -> None:
+    text, count = reader.read(token_ids) if reader else ("", len(token_ids))
+    update.text += text
+    update.token_ids += token_ids[:count]  # the executor may have run past a stop string

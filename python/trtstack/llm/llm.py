@@ -14,28 +14,16 @@ from trtstack.compat.request_options import SAMPLING_OPTIONS, check_neutral
 from trtstack.conversation import ChatFormat, TextOptions
 from trtstack.engine import Engine, EngineError, is_engine
 from trtstack.engine.hashes import verify_hashes
-from trtstack.executor import (
-    Executor,
-    GuidedDecodingConfig,
-    IterationStats,
-    KvTransfer,
-    Request,
-)
+from trtstack.executor import Executor, GuidedDecodingConfig, IterationStats, KvTransfer, Request
 from trtstack.executor.finalizers import finalize
 from trtstack.llm.batch import run_batch
 from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
 from trtstack.llm.engine_cache import find_or_build_engine
 from trtstack.llm.future import RequestFuture
-from trtstack.llm.generation import Update
 from trtstack.llm.options import sort_options
 from trtstack.llm.outputs import OnlyOutput, RequestError, RequestOutput, as_request_error
-from trtstack.llm.requests import (
-    PreparedRequest,
-    Prompt,
-    RequestFactory,
-    as_batch,
-)
+from trtstack.llm.requests import PreparedRequest, Prompt, RequestFactory, as_batch
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.llm.tokenizer import LlmTokenizer, open_tokenizer
 from trtstack.support.progress import show_notice, show_progress
@@ -220,7 +208,9 @@ class LLM:
         with self._open_dispatcher().running([job]):
             while True:
                 job.check_can_wait()
-                yield (delta := deltas.of(_unwrap(events.get())))
+                if isinstance(event := events.get(), RequestError):
+                    raise event
+                yield (delta := deltas.of(event))
                 if delta.finished:
                     return
 
@@ -296,8 +286,7 @@ class LLM:
 
     def failure(self) -> str | None:
         """Why the engine cannot serve, or None if it can. For health checks."""
-        dispatcher = self._dispatcher
-        if dispatcher is None:
+        if (dispatcher := self._dispatcher) is None:
             return "this LLM is closed"
         if not dispatcher.executor.can_enqueue_requests():
             return dispatcher.executor.failure() or "the executor has stopped"
@@ -312,8 +301,7 @@ class LLM:
             yield step
 
     def _open_dispatcher(self) -> Dispatcher:
-        dispatcher = self._dispatcher
-        if dispatcher is None:
+        if (dispatcher := self._dispatcher) is None:
             raise RuntimeError("this LLM is closed")
         return dispatcher
 
@@ -324,9 +312,3 @@ def _one_each(name: str, given: Any, count: int) -> Sequence[Any]:
     if len(given) != count:
         raise ValueError(f"{name} has {len(given)} entries for {count} prompts")
     return given
-
-
-def _unwrap(event: Event) -> Update:
-    if isinstance(event, RequestError):
-        raise event
-    return event

@@ -83,6 +83,8 @@ class RequestFactory:
         fields = _prompt_fields(prompt)
         token_ids = self._token_ids(fields, params)[-(params.truncate_prompt_tokens or 0) :]
         room = max(1, self.limits.max_seq_len - len(token_ids))
+        stops = params.stop_token_ids
+        stop_token_ids = [] if stops is None else self._checked_ids("stop_token_ids", stops)
         bad_token_ids = self._checked_ids("bad_token_ids", params.bad_token_ids or ())
         request = Request(
             token_ids,
@@ -97,7 +99,7 @@ class RequestFactory:
                 top_log_probs=params.logprobs,
                 prompt_log_probs=params.prompt_logprobs,
             ),
-            end_ids=[*self._eos_token_ids(params), *self._stop_token_ids(params)],
+            end_ids=[*self._eos_token_ids(params), *stop_token_ids],
             bad_words=self._bad_words(params.bad_words or ()) + [[bad] for bad in bad_token_ids],
             embedding_bias=params.embedding_bias,
             logit_bias=params.logit_bias,
@@ -136,10 +138,6 @@ class RequestFactory:
         if params.end_id is None or params.end_id in self.eos_token_ids:
             return self.eos_token_ids
         return self._checked_ids("end_id", [params.end_id])
-
-    def _stop_token_ids(self, params: SamplingParams) -> list[int]:
-        given = params.stop_token_ids
-        return [] if given is None else self._checked_ids("stop_token_ids", given)
 
     def _checked_ids(self, name: str, given: Any) -> list[int]:
         try:

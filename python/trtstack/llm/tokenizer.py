@@ -7,17 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from trtstack.conversation.template import plain_data, render
-from trtstack.engine import Engine
+from trtstack.engine import TEXT_FILES, Engine
 from trtstack.text import Tokenizer
 
 _ROLES = ("bos", "eos", "pad", "unk")
-_ONLY_IN_TRANSFORMERS = (
-    "return_tensors",
-    "return_dict",
-    "continue_final_message",
-    "padding",
-    "truncation",
-)
+_UNSUPPORTED = ("return_tensors", "return_dict", "continue_final_message", "padding", "truncation")
 
 
 class LlmTokenizer(Tokenizer):
@@ -88,7 +82,7 @@ class LlmTokenizer(Tokenizer):
         **variables: Any,
     ) -> Any:
         """As in transformers, a message can hold control tokens. `LLM.chat_prompt` is safer."""
-        if used := [name for name in _ONLY_IN_TRANSFORMERS if variables.pop(name, None)]:
+        if used := [name for name in _UNSUPPORTED if variables.pop(name, None)]:
             raise ValueError(f"{used[0]} needs transformers: open the engine with AutoTokenizer")
         name = chat_template or (
             "tool_use" if tools and "tool_use" in self.chat_templates else "default"
@@ -141,6 +135,5 @@ def _read(given: Any) -> LlmTokenizer:
     if not (place := Path(given).expanduser()).exists():
         from huggingface_hub import snapshot_download
 
-        patterns = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
-        place = Path(snapshot_download(os.fspath(given), allow_patterns=patterns))
+        place = Path(snapshot_download(os.fspath(given), allow_patterns=list(TEXT_FILES)))
     return LlmTokenizer(place)

@@ -29,12 +29,6 @@ class ApiError(Exception):
         return cls(str(error), status=status, code=code)
 
     def to_json(self) -> dict[str, Any]:
-        usual_type = "server_error" if self.status >= 500 else "invalid_request_error"
-        return {
-            "error": {
-                "message": str(self),
-                "type": _TYPES.get(self.status, usual_type),
-                "param": self.param,
-                "code": self.code,
-            }
-        }
+        usual = "server_error" if self.status >= 500 else "invalid_request_error"
+        error = {"message": str(self), "type": _TYPES.get(self.status, usual)}
+        return {"error": {**error, "param": self.param, "code": self.code}}

@@ -10,23 +10,8 @@ from trtstack.serve.openai.protocol import CompletionRequest, DetokenizeRequest,
 
 _REQUESTS: list[type[Model]] = [ChatRequest, CompletionRequest, TokenizeRequest, DetokenizeRequest]
 _REFERENCE = "#/components/schemas/{model}"
-_OPTIONAL_TEXT = {"type": ["string", "null"]}
-_ERROR = {
-    "type": "object",
-    "required": ["error"],
-    "properties": {
-        "error": {
-            "type": "object",
-            "required": ["message", "type", "param", "code"],
-            "properties": {
-                "message": {"type": "string"},
-                "type": {"type": "string"},
-                "param": _OPTIONAL_TEXT,
-                "code": _OPTIONAL_TEXT,
-            },
-        }
-    },
-}
+_TEXT, _OPTIONAL_TEXT = {"type": "string"}, {"type": ["string", "null"]}
+_ERROR = {"message": _TEXT, "type": _TEXT, "param": _OPTIONAL_TEXT, "code": _OPTIONAL_TEXT}
 _ERRORS = {
     400: "The request is refused",
     401: "The API key is missing or wrong",
@@ -59,7 +44,8 @@ def describe(app: FastAPI, *, needs_key: bool) -> dict[str, Any]:
         [(model, "validation") for model in _REQUESTS], ref_template=_REFERENCE
     )
     components = description.setdefault("components", {})
-    components.setdefault("schemas", {}).update(schemas["$defs"], Error=_ERROR)
+    error = _object({"error": _object(_ERROR)})
+    components.setdefault("schemas", {}).update(schemas["$defs"], Error=error)
     if needs_key:
         components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for methods in description["paths"].values():
@@ -67,6 +53,10 @@ def describe(app: FastAPI, *, needs_key: bool) -> dict[str, Any]:
                 if "401" in operation["responses"]:
                     operation["security"] = [{"key": []}]
     return description
+
+
+def _object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "required": list(properties), "properties": properties}
 
 
 def _json(name: str) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The routes."""
 
-import functools
 import time
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -11,7 +12,7 @@ from starlette.exceptions import HTTPException
 from trtstack import __version__
 from trtstack.serve import openapi
 from trtstack.serve.errors import ApiError
-from trtstack.serve.exchange import Exchange
+from trtstack.serve.exchange import Exchange, R
 from trtstack.serve.openai import tokenization
 from trtstack.serve.openai.chat import ChatReply
 from trtstack.serve.openai.chat_protocol import ChatRequest, TokenizeRequest
@@ -36,34 +37,23 @@ def create_app(state: ServerState) -> FastAPI:
 def _add_model_routes(app: FastAPI, state: ServerState) -> None:
     llm, name = state.llm, state.settings.model_name
 
-    chat_reply = functools.partial(ChatReply, llm, name)
-    completion_reply = functools.partial(CompletionReply, llm, name)
+    def add(path: str, work: Callable[[R], object], model: type[R], name: str) -> None:
+        @app.post(path, name=name, **openapi.takes(model, streams=path.endswith("completions")))
+        async def route(request: Request) -> Response:
+            return Exchange(state, request, model, work)
 
-    @app.post("/v1/chat/completions", **openapi.takes(ChatRequest, streams=True))
-    async def chat_completions(request: Request) -> Response:
-        return Exchange(state, request, ChatRequest, chat_reply)
-
-    @app.post("/v1/completions", **openapi.takes(CompletionRequest, streams=True))
-    async def completions(request: Request) -> Response:
-        return Exchange(state, request, CompletionRequest, completion_reply)
-
-    @app.post("/v1/chat/completions/render", **openapi.takes(ChatRequest))
-    async def render_chat(request: Request) -> Response:
-        return Exchange(state, request, ChatRequest, lambda chat: _rendered(chat_reply(chat))[0])
-
-    @app.post("/v1/completions/render", **openapi.takes(CompletionRequest))
-    async def render_completion(request: Request) -> Response:
-        return Exchange(state, request, CompletionRequest, lambda c: _rendered(completion_reply(c)))
-
-    @app.post("/tokenize", **openapi.takes(TokenizeRequest))
-    async def tokenize(request: Request) -> Response:
-        work = functools.partial(tokenization.tokenize, llm)
-        return Exchange(state, request, TokenizeRequest, work)
-
-    @app.post("/detokenize", **openapi.takes(DetokenizeRequest))
-    async def detokenize(request: Request) -> Response:
-        work = functools.partial(tokenization.detokenize, llm)
-        return Exchange(state, request, DetokenizeRequest, work)
+    chat, text = partial(ChatReply, llm, name), partial(CompletionReply, llm, name)
+    add("/v1/chat/completions", chat, ChatRequest, "chat_completions")
+    add("/v1/completions", text, CompletionRequest, "completions")
+    add("/v1/chat/completions/render", lambda r: _rendered(chat(r))[0], ChatRequest, "render_chat")
+    add(
+        "/v1/completions/render",
+        lambda r: _rendered(text(r)),
+        CompletionRequest,
+        "render_completion",
+    )
+    add("/tokenize", partial(tokenization.tokenize, llm), TokenizeRequest, "tokenize")
+    add("/detokenize", partial(tokenization.detokenize, llm), DetokenizeRequest, "detokenize")
 
 
 def _rendered(reply: Reply) -> list[dict[str, Any]]:
@@ -111,7 +101,7 @@ def _add_status_routes(app: FastAPI, state: ServerState) -> None:
         state.credentials.refuse_web_pages(request)
         return Response(state.metrics.render(), media_type=_PROMETHEUS_TEXT)
 
-    @functools.cache  # it takes a while, and anyone may ask
+    @cache  # it takes a while, and anyone may ask
     def described() -> Response:
         return json_response(openapi.describe(app, needs_key=bool(state.settings.api_keys)))
 

@@ -17,7 +17,8 @@ class StopMatcher:
     """
 
     def __init__(self, stops: Sequence[str], *, include_match: bool = False) -> None:
-        self._automaton = _automaton_for(tuple(stops))
+        key = tuple(stops)
+        self._automaton = _automata.get(key) or _automata.setdefault(key, _Automaton(key))
         self._state = self._automaton.start
         self._include_match = include_match
         self.match: str | None = None
@@ -97,7 +98,3 @@ class _Automaton:
 
 # Shared by the sequences and prompts that have the same stops, for as long as one of them runs.
 _automata: weakref.WeakValueDictionary[tuple[str, ...], _Automaton] = weakref.WeakValueDictionary()
-
-
-def _automaton_for(stops: tuple[str, ...]) -> _Automaton:
-    return _automata.get(stops) or _automata.setdefault(stops, _Automaton(stops))

@@ -9,7 +9,7 @@ from typing import Any
 import tokenizers
 
 from trtstack.engine import Engine, is_engine
-from trtstack.text.length import check_characters, check_slices
+from trtstack.text.length import check_text
 from trtstack.text.token_bytes import TokenBytes
 
 
@@ -54,7 +54,7 @@ class Tokenizer:
 
     def check_length(self, text: str, max_tokens: int) -> None:
         """Raises TooManyTokens, as `encode` would."""
-        _check(self.backend, text, max_tokens)
+        check_text(self.backend, text, max_tokens)
 
     def with_special_tokens(self, token_ids: list[int]) -> list[int]:
         """Adds what `add_special_tokens` adds."""
@@ -71,21 +71,10 @@ class Tokenizer:
 def encode(
     tokenizer: tokenizers.Tokenizer, text: str, add_special_tokens: bool, max_tokens: int | None
 ) -> list[int]:
-    _check(tokenizer, text, max_tokens)
+    check_text(tokenizer, text, max_tokens)
     # The batch form releases the GIL, so a long prompt holds up no other request.
     [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)
     return list(encoding.ids)
-
-
-def _check(tokenizer: tokenizers.Tokenizer, text: str, max_tokens: int | None) -> None:
-    if max_tokens is not None:
-        check_characters(len(text), max_tokens)
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise ValueError(f"the text is not valid Unicode at character {error.start}") from None
-    if max_tokens is not None:
-        check_slices(tokenizer, text, max_tokens)
 
 
 def _spellings(tokenizer: tokenizers.Tokenizer, word: str) -> list[list[int]]:
@@ -145,8 +134,7 @@ def _named_special_tokens(config: dict[str, Any]) -> dict[str, str]:
 
 
 def _read_templates(source: Engine | Path, config: dict[str, Any]) -> dict[str, str]:
-    templates = _saved_templates(config.get("chat_template") or {})
-    if templates is None:
+    if (templates := _saved_templates(config.get("chat_template") or {})) is None:
         problem = "its chat_template is neither text nor a list of named templates"
         raise _damaged(source, "tokenizer_config.json", problem)
     if (text := _read_text(source, "chat_template.jinja")) is not None:

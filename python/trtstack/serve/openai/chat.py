@@ -33,7 +33,6 @@ class ChatReply(Reply):
             request,
             [prompt],
             default_max_tokens=None,
-            structured_outputs=preparation.structured_outputs(request),
             logprobs=(request.top_logprobs or 0) if request.logprobs else None,
         )
         if request.stream and prepared.text is not None:

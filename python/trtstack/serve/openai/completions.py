@@ -39,14 +39,12 @@ class CompletionReply(Reply):
             request,
             [_encoded(llm, prompt, add_special_tokens) for prompt in request.prompts],
             default_max_tokens=_DEFAULT_MAX_TOKENS,
-            structured_outputs=preparation.structured_outputs(request),
             logprobs=request.logprobs,
             prompt_logprobs=request.logprobs if request.echo else None,
         )
         super().__init__(request, prompts, model_name)
-        self._echoes = [
-            _Echo(llm.tokenizer, p, add_special_tokens) for p in prompts if request.echo
-        ]
+        echoed = prompts if request.echo else ()
+        self._echoes = [_Echo(llm.tokenizer, prompt, add_special_tokens) for prompt in echoed]
         self._answers: dict[int, _ScoredAnswer] = {}
 
     def word(

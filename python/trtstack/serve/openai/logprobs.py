@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from trtstack.executor import ScoredTokens
-from trtstack.serve.transport.encoded import Encoded, to_json
+from trtstack.serve.transport.encoded import Encoded, array_in_parts, to_json
 from trtstack.text import Tokenizer
 from trtstack.text.token_places import Place
 
@@ -26,7 +26,7 @@ def chat_logprobs(tokenizer: Tokenizer, scored: ScoredTokens) -> Encoded:
         own, *top = map(operator.add, map(opening, token_ids), numbers)
         return b'%b,"top_logprobs":[%b]}' % (own, b"},".join(top) + b"}" if top else b"")
 
-    content = _array(_in_blocks(itertools.starmap(entry, _rows(scored))))
+    content = array_in_parts([b] for b in _in_blocks(itertools.starmap(entry, _rows(scored))))
     return Encoded(itertools.chain([b'{"content":'], content, [b',"refusal":null}']))
 
 
@@ -43,7 +43,7 @@ def completion_logprobs(stretches: Sequence[Columns]) -> Encoded:
     def parts() -> Iterator[bytes]:
         for index, name in enumerate(Columns._fields):
             yield b'%b"%b":' % (b"," if index else b"{", name.encode())
-            yield from _array(block for stretch in stretches for block in stretch[index])
+            yield from array_in_parts([block] for stretch in stretches for block in stretch[index])
         yield b"}"
 
     return Encoded(parts())
@@ -116,15 +116,6 @@ def _rows(scored: ScoredTokens) -> Iterator[tuple[Sequence[int], list[bytes]]]:
 def _in_blocks(items: Iterator[bytes]) -> Iterator[bytes]:
     while block := b",".join(itertools.islice(items, _BLOCK_TOKENS)):
         yield block
-
-
-def _array(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    yield b"["
-    for index, block in enumerate(blocks):
-        if index:
-            yield b","
-        yield block
-    yield b"]"
 
 
 def _numbers(log_probs: list[float]) -> list[bytes]:

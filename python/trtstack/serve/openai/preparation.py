@@ -39,7 +39,7 @@ def asked_max_tokens(request: GenerationRequest) -> int | None:
     return min((count for count in given if count is not None and count >= 0), default=None)
 
 
-def structured_outputs(request: GenerationRequest) -> StructuredOutputsParams | None:
+def _structured_outputs(request: GenerationRequest) -> StructuredOutputsParams | None:
     """The one constraint that the request names, under any of its spellings."""
     given: list[tuple[str, Any]] = [
         (name, getattr(request, f"guided_{name}"))
@@ -81,6 +81,7 @@ def prepare(
     **fields: Any,
 ) -> list[PreparedRequest]:
     """`prompts` have their ids. `fields` are those of SamplingParams that a route sets."""
+    fields["structured_outputs"] = _structured_outputs(request)
     max_tokens = asked_max_tokens(request)
     for prompt in prompts:
         length = len(prompt["prompt_token_ids"])

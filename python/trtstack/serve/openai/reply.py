@@ -71,7 +71,7 @@ class Reply(abc.ABC):
         # Before the status line, so that a refusal gets its own status.
         pieces = await choices.read(to_the_end=not self._streamed)
         if not self._streamed:
-            worded = Encoded(array_in_parts(self._choices(choices, pieces)))
+            worded = Encoded(array_in_parts(map(in_parts, self._choices(choices, pieces))))
             whole = in_parts({**self._head, "choices": worded, "usage": self.usage(choices)})
             await writer.write(JSON, whole, self._size(choices, pieces), last=True)
             return

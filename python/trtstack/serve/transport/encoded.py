@@ -36,10 +36,10 @@ def in_parts(fields: Mapping[str, Any]) -> Iterator[bytes]:
     yield b"}"
 
 
-def array_in_parts(objects: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
+def array_in_parts(items: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
     yield b"["
-    for index, fields in enumerate(objects):
+    for index, parts in enumerate(items):
         if index:
             yield b","
-        yield from in_parts(fields)
+        yield from parts
     yield b"]"

@@ -1,0 +1,55 @@
+"""The kinds of option that several commands have."""
+
+import functools
+import re
+from collections.abc import Callable, Reversible
+from pathlib import Path
+from typing import Any
+
+import click
+
+INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Size(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """Bytes. kB, MB, GB and TB count in thousands; K, M, G, T and KiB and the like in 1024s."""
+
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(ib|i|b)?|b)?", str(value).lower())
+        if found is None:
+            self.fail(f"{value!r} is not a size such as 4096, 500MB or 2GiB", param, ctx)
+        number, prefix, suffix = found.groups()
+        power = "kmgt".index(prefix) + 1 if prefix else 0
+        size = float(number) * (1000 if suffix == "b" else 1024) ** power
+        if size >= 1 << 63:
+            self.fail(f"{value!r} is too large", param, ctx)
+        return int(size)
+
+
+class _Option(click.Option):
+    def get_help_extra(self, ctx: click.Context) -> Any:
+        """Leaves out the range of a count, whose upper end only guards against overflow."""
+        extra = super().get_help_extra(ctx)
+        if isinstance(self.type, click.IntRange):
+            extra.pop("range", None)
+        return extra
+
+
+def option(flag: str, help_text: str, *aliases: str, **settings: Any) -> Callable[[Any], Any]:
+    """An option that also takes TensorRT-LLM's spelling, with underscores."""
+    name = flag.removeprefix("--").replace("-", "_")
+    spellings = dict.fromkeys([flag, f"--{name}", *aliases])
+    return click.option(*spellings, name, cls=_Option, help=help_text, **settings)
+
+
+def count(
+    flag: str, text: str, *aliases: str, least: int = 1, most: int = 2**31 - 1, **settings: Any
+) -> Callable[[Any], Any]:
+    return option(flag, text, *aliases, type=click.IntRange(least, most), metavar="N", **settings)
+
+
+def with_options(command: Callable[..., Any], options: Reversible[Any]) -> Callable[..., Any]:
+    return functools.reduce(lambda decorated, add: add(decorated), reversed(options), command)
