@@ -46,6 +46,10 @@ def test_what_matters_rebuilds_and_nothing_else_does(builds, copy_of, tiny_gpt2,
         assert llm.engine.eos_token_ids == [7]
 
 
+def test_random_weights_are_built_once(builds, tiny_llama):
+    assert [builds(tiny_llama, random_weights=True) for _ in range(2)] == [1, 0]
+
+
 def test_a_borrowed_tokenizer_is_followed(builds, tiny_llama, copy_of):
     folder = copy_of(ONE_RANK)
     assert [builds(tiny_llama, tokenizer=str(folder)) for _ in range(2)] == [1, 0]

@@ -128,7 +128,7 @@ def _is_current(folder: Path, stamp: Path, source: Path | str, inputs: dict[str,
         engine, built_from = Engine.open(folder), json.loads(stamp.read_text())
         if any(built_from[name] != value for name, value in inputs.items()):
             return False
-        if isinstance(source, Path):
+        if isinstance(source, Path) and not engine.config["source"]["random_weights"]:
             weights = engine.config["source"]["sha256"]["weights"]
             if not all(has_sha256(_folder_of(source) / n, weights[n]) for n in weights):
                 return False
