@@ -24,6 +24,7 @@ _LARGEST = {  # that the executor takes
     "max_batch_size": limits.MAX_BATCH_SIZE,
     "max_num_tokens": limits.MAX_NUM_TOKENS,
     "tokens_per_block": INT32_MAX,
+    "tp_size": MAX_RANKS,
 }
 _BLOCK_SIZES = tuple(1 << n for n in range(4, limits.MAX_TOKENS_PER_BLOCK.bit_length()))
 _GROUP_SIZES = (32, 64, 128)
@@ -75,14 +76,11 @@ class BuildOptions:
             _check_choice(name, getattr(self, name), choices)
         for name, most in _LARGEST.items():
             value = getattr(self, name)
-            if value is not None and not (type(value) is int and 1 <= value <= most):
+            is_unset = value is None and name != "tp_size"
+            if not is_unset and not (type(value) is int and 1 <= value <= most):
                 raise BuildError(
                     f"{flag_of(name)} must be a whole number from 1 to {most}, not {value!r}"
                 )
-        if not (type(self.tp_size) is int and 1 <= self.tp_size <= MAX_RANKS):
-            raise BuildError(
-                f"--tp-size must be a whole number from 1 to {MAX_RANKS}, not {self.tp_size!r}"
-            )
         if self.tokens_per_block is not None:
             _check_choice("tokens_per_block", self.tokens_per_block, _BLOCK_SIZES)
         if self.awq_block_size is not None:

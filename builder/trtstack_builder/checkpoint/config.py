@@ -78,13 +78,10 @@ class Config:
 
     def positives(self, name: str, count: int) -> list[float]:
         values = self._required(name, None)
-        if (
-            not isinstance(values, list)
-            or len(values) != count
-            or not all(map(_is_positive, values))
-        ):
+        is_list = isinstance(values, list) and len(values) == count
+        if not (is_list and all(map(_is_positive, values))):
             raise self.error(name, f"must be a list of {count} positive numbers")
-        return values
+        return list(values)
 
     def flag(self, name: str, default: bool) -> bool:
         value = self.get(name, default)

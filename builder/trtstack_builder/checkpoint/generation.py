@@ -54,9 +54,7 @@ def eos_ids(
             else:  # left over from another tokenizer
                 notify(f"config.json's EOS id {index} is the plain text {text!r}, and is left out")
                 stated.remove(index)
-    ids = list(
-        dict.fromkeys([*(ids or stated), *([] if tokenizer_eos is None else [tokenizer_eos])])
-    )
+    ids = [index for index in dict.fromkeys([*(ids or stated), tokenizer_eos]) if index is not None]
     for index in ids:
         if not 0 <= index < vocab_size:
             notify(f"EOS id {index} lies outside the vocabulary of {vocab_size} and is left out")

@@ -151,11 +151,8 @@ def _are_equal(first: RawTensor, second: RawTensor) -> bool:
         return False
     if not {first.dtype, second.dtype} <= _DTYPES.keys():
         return False
-    rows = first.shape[0]
-    spans = (
-        slice(start, min(start + _ROWS_PER_COMPARISON, rows))
-        for start in range(0, rows, _ROWS_PER_COMPARISON)
-    )
+    starts = range(0, first.shape[0], _ROWS_PER_COMPARISON)
+    spans = (slice(start, start + _ROWS_PER_COMPARISON) for start in starts)
     return all(
         np.array_equal(first.read(span, np.float32), second.read(span, np.float32), True)
         for span in spans

@@ -8,12 +8,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 
 from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.small_files import SmallFiles
-from trtstack_builder.checkpoint.tokenizer_kinds import (
-    GPT2,
-    QWEN2,
-    Kind,
-    set_sentencepiece_spaces,
-)
+from trtstack_builder.checkpoint.tokenizer_kinds import GPT2, QWEN2, Kind, set_sentencepiece_spaces
 from trtstack_builder.errors import BuildError
 
 _MOST_UNMADE = 0.01  # of the tokens, that no merge makes though one could: special ones, by chance

@@ -55,8 +55,5 @@ def _with_settings(config: dict[str, Any], stored: dict[str, Any]) -> dict[str, 
         )
     given = {name: was or name in stored for name, was in config.get("given_limits", {}).items()}
     source = {"readable_by": "all", **config["source"]}  # its modes are the original's anyway
-    return (
-        config
-        | {"build_config": new, "source": source}
-        | ({"given_limits": given} if given else {})
-    )
+    changes = {"build_config": new, "source": source} | ({"given_limits": given} if given else {})
+    return config | changes

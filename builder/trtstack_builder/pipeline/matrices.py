@@ -23,11 +23,8 @@ class Matrix:
     @property
     def unit(self) -> str:
         """Names the matrices that must share a format: a layer's gate_ups, its downs, or one."""
-        return (
-            re.sub(r"\.\d+(\.\w+\.weight)$", r"\1", self.name)
-            if self.role == "expert"
-            else self.name
-        )
+        without_expert = re.sub(r"\.\d+(\.\w+\.weight)$", r"\1", self.name)
+        return without_expert if self.role == "expert" else self.name
 
     @property
     def stored_bytes(self) -> int:

@@ -159,11 +159,9 @@ def _check_alike(experts: dict[str, Json]) -> None:
         stored = {name: weight[name] for name in ("element", "group_size", "layout")}
         return stored | {"zero_points": "zero_points" in weight}
 
-    (first, model), *others = experts.items()
-    for name, weight in others:
-        if differing := [
-            key for key, value in traits(weight).items() if value != traits(model)[key]
-        ]:
+    (first, model), *others = ((name, traits(weight)) for name, weight in experts.items())
+    for name, its in others:
+        if differing := [key for key in its if its[key] != model[key]]:
             raise BuildError(
                 f"{first} and {name} run as one operation, so they cannot differ in {differing[0]}"
             )

@@ -160,20 +160,12 @@ def _read_shared(make: Callable[[Any], object], values: SharedValues) -> object:
     return make(values())
 
 
-def _perf_metrics(
-    timing_metrics: dict[str, float | None],
-    kv_cache_metrics: dict[str, int],
-    speculative_decoding: dict[str, int],
-) -> RequestPerfMetrics:
-    times = {
-        name: timedelta(seconds=seconds)
-        for name, seconds in timing_metrics.items()
-        if seconds is not None
-    }
+def _perf_metrics(parts: dict[str, Any]) -> RequestPerfMetrics:
+    times = parts["timing_metrics"].items()
     return RequestPerfMetrics(
-        TimingMetrics(**times),
-        KvCacheMetrics(**kv_cache_metrics),
-        SpeculativeDecodingMetrics(**speculative_decoding),
+        TimingMetrics(**{name: timedelta(seconds=s) for name, s in times if s is not None}),
+        KvCacheMetrics(**parts["kv_cache_metrics"]),
+        SpeculativeDecodingMetrics(**parts["speculative_decoding"]),
     )
 
 
@@ -186,5 +178,5 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "generation_logits": ("generation_logits", lambda rows: rows[None]),
     "scored_tokens": ("top_log_probs", lambda packed: ScoredTokens(*packed)),
     "scored_prompt": ("prompt_log_probs", lambda packed: ScoredTokens(*packed)),
-    "perf_metrics": ("request_perf_metrics", lambda parts: _perf_metrics(**parts)),
+    "perf_metrics": ("request_perf_metrics", _perf_metrics),
 }

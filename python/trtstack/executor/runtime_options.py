@@ -4,12 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from trtstack.executor import (
-    CapacitySchedulerPolicy,
-    KvCacheConfig,
-    SchedulerConfig,
-    SpeculativeConfig,
-)
+from trtstack import executor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +49,7 @@ class RuntimeOptions:
             "max_num_tokens": self.max_num_tokens,
             "max_seq_len": self.max_seq_len,
             "num_threads": self.threads,
-            "kv_cache_config": KvCacheConfig(
+            "kv_cache_config": executor.KvCacheConfig(
                 enable_block_reuse=self.kv_reuse,
                 max_tokens=self.kv_cache_tokens,
                 max_attention_window=self.max_attention_window,
@@ -68,10 +63,10 @@ class RuntimeOptions:
             ),
         }
         if self.scheduler_policy is not None:
-            policy = CapacitySchedulerPolicy[self.scheduler_policy.upper()]
-            keywords["scheduler_config"] = SchedulerConfig(policy)
+            policy = executor.CapacitySchedulerPolicy[self.scheduler_policy.upper()]
+            keywords["scheduler_config"] = executor.SchedulerConfig(policy)
         if self._speculates:
-            config = SpeculativeConfig(draft_engine=self.draft_engine)
+            config = executor.SpeculativeConfig(draft_engine=self.draft_engine)
             if self.max_draft_len is not None:
                 config.max_draft_len = self.max_draft_len
             keywords["speculative_config"] = config

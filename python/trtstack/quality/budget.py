@@ -8,7 +8,7 @@ import bisect
 import itertools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 Formats = dict[str, str]  # a --qformat for each matrix, by name
 Trial = Callable[[Formats], float]  # builds an engine, and returns its mean KL
@@ -30,32 +30,27 @@ class Upgrade:
         return {name: self.high if name in raised else self.low for name in self.names}
 
 
+@dataclass
 class Search:
-    """`probe` is a cheaper `trial`, on less text: it only has to rank the matrices."""
-
-    def __init__(
-        self,
-        upgrades: Sequence[Upgrade],
-        trial: Trial,
-        probe: Trial,
-        report: Callable[[int, int], None],
-    ) -> None:
-        self._upgrades, self._trial, self._probe, self._report = upgrades, trial, probe, report
-        self._measured: dict[tuple[str, ...], float] = {}
-        self._costs: dict[str, dict[str, float]] = {}  # by the upgrade's low format
+    upgrades: Sequence[Upgrade]
+    trial: Trial
+    probe: Trial  # a cheaper one, on less text: it only has to rank the matrices
+    report: Callable[[int, int], None]
+    _measured: dict[tuple[str, ...], float] = field(default_factory=dict)
+    _costs: dict[str, dict[str, float]] = field(default_factory=dict)  # by an upgrade's low format
 
     @property
     def most_precise(self) -> Formats:
-        return self._upgrades[-1].formats(())
+        return self.upgrades[-1].formats(())
 
     def kl_of(self, formats: Formats) -> float:
         if (key := tuple(formats.values())) not in self._measured:
-            self._measured[key] = self._trial(formats)
+            self._measured[key] = self.trial(formats)
         return self._measured[key]
 
     def smallest_within(self, budget: float) -> Formats:
         """The most precise formats, if none meet the budget."""
-        for upgrade in self._upgrades:
+        for upgrade in self.upgrades:
             if self.kl_of(lowest := upgrade.formats(upgrade.names)) <= budget:
                 return lowest
             if self.kl_of(upgrade.formats(())) <= budget:
@@ -92,8 +87,8 @@ class Search:
         layers, kinds = _layers_and_kinds(upgrade.extra_bytes)
         groups, measured = [[], *layers, *kinds], []
         for index, lowered in enumerate(groups):
-            self._report(index, len(groups))
-            measured.append(self._probe(upgrade.formats(lowered)))
+            self.report(index, len(groups))
+            measured.append(self.probe(upgrade.formats(lowered)))
         added = [max(kl - measured[0], 1e-12) for kl in measured[1:]]
         shares = dict.fromkeys(upgrade.extra_bytes, 1.0)
         for kind, kl in zip(kinds, added[len(layers) :], strict=True):

@@ -181,11 +181,8 @@ class _Batch:
             self._arrays["sequence_lengths"][index] = length
 
     def add(self, index: int, result: Result) -> None:
-        arrays, row, [tokens] = (
-            self._arrays,
-            (index, result.sequence_index),
-            result.output_token_ids,
-        )
+        arrays, row = self._arrays, (index, result.sequence_index)
+        [tokens] = result.output_token_ids
         start = int(arrays["sequence_lengths"][row])
         arrays["output_ids"][row][start : start + len(tokens)] = tokens
         arrays["sequence_lengths"][row] += len(tokens)

@@ -119,9 +119,8 @@ def _token_pieces(path: Path, tokenizer: Tokenizer, notice: Notice) -> Iterator[
         try:
             for offset in range(0, len(text), _PIECE_CHARACTERS):
                 piece = text[offset : offset + _PIECE_CHARACTERS]
-                yield [
-                    t for t in tokenizer.encode(piece, add_special_tokens=False) if t not in start
-                ]
+                tokens = tokenizer.encode(piece, add_special_tokens=False)
+                yield [t for t in tokens if t not in start]
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
 
