@@ -11,6 +11,7 @@ from support.checkpoints import GPT2, SMOLLM2
 from support.plans import read_constant, read_plan
 from trtstack.engine import Engine
 from trtstack_builder import BuildError
+from trtstack_builder.operations import Norm
 from trtstack_builder.targets.tensorrt.onnx_graph import OnnxGraph
 
 
@@ -99,3 +100,9 @@ def test_a_malformed_plugin_node_fails_the_build(
     monkeypatch.setattr(OnnxGraph, "save", save_malformed)
     with pytest.raises(BuildError, match=f"^TensorRT could not build the engine: .*{cause}"):
         build_with(plugin_library, tiny_llama)
+
+
+def test_an_operation_with_no_file_is_refused_by_name(tiny_llama, build_tiny, monkeypatch):
+    monkeypatch.setattr(Norm, "__module__", "trtstack_builder.operations.cuda_only")
+    with pytest.raises(BuildError, match="tensorrt target has no Norm: build with --target cuda"):
+        build_tiny(tiny_llama)
