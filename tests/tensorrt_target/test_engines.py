@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from support.checkpoints import GPT2, SMOLLM2
+from support.checkpoints import GPT2, SMOLLM2, TINY_CONFIGS
 from support.plans import read_constant, read_plan
 from trtstack.engine import Engine
 from trtstack_builder import BuildError
@@ -48,6 +48,14 @@ def test_a_real_model_compiles_for_two_unequal_ranks(plugin_library, build_with)
     for plan in plans:
         assert 0 < plan["tensorrt"]["serialized"]["size"] - weight_bytes(plan) < 25e6
     shutil.rmtree(built.path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", TINY_CONFIGS)
+def test_each_family_compiles(family, contracts_library, build_with, tiny_checkpoint):
+    engine = build_with(contracts_library, tiny_checkpoint(family), dtype="float16").path
+    serialized = read_plan(engine)["tensorrt"]["serialized"]
+    assert bytes(read_constant(engine, serialized | {"size": 4}, np.uint8)) == b"vtrt"
 
 
 @pytest.mark.slow
