@@ -5,7 +5,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from accuracy.comparison import load_reference, round_weights
-from trtstack_builder.quantize.formats import WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat
 
 FIRST_SM_WITH_FP8 = 89
 # Small limits keep an executor's start, and its memory, small on the emulator.
@@ -16,10 +16,10 @@ def documented_format(qformat, columns, is_vocabulary, dtype):
     if qformat == "full_prec" or (qformat == "fp8" and is_vocabulary):
         return None
     if qformat == "fp8":
-        return WeightFormat("float8_e4m3")
+        return MatrixFormat("float8_e4m3")
     if qformat == "int8" or is_vocabulary:
-        return WeightFormat("int8")
-    return WeightFormat("int4", next(g for g in (128, 64, 32) if columns % g == 0), dtype)
+        return MatrixFormat("int8")
+    return MatrixFormat("int4", next(g for g in (128, 64, 32) if columns % g == 0), dtype)
 
 
 def to_e4m3(x):

@@ -20,7 +20,7 @@ from support.checkpoints import WINDOW, edit_json, edit_tensors
 from support.plans import operations_of, read_plan
 from trtstack.executor import KvCacheConfig
 from trtstack_builder import BuildError, BuildOptions, build_engine
-from trtstack_builder.quantize.formats import WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat
 
 IDS = random_ids(100)
 
@@ -96,9 +96,9 @@ def test_quantized_experts_match_the_rounded_model(
     def format_for(columns, is_vocabulary):
         element = "int8" if is_vocabulary else qformat
         return (
-            WeightFormat("float8_e4m3")
+            MatrixFormat("float8_e4m3")
             if element == "fp8"
-            else WeightFormat(element, 32, "float16")
+            else MatrixFormat(element, 32, "float16")
         )
 
     reference = load_reference(checkpoint := tiny_checkpoint(family))

@@ -15,7 +15,7 @@ from accuracy.comparison import (
     row_errors,
 )
 from api.executor_helpers import open_executor
-from trtstack_builder.quantize.formats import WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat
 
 IDS = random_ids(100)
 MODELS = {
@@ -31,10 +31,10 @@ MODELS = {
 
 def documented_format(qformat, columns, is_vocabulary):
     if qformat == "fp8" and not is_vocabulary:
-        return WeightFormat("float8_e4m3")
+        return MatrixFormat("float8_e4m3")
     if columns % 32:
-        return WeightFormat("int8")
-    return WeightFormat("int8" if is_vocabulary else qformat, 32, "float16")
+        return MatrixFormat("int8")
+    return MatrixFormat("int8" if is_vocabulary else qformat, 32, "float16")
 
 
 def round_to_int8_blocks(module, inputs):

@@ -6,13 +6,13 @@ import torch
 
 from trtstack_builder import BuildError
 from trtstack_builder.graph.parameter import Parameter, from_array
-from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
+from trtstack_builder.quantize.formats import NUMPY_TYPES, MatrixFormat
 from trtstack_builder.quantize.matrix import quantize, quantize_sample
 
-INT4 = WeightFormat("int4", 32, "float16")
-INT8 = WeightFormat("int8", 32, "float16")
-FP8 = WeightFormat("float8_e4m3")
-SCALED = [INT4, WeightFormat("int4", 128, "bfloat16"), INT8, WeightFormat("int8"), FP8]
+INT4 = MatrixFormat("int4", 32, "float16")
+INT8 = MatrixFormat("int8", 32, "float16")
+FP8 = MatrixFormat("float8_e4m3")
+SCALED = [INT4, MatrixFormat("int4", 128, "bfloat16"), INT8, MatrixFormat("int8"), FP8]
 
 
 def heavy_tailed(rows=96, columns=256):
@@ -89,15 +89,15 @@ def test_a_large_matrix_is_read_in_chunks_and_threads_do_not_change_it():
 
 def test_padding_rows_are_zero():
     matrix = heavy_tailed(70)
-    restored = run(matrix, WeightFormat("int8", row_multiple=64)).dequantize()
+    restored = run(matrix, MatrixFormat("int8", row_multiple=64)).dequantize()
     assert restored.shape == (128, 256) and not restored[70:].any()
-    np.testing.assert_array_equal(restored[:70], run(matrix, WeightFormat("int8")).dequantize())
+    np.testing.assert_array_equal(restored[:70], run(matrix, MatrixFormat("int8")).dequantize())
 
 
 @pytest.mark.parametrize(
     ("fmt", "dtype", "message"),
     [
-        (WeightFormat("float16"), "float16", "overflows float16"),
+        (MatrixFormat("float16"), "float16", "overflows float16"),
         (FP8, "float16", "overflows float16"),
         (INT4, "bfloat16", "overflows the float16 scales of int4"),
     ],
@@ -109,7 +109,7 @@ def test_overflow_is_refused(fmt, dtype, message):
         run(matrix, fmt, dtype)
 
 
-@pytest.mark.parametrize("fmt", [INT4, FP8, WeightFormat("bfloat16")], ids=str)
+@pytest.mark.parametrize("fmt", [INT4, FP8, MatrixFormat("bfloat16")], ids=str)
 @pytest.mark.parametrize("rows", [1, 2, 64, 1500])
 def test_a_sampled_matrix_has_distinct_rows_of_the_right_size(fmt, rows):
     matrix = np.random.default_rng(0).normal(0, 0.05, (rows, 256)).astype(np.float32)

@@ -16,7 +16,7 @@ from trtstack_builder.pipeline import build as builder
 from trtstack_builder.pipeline.build import Tuning
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.compensation import Compensation
-from trtstack_builder.quantize.formats import WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat
 from trtstack_builder.quantize.rounding import round_rows
 
 WINDOWS = [random_ids(64), random_ids(65)[:64]]
@@ -29,7 +29,7 @@ def test_compensation_is_gptq_as_published():
         size=(999, 160)
     )
     moments, rows = x.T @ x, random.normal(size=(24, 160)).astype(np.float32)
-    fmt = WeightFormat("int4", 32, "float16")
+    fmt = MatrixFormat("int4", 32, "float16")
     nearest, scales = round_rows(rows, fmt)
     steps, energy = scales.repeat(32, axis=1), np.diag(moments)
     inverse = np.linalg.inv(moments + np.diag(0.1 * (energy + 0.1 * np.median(energy))))
@@ -50,7 +50,7 @@ def test_compensation_learns_little_from_the_noise_of_few_samples():
     """Judged on the inputs at large, which are independent here: there is nothing to learn."""
     random = np.random.default_rng(0)
     few, rows = random.normal(size=(32, 256)), random.normal(size=(64, 256)).astype(np.float32)
-    fmt, moments = WeightFormat("int4", 32, "float16"), (few.T @ few).astype(np.float32)
+    fmt, moments = MatrixFormat("int4", 32, "float16"), (few.T @ few).astype(np.float32)
     nearest, scales = round_rows(rows, fmt)
     ours, trusting = (Compensation(moments, n).round(rows, scales, fmt) for n in (32, np.inf))
     plain, ours, trusting = (

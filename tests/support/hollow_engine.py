@@ -16,7 +16,7 @@ from trtstack_builder.engine.engine_file import FORMAT_VERSION, Json, constant_o
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.passes.shard import Rank, shard
 from trtstack_builder.pipeline.prepare import PreparedBuild, prepare
-from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
+from trtstack_builder.quantize.formats import NUMPY_TYPES, MatrixFormat
 from trtstack_builder.quantize.weight import QuantizedWeight
 from trtstack_builder.targets.arena import align
 from trtstack_builder.targets.plan import lower
@@ -75,7 +75,7 @@ def _write_rank(prepared: PreparedBuild, rank: Rank, index: int, path: Path) -> 
 
 
 def _describe(
-    prepared: PreparedBuild, fmt: WeightFormat, rows: int, columns: int, hole: _Hole
+    prepared: PreparedBuild, fmt: MatrixFormat, rows: int, columns: int, hole: _Hole
 ) -> Json:
     """The target packs a few rows, and the whole matrix takes a multiple of their bytes."""
     rows += -rows % fmt.row_multiple

@@ -8,13 +8,13 @@ import onnx_ir as ir
 from trtstack_builder import graph as g
 from trtstack_builder.errors import Notify
 from trtstack_builder.operations import role_of
-from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat, Role
 
 _KEY = "weight_format"
 
 
 def assign_formats(
-    graph: ir.Graph, choose: Callable[[str, Role, int], WeightFormat], notify: Notify
+    graph: ir.Graph, choose: Callable[[str, Role, int], MatrixFormat], notify: Notify
 ) -> None:
     """Marks each matrix with what `choose` gives for its name, role and number of columns."""
     fallbacks: Counter[str] = Counter()
@@ -28,6 +28,6 @@ def assign_formats(
         notify(f"{caveat} ({count} of the model's matrices)")
 
 
-def format_of(weight: ir.Value) -> WeightFormat:
-    chosen: WeightFormat = weight.meta[_KEY]
+def format_of(weight: ir.Value) -> MatrixFormat:
+    chosen: MatrixFormat = weight.meta[_KEY]
     return chosen

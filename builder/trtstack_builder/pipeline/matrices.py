@@ -8,7 +8,7 @@ import onnx_ir as ir
 from trtstack_builder import graph as g
 from trtstack_builder.operations import role_of
 from trtstack_builder.passes.formats import format_of
-from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat, Role
 from trtstack_builder.quantize.weight import ElementType
 
 
@@ -18,7 +18,7 @@ class Matrix:
     role: Role
     rows: int
     columns: int
-    format: WeightFormat
+    format: MatrixFormat
 
     @property
     def unit(self) -> str:
@@ -35,9 +35,9 @@ class Matrix:
 def matrices_of(graph: ir.Graph, imported: ElementType | None) -> tuple[Matrix, ...]:
     """Those of a fused graph whose formats are assigned. A quantized checkpoint has its own."""
 
-    def stored_as(matrix: ir.Value) -> WeightFormat:
+    def stored_as(matrix: ir.Value) -> MatrixFormat:
         if imported and role_of(matrix) in ("linear", "expert"):
-            return WeightFormat(imported)
+            return MatrixFormat(imported)
         return format_of(matrix)
 
     return tuple(

@@ -30,7 +30,7 @@ from trtstack_builder.passes.kv_cache import fit_kv_cache
 from trtstack_builder.passes.shard_sizes import deal_shares, granularity_of
 from trtstack_builder.pipeline.matrices import Matrix, matrices_of
 from trtstack_builder.quantize.calibration import Calibration
-from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat, Role
 from trtstack_builder.targets.cpu.target import CpuTarget
 from trtstack_builder.targets.cuda.target import CudaTarget
 from trtstack_builder.targets.target import Precision, Target
@@ -129,7 +129,7 @@ def _prepare(
         for qformat in set(qformats.values())
     }
 
-    def choose_format(matrix: str, role: Role, columns: int) -> WeightFormat:
+    def choose_format(matrix: str, role: Role, columns: int) -> MatrixFormat:
         chooser = choosers[qformats[matrix]] if matrix in qformats else target
         return chooser.choose_format(precision.dtype, role, columns)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtstack_builder.graph.parameter import Floats, Parameter
-from trtstack_builder.quantize.formats import WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat
 from trtstack_builder.quantize.rounding import divide, round_rows
 from trtstack_builder.quantize.weight import QuantizedWeight
 
@@ -33,7 +33,7 @@ def smoothquant_scales(matrix: Parameter, inputs: Loudness) -> Floats:
     return _bounded(0.5 * (_log(peaks) - _log(inputs.peak)))
 
 
-def awq_scales(matrix: Parameter, inputs: Loudness, fmt: WeightFormat, threads: Executor) -> Floats:
+def awq_scales(matrix: Parameter, inputs: Loudness, fmt: MatrixFormat, threads: Executor) -> Floats:
     """Magnifies the columns of loud inputs, as far as lowers the error (Lin et al., 2023)."""
     # In pairs, since gate and up alternate.
     starts = range(0, matrix.rows - 1, max(2, 2 * matrix.rows // _SEARCHED_ROWS))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtstack_builder.graph.parameter import Floats
-from trtstack_builder.quantize.formats import WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat
 from trtstack_builder.quantize.rounding import divide, nearest_codes
 
 _BLOCK_COLUMNS = 64  # between blocks, errors are passed on in one matrix product
@@ -43,7 +43,7 @@ class Compensation:
         costs = np.square(np.diag(upper))[np.argsort(self._order)]
         self.column_costs: Floats = (costs / costs.mean()).astype(np.float32)
 
-    def round(self, rows: Floats, scales: Floats, fmt: WeightFormat) -> NDArray[Any]:
+    def round(self, rows: Floats, scales: Floats, fmt: MatrixFormat) -> NDArray[Any]:
         """The codes [rows, columns] for the given scales [rows, groups]."""
         weights = np.ascontiguousarray(rows.T[self._order])  # [columns, rows]
         group_of = self._order // (len(weights) // scales.shape[1])

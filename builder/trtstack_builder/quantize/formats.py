@@ -24,7 +24,7 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
 
 
 @dataclass(frozen=True)
-class WeightFormat:
+class MatrixFormat:
     element: ElementType
     group_size: int | None = None  # None: one scale a row, or none for 16 bits and wider
     scale_dtype: str = "float32"  # the type that holds each scale exactly

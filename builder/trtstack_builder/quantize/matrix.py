@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from trtstack_builder.errors import BuildError
 from trtstack_builder.graph.parameter import Floats, Parameter
 from trtstack_builder.quantize.compensation import Compensation
-from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
+from trtstack_builder.quantize.formats import NUMPY_TYPES, MatrixFormat
 from trtstack_builder.quantize.rounding import round_rows
 from trtstack_builder.quantize.weight import QuantizedWeight
 
@@ -36,7 +36,7 @@ def rounding_threads() -> Iterator[Executor]:
 
 def quantize(
     parameter: Parameter,
-    fmt: WeightFormat,
+    fmt: MatrixFormat,
     dtype: str,
     threads: Executor,
     column_costs: Floats | None = None,
@@ -73,7 +73,7 @@ def quantize(
 
 def quantize_calibrated(
     parameter: Parameter,
-    fmt: WeightFormat,
+    fmt: MatrixFormat,
     dtype: str,
     threads: Executor,
     compensation: Compensation,
@@ -91,7 +91,7 @@ def quantize_calibrated(
     return dataclasses.replace(weight, activations="float8_static", activation_scale=input_scale)
 
 
-def quantize_sample(parameter: Parameter, fmt: WeightFormat) -> QuantizedWeight:
+def quantize_sample(parameter: Parameter, fmt: MatrixFormat) -> QuantizedWeight:
     """A stand-in for a random matrix, made at the speed of copying.
 
     Only a few rows are drawn and rounded. Row r is the stretch of their codes that starts at r,
@@ -105,7 +105,7 @@ def quantize_sample(parameter: Parameter, fmt: WeightFormat) -> QuantizedWeight:
     return _padded(fmt, windows[:rows].copy(), scales)
 
 
-def _padded(fmt: WeightFormat, values: NDArray[Any], scales: Floats | None) -> QuantizedWeight:
+def _padded(fmt: MatrixFormat, values: NDArray[Any], scales: Floats | None) -> QuantizedWeight:
     if extra := -len(values) % fmt.row_multiple:
         values = np.concatenate([values, np.zeros((extra, values.shape[1]), values.dtype)])
         scales = None if scales is None else np.pad(scales, ((0, extra), (0, 0)))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtstack_builder.graph.parameter import Floats
-from trtstack_builder.quantize.formats import NUMPY_TYPES, WeightFormat
+from trtstack_builder.quantize.formats import NUMPY_TYPES, MatrixFormat
 
 _RANGES = {"int4": (-8, 7), "int8": (-127, 127), "float8_e4m3": (-448, 448)}
 
@@ -16,7 +16,7 @@ _INT4_EXTREMES = np.linspace(-8.5, -7, 7, dtype=np.float32)
 
 
 def round_rows(
-    rows: Floats, fmt: WeightFormat, column_costs: Floats | None = None
+    rows: Floats, fmt: MatrixFormat, column_costs: Floats | None = None
 ) -> tuple[NDArray[Any], Floats | None]:
     """Returns values [rows, columns] and, for the scaled formats, scales [rows, groups]."""
     if not fmt.is_scaled:
@@ -26,7 +26,7 @@ def round_rows(
     return nearest_codes(divide(groups, scales[..., None]), fmt).reshape(rows.shape), scales
 
 
-def choose_scales(rows: Floats, fmt: WeightFormat, column_costs: Floats | None) -> Floats:
+def choose_scales(rows: Floats, fmt: MatrixFormat, column_costs: Floats | None) -> Floats:
     """[rows, groups], exact in their stored type. `column_costs` weigh each column's errors."""
     groups = rows.reshape(-1, fmt.group_size or rows.shape[1])
     if fmt.element == "int4":
@@ -37,7 +37,7 @@ def choose_scales(rows: Floats, fmt: WeightFormat, column_costs: Floats | None) 
         return ideal.astype(NUMPY_TYPES[fmt.scale_dtype]).astype(np.float32).reshape(len(rows), -1)
 
 
-def nearest_codes(quotients: Floats, fmt: WeightFormat) -> NDArray[Any]:
+def nearest_codes(quotients: Floats, fmt: MatrixFormat) -> NDArray[Any]:
     codes = quotients.clip(*_RANGES[fmt.element])
     if fmt.element == "float8_e4m3":
         return codes.astype(NUMPY_TYPES[fmt.element])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat, Role
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
 
 # By their names in --kv-cache-dtype.
@@ -27,7 +27,7 @@ class Target(Protocol):
 
     def precision(self, checkpoint_dtype: str) -> Precision: ...
 
-    def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat: ...
+    def choose_format(self, dtype: ElementType, role: Role, columns: int) -> MatrixFormat: ...
 
     def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
         """The same codes, with the activations, groups and type of scale that the kernels have."""

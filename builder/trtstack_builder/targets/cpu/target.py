@@ -5,7 +5,7 @@ from typing import cast
 
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat, Role
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
 from trtstack_builder.targets.cpu import packing
 from trtstack_builder.targets.target import NARROW_KV_CACHES, Precision
@@ -32,22 +32,22 @@ class CpuTarget:
         )
         return Precision(dtype, values="float32", kv_cache=kv_cache)
 
-    def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat:
+    def choose_format(self, dtype: ElementType, role: Role, columns: int) -> MatrixFormat:
         qformat = self._options.stored_format
         if qformat == "full_prec" or role in ("positions", "router"):
-            return WeightFormat(dtype)
+            return MatrixFormat(dtype)
         if qformat == "fp8" and role != "vocabulary":
-            return WeightFormat("float8_e4m3")
+            return MatrixFormat("float8_e4m3")
         if columns % _GROUP_SIZE:
             caveat = (
                 f"groups of {_GROUP_SIZE} do not divide {columns} columns, "
                 "so these are stored as int8 with one scale a row"
             )
-            return WeightFormat("int8", activations="int8_blocks", caveat=caveat)
+            return MatrixFormat("int8", activations="int8_blocks", caveat=caveat)
         if qformat == "int4" and role != "vocabulary":
             group_size = self._options.awq_block_size or _GROUP_SIZE
-            return WeightFormat("int4", group_size, "float16", "int8_blocks")
-        return WeightFormat("int8", _GROUP_SIZE, "float16", "int8_blocks")
+            return MatrixFormat("int4", group_size, "float16", "int8_blocks")
+        return MatrixFormat("int8", _GROUP_SIZE, "float16", "int8_blocks")
 
     def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
         if weight.element not in ("int4", "int8"):

@@ -10,7 +10,7 @@ from trtstack_builder.errors import BuildError
 from trtstack_builder.limits import MAX_GPU_EXPERTS, MAX_GPU_EXPERTS_PER_TOKEN
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.quantize.formats import Role, WeightFormat, narrowed
+from trtstack_builder.quantize.formats import MatrixFormat, Role, narrowed
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
 from trtstack_builder.targets.cuda import packing
 from trtstack_builder.targets.target import NARROW_KV_CACHES, Precision
@@ -53,22 +53,22 @@ class CudaTarget:
         kv_cache = NARROW_KV_CACHES.get(self._options.kv_cache_dtype, dtype)
         return Precision(dtype, values=dtype, kv_cache=kv_cache)
 
-    def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat:
+    def choose_format(self, dtype: ElementType, role: Role, columns: int) -> MatrixFormat:
         qformat = self._options.stored_format
         if role == "positions":
-            return WeightFormat(dtype)
+            return MatrixFormat(dtype)
         if role == "router":
-            return WeightFormat(dtype, row_multiple=_ROUTER_MULTIPLE)
+            return MatrixFormat(dtype, row_multiple=_ROUTER_MULTIPLE)
         if role == "expert" and qformat == "fp8":
-            return WeightFormat("float8_e4m3")
+            return MatrixFormat("float8_e4m3")
         if role == "linear" and qformat == "fp8":
-            return WeightFormat("float8_e4m3", activations="float8_rows")
+            return MatrixFormat("float8_e4m3", activations="float8_rows")
         if role != "vocabulary" and qformat == "int4":
             largest = max(size for size in packing.GROUP_SIZES if columns % size == 0)
-            return WeightFormat("int4", self._options.awq_block_size or largest, scale_dtype=dtype)
+            return MatrixFormat("int4", self._options.awq_block_size or largest, scale_dtype=dtype)
         element: ElementType = "int8" if qformat in ("int8", "int4") else dtype
         multiple = _VOCABULARY_MULTIPLE if role == "vocabulary" else 1
-        return WeightFormat(element, row_multiple=multiple)
+        return MatrixFormat(element, row_multiple=multiple)
 
     def adopt(self, weight: QuantizedWeight, dtype: str) -> QuantizedWeight:
         if weight.element == "int4":

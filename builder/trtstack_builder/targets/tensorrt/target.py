@@ -6,7 +6,7 @@ import re
 from trtstack_builder.errors import BuildError
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.quantize.formats import Role, WeightFormat
+from trtstack_builder.quantize.formats import MatrixFormat, Role
 from trtstack_builder.quantize.weight import ElementType, PackedWeight, QuantizedWeight
 from trtstack_builder.targets.cuda.target import CudaTarget
 from trtstack_builder.targets.tensorrt import packing
@@ -37,7 +37,7 @@ class TensorRtTarget(CudaTarget):
                 "the GPU that it runs on"
             )
 
-    def choose_format(self, dtype: ElementType, role: Role, columns: int) -> WeightFormat:
+    def choose_format(self, dtype: ElementType, role: Role, columns: int) -> MatrixFormat:
         chosen = super().choose_format(dtype, role, columns)
         native = role != "expert" and chosen.group_size in packing.INT4_BLOCK_SIZES
         return dataclasses.replace(chosen, positive_scales=native)
