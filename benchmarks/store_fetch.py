@@ -33,6 +33,7 @@ def time_fetch(args: argparse.Namespace, url: str, *, fills: bool = False) -> tu
     prompt = random.Random(0).choices(range(100, 300), k=args.tokens + 1)
     with benchmark.open(store_url=url) as executor:
         store, _ = first_token(executor, prompt, cached=0 if fills else args.tokens)
+        time.sleep(0.05)  # for the tier to renew the blocks that were fetched
         pool, _ = first_token(executor, prompt, cached=args.tokens)
         return 1000 * store, 1000 * pool
 

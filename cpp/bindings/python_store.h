@@ -78,8 +78,17 @@ class PythonStore final : public BlockStore {
   }
 
  private:
+  // Python would otherwise map and unmap a stack for each call.
+  struct KeptThreadState {
+    KeptThreadState() { py::gil_scoped_acquire().inc_ref(); }
+    KeptThreadState(const KeptThreadState&) = delete;
+    KeptThreadState& operator=(const KeptThreadState&) = delete;
+    ~KeptThreadState() { py::gil_scoped_acquire().dec_ref(); }
+  };
+
   template <typename Call>
   static void with_gil(Call call) {
+    static thread_local const KeptThreadState kept;
     is_tier_thread = true;
     const py::gil_scoped_acquire gil;
     try {

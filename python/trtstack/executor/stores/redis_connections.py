@@ -1,6 +1,7 @@
 """redis-py's connections, with a deadline for a whole call and with values received in place."""
 
 import math
+import select
 import socket
 import threading
 import time
@@ -47,6 +48,15 @@ class TlsConnection(_Punctual, redis.SSLConnection):
 
 
 class TcpConnection(_Punctual, redis.Connection):
+    def can_read(self, timeout: float = 0) -> bool:
+        """The pool asks before each call. The answer is nearly always no, and this is quicker."""
+        if (peer := self._get_socket()) is not None:
+            poller = select.poll()
+            poller.register(peer, select.POLLIN)
+            if not poller.poll(1000 * timeout):
+                return False
+        return super().can_read(timeout)
+
     def read_response(self, *args: Any, **options: Any) -> Any:
         """redis-py's parsers would copy a value three times, with the GIL held. They get every
         other reply, and have nothing buffered here, since a GET is never pipelined."""
