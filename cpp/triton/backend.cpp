@@ -128,7 +128,7 @@ api::Error* in_first_copy(const char* name, const auto& work, Arguments... argum
   static void* const first = dlopen("libtriton_trtstack.so", RTLD_NOW | RTLD_NOLOAD);
   void* entry = dlsym(first, name);
   Dl_info theirs{}, ours{};
-  if (dladdr(entry, &theirs) != 0 && dladdr(&first, &ours) != 0 &&
+  if (dladdr(entry, &theirs) != 0 && dladdr(static_cast<const void*>(&first), &ours) != 0 &&
       theirs.dli_fbase != ours.dli_fbase) {
     return reinterpret_cast<api::Error* (*)(Arguments...)>(entry)(arguments...);
   }

@@ -4,11 +4,12 @@
 #include <chrono>
 
 #include "triton/frames.h"
+#include "triton/http_backlog.h"
 
 namespace trtstack::triton {
 namespace {
 
-constexpr uint64_t kMaxInputBytes = 64 << 20;  // MAX_BYTES in limits.py, checked before the copy
+constexpr uint64_t kMaxInputBytes = 64U << 20U;  // MAX_BYTES in limits.py, checked before the copy
 constexpr const char* kNoGpuMemory = "tensors in CUDA shared memory are not supported";
 
 uint64_t now_ns() {
@@ -120,7 +121,7 @@ void Call::respond(std::span<const std::string_view> tensors, bool is_last) {
       add_output(response, tensors.first<4>());
     }
   } catch (const std::exception& error) {
-    end(response, api::Code::kInvalid, error.what());
+    end(response, api::TRITONSERVER_ErrorNew(api::Code::kInvalid, error.what()));
     return;
   }
   if (is_last) {
@@ -131,19 +132,20 @@ void Call::respond(std::span<const std::string_view> tensors, bool is_last) {
 }
 
 void Call::fail(api::Code code, const std::string& reason) {
-  if (!has_ended_) end(new_response(), code, reason);
+  if (!has_ended_) end(new_response(), api::TRITONSERVER_ErrorNew(code, reason.c_str()));
 }
 
 api::Response* Call::new_response() {
+  await_http_backlog();
   api::Response* response = nullptr;
   take(api::TRITONBACKEND_ResponseNew(&response, request_));  // it has no way to fail
   return response;
 }
 
 // The statistics come first, so that a client that has its answer finds it counted.
-void Call::end(api::Response* response, api::Code code, const std::string& reason) {
+void Call::end(api::Response* response, api::Error* error) {
   has_ended_ = true;
-  const bool succeeded = code == api::Code{};
+  const bool succeeded = error == nullptr;
   const uint64_t end_ns = now_ns();
   take(api::TRITONBACKEND_ModelInstanceReportStatistics(instance_, request_, succeeded, start_ns_,
                                                         start_ns_, end_ns, end_ns));
@@ -151,7 +153,6 @@ void Call::end(api::Response* response, api::Code code, const std::string& reaso
     take(api::TRITONBACKEND_ModelInstanceReportBatchStatistics(instance_, rows_, start_ns_,
                                                                start_ns_, end_ns, end_ns));
   }
-  api::Error* error = succeeded ? nullptr : api::TRITONSERVER_ErrorNew(code, reason.c_str());
   take(api::TRITONBACKEND_ResponseSend(response, api::kFinalResponse, error));
   take(error);
 }

@@ -32,7 +32,7 @@ class Call {
 
  private:
   api::Response* new_response();
-  void end(api::Response* response, api::Code code = {}, const std::string& reason = {});
+  void end(api::Response* response, api::Error* error = nullptr);  // frees the error
 
   api::Instance* instance_;
   std::atomic<int>& held_;

@@ -64,7 +64,7 @@ bool WorkerProcess::exchange(int wake, std::chrono::milliseconds timeout,
   poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
   if (eventfd_t count = 0; watched[1].revents != 0) eventfd_read(wake, &count);
 
-  std::array<char, 1 << 16> chunk;
+  std::array<char, 65536> chunk;
   const ssize_t size = recv(socket_, chunk.data(), chunk.size(), MSG_DONTWAIT);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return false;
   if (size <= 0) throw std::runtime_error(end(std::chrono::seconds(1)));

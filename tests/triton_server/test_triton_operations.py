@@ -149,6 +149,17 @@ def test_sigterm_drains_streams(serve, over_http):
 
 
 @pytest.mark.slow
+def test_http_streams_lose_nothing_while_their_thread_is_busy(serve):
+    """Triton loads a model on the HTTP thread that was asked to."""
+    long = FOREVER | {"max_tokens": 4000, "stream": True}
+    with serve((*EXPLICIT, "--http-thread-count=1")) as triton:
+        (triton.log.with_name("models") / EXECUTOR / "1" / ".keep").touch()
+        with triton.http.stream("POST", "/v2/models/ensemble/generate_stream", json=long) as reply:
+            assert triton.control("load", EXECUTOR).is_success and len(triton.workers()) == 2
+            assert sum("text_output" in line for line in reply.iter_lines()) == 4000
+
+
+@pytest.mark.slow
 def test_the_worker_ends_with_a_killed_triton(serve):
     with serve() as triton:
         status = Path(f"/proc/{triton.workers()[0]}/status")
