@@ -21,7 +21,7 @@ from trtstack.engine import Engine
 from trtstack_builder import models
 
 TRITON_PAGE, TRITON_TEST = "docs/triton.md", "tests/triton_server/test_triton_page.py"
-RUN_THIS_TEST = (["make", "test"], ["make", "check"])
+TEST_SUITES = (["make", "test"], ["make", "check"])  # a test cannot run the suite that it is in
 COSTLY = re.compile(
     r"int4_awq|--max-kl|trtstack eval|trtstack bench .*--(sweep|rate|profile)"
     r"|redis|vllm-router|--speculate-ngram|--draft-engine"
@@ -46,7 +46,7 @@ def test_every_block_is_run_or_marked(page):
         return
     left = [e for e in pages.examples(page) if not (e.needs_gpu or can_run(e))]
     left = [e for e in left if not INSTALLS.match(e.text)]  # tests/test_install.py runs those
-    assert [e.text for e in left if e.words not in RUN_THIS_TEST] == []
+    assert [e.text for e in left if e.words not in TEST_SUITES] == []
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if pages.commands(page, "trtstack")])
