@@ -130,11 +130,8 @@ class ChatFormat:
             masked = _cut_at(masked, mask.end)
             begun = final if told[-1]["role"] == "assistant" else ""
         reasoning = _reasoning_before(masked, begun) if template.reasons else None
-        if (
-            reasoning_effort == "none"
-            and template.always_reasons
-            and context["add_generation_prompt"]
-        ):
+        must_close = reasoning_effort == "none" and template.always_reasons
+        if must_close and context["add_generation_prompt"]:
             masked, reasoning = masked + _TO_CLOSE[reasoning], reasoning and "closed"
 
         text = mask.remove(masked)

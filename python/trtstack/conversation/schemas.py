@@ -16,8 +16,9 @@ _ONE_SCHEMA = {"items", "additionalItems", "additionalProperties", "prefixItems"
 _ONE_SCHEMA |= {"anyOf", "oneOf", "allOf"}  # or a list of them
 _NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 _NOTES = {"title", "description", "default", "examples", "$comment"}
+_REFERENCES = {"$ref", "$defs", "definitions"}
 _STRUCTURE = {"type", "properties", "required", "items", "enum", "const", "anyOf", "oneOf"}
-_STRUCTURE |= {"$ref", "$defs", "definitions", "x-guidance"}
+_STRUCTURE |= {*_REFERENCES, "x-guidance"}
 _OF_ONE_VALUE = ["type", "enum", "pattern", "format", "minLength", "maxLength", "minimum"]
 _OF_ONE_VALUE += ["maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"]
 
@@ -27,32 +28,28 @@ def llguidance() -> Any:
     return importlib.import_module("llguidance")
 
 
+@functools.lru_cache(maxsize=256)  # an agent sends the same tools with every turn
 def grammar_error(grammar: str) -> str:
     """Why llguidance refuses a grammar, or "" if it does not."""
     return str(llguidance().LLMatcher.validate_grammar(grammar))[:_LONGEST_ERROR]
 
 
 def schema_error(schema: Mapping[str, Any]) -> str:
-    return _cached_error(json.dumps({"grammars": [{"json_schema": schema}]}, allow_nan=False))
+    return grammar_error(json.dumps({"grammars": [{"json_schema": schema}]}, allow_nan=False))
 
 
 def schema_as_hint(schema: Mapping[str, Any]) -> Schema:
     """The most of a schema that can be enforced. Whatever fits the schema fits the result."""
     if len(json.dumps(schema)) > MAX_GUIDE_BYTES:
         return {}
-    hint: Schema = _rewritten(dict(schema), _without_notes)
+    hint: Schema = _rewritten(dict(schema), lambda each: _without(each, _NOTES))
     options = hint.get("x-guidance")
     hint["x-guidance"] = (options if isinstance(options, dict) else {}) | {"lenient": True}
-    for loosen in (_without_bad_keywords, _structure_alone, _without_references):
+    for loosen in (_without_bad_keywords, _structure_alone, lambda s: _without(s, _REFERENCES)):
         if not schema_error(hint):
             return hint
         hint = _rewritten(hint, loosen)
     return {} if schema_error(hint) else hint
-
-
-@functools.lru_cache(maxsize=256)  # an agent sends the same tools with every turn
-def _cached_error(grammar: str) -> str:
-    return grammar_error(grammar)
 
 
 def _rewritten(schema: Any, change: Callable[[Schema], Schema]) -> Any:
@@ -72,10 +69,6 @@ def _rewritten(schema: Any, change: Callable[[Schema], Schema]) -> Any:
 
 def _without(schema: Schema, keys: set[str]) -> Schema:
     return {key: value for key, value in schema.items() if key not in keys}
-
-
-def _without_notes(schema: Schema) -> Schema:
-    return _without(schema, _NOTES)
 
 
 def _without_bad_keywords(schema: Schema) -> Schema:
@@ -101,7 +94,3 @@ def _structure_alone(schema: Schema) -> Schema:
     kept = _STRUCTURE - ({"items"} if "prefixItems" in schema else set())
     kept |= set() if "patternProperties" in schema else {"additionalProperties"}
     return _without(schema, set(schema) - kept)
-
-
-def _without_references(schema: Schema) -> Schema:
-    return _without(schema, {"$ref", "$defs", "definitions"})

@@ -68,10 +68,9 @@ class _Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
         self, context: jinja2.runtime.Context, operator: str, left: Any, right: Any
     ) -> Any:
         if isinstance(left, int) and isinstance(right, int):
-            bits = left.bit_length()
-            if (
-                bits * right if operator == "**" else bits + right.bit_length()
-            ) > _MAX_INTEGER_BITS:
+            size = left.bit_length()
+            bits = size * right if operator == "**" else size + right.bit_length()
+            if bits > _MAX_INTEGER_BITS:
                 raise jinja2.TemplateError(f"it makes a number of over {_MAX_INTEGER_BITS} bits")
         for repeated, times in ((left, right), (right, left)):
             if isinstance(repeated, str | list | tuple) and isinstance(times, int):

@@ -7,9 +7,8 @@ from typing import Any, TypeAlias
 
 from trtstack.conversation.conventions import Convention
 
-Tool: TypeAlias = Mapping[
-    str, Any
-]  # OpenAI's {"type": "function", "function": {...}}, or its inside
+# OpenAI's {"type": "function", "function": {...}}, or its inside.
+Tool: TypeAlias = Mapping[str, Any]
 ToolChoice: TypeAlias = str | Mapping[str, Any]
 
 

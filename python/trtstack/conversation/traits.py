@@ -39,8 +39,7 @@ class Traits:
 
     @cached_property
     def needs_text_parts(self) -> bool:
-        parts = _USER | {"content": [{"type": "text", "text": "Qxuser"}]}
-        return "Qxuser" not in self._render([_USER]) and "Qxuser" in self._render([parts])
+        return "Qxuser" not in self._render([_USER]) and "Qxuser" in self._render(as_parts([_USER]))
 
     @cached_property
     def drops_system(self) -> bool:
