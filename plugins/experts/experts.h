@@ -33,7 +33,7 @@ struct ExpertWeights {
   const ExpertArrays* table = nullptr;
 };
 
-// runtime/engine/plan.h's ExpertsOp says what is computed. Pointers are to device memory.
+// The plan's ExpertsOp says what is computed. Pointers are to device memory.
 struct ExpertsArguments {
   HalfType type = HalfType::kFloat16;
   ExpertsShape shape;

@@ -71,7 +71,11 @@ TEST_CASE("norms match float64") {
   for (const NormKind kind : {NormKind::kRms, NormKind::kLayer}) {
     for (const int extras : {0, 1, 2}) {  // nothing; a residual; a residual and its sum
       Rig rig(2);
-      NormOp op{kind, 0.25F, rig.constant(scale), {}, rig.value(kWidth), {}, rig.value(kWidth)};
+      NormOp op{.kind = kind,
+                .epsilon = 0.25F,
+                .scale = rig.constant(scale),
+                .input = rig.value(kWidth),
+                .output = rig.value(kWidth)};
       if (kind == NormKind::kLayer) op.bias = rig.constant(bias);
       if (extras >= 1) op.residual = rig.value(kWidth);
       if (extras == 2) op.sum = rig.value(kWidth);
