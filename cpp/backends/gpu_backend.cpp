@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "backends/loadable.h"
 #include "support/message.h"
 
 namespace trtstack {

@@ -14,4 +14,10 @@ std::filesystem::path gpu_backend_library(std::string_view target);
 // Throws std::runtime_error, saying what to do, without the library or a usable card.
 std::unique_ptr<Device> open_gpu_device(std::string_view target, const ExecutorConfig& config);
 
+// Each library exports a function of this type with C linkage, under kOpenDeviceSymbol. It shares
+// C++ types with its loader, so both must come from one build.
+using OpenDevice = void(const ExecutorConfig& config, std::unique_ptr<Device>& device);
+
+inline constexpr const char* kOpenDeviceSymbol = "trtstack_open_device";
+
 }  // namespace trtstack

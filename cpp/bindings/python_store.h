@@ -104,8 +104,9 @@ class PythonStore final : public BlockStore {
 };
 
 inline void bind_stores(py::module_& module) {
-  set_store_opener(
-      [](const std::string& url, StoreTtl ttl) { return std::make_unique<PythonStore>(url, ttl); });
+  store_opener = [](const std::string& url, StoreTtl ttl) {
+    return std::make_unique<PythonStore>(url, ttl);
+  };
   module.attr("STORE_TIMEOUT_S") = kStoreTimeout.count();
   module.attr("DEFAULT_STORE_TTL_S") = kDefaultStoreTtl.count();
   module.def("is_tier_thread", [] { return is_tier_thread; });

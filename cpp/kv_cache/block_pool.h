@@ -20,7 +20,8 @@ inline constexpr BlockId kNoBlock = -1;
 // blocks make more than `num_kept` resident.
 class BlockPool {
  public:
-  BlockPool(std::int32_t num_blocks, std::int32_t num_kept);
+  BlockPool(std::int32_t num_blocks, std::int32_t num_kept)
+      : blocks_(num_blocks), num_kept_(std::min(num_kept, num_blocks)) {}
 
   std::int32_t size() const { return static_cast<std::int32_t>(blocks_.size()); }
   std::int32_t num_available() const { return size() - num_held_; }  // free or evictable
@@ -33,18 +34,58 @@ class BlockPool {
   BlockId oldest_evictable() const { return oldest_; }
 
   // Takes the lowest free id, a resident one if there is any. One must be free.
-  BlockId allocate();
+  BlockId allocate() {
+    LowestFirst& touched = recycled_.empty() ? vacated_ : recycled_;
+    BlockId id = first_untouched_;
+    if (touched.empty()) {
+      ++first_untouched_;
+    } else {
+      id = touched.top();
+      touched.pop();
+    }
+    blocks_[id].references = 1;
+    ++num_held_;
+    return id;
+  }
+
   // A free, resident block stops being resident. There must be one.
-  BlockId vacate();
+  BlockId vacate() {
+    const BlockId id = recycled_.top();
+    recycled_.pop();
+    vacated_.push(id);
+    return id;
+  }
+
   // Adds a reference to a block that is held or evictable.
-  void acquire(BlockId id);
-  void release(BlockId id);
+  void acquire(BlockId id) {
+    if (blocks_[id].references++ > 0) return;
+    unlink(id);
+    ++num_held_;
+  }
+
+  void release(BlockId id) {
+    if (--blocks_[id].references > 0) return;
+    --num_held_;
+    if (blocks_[id].node != nullptr) {
+      link_as_newest(id);
+    } else {
+      recycled_.push(id);
+    }
+  }
+
   bool is_held(BlockId id) const { return blocks_[id].references > 0; }
 
   // Where the block is cached, or null.
   RadixNode* node(BlockId id) const { return blocks_[id].node; }
   void attach(BlockId id, RadixNode* node) { blocks_[id].node = node; }  // a held block
-  void detach(BlockId id);  // a cached block; an evictable one becomes free
+
+  // a cached block; an evictable one becomes free
+  void detach(BlockId id) {
+    blocks_[id].node = nullptr;
+    if (is_held(id)) return;
+    unlink(id);
+    recycled_.push(id);
+  }
 
  private:
   struct Block {
@@ -59,8 +100,19 @@ class BlockPool {
   std::int32_t num_resident() const {
     return first_untouched_ - static_cast<std::int32_t>(vacated_.size());
   }
-  void link_as_newest(BlockId id);
-  void unlink(BlockId id);
+
+  void link_as_newest(BlockId id) {
+    blocks_[id].older = newest_;
+    blocks_[id].newer = kNoBlock;
+    (newest_ == kNoBlock ? oldest_ : blocks_[newest_].newer) = id;
+    newest_ = id;
+  }
+
+  void unlink(BlockId id) {
+    const Block& block = blocks_[id];
+    (block.older == kNoBlock ? oldest_ : blocks_[block.older].newer) = block.newer;
+    (block.newer == kNoBlock ? newest_ : blocks_[block.newer].older) = block.older;
+  }
 
   std::vector<Block> blocks_;
   std::int32_t num_kept_;

@@ -9,7 +9,6 @@
 #include <string>
 #include <vector>
 
-#include "kv_cache/block_observer.h"
 #include "kv_cache/prefix_cache.h"
 #include "runtime/batch.h"
 #include "trtstack/stats.h"
@@ -26,6 +25,20 @@ struct BlockCounts {
   std::int64_t shared = 0;  // taken from the cache whole
   std::int64_t reused = 0;  // shared, or copied in part
   std::int64_t missed = 0;  // blocks of context that had to be computed
+};
+
+enum class BlockOrigin : std::uint8_t { kComputed, kRestored };
+
+// How the tiers follow what happens in the pools.
+class BlockObserver {
+ public:
+  virtual ~BlockObserver() = default;
+
+  // A node for a whole block, told of after its parent. Each block that it has keeps its bytes
+  // until on_allocated names it.
+  virtual void on_published(RadixNode& node, BlockOrigin origin) = 0;
+  // The block is about to get a new owner, or to lose its memory.
+  virtual void on_allocated(std::size_t group, BlockId id) = 0;
 };
 
 // One sequence's place in the cache. Only KvCache changes it.

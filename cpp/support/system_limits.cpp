@@ -10,7 +10,6 @@
 #include <fstream>
 #include <optional>
 #include <sstream>
-#include <string>
 #include <thread>
 #include <vector>
 

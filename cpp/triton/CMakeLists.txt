@@ -1,6 +1,6 @@
 # The Triton backend, which `trtstack triton` puts in each model. Triton supplies its C API.
 add_library(triton_trtstack SHARED
-  backend.cpp call.cpp deployment.cpp gauges.cpp http_backlog.cpp supervisor.cpp
+  backend.cpp call.cpp deployment.cpp http_backlog.cpp supervisor.cpp
   worker_process.cpp)
 target_link_libraries(triton_trtstack PRIVATE trtstack_headers trtstack_json ${CMAKE_DL_LIBS})
 # Other models' copies call into the first that was loaded, so that one must stay.

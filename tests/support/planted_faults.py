@@ -34,6 +34,7 @@ PREFILL = "plugins/paged_attention/prefill.cu"
 ATTENTION_LAUNCHER = "plugins/paged_attention/paged_attention.cu"
 HOPPER_PRODUCTS = "plugins/weight_only_gemm/tiles_sm90.cu"
 NORM = "plugins/norm/norm.cu"
+GPU_DEVICE = "cpp/backends/cuda/gpu_device.cpp"
 SAMPLING = "plugins/sampling/sampling.cu"
 
 KERNEL_FAULTS = {
@@ -96,9 +97,12 @@ KERNEL_FAULTS = {
 }
 # Not in a kernel: these leave to a step what ranks must do before their first collective.
 RANK_FAULTS = {
-    "lazy_kernels": Fault("cpp/backends/cuda/gpu_collective.cpp", "load_kernels();", ""),
+    "lazy_kernels": Fault("cpp/backends/cuda/gpu_collective.h", "load_kernels();", "", GPU_DEVICE),
     "lazy_graphs": Fault(
-        "cpp/backends/cuda/decode_graphs.cpp", "cudaGraphUpload(executable, stream)", "cudaSuccess"
+        "cpp/backends/cuda/decode_graphs.h",
+        "cudaGraphUpload(executable, stream)",
+        "cudaSuccess",
+        GPU_DEVICE,
     ),
 }
 FAULTS = KERNEL_FAULTS | RANK_FAULTS

@@ -1,10 +1,9 @@
-#include "backends/cpu/ceilings.h"
-
 #include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <limits>
 
+#include "backends/cpu/context.h"
 #include "support/host_clock.h"
 
 namespace trtstack::cpu {

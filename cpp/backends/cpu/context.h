@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "backends/cpu/host_memory.h"
@@ -67,5 +68,9 @@ struct Context {
 // Each file in operations/ specializes this. The context outlives the kernel.
 template <class Op>
 Kernel bind_operation(const Op& op, Context& context);
+
+// Measures the context's threads, with its kernels' instructions. Ranks call it together, so each
+// finds its share of the machine.
+Ceilings probe_ceilings(Context& context, const std::optional<Membership>& membership);
 
 }  // namespace trtstack::cpu

@@ -6,7 +6,6 @@
 #include <stdexcept>
 #include <variant>
 
-#include "backends/cpu/ceilings.h"
 #include "backends/cpu/context.h"
 #include "backends/cpu/shared_memory_collective.h"
 #include "backends/cpu/step_sampler.h"
@@ -21,14 +20,11 @@ constexpr std::size_t kDefaultKvBytes = std::size_t{1} << 30U;
 constexpr int kMaxThreads = 1024;
 
 void require_float32(const Operation& operation) {
-  const Operands operands = operands_of(operation);
-  for (const auto& values : {operands.inputs, operands.outputs}) {
-    for (const Value& value : values) {
-      if (value.dtype == DataType::kFloat32) continue;
-      throw std::runtime_error(message("the cpu back end computes in float32, but operation '",
-                                       operation.name, "' has a value of ", name_of(value.dtype)));
-    }
-  }
+  for_each_field<Value>(operation, [&](const Value& value, FieldUse /*use*/) {
+    require(value.dtype == DataType::kFloat32,
+            "the cpu back end computes in float32, but operation '", operation.name,
+            "' has a value of ", name_of(value.dtype));
+  });
 }
 
 class CpuDevice final : public Device {

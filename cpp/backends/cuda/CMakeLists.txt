@@ -15,9 +15,7 @@ if(TRTSTACK_CUDA_ENABLED)
 endif()
 
 # What the tensorrt back end uses too.
-trtstack_add_cuda_library(trtstack_gpu_device SOURCES
-  block_copier.cpp card.cpp decode_graphs.cpp gpu_collective.cpp gpu_device.cpp memory.cpp
-  staging_buffer.cpp step_inputs.cpp step_outputs.cpp step_timer.cpp)
+trtstack_add_cuda_library(trtstack_gpu_device SOURCES card.cpp gpu_device.cpp memory.cpp)
 
 if(TARGET trtstack_cutlass)
   get_target_property(cutlass trtstack_cutlass INTERFACE_INCLUDE_DIRECTORIES)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <stdexcept>
-#include <string>
 #include <utility>
 
+#include "backends/cuda/handles.h"
 #include "common/device_properties.h"
 #include "support/message.h"
 
@@ -58,21 +58,15 @@ int find_card(std::string_view target) {
            "). Check nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
   if (const auto mismatch = card_mismatch(current_device_properties().sm)) refuse(*mismatch);
-  int card = 0;
-  check(cudaGetDevice(&card), "finding the current device");
-  return card;
+  return current_card();
 }
 
 std::vector<int> choose_cards(int first, int num_ranks) {
   int count = 0;
   check(cudaGetDeviceCount(&count), "counting the GPUs");
-  if (count < num_ranks) {
-    throw std::runtime_error(message("this engine needs ", num_ranks,
-                                     " GPUs, one for each rank, and ", count,
-                                     count == 1 ? " is" : " are",
-                                     " visible. Check CUDA_VISIBLE_DEVICES, or build it with a "
-                                     "smaller --tp-size."));
-  }
+  require(count >= num_ranks, "this engine needs ", num_ranks, " GPUs, one for each rank, and ",
+          count, count == 1 ? " is" : " are",
+          " visible. Check CUDA_VISIBLE_DEVICES, or build it with a smaller --tp-size.");
   std::vector<int> cards;
   for (int rank = 0; rank < num_ranks; ++rank) {
     const int card = cards.emplace_back((first + rank) % count);
@@ -85,25 +79,18 @@ std::vector<int> choose_cards(int first, int num_ranks) {
 }
 
 std::string kind_of_card(int card) {
-  const auto attribute = [card](cudaDeviceAttr name) {
-    int value = 0;
-    check(cudaDeviceGetAttribute(&value, name, card), "reading the device's properties");
-    return value;
-  };
-  return message("sm_", attribute(cudaDevAttrComputeCapabilityMajor),
-                 attribute(cudaDevAttrComputeCapabilityMinor), " with ",
-                 attribute(cudaDevAttrMultiProcessorCount), " multiprocessors");
+  return message("sm_", attribute_of(card, cudaDevAttrComputeCapabilityMajor),
+                 attribute_of(card, cudaDevAttrComputeCapabilityMinor), " with ",
+                 attribute_of(card, cudaDevAttrMultiProcessorCount), " multiprocessors");
 }
 
 Processor describe_current_card() {
-  int card = 0;
   int driver = 0;
   int count = 0;
   cudaDeviceProp properties{};
-  check(cudaGetDevice(&card), "finding the current device");
   check(cudaDriverGetVersion(&driver), "reading the driver's version");
   check(cudaGetDeviceCount(&count), "counting the GPUs");
-  check(cudaGetDeviceProperties(&properties, card), "reading the device's properties");
+  check(cudaGetDeviceProperties(&properties, current_card()), "reading the device's properties");
   const std::string_view name = properties.name;
   return {.name = message(name, " (CUDA ", version_name(driver), " driver)"),
           .count = count,

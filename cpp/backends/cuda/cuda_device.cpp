@@ -6,7 +6,7 @@
 #include "backends/cuda/ceilings.h"
 #include "backends/cuda/gpu_device.h"
 #include "backends/cuda/kernel_binder.h"
-#include "backends/loadable.h"
+#include "backends/gpu_backend.h"
 #include "support/mapped_file.h"
 
 namespace trtstack::cuda {

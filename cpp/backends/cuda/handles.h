@@ -44,6 +44,18 @@ inline Event make_event(unsigned flags = cudaEventDisableTiming) {
   return Event(event);
 }
 
+inline int current_card() {
+  int card = 0;
+  check(cudaGetDevice(&card), "finding the current device");
+  return card;
+}
+
+inline int attribute_of(int card, cudaDeviceAttr name) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, name, card), "reading the device's properties");
+  return value;
+}
+
 // A named span on a profiler's timeline.
 class ProfilerRange {
  public:

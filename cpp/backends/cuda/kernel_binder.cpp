@@ -27,9 +27,8 @@ int num_heads_of(const Plan& plan, std::int32_t group) {
   for (const Operation& operation : plan.operations) {
     const auto* op = std::get_if<AttentionOp>(&operation.op);
     if (op == nullptr || op->kv_group != group) continue;
-    if (heads != 0 && heads != op->num_heads) {
-      throw std::runtime_error("the layers of a KV group differ in their number of heads");
-    }
+    require(heads == 0 || heads == op->num_heads,
+            "the layers of a KV group differ in their number of heads");
     heads = op->num_heads;
   }
   return heads;
@@ -67,11 +66,9 @@ SharedWorkspaces shared_workspaces_of(const Plan& plan, int sm) {
 void set_up_attention(Context& context, const StepLimits& limits) {
   std::size_t workspace_bytes = 0;
   for (const KvGroup& group : context.plan.kv_groups) {
-    const bool fp8_cache = group.dtype == DataType::kFloat8E4M3;
-    if (!fp8_cache && group.dtype != data_type_of(context.type)) {
-      throw std::runtime_error(message("a ", name_of(data_type_of(context.type)),
-                                       " engine cannot have a KV cache of ", name_of(group.dtype)));
-    }
+    require(group.dtype == DataType::kFloat8E4M3 || group.dtype == data_type_of(context.type), "a ",
+            name_of(data_type_of(context.type)), " engine cannot have a KV cache of ",
+            name_of(group.dtype));
     const int num_heads =
         num_heads_of(context.plan, static_cast<std::int32_t>(context.attention.size()));
     AttentionConfig config = attention_config(group, num_heads, context.type, limits);

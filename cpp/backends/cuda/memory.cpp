@@ -25,14 +25,7 @@ CardMemory card_memory() {
 }
 
 // As on Jetson and DGX Spark.
-bool shares_system_memory() {
-  int card = 0;
-  int integrated = 0;
-  check(cudaGetDevice(&card), "finding the current device");
-  check(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, card),
-        "reading the device's properties");
-  return integrated != 0;
-}
+bool shares_system_memory() { return attribute_of(current_card(), cudaDevAttrIntegrated) != 0; }
 
 std::size_t left_after(std::size_t taken, std::size_t bytes) {
   return bytes - std::min(bytes, taken);

@@ -1,13 +1,17 @@
 // Turns a Batch into the DeviceStep that kernels read.
 #pragma once
 
+#include <algorithm>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "backends/cuda/staging_buffer.h"
 #include "backends/cuda/step.h"
+#include "common/check.h"
 #include "runtime/ranks/device.h"
+#include "support/arithmetic.h"
 
 namespace trtstack::cuda {
 
@@ -18,25 +22,168 @@ class StepInputs {
 
   // `attention` has an entry for each KV group. All but `plan` and `limits` outlive this.
   StepInputs(Allocator& allocator, const Plan& plan, const StepLimits& limits,
-             const MemoryMap& memory, std::span<PagedAttention> attention);
+             const MemoryMap& memory, std::span<PagedAttention> attention)
+      : allocator_(allocator),
+        memory_(memory),
+        attention_(attention),
+        has_long_rope_(plan.max_short_length.has_value()),
+        fixed_bytes_(most_fixed_bytes(limits, attention, has_long_rope_)),
+        buffer_(allocator, limits.max_outputs * kBytesPerOutput, fixed_bytes_) {
+    slices_.reserve(limits.max_slices);
+  }
 
   // Grows the buffer for a batch with unusually long tables or many adjustments. Returns whether
   // it did, which moves every address.
-  bool make_room(const Batch& batch, cudaStream_t stream);
+  bool make_room(const Batch& batch, cudaStream_t stream) {
+    const std::size_t needed = floating_bytes_of(batch);
+    if (needed <= buffer_.floating_bytes()) return false;
+    check(cudaStreamSynchronize(stream), "finishing a step");
+    buffer_ = StagingBuffer(allocator_, 2 * needed, fixed_bytes_);
+    return true;
+  }
 
   // Fills the host copy `slot` and points `step` at its place on the device. With `padded_rows`,
   // single-token slices in the null block bring the tokens and the outputs up to that number.
-  void stage(const Batch& batch, std::optional<int> padded_rows, int slot, DeviceStep& step);
+  void stage(const Batch& batch, std::optional<int> padded_rows, int slot, DeviceStep& step) {
+    buffer_.begin(slot);
+    step.padded = padded_rows.has_value();
+    step.num_tokens = padded_rows.value_or(batch.tokens.size());
+    step.num_outputs = padded_rows.value_or(batch.output_rows.size());
+    step.block_tables = reinterpret_cast<const std::int32_t*>(buffer_.base());
+    step.block_table_words = buffer_.floating_bytes() / kWord;
+    step.forwarded_tokens = copy_in(batch.forwarded_tokens);
+    stage_rows(batch, step);
+    if (has_long_rope_) stage_rope_rows(batch, step);
+    step.groups.resize(attention_.size());
+    for (std::size_t group = 0; group < attention_.size(); ++group) {
+      stage_group(batch, group, step);
+      stage_block_copies(batch, group, step.groups[group]);
+    }
+    stage_sampling(batch, step);
+  }
+
   void upload(cudaStream_t stream) const { buffer_.upload(stream); }
 
  private:
+  static constexpr std::size_t kWord = sizeof(std::int32_t);
+
+  static std::size_t padded(std::size_t bytes) { return round_up(bytes, kAlignment); }
+
   template <class T>
-  const T* copy_in(const std::vector<T>& values);
-  void stage_rows(const Batch& batch, DeviceStep& step);
-  void stage_rope_rows(const Batch& batch, DeviceStep& step);
-  void stage_group(const Batch& batch, std::size_t group, DeviceStep& step);
-  void stage_block_copies(const Batch& batch, std::size_t group, GroupStep& step);
-  void stage_sampling(const Batch& batch, DeviceStep& step);
+  static std::size_t padded(const std::vector<T>& values) {
+    return padded(values.size() * sizeof(T));
+  }
+
+  static std::size_t most_fixed_bytes(const StepLimits& limits,
+                                      std::span<const PagedAttention> attention,
+                                      bool has_long_rope) {
+    const std::size_t token_arrays = has_long_rope ? 3 : 2;
+    std::size_t bytes = token_arrays * padded(limits.max_tokens * kWord) +
+                        padded(limits.max_outputs * kWord) + padded(2 * kWord);
+    for (const PagedAttention& group : attention)
+      bytes += padded(group.max_work_list_words() * kWord);
+    return bytes;
+  }
+
+  static std::size_t floating_bytes_of(const Batch& batch) {
+    std::size_t bytes = padded(batch.forwarded_tokens) + padded(batch.samples) +
+                        padded(batch.samples.size() * kWord) + padded(batch.adjustments) +
+                        padded(batch.masks);
+    for (const auto& table : batch.block_tables) {
+      bytes += padded((table.size() + 1) * kWord) + padded(batch.block_copies);
+    }
+    return bytes;
+  }
+
+  template <class T>
+  const T* copy_in(const std::vector<T>& values) {
+    const Staged<T> staged = buffer_.floating<T>(values.size());
+    std::ranges::copy(values, staged.host.begin());
+    return staged.device;
+  }
+
+  // Padding rows hold token 0 at position 0, and padding outputs repeat row 0.
+  void stage_rows(const Batch& batch, DeviceStep& step) {
+    const auto zero_filled = [&](const std::vector<std::int32_t>& values, int count) {
+      const auto staged = buffer_.fixed<std::int32_t>(count);
+      std::fill(std::ranges::copy(values, staged.host.begin()).out, staged.host.end(), 0);
+      return staged;
+    };
+    step.tokens = zero_filled(batch.tokens, step.num_tokens).device;
+    step.output_rows = zero_filled(batch.output_rows, step.num_outputs).device;
+    const auto positions = zero_filled({}, step.num_tokens);
+    for (const SequenceSlice& slice : batch.slices) {
+      const auto first = positions.host.begin() + slice.first_token;
+      std::iota(first, first + slice.num_tokens, slice.start_position);
+    }
+    step.positions = positions.device;
+    const auto counts = buffer_.fixed<std::int32_t>(2);
+    counts.host[0] = static_cast<std::int32_t>(batch.tokens.size());
+    counts.host[1] = static_cast<std::int32_t>(batch.output_rows.size());
+    step.real_counts = counts.device;
+  }
+
+  void stage_rope_rows(const Batch& batch, DeviceStep& step) {
+    const auto rows = buffer_.fixed<std::int32_t>(step.num_tokens);
+    std::iota(rows.host.begin(), rows.host.end(), 0);
+    for (const SequenceSlice& slice : batch.slices) {
+      if (!slice.is_long) continue;
+      for (std::int32_t& row : rows.host.subspan(slice.first_token, slice.num_tokens)) {
+        row += step.num_tokens;
+      }
+    }
+    step.rope_rows = rows.device;
+  }
+
+  void stage_group(const Batch& batch, std::size_t group, DeviceStep& step) {
+    const std::vector<BlockId>& blocks = batch.block_tables[group];
+    const auto tables = buffer_.floating<BlockId>(blocks.size() + 1);
+    std::ranges::copy(blocks, tables.host.begin());
+    tables.host.back() = memory_.kv_pools[group].num_blocks;  // the null block
+    const auto first_entry = static_cast<std::int32_t>(tables.device - step.block_tables);
+    const auto null_entry = static_cast<std::int32_t>(first_entry + blocks.size());
+
+    slices_.clear();
+    for (const SequenceSlice& slice : batch.slices) {
+      slices_.push_back({slice.first_token, slice.num_tokens, slice.start_position,
+                         first_entry + slice.first_block});
+    }
+    for (auto row = static_cast<std::int32_t>(batch.tokens.size()); row < step.num_tokens; ++row) {
+      slices_.push_back({row, 1, 0, null_entry});
+    }
+
+    PagedAttention& attention = attention_[group];
+    const auto work_list = buffer_.fixed<std::int32_t>(attention.max_work_list_words());
+    GroupStep& planned = step.groups[group];
+    planned.attention = attention.plan(slices_, work_list.host);
+    planned.work_list = work_list.device;
+    buffer_.skip_last((work_list.host.size() - planned.attention.work_list_words) * kWord);
+  }
+
+  void stage_block_copies(const Batch& batch, std::size_t group, GroupStep& step) {
+    const auto pairs = buffer_.floating<std::int32_t>(2 * batch.block_copies.size());
+    std::size_t words = 0;
+    for (const BlockCopy& copy : batch.block_copies) {
+      if (static_cast<std::size_t>(copy.group) != group) continue;
+      pairs.host[words++] = copy.source;
+      pairs.host[words++] = copy.destination;
+    }
+    step.block_copies = pairs.device;
+    step.num_block_copies = static_cast<int>(words / 2);
+  }
+
+  void stage_sampling(const Batch& batch, DeviceStep& step) {
+    step.samples = copy_in(batch.samples);
+    step.adjustments = copy_in(batch.adjustments);
+    step.masks = copy_in(batch.masks);
+    const auto firsts = buffer_.floating<std::int32_t>(batch.samples.size());
+    step.num_alternatives = 0;
+    for (std::size_t i = 0; i < batch.samples.size(); ++i) {
+      firsts.host[i] = step.num_alternatives;
+      step.num_alternatives += batch.samples[i].num_alternatives;
+    }
+    step.first_alternatives = firsts.device;
+  }
 
   Allocator& allocator_;
   const MemoryMap& memory_;

@@ -2,35 +2,81 @@
 #pragma once
 
 #include <array>
+#include <bit>
 
 #include "backends/cuda/handles.h"
 #include "backends/cuda/memory.h"
 #include "backends/cuda/staging_buffer.h"
 #include "backends/cuda/step.h"
+#include "sampling/sampling.h"
 
 namespace trtstack::cuda {
 
 class StepOutputs {
  public:
   // `logits` is [outputs, whole_logits_width(plan)].
-  StepOutputs(Allocator& allocator, const Plan& plan, const StepLimits& limits,
-              const float* logits);
+  StepOutputs(Allocator& allocator, const Plan& plan, const StepLimits& limits, const float* logits)
+      : allocator_(allocator),
+        logits_(logits),
+        vocab_size_(plan.vocab_size),
+        logits_width_(whole_logits_width(plan)),
+        returns_logits_(plan.rank == 0) {
+    constexpr std::string_view kPurpose = "sampling (lower max_batch_size)";
+    const std::size_t result_bytes = limits.max_outputs * kResultBytes;
+    results_ = allocator.device(result_bytes, kPurpose);
+    workspace_ =
+        allocator.device(sampling_workspace_bytes(limits.max_outputs, plan.vocab_size), kPurpose);
+    for (Slot& slot : slots_) {
+      slot.results = allocator.pinned(result_bytes);
+      slot.done = make_event();
+    }
+  }
 
   // Of device memory, for each of StepLimits::max_outputs.
-  static std::size_t bytes_per_output(const Plan& plan);
+  static std::size_t bytes_per_output(const Plan& plan) {
+    return kResultBytes + sampling_workspace_bytes(1, plan.vocab_size);
+  }
 
   // Allocates whatever enqueue() will need.
-  void make_room(const Batch& batch, int slot);
-  // Enqueues sampling, and the copies into the host's `slot`.
-  void enqueue(const Batch& batch, const DeviceStep& step, int slot);
-  bool is_done(int slot) const;
+  void make_room(const Batch& batch, int slot_index) {
+    Slot& slot = slots_[slot_index];
+    if (!returns_logits_ || batch.returned_logits.size() <= slot.logits_capacity) return;
+    const std::size_t rows = std::bit_ceil(batch.returned_logits.size());
+    slot.logits = allocator_.pinned(rows * vocab_size_ * sizeof(float));
+    slot.logits_capacity = rows;
+  }
+
+  // Enqueues sampling, and the copies into a slot of the host's.
+  void enqueue(const Batch& batch, const DeviceStep& step, int slot_index) {
+    Slot& slot = slots_[slot_index];
+    slot.views = {};
+    if (!batch.samples.empty()) return_samples(batch, step, slot);
+    if (returns_logits_ && !batch.returned_logits.empty()) return_logits(batch, step.stream, slot);
+    check(cudaEventRecord(slot.done.get(), step.stream), "marking a step's end");
+  }
+
+  bool is_done(int slot) const {
+    const cudaError_t status = cudaEventQuery(slots_[slot].done.get());
+    if (status != cudaErrorNotReady) check(status, "running a step");
+    cudaGetLastError();  // or CUTLASS might take "not ready" for its own launch's error
+    return status == cudaSuccess;
+  }
+
   // Waits for them.
-  StepResult wait(int slot) const;
+  StepResult wait(int slot) const {
+    check(cudaEventSynchronize(slots_[slot].done.get()), "running a step");
+    return slots_[slot].views;
+  }
 
   // On the device: what the step before sampled, until the next enqueue().
-  const SampledToken* latest_samples() const;
+  const SampledToken* latest_samples() const {
+    return reinterpret_cast<const SampledToken*>(results_.get());
+  }
 
  private:
+  static constexpr std::size_t kResultBytes =
+      sizeof(SampledToken) + kMaxAlternatives * sizeof(Alternative);
+
   struct Slot {
     DeviceBuffer results;  // pinned: the samples, then the alternatives
     DeviceBuffer logits;   // pinned, and grown when a step returns more rows than any before
@@ -39,8 +85,44 @@ class StepOutputs {
     StepResult views;
   };
 
-  void return_samples(const Batch& batch, const DeviceStep& step, Slot& slot);
-  void return_logits(const Batch& batch, cudaStream_t stream, Slot& slot);
+  void return_samples(const Batch& batch, const DeviceStep& step, Slot& slot) {
+    const std::size_t num_samples = batch.samples.size();
+    const std::size_t num_alternatives = step.num_alternatives;
+    const std::size_t sample_bytes = num_samples * sizeof(SampledToken);
+    sample({.logits = logits_,
+            .row_stride = logits_width_,
+            .vocab_size = vocab_size_,
+            .specs = step.samples,
+            .num_samples = static_cast<int>(num_samples),
+            .adjustments = step.adjustments,
+            .masks = step.masks,
+            .tokens = step.tokens,
+            .output_rows = step.output_rows,
+            .first_alternatives = step.first_alternatives,
+            .results = reinterpret_cast<SampledToken*>(results_.get()),
+            .alternatives = reinterpret_cast<Alternative*>(results_.get() + sample_bytes),
+            .workspace = workspace_.get()},
+           step.stream);
+    check(cudaMemcpyAsync(slot.results.get(), results_.get(),
+                          sample_bytes + num_alternatives * sizeof(Alternative),
+                          cudaMemcpyDeviceToHost, step.stream),
+          "downloading the samples");
+    slot.views.samples = {reinterpret_cast<const SampledToken*>(slot.results.get()), num_samples};
+    slot.views.alternatives = {
+        reinterpret_cast<const Alternative*>(slot.results.get() + sample_bytes), num_alternatives};
+  }
+
+  void return_logits(const Batch& batch, cudaStream_t stream, Slot& slot) {
+    const std::size_t rows = batch.returned_logits.size();
+    const std::size_t row_bytes = vocab_size_ * sizeof(float);
+    for (std::size_t i = 0; i < rows; ++i) {
+      check(cudaMemcpyAsync(slot.logits.get() + i * row_bytes,
+                            logits_ + batch.returned_logits[i] * logits_width_, row_bytes,
+                            cudaMemcpyDeviceToHost, stream),
+            "downloading logits");
+    }
+    slot.views.logits = {reinterpret_cast<const float*>(slot.logits.get()), rows * vocab_size_};
+  }
 
   Allocator& allocator_;
   const float* logits_;

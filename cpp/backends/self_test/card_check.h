@@ -1,8 +1,6 @@
 // The two uses of the self-test: all of it on request, and an engine's part at a first start.
 #pragma once
 
-#include <filesystem>
-
 #include "backends/self_test/pass_record.h"
 #include "backends/self_test/self_test.h"
 

@@ -15,19 +15,10 @@ std::string format_of(const Weight& weight) {
 }
 
 std::string note_of(Activation activation) {
-  switch (activation) {
-    case Activation::kSilu:
-      return ", SiLU";
-    case Activation::kGeluTanh:
-      return ", tanh GELU";
-    case Activation::kGelu:
-      return ", GELU";
-    case Activation::kRelu:
-      return ", ReLU";
-    case Activation::kIdentity:
-      break;
-  }
-  return "";
+  constexpr std::array<const char*, names_of(Activation{}).size()> kNotes{
+      "", ", SiLU", ", tanh GELU", ", GELU", ", ReLU"};
+  static_assert(kNotes.back() != nullptr, "each activation needs its note");
+  return kNotes.at(static_cast<std::size_t>(activation));
 }
 
 std::string case_name(const Case& test) {

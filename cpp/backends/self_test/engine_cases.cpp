@@ -1,5 +1,4 @@
 // The cases that stand for an engine.
-#include <algorithm>
 #include <set>
 
 #include "backends/self_test/case.h"

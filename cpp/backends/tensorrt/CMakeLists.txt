@@ -4,8 +4,7 @@ if(NOT TRTSTACK_TENSORRT_ENABLED)
   return()
 endif()
 
-add_library(trtstack_tensorrt_objects OBJECT
-  bindings.cpp context.cpp context_factory.cpp library.cpp tensorrt_device.cpp)
+add_library(trtstack_tensorrt_objects OBJECT context_factory.cpp library.cpp tensorrt_device.cpp)
 target_link_libraries(trtstack_tensorrt_objects PUBLIC trtstack_tensorrt_headers)
 
 # One library is both the back end and the plugin library that TensorRT loads.

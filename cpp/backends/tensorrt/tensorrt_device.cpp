@@ -5,7 +5,7 @@
 
 #include "backends/cuda/attention_config.h"
 #include "backends/cuda/gpu_device.h"
-#include "backends/loadable.h"
+#include "backends/gpu_backend.h"
 #include "backends/tensorrt/bindings.h"
 #include "backends/tensorrt/library.h"
 #include "support/message.h"

@@ -7,10 +7,14 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stdexcept>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "executor/requests/sequence.h"
+#include "support/message.h"
+#include "trtstack/executor.h"
 
 namespace trtstack {
 
@@ -40,19 +44,78 @@ class Inbox {
   explicit Inbox(std::int32_t max_queue_size) : max_queue_size_(max_queue_size) {}
 
   // Takes all or none: throws QueueFullError, or std::runtime_error once closed.
-  void enqueue(Arrivals arrivals);
-  void post(Command command);
+  void enqueue(Arrivals arrivals) {
+    RequestCount offered;
+    for (const auto& request : arrivals) offered.add(*request);
+    {
+      const std::lock_guard lock(mutex_);
+      if (!open_) throw std::runtime_error("the executor has been shut down");
+      const std::int64_t waiting = num_enqueued_ - num_dequeued_;
+      const bool always_fits = max_queue_size_ == 0 || offered.requests <= (waiting == 0 ? 1 : 0);
+      if (!always_fits && waiting + offered.sequences > max_queue_size_) {
+        throw QueueFullError(message("the queue is full: it holds ", waiting,
+                                     " sequences and was offered ", offered.sequences,
+                                     " more, but max_queue_size is ", max_queue_size_));
+      }
+      num_enqueued_ += offered.sequences;
+      commands_.emplace_back(std::move(arrivals));
+    }
+    changed_.notify_one();
+  }
+
+  void post(Command command) {
+    {
+      const std::lock_guard lock(mutex_);
+      commands_.push_back(std::move(command));
+    }
+    changed_.notify_one();
+  }
+
   // Something that a sequence or a response may be waiting for has happened.
-  void wake();
-  void close();
-  bool is_open() const;
+  void wake() {
+    {
+      const std::lock_guard lock(mutex_);
+      woken_ = true;
+    }
+    changed_.notify_one();
+  }
+
+  void close() {
+    {
+      const std::lock_guard lock(mutex_);
+      open_ = false;
+      woken_ = true;
+    }
+    changed_.notify_one();
+  }
+
+  bool is_open() const {
+    const std::lock_guard lock(mutex_);
+    return open_;
+  }
 
   // For the executor's thread.
-  News take();
+  News take() {
+    const std::lock_guard lock(mutex_);
+    return {std::exchange(commands_, {}), std::exchange(woken_, false), !open_};
+  }
+
   // Returns once anything has happened since the last take(), or at the deadline.
-  void await_news(std::optional<Clock::time_point> deadline);
+  void await_news(std::optional<Clock::time_point> deadline) {
+    std::unique_lock lock(mutex_);
+    const auto has_news = [this] { return !commands_.empty() || woken_; };
+    if (deadline) {
+      changed_.wait_until(lock, *deadline, has_news);
+    } else {
+      changed_.wait(lock, has_news);
+    }
+  }
+
   // How many sequences have left the queue, in all.
-  void set_num_dequeued(std::int64_t count);
+  void set_num_dequeued(std::int64_t count) {
+    const std::lock_guard lock(mutex_);
+    num_dequeued_ = count;
+  }
 
  private:
   const std::int32_t max_queue_size_;

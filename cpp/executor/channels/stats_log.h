@@ -5,7 +5,6 @@
 #include <deque>
 #include <iterator>
 #include <mutex>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -38,8 +37,5 @@ class StatsLog {
   std::mutex mutex_;
   std::deque<Entry> entries_;
 };
-
-// Local time in TensorRT-LLM's form: "12-31-2025 23:59:59.123456".
-std::string current_timestamp();
 
 }  // namespace trtstack

@@ -8,6 +8,7 @@ namespace trtstack {
 namespace {
 
 constexpr std::string_view kBlanks = " \t\r\n";
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 // A space, or a line break and its indent. Left unbounded, a small model pads without end.
 constexpr std::string_view kJsonOptions =
     R"("x-guidance":{"whitespace_pattern":"\\x20|\\x0A[\\x20\\x09]{0,20}"})";
@@ -23,16 +24,14 @@ std::string with_bounded_whitespace(std::string schema) {
   return schema.insert(first + 1, std::string(kJsonOptions) + (schema[second] == '}' ? "" : ","));
 }
 
-std::size_t byte_order_mark_size(std::string_view text) {
-  return text.starts_with("\xEF\xBB\xBF") ? 3 : 0;
-}
-
 Matcher compile(const std::shared_ptr<const Llguidance>& library,
                 const GuidedDecodingParams& params) {
   if (params.guide_type == GuideType::kRegex) return {library, "regex", params.guide};
-  const std::string text = params.guide_type == GuideType::kJson
-                               ? R"({"type":"object"})"
-                               : params.guide.substr(byte_order_mark_size(params.guide));
+  const std::string text =
+      params.guide_type == GuideType::kJson
+          ? R"({"type":"object"})"
+          : params.guide.substr(params.guide.starts_with(kByteOrderMark) ? kByteOrderMark.size()
+                                                                         : 0);
   if (params.guide_type == GuideType::kLarkGrammar) return {library, "lark", text};
   try {
     return {library, "json_schema", with_bounded_whitespace(text)};

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <array>
-#include <cstddef>
 #include <stdexcept>
 #include <string_view>
 #include <utility>

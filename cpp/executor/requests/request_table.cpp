@@ -75,13 +75,12 @@ void RequestTable::release_stored() {
 }
 
 void RequestTable::cancel(RequestId id, std::optional<std::int32_t> sequence_index) {
-  const auto found = live_.find(id);
-  if (found == live_.end()) return;
-  RequestState& request = *found->second;
+  RequestState* request = find(id);
+  if (request == nullptr) return;
   if (!sequence_index) {
-    end_all_sequences(request, FinishReason::kCancelled);
-  } else if (*sequence_index >= 0 && *sequence_index < std::ssize(request.sequences)) {
-    Sequence& sequence = request.sequences[*sequence_index];
+    end_all_sequences(*request, FinishReason::kCancelled);
+  } else if (*sequence_index >= 0 && *sequence_index < std::ssize(request->sequences)) {
+    Sequence& sequence = request->sequences[*sequence_index];
     if (sequence.phase != Phase::kEnded) report(sequence, FinishReason::kCancelled);
   }
 }

@@ -56,10 +56,7 @@ RequestPerfMetrics perf_metrics(const Sequence& sequence) {
 
 Response whole_response(Sequence& sequence, FinishReason reason, std::int32_t vocab_size) {
   RequestState& request = *sequence.request;
-  Response response;
-  response.request_id = request.id;
-  response.client_id = request.spec.client_id;
-
+  Response response{.request_id = request.id, .client_id = request.spec.client_id};
   Result& result = response.result;
   result.is_final = request.num_unfinished == 0;
   result.is_sequence_final = reason != FinishReason::kNotFinished;

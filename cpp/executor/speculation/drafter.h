@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "executor/clock.h"
 #include "executor/requests/sequence.h"
 #include "executor/steps/planned_step.h"
 #include "runtime/batch.h"
+#include "runtime/runner.h"
 
 namespace trtstack {
 
@@ -35,5 +37,13 @@ class Drafter {
   // Every step of the target, once applied, with all that its runner returned.
   virtual void observe(const PlannedStep& /*step*/, const StepResult& /*result*/) {}
 };
+
+// Drafts what followed an earlier occurrence of a sequence's last tokens.
+std::unique_ptr<Drafter> make_lookup_drafter();
+
+// Drafts with a smaller model, which samples with the request's own settings and noise.
+// Throws std::invalid_argument if the runner's vocabulary is not the target's.
+std::unique_ptr<Drafter> make_engine_drafter(std::unique_ptr<Runner> runner,
+                                             const ExecutorLimits& target);
 
 }  // namespace trtstack

@@ -1,5 +1,3 @@
-#include "executor/speculation/engine_drafter.h"
-
 #include <algorithm>
 #include <exception>
 #include <iostream>
@@ -8,6 +6,7 @@
 #include <vector>
 
 #include "executor/guided/guide.h"
+#include "executor/speculation/drafter.h"
 #include "executor/speculation/hit_rate.h"
 #include "executor/speculation/step_costs.h"
 #include "support/message.h"

@@ -1,11 +1,10 @@
-#include "executor/speculation/lookup_drafter.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <utility>
 #include <vector>
 
+#include "executor/speculation/drafter.h"
 #include "executor/speculation/hit_rate.h"
 
 namespace trtstack {

@@ -1,5 +1,3 @@
-#include "executor/steps/batch_builder.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <span>
@@ -7,6 +5,7 @@
 
 #include "executor/guided/guide.h"
 #include "executor/steps/cache_warming.h"
+#include "executor/steps/planned_step.h"
 
 namespace trtstack {
 namespace {

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "executor/requests/sequence.h"
+#include "kv_cache/kv_cache.h"
+#include "runtime/batch.h"
 #include "trtstack/stats.h"
 
 namespace trtstack {
@@ -52,5 +54,9 @@ struct PlannedStep {
     stats = {};
   }
 };
+
+// Packs a planned step into the runner's flat arrays.
+// Also notes in the step where each slice's results will be. `batch` has a table for each group.
+void build_batch(PlannedStep& step, const KvCache& cache, Batch& batch);
 
 }  // namespace trtstack

@@ -133,7 +133,7 @@ bool Scheduler::make_room(Sequence& sequence, PlannedStep& step) {
     Sequence& victim = *running_.back();
     running_.pop_back();
     release(victim);
-    requeue(victim);
+    add(victim);
     ++step.stats.num_paused_requests;
     if (&victim == &sequence) return false;
   } while (cache_.append(sequence.kv, 1) == 0);
@@ -222,7 +222,7 @@ void Scheduler::start_followers() {
         leader->kv.committed() < follower.awaited_length) {
       followers_.push_back(follower);
     } else if (!try_start(*follower.sequence)) {
-      requeue(*follower.sequence);
+      add(*follower.sequence);
     }
   }
 }
@@ -349,7 +349,7 @@ void Scheduler::begin_context(Sequence& sequence) {
   started_.add(request);
 }
 
-void Scheduler::requeue(Sequence& sequence) {
+void Scheduler::add(Sequence& sequence) {
   sequence.phase = Phase::kQueued;
   queue_.insert(&sequence);
 }

@@ -1,7 +1,6 @@
 // Decides which sequences hold blocks, and which of their tokens each step computes.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <set>
 #include <span>
@@ -23,7 +22,8 @@ class Scheduler {
   Scheduler(KvCache& cache, KvTiers* tiers, const ExecutorConfig& config,
             const ExecutorLimits& limits, const RunnerInfo& runner);
 
-  void add(Sequence& sequence) { queue_.insert(&sequence); }
+  // A new sequence, or one that has lost its place.
+  void add(Sequence& sequence);
   // Ends the sequence. It must stay alive until the next forget_ended().
   void remove(Sequence& sequence, KvFate fate);
   void forget_ended();
@@ -63,7 +63,6 @@ class Scheduler {
   void follow(const Follower& follower);
   Follower find_leader(Sequence& sequence, TokenSpan reusable, std::int32_t num_cached) const;
   void begin_context(Sequence& sequence);
-  void requeue(Sequence& sequence);
 
   KvCache& cache_;
   KvTiers* tiers_;

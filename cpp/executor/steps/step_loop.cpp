@@ -2,15 +2,32 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ctime>
 #include <exception>
 #include <utility>
 #include <variant>
 
 #include "executor/requests/admission.h"
-#include "executor/steps/batch_builder.h"
 #include "executor/steps/step_results.h"
 
 namespace trtstack {
+namespace {
+
+// Local time in TensorRT-LLM's form: "12-31-2025 23:59:59.123456".
+std::string current_timestamp() {
+  using std::chrono::system_clock;
+  const system_clock::time_point now = system_clock::now();
+  const std::time_t seconds = system_clock::to_time_t(now);
+  std::tm local{};
+  localtime_r(&seconds, &local);
+  std::array<char, 32> text{};
+  const std::size_t length = std::strftime(text.data(), text.size(), "%m-%d-%Y %H:%M:%S.", &local);
+
+  const auto microseconds = now.time_since_epoch() / std::chrono::microseconds(1) % 1'000'000;
+  return std::string(text.data(), length) + std::to_string(1'000'000 + microseconds).substr(1);
+}
+
+}  // namespace
 
 StepLoop::StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner> runner,
                    const ExecutorConfig& config, Channels& channels)

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <shared_mutex>
-#include <span>
 #include <vector>
 
 #include "kv_cache/tiers/tier.h"

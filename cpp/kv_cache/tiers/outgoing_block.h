@@ -5,11 +5,13 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "kv_cache/tiers/block_key.h"
+#include "kv_cache/tiers/frame.h"
 #include "runtime/runner.h"
 
 namespace trtstack {
@@ -29,7 +31,9 @@ class OutgoingBlock {
   using Frames = std::vector<std::vector<std::byte>>;  // [rank]
 
   OutgoingBlock(BlockAccess& access, Staging& staging, const Digest& link, std::int32_t group,
-                BlockId id);
+                BlockId id)
+      : access_(access), staging_(staging), link_(link), group_(group), id_(id) {}
+
   OutgoingBlock(const OutgoingBlock&) = delete;
   OutgoingBlock& operator=(const OutgoingBlock&) = delete;
   ~OutgoingBlock() { staging_.used_bytes -= staged_bytes_; }
@@ -38,13 +42,48 @@ class OutgoingBlock {
   BlockKey key(std::int32_t rank) const { return shard_key(link_, group_, rank); }
 
   // Null if it left the pool with no copy kept. Throws if the device cannot be read.
-  std::shared_ptr<const Frames> frames();
+  // A copy saves the other tiers a read. Half of the room is left for blocks that must leave.
+  std::shared_ptr<const Frames> frames() {
+    const std::lock_guard lock(mutex_);
+    if (copy_ != nullptr || !in_pool_) return copy_;
+    auto read = read_frames();
+    if (reserve_staging(staging_.max_bytes / 2)) copy_ = read;
+    return read;
+  }
+
   // The block is about to be overwritten. Keeps a copy if there is room, and waits for at most one.
-  void leave_pool() noexcept;
+  void leave_pool() noexcept {
+    const std::lock_guard lock(mutex_);
+    in_pool_ = false;
+    try {
+      if (copy_ == nullptr && reserve_staging(staging_.max_bytes)) copy_ = read_frames();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): each tier counts the loss
+    }
+  }
 
  private:
-  bool reserve_staging(std::size_t limit);
-  std::shared_ptr<const Frames> read_frames() const;
+  bool reserve_staging(std::size_t limit) {
+    std::size_t bytes = 0;
+    for (std::int32_t rank = 0; rank < num_ranks(); ++rank) {
+      bytes += frame_bytes(access_.shard_bytes(rank, group_));
+    }
+    if (staging_.used_bytes.fetch_add(bytes) + bytes > limit) {
+      staging_.used_bytes -= bytes;
+      return false;
+    }
+    staged_bytes_ += bytes;
+    return true;
+  }
+
+  std::shared_ptr<const Frames> read_frames() const {
+    auto result = std::make_shared<Frames>();
+    for (std::int32_t rank = 0; rank < num_ranks(); ++rank) {
+      auto& frame = result->emplace_back(frame_bytes(access_.shard_bytes(rank, group_)));
+      access_.read({rank, group_, id_}, payload_of(frame));
+      seal_frame(frame, key(rank));
+    }
+    return result;
+  }
 
   BlockAccess& access_;
   Staging& staging_;

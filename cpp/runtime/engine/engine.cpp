@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "runtime/engine/json_fields.h"
+#include "runtime/engine/plan_check.h"
 #include "runtime/engine/plan_reader.h"
-#include "runtime/engine/rank_check.h"
 #include "runtime/engine/text_hashes.h"
 
 namespace trtstack {
@@ -53,15 +53,13 @@ struct TextChanged : std::runtime_error {
 };
 
 void check_format_version(std::uint32_t version) {
-  if (version >= 1 && version <= kEngineFormatVersion) return;
-  throw std::runtime_error(message("it has format version ", version,
-                                   " and this release reads up to ", kEngineFormatVersion,
-                                   "; a newer trtstack may open it"));
+  require(version >= 1 && version <= kEngineFormatVersion, "it has format version ", version,
+          " and this release reads up to ", kEngineFormatVersion, "; a newer trtstack may open it");
 }
 
 std::int32_t get_limit(const Json& object, const std::string& key) {
   const auto limit = get<std::int32_t>(object, key);
-  if (limit == 0) throw std::runtime_error(message("'", key, "' must be at least 1"));
+  require(limit > 0, "'", key, "' must be at least 1");
   return limit;
 }
 
@@ -85,9 +83,8 @@ std::vector<ListedFile> read_text_files(const Json& json, std::span<const Listed
         get_optional<bool>(item.value(), "optional").value_or(false)) {
       continue;
     }
-    if (name.find('/') != std::string::npos) {
-      throw std::runtime_error(message("it lists ", name, ", which is outside the engine"));
-    }
+    require(name.find('/') == std::string::npos, "it lists ", name,
+            ", which is outside the engine");
     files.push_back({.name = name, .sha256 = get<std::string>(item.value(), "sha256")});
   }
   return files;
@@ -103,9 +100,8 @@ GivenLimits read_given_limits(const Json& json) {
 
 EngineConfig read_config(const MappedFile& file) {
   const Json json = parse_json(file.bytes());
-  if (get_optional<std::string>(json, "format") != kFormatName) {
-    throw std::runtime_error("it does not describe a trtstack engine");
-  }
+  require(get_optional<std::string>(json, "format") == kFormatName,
+          "it does not describe a trtstack engine");
   check_format_version(get<std::uint32_t>(json, "format_version"));
   const Json& build = field(json, "build_config");
   const BuildLimits limits{
@@ -116,11 +112,10 @@ EngineConfig read_config(const MappedFile& file) {
       .tokens_per_block = get_limit(build, "tokens_per_block"),
       .given = read_given_limits(json)};
   const std::int32_t block = limits.tokens_per_block;
-  if (block < kMinTokensPerBlock || block > kMaxTokensPerBlock ||
-      !std::has_single_bit(static_cast<std::uint32_t>(block))) {
-    throw std::runtime_error(message("'tokens_per_block' must be a power of two from ",
-                                     kMinTokensPerBlock, " to ", kMaxTokensPerBlock));
-  }
+  require(block >= kMinTokensPerBlock && block <= kMaxTokensPerBlock &&
+              std::has_single_bit(static_cast<std::uint32_t>(block)),
+          "'tokens_per_block' must be a power of two from ", kMinTokensPerBlock, " to ",
+          kMaxTokensPerBlock);
   const std::vector<ListedFile> rank_files = read_rank_files(json);
   const auto own_hash = get_optional<std::string>(json, "config_sha256");
   if (own_hash && !config_has_sha256(file, *own_hash)) throw TextChanged();
@@ -131,9 +126,8 @@ EngineConfig read_config(const MappedFile& file) {
 
 std::span<const std::byte> section(std::span<const std::byte> file, std::string_view name,
                                    std::size_t offset, std::size_t size) {
-  if (offset > file.size() || size > file.size() - offset) {
-    throw std::runtime_error(message("its ", name, " lies outside the file"));
-  }
+  require(offset <= file.size() && size <= file.size() - offset, "its ", name,
+          " lies outside the file");
   return file.subspan(offset, size);
 }
 
@@ -153,27 +147,20 @@ void check_permutation(const Weight& weight, std::span<const std::byte> constant
   const std::span order(
       reinterpret_cast<const std::uint32_t*>(&constants[weight.permutation->offset]),
       weight.columns);
-  if (std::ranges::max(order) >= order.size()) {
-    throw std::runtime_error(
-        message("the permutation of weight '", weight.name, "' names a missing column"));
-  }
+  require(std::ranges::max(order) < order.size(), "the permutation of weight '", weight.name,
+          "' names a missing column");
 }
 
 void add_rank(Engine& engine, MappedFile file, const ListedFile& listed, std::int32_t world_size) {
   const auto bytes = file.bytes();
-  if (bytes.size() != listed.size) {
-    throw std::runtime_error(
-        message("it has ", bytes.size(), " bytes, and config.json says ", listed.size));
-  }
+  require(bytes.size() == listed.size, "it has ", bytes.size(), " bytes, and config.json says ",
+          listed.size);
   FileHeader header{};
   std::memcpy(&header, section(bytes, "header", 0, sizeof header).data(), sizeof header);
-  if (std::string_view(header.magic, sizeof header.magic) != kMagic) {
-    throw std::runtime_error("it is not a trtstack engine file");
-  }
+  require(std::string_view(header.magic, sizeof header.magic) == kMagic,
+          "it is not a trtstack engine file");
   check_format_version(header.format_version);
-  if (header.data_offset % kAlignment != 0) {
-    throw std::runtime_error("its data section is not aligned");
-  }
+  require(header.data_offset % kAlignment == 0, "its data section is not aligned");
   const auto constants = section(bytes, "data section", header.data_offset, header.data_size);
   Plan plan =
       read_plan(section(bytes, "plan", header.plan_offset, header.plan_size), constants.size());
@@ -228,10 +215,8 @@ Engine open_engine(const std::filesystem::path& directory) {
     }
   }
   // A build may have swapped the directory, and files of one size need not be of one engine.
-  if (read_file(config_path, read_config).rank_files != config.rank_files) {
-    throw std::runtime_error(
-        message(directory.string(), " was replaced while it was being opened; open it again"));
-  }
+  require(read_file(config_path, read_config).rank_files == config.rank_files, directory.string(),
+          " was replaced while it was being opened; open it again");
   for (Plan& plan : engine.plans) {
     if (plan.tensorrt) plan.tensorrt->rebuild_command += message(" -o ", directory);
   }

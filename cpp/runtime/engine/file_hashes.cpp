@@ -64,11 +64,9 @@ void verify_rank_file(const RankFile& file) {
   if (version.size >= kSmallestAnnounced) {
     std::cerr << message("trtstack: checking the hash of ", file.path.string(), "\n");
   }
-  if (!has_its_hash(file)) {
-    throw std::runtime_error(message("cannot use ", file.path.string(),
-                                     ": it is damaged, and does not have the hash in config.json. "
-                                     "Make an engine with `trtstack build MODEL -o DIR`."));
-  }
+  require(has_its_hash(file), "cannot use ", file.path.string(),
+          ": it is damaged, and does not have the hash in config.json. "
+          "Make an engine with `trtstack build MODEL -o DIR`.");
   if (!was_settled || file.mapping.version() != version) return;
   if ((record.empty() || !write_cache_file(record, entry)) && version.size >= kSmallestAnnounced) {
     std::cerr << "trtstack: that cannot be remembered, so every start repeats it. TRTSTACK_CACHE "

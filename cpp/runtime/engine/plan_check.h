@@ -2,6 +2,8 @@
 // std::runtime_error for the first fault.
 #pragma once
 
+#include <span>
+
 #include "runtime/engine/plan.h"
 
 namespace trtstack {
@@ -15,5 +17,9 @@ void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine);
 
 // They are the last operation's output, and the only value outside the arena.
 void check_logits(const Plan& plan, const Value& logits);
+
+// Checks the last of `plans` against those before it, since ranks that disagree about their
+// collectives would wait for each other for ever.
+void check_next_rank(std::span<const Plan> plans, std::int32_t world_size);
 
 }  // namespace trtstack

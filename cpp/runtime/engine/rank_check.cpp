@@ -1,11 +1,8 @@
-#include "runtime/engine/rank_check.h"
-
 #include <functional>
-#include <stdexcept>
 #include <tuple>
 #include <vector>
 
-#include "support/message.h"
+#include "runtime/engine/plan_check.h"
 
 namespace trtstack {
 namespace {
@@ -40,13 +37,11 @@ std::string build_of(const Plan& plan) {
 void check_next_rank(std::span<const Plan> plans, std::int32_t world_size) {
   const Plan& plan = plans.back();
   const auto rank = std::ssize(plans) - 1;
-  if (plan.rank != rank || plan.world_size != world_size) {
-    throw std::runtime_error(message("it holds rank ", plan.rank, " of ", plan.world_size,
-                                     ", not rank ", rank, " of ", world_size));
-  }
+  require(plan.rank == rank && plan.world_size == world_size, "it holds rank ", plan.rank, " of ",
+          plan.world_size, ", not rank ", rank, " of ", world_size);
   const auto require_same = [&](std::string_view what, const auto& property) {
-    if (std::invoke(property, plan) == std::invoke(property, plans.front())) return;
-    throw std::runtime_error(message("it differs from rank 0 in its ", what));
+    require(std::invoke(property, plan) == std::invoke(property, plans.front()),
+            "it differs from rank 0 in its ", what);
   };
   require_same("target", &Plan::target);
   require_same("vocabulary", &Plan::vocab_size);
@@ -57,14 +52,10 @@ void check_next_rank(std::span<const Plan> plans, std::int32_t world_size) {
 
   const auto end_of = [](const Plan& of) { return of.first_logit + of.num_logits; };
   const std::int32_t start = rank == 0 ? 0 : end_of(plans[rank - 1]);
-  if (plan.first_logit != start) {
-    throw std::runtime_error(
-        message("its logits start at token ", plan.first_logit, ", not at ", start));
-  }
-  if (rank == world_size - 1 && end_of(plan) != plan.vocab_size) {
-    throw std::runtime_error(
-        message("its logits end at token ", end_of(plan), ", not at ", plan.vocab_size));
-  }
+  require(plan.first_logit == start, "its logits start at token ", plan.first_logit, ", not at ",
+          start);
+  require(rank < world_size - 1 || end_of(plan) == plan.vocab_size, "its logits end at token ",
+          end_of(plan), ", not at ", plan.vocab_size);
 }
 
 }  // namespace trtstack

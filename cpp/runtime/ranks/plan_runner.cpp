@@ -1,7 +1,6 @@
 #include "runtime/ranks/plan_runner.h"
 
 #include <iostream>
-#include <optional>
 
 #include "runtime/ranks/step_sizing.h"
 
@@ -50,7 +49,6 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
   if (profiler_) begin_profiling();
   const Plan& plan = engine_.plans.front();
   const KvSizes kv = size_kv_pools(engine_, config, limits_, measure_ranks());
-  const std::vector<std::int32_t>& pool_sizes = kv.blocks;
   tell_of_shorter_context(config, limits_.max_seq_len, kv.max_seq_len);
   info_ = {.vocab_size = plan.vocab_size,
            .tokens_per_block = limits_.tokens_per_block,
@@ -58,14 +56,14 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
            .max_slices = limits_.max_slices,
            .max_tokens = limits_.max_tokens,
            .max_outputs = limits_.max_outputs,
-           .max_block_copies = limits_.max_slices * static_cast<std::int32_t>(pool_sizes.size()),
+           .max_block_copies = limits_.max_slices * static_cast<std::int32_t>(kv.blocks.size()),
            .max_steps_in_flight = ranks_.front()->device().max_steps_in_flight()};
   if (plan.max_short_length) info_.max_short_length = *plan.max_short_length;
-  for (std::size_t group = 0; group < pool_sizes.size(); ++group) {
+  for (std::size_t group = 0; group < kv.blocks.size(); ++group) {
     info_.kv_pools.push_back(
-        {pool_sizes[group], plan.kv_groups[group].window, kv.kept_blocks[group]});
+        {kv.blocks[group], plan.kv_groups[group].window, kv.kept_blocks[group]});
   }
-  threads_.run([&](int rank) { ranks_[rank]->place_kv_pools(pool_sizes); });
+  threads_.run([&](int rank) { ranks_[rank]->place_kv_pools(kv.blocks); });
   watch_->check_after_reading();
   if (plan.target != "cpu") watch_.reset();  // a GPU has its own copy
 }

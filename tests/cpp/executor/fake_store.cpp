@@ -57,9 +57,9 @@ class FakeStore final : public BlockStore {
 
 std::string serve_fake_store(FakeStoreState& state) {
   const std::shared_ptr<BlockStore> values = open_host_store(std::size_t{1} << 20U);
-  set_store_opener([&state, values](const std::string&, StoreTtl) {
+  store_opener = [&state, values](const std::string&, StoreTtl) {
     return std::make_unique<FakeStore>(state, values);
-  });
+  };
   return "fake://";
 }
 

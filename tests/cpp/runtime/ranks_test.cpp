@@ -9,7 +9,7 @@
 #include "backends/cpu/cpu_device.h"
 #include "backends/cpu/kernels/kernel_set.h"
 #include "backends/cpu/shared_memory_collective.h"
-#include "runtime/engine/rank_check.h"
+#include "runtime/engine/plan_check.h"
 #include "runtime/ranks/plan_runner.h"
 
 namespace trtstack {

@@ -5,7 +5,7 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "backends/loadable.h"
+#include "backends/gpu_backend.h"
 #include "runtime/ranks/kv_sizing.h"
 #include "runtime/ranks/step_sizing.h"
 

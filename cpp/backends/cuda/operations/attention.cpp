@@ -2,7 +2,6 @@
 
 #include <tuple>
 
-#include "backends/cuda/context.h"
 #include "batch_ops/batch_ops.h"
 #include "elementwise/elementwise.h"
 #include "norm/qk_norm.h"

@@ -10,10 +10,9 @@ Kernel bind_operation(const EmbeddingOp& op, Context& context) {
   const DataType half = data_type_of(context.type);
   check_weight(op.table, context.type);
   if (op.position_table) check_weight(*op.position_table, context.type);
-  if ((op.table.element != half && op.table.element != DataType::kInt8) ||
-      (op.position_table && op.position_table->element != half)) {
-    throw std::runtime_error("an embedding must be 16-bit or int8, and its positions 16-bit");
-  }
+  require((op.table.element == half || op.table.element == DataType::kInt8) &&
+              (!op.position_table || op.position_table->element == half),
+          "an embedding must be 16-bit or int8, and its positions 16-bit");
   EmbeddingArguments arguments{
       .type = context.type,
       .width = op.output.width,

@@ -1,14 +1,12 @@
 #include "backends/cuda/operations/experts.h"
 
 #include <memory>
-#include <stdexcept>
 #include <vector>
 
 #include "backends/cuda/context.h"
 #include "backends/cuda/weights.h"
 #include "common/check.h"
 #include "experts/experts.h"
-#include "support/message.h"
 
 namespace trtstack::cuda {
 namespace {
@@ -16,9 +14,8 @@ namespace {
 void check_expert(const Weight& weight, const Weight& first, HalfType type) {
   check_weight(weight, type);
   const auto refuse_if = [&](bool fault, const char* what) {
-    if (!fault) return;
-    throw std::runtime_error(message("weight '", weight.name, "' has ", what,
-                                     ", which the cuda target lacks for experts"));
+    require(!fault, "weight '", weight.name, "' has ", what,
+            ", which the cuda target lacks for experts");
   };
   refuse_if(weight.permutation.has_value(), "an act-order permutation");
   refuse_if(weight.pre_quant_scale.has_value(), "a pre-quant scale");

@@ -1,7 +1,6 @@
 #include "backends/cuda/operations/linear.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "activation/column_transform.h"
 #include "activation/soft_cap.h"
@@ -132,12 +131,8 @@ Kernel bind_operation(const LinearOp& op, Context& context) {
                                  .gated = op.gated,
                                  .input = context.product.get(),
                                  .output = output};
-  if (problem.float32_output && activates) {
-    throw std::runtime_error("a float32 output cannot have an activation");
-  }
-  if (op.soft_cap && !problem.float32_output) {
-    throw std::runtime_error("only a float32 output can be soft-capped");
-  }
+  require(!problem.float32_output || !activates, "a float32 output cannot have an activation");
+  require(!op.soft_cap || problem.float32_output, "only a float32 output can be soft-capped");
   return [=, &step = context.step, cap = op.soft_cap,
           multiply = choose_product(op.weight, fp8_input, memory)]() mutable {
     transform.rows = quantization.rows = problem.rows = activation.rows = step.count(kind);

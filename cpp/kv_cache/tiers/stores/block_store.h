@@ -65,8 +65,16 @@ inline std::string store_name(const BlockKey& key) { return "trtstack:kv:" + to_
 using StoreTtl = std::optional<std::chrono::seconds>;
 using StoreOpener = std::function<std::unique_ptr<BlockStore>(const std::string& url, StoreTtl)>;
 
-// The clients of shared stores are Python's, so this throws in a program that has set no opener.
-std::unique_ptr<BlockStore> open_shared_store(const std::string& url, StoreTtl ttl);
-void set_store_opener(StoreOpener open);  // before any executor is made
+// The clients of shared stores are Python's, whose module sets this before any executor is made.
+inline StoreOpener store_opener;
+
+inline std::unique_ptr<BlockStore> open_shared_store(const std::string& url, StoreTtl ttl) {
+  if (!store_opener) {
+    throw std::invalid_argument(
+        "store_url needs trtstack's Python package, which has the clients of Redis and Mooncake: "
+        "open the engine from Python, or share KV on one machine through disk_cache_path");
+  }
+  return store_opener(url, ttl);
+}
 
 }  // namespace trtstack

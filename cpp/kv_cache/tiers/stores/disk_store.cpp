@@ -171,7 +171,7 @@ class DiskStore final : public BlockStore {
   std::vector<bool> touch(std::span<const BlockKey> keys) override {
     std::vector<bool> found(keys.size());
     const auto folder = held_folder(/*create=*/false);
-    const auto secret = folder ? read_folder_secret(*folder) : std::nullopt;
+    const auto secret = folder ? Ledger::read_secret(*folder) : std::nullopt;
     if (!secret) return found;
     for (std::size_t i = keys.size(); i-- > 0;) {
       found[i] = mark_as_used(*folder, file_name_of(*secret, keys[i]));
@@ -181,7 +181,7 @@ class DiskStore final : public BlockStore {
 
   std::optional<std::size_t> get(const BlockKey& key, std::span<std::byte> buffer) override {
     const auto folder = held_folder(/*create=*/false);
-    const auto secret = folder ? read_folder_secret(*folder) : std::nullopt;
+    const auto secret = folder ? Ledger::read_secret(*folder) : std::nullopt;
     if (!secret) return std::nullopt;
     const Descriptor file = folder->open_file(file_name_of(*secret, key), O_RDONLY | O_NONBLOCK);
     if (!file) return std::nullopt;
@@ -224,7 +224,7 @@ class DiskStore final : public BlockStore {
 
   void erase(const BlockKey& key) override {
     const auto folder = held_folder(/*create=*/false);
-    const auto secret = folder ? read_folder_secret(*folder) : std::nullopt;
+    const auto secret = folder ? Ledger::read_secret(*folder) : std::nullopt;
     if (secret) remove_file(*folder, file_name_of(*secret, key));
   }
 
