@@ -123,6 +123,12 @@ def test_inspect(trtstack, tiny_llama, engine_for):
     assert report["sizes"]["engine_bytes"] == (engine / "rank0.engine").stat().st_size
 
 
+def test_inspect_lists_a_step_once(trtstack, tiny_checkpoint, engine_for):
+    out = trtstack("inspect", engine_for(tiny_checkpoint("cohere2")), "--plan")[1]
+    additions = [line for line in out.splitlines() if "elementwise" in line]
+    assert {line.count("+ addend") for line in additions} == {1}
+
+
 def rewrite(name, change):
     return lambda engine: (engine / name).write_bytes(change((engine / name).read_bytes()))
 

@@ -30,7 +30,7 @@ def _details(op: Json, plan: Json) -> Iterator[str]:
     if op["op"] in ("embedding", "experts") and op.get("scale", 1) != 1:
         yield f"* {op['scale']:.4g}"
     if op["op"] == "elementwise":
-        steps = ("rotation", "position_scale", "scale", "gains", "factor", "addend")
+        steps = ("rotation", "position_scale", "scale", "gains", "factor")
         yield from (f"+ {step.replace('_', ' ')}" for step in steps if step in op)
     if "kind" in op:
         yield op["kind"]
