@@ -16,8 +16,7 @@ from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.targets.arena import Lifetime, plan_arena
 from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.weights import without_none
-
-_KV_SCALE_BYTES = {"int8": 2}  # beside each head's key, and its value
+from trtstack_machine.plan_sizes import kv_layer_bytes
 
 KvSlots = dict[ir.Node, tuple[int, int]]  # each Attention's KV group, and its layer within that
 
@@ -72,17 +71,14 @@ def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvS
         members.setdefault(kind, []).append(node)
     groups: list[Json] = []
     slots: KvSlots = {}
-    for window, num_kv_heads, head_size, dtype in sorted(members):
-        nodes = members[window, num_kv_heads, head_size, dtype]
-        slots |= {node: (len(groups), layer) for layer, node in enumerate(nodes)}
-        head_bytes = head_size * NUMPY_TYPES[dtype].itemsize + _KV_SCALE_BYTES.get(dtype, 0)
+    for (window, num_kv_heads, head_size, dtype), nodes in sorted(members.items()):
+        slots |= {node: (len(groups), index) for index, node in enumerate(nodes)}
+        layer = {"num_kv_heads": num_kv_heads, "head_size": head_size, "dtype": dtype}
         group = {
             "kind": "paged_kv",
-            "bytes_per_token": 2 * len(nodes) * num_kv_heads * head_bytes,
+            "bytes_per_token": len(nodes) * kv_layer_bytes(layer),
             "num_layers": len(nodes),
-            "num_kv_heads": num_kv_heads,
-            "head_size": head_size,
-            "dtype": dtype,
+            **layer,
             "window": window or None,
         }
         groups.append(without_none(group))

@@ -12,12 +12,9 @@ from trtstack.cli.plan_listing import plan_lines
 from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.engine import Engine
 from trtstack.engine.hashes import verify_hashes
+from trtstack_machine.plan_sizes import WEIGHT_EXTRAS, kv_layer_bytes, weight_bytes
 
 Json = dict[str, Any]
-
-_ELEMENT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float8_e4m3": 1, "int8": 1}
-_WEIGHT_EXTRAS = ("zero_points", "permutation", "pre_quant_scale")
-_WEIGHT_ARRAYS = ("data", "scales", *_WEIGHT_EXTRAS)
 
 
 @click.command("inspect")
@@ -55,14 +52,14 @@ def _formats(plans: list[Json]) -> list[Json]:
             "element": weight["element"],
             "group_size": weight["group_size"] if grouped else None,
             "activations": weight["activations"],
-            "extras": tuple(name for name in _WEIGHT_EXTRAS if name in weight),
+            "extras": tuple(name for name in WEIGHT_EXTRAS if name in weight),
             "layout": weight["layout"],
         }
         empty = kind | {"matrices": 0, "parameters": 0, "bytes": 0}
         total = totals.setdefault(tuple(kind.values()), empty)
         total["matrices"] += 1
         total["parameters"] += weight["rows"] * weight["columns"]
-        total["bytes"] += sum(weight[name]["size"] for name in _WEIGHT_ARRAYS if name in weight)
+        total["bytes"] += weight_bytes(weight)
     return sorted(totals.values(), key=lambda total: -total["bytes"])
 
 
@@ -71,7 +68,7 @@ def _sizes(engine: Engine, plans: list[Json]) -> Json:
     return {
         "engine_bytes": sum(file["size"] for file in engine.config["files"].values()),
         "arena_bytes": sum(plan["arena_bytes_per_row"] for plan in plans) * max_num_tokens,
-        "kv_bytes_per_token": sum(_kv_bytes_per_token(g) for p in plans for g in p["kv_groups"]),
+        "kv_bytes_per_token": sum(map(_kv_bytes_per_token, plans)),
     }
 
 
@@ -84,7 +81,7 @@ def _share(plan: Json, engine_bytes: int) -> Json:
         "first_logit": plan.get("first_logit", 0),
         "num_logits": plan.get("num_logits", plan["vocab_size"]),
         "engine_bytes": engine_bytes,
-        "kv_bytes_per_token": sum(map(_kv_bytes_per_token, plan["kv_groups"])),
+        "kv_bytes_per_token": _kv_bytes_per_token(plan),
     }
 
 
@@ -104,12 +101,8 @@ def _rank_lines(shares: list[Json]) -> Iterator[str]:
     yield from ("", *aligned([("Rank", "Heads", "Tokens", "Size", "KV bytes a token"), *rows]))
 
 
-def _kv_bytes_per_token(group: Json) -> int:
-    if "bytes_per_token" in group:  # from format version 2 on
-        return int(group["bytes_per_token"])
-    scale_bytes = 2 if group["dtype"] == "int8" else 0
-    per_head = group["head_size"] * _ELEMENT_BYTES[group["dtype"]] + scale_bytes
-    return int(2 * group["num_layers"] * group["num_kv_heads"] * per_head)
+def _kv_bytes_per_token(plan: Json) -> int:
+    return sum(group["num_layers"] * kv_layer_bytes(group) for group in plan["kv_groups"])
 
 
 def _fp8_tensor_cores(plan: Json) -> str:

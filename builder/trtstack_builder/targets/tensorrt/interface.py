@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from trtstack_builder import graph as g
 from trtstack_builder.engine.engine_file import Json
-from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.targets.plan import KvSlots
 from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.tensorrt.onnx_graph import Shape
+from trtstack_machine.plan_sizes import kv_layer_bytes
 
 _MIN_OUTPUTS = 64  # the runner's, however small the batch limit
 _MAX_VOLUME = 2**31 - 1
@@ -104,9 +104,7 @@ class Interface:
         } | {"block_table_words": words}
 
     def _block_words(self, group: Json) -> int:
-        per_token = 2 * group["num_kv_heads"] * group["head_size"]
-        element_bytes = NUMPY_TYPES[group["dtype"]].itemsize
-        return int(self.limits["tokens_per_block"] * per_token * element_bytes // 4)
+        return int(self.limits["tokens_per_block"]) * kv_layer_bytes(group) // 4
 
 
 def _range(least: int, usual: int, most: int) -> Range:

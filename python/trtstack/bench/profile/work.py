@@ -8,13 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtstack.bench.profile.steps import Counts, Steps
+from trtstack_machine.plan_sizes import ELEMENT_BYTES, kv_layer_bytes, weight_bytes
 
 Json = dict[str, Any]
 Amounts = NDArray[Any]  # for each step
 
-_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float8_e4m3": 1, "int8": 1}
-_INT8_KV_SCALE_BYTES = 2
-_WEIGHT_PARTS = ("data", "scales", "zero_points", "permutation", "pre_quant_scale")
 _KINDS = {"norm": "norms", "all_reduce": "all-reduce", "select_rows": "select rows"}
 
 
@@ -100,19 +98,15 @@ class _Counter:
 
     def _attention(self, op: Json) -> tuple[Counts, Counts]:
         group = self._plan["kv_groups"][op["kv_group"]]
-        window, head_size = group.get("window"), group["head_size"]
-        head_bytes = head_size * _BYTES[group["dtype"]]
-        head_bytes += _INT8_KV_SCALE_BYTES if group["dtype"] == "int8" else 0
-        return (
-            self._positions_seen(window) * 2 * group["num_kv_heads"] * head_bytes,
-            self._scores(window) * 4 * op["num_heads"] * head_size,
-        )
+        window = group.get("window")
+        operations = self._scores(window) * 4 * op["num_heads"] * group["head_size"]
+        return self._positions_seen(window) * kv_layer_bytes(group), operations
 
     def _matrices(self, *names: str) -> tuple[int, int, bool]:
         """Their bytes, their operations on one row, and whether both factors have 8 bits."""
         weights = [self._plan["weights"][name] for name in names]
         return (
-            sum(w[part]["size"] for w in weights for part in _WEIGHT_PARTS if w.get(part)),
+            sum(map(weight_bytes, weights)),
             sum(2 * w["rows"] * w["columns"] for w in weights),
             any(w.get("activations", "unquantized") != "unquantized" for w in weights),
         )
@@ -123,4 +117,4 @@ class _Counter:
 
     def _row_bytes(self, name: str) -> int:
         value = self._plan["values"][name]
-        return int(value["width"]) * _BYTES[value["dtype"]]
+        return int(value["width"]) * ELEMENT_BYTES[value["dtype"]]
