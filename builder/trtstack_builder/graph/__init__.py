@@ -45,10 +45,6 @@ def op_of(node: ir.Node) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
-def nodes_of(graph: ir.Graph, *ops: str) -> list[ir.Node]:
-    return [node for node in graph if op_of(node) in ops]
-
-
 def attributes_of(node: ir.Node) -> dict[str, Any]:
     return {name: attribute.value for name, attribute in node.attributes.items()}
 
@@ -82,14 +78,6 @@ def width_of(value: ir.Value) -> int:
     width = None if value.shape is None else value.shape[-1]
     assert isinstance(width, int)
     return width
-
-
-def private_producer(value: ir.Value | None, op: str) -> ir.Node | None:
-    """The `op` that makes a value, if the value has one reader, so that the two may be fused."""
-    if value is None or len(value.uses()) != 1 or value.is_graph_output():
-        return None
-    producer = value.producer()
-    return producer if producer is not None and op_of(producer) == op else None
 
 
 def twins(values: Sequence[ir.Value]) -> list[ir.Value]:

@@ -157,10 +157,10 @@ class Network:
         return self._map("trtstack.SoftCap", x, cap=cap)
 
     def halves(self, x: ir.Value) -> Sequence[ir.Value]:
-        parts = [g.activation(f"{x.name}.{i}", g.rows_of(x), g.width_of(x) // 2) for i in (0, 1)]
-        node = g.make_node("Split", f"{x.name}.split", [x], parts, axis=1, num_outputs=2)
-        self._graph.append(node)
-        return parts
+        return self._split(x, dict.fromkeys("01", g.width_of(x) // 2))
+
+    def split_qkv(self, x: ir.Value) -> Sequence[ir.Value]:
+        return self._split(x, dict(zip("qkv", self.dims.qkv_widths, strict=True)))
 
     def experts(
         self,
@@ -188,12 +188,6 @@ class Network:
         return self._map("trtstack.Mixture", x, scores, *weights, name=f"{name}.experts", **rule)
 
     # ONNX's own RotaryEmbedding and Attention take padded batches, not packed tokens.
-
-    def split_qkv(self, x: ir.Value) -> Sequence[ir.Value]:
-        widths = zip("qkv", self.dims.qkv_widths, strict=True)
-        parts = [g.activation(f"{x.name}.{part}", g.TOKENS, width) for part, width in widths]
-        self._graph.append(g.make_node("trtstack.SplitQkv", f"{x.name}.split", [x], parts))
-        return parts
 
     def rotate(self, x: ir.Value, rope: Rope) -> ir.Value:
         """Only the first two dimensions for each frequency turn; the rest of a head passes."""
@@ -251,6 +245,11 @@ class Network:
             vectors.append(from_array(f"{name}.long_inverse_frequencies", found.long))
             attributes["max_short_length"] = self.dims.max_short_length
         return [g.add_parameter(self._graph, vector) for vector in vectors], attributes
+
+    def _split(self, x: ir.Value, widths: dict[str, int]) -> Sequence[ir.Value]:
+        parts = [g.activation(f"{x.name}.{part}", g.rows_of(x), n) for part, n in widths.items()]
+        self._graph.append(g.make_node("trtstack.Split", f"{x.name}.split", [x], parts))
+        return parts
 
     def _norm_scale(self, name: str, width: int, offset: float) -> ir.Value:
         stored = self._tensors.declare(f"{name}.weight", (width,))

@@ -99,22 +99,20 @@ class Attention(Operation):
         return (shares.reshape(len(v), -1, v.shape[1]) @ v).reshape(q.shape)
 
 
-def rope_fields(node: Operation, plan: Plan) -> Fields | None:
-    fields = node.fields()
-    if fields["frequencies"] is None:
+def rope_fields(node: "Attention | Elementwise", plan: Plan) -> Fields | None:
+    if node.frequencies is None:
         return None
     return {
-        "inverse_frequencies": plan.constant(fields["frequencies"]),
-        "magnitude": fields["rope_magnitude"],
-        "long_inverse_frequencies": plan.constant(fields["long_frequencies"]),
+        "inverse_frequencies": plan.constant(node.frequencies),
+        "magnitude": node.rope_magnitude,
+        "long_inverse_frequencies": plan.constant(node.long_frequencies),
     }
 
 
-def position_scale_fields(node: Operation) -> Fields | None:
-    fields = node.fields()
-    if "position_beta" not in fields:
+def position_scale_fields(node: "Attention | Elementwise") -> Fields | None:
+    if node.position_beta is None:
         return None
-    return {"beta": fields["position_beta"], "period": fields["position_period"]}
+    return {"beta": node.position_beta, "period": node.position_period}
 
 
 def turns(node: "Attention | Elementwise", length: int) -> tuple[Array, Array]:

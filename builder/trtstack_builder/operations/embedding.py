@@ -42,9 +42,8 @@ class Embedding(Operation):
         table = g.parameter_of(self.table)
         tokens, places = np.unique(ids.ravel(), return_inverse=True)
         rows = np.concatenate([table.read_rows(token, token + 1) for token in tokens.tolist()])
-        x = rows[places].reshape(*ids.shape, -1) * np.float32(
-            1 if self.scale is None else self.scale
-        )
+        scale = np.float32(1 if self.scale is None else self.scale)
+        x = rows[places].reshape(*ids.shape, -1) * scale
         if self.position_table is not None:
             x += g.parameter_of(self.position_table).read_rows(0, ids.shape[1])
         return [math.put(x)]

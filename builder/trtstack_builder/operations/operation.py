@@ -119,7 +119,10 @@ class Operation(ir.Node):
 
     @classmethod
     def private_producer(cls, value: ir.Value | None) -> Self | None:
-        return cast(Self | None, g.private_producer(value, f"{g.DOMAIN}.{cls.__name__}"))
+        """The one that makes a value, if the value has one reader, so that the two may be fused."""
+        if value is None or len(value.uses()) != 1 or value.is_graph_output():
+            return None
+        return producer if isinstance(producer := value.producer(), cls) else None
 
     @classmethod
     def replace(cls, old: ir.Node, name: str | None, **fields: Any) -> None:

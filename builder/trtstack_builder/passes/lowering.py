@@ -45,7 +45,7 @@ def _lower(graph: ir.Graph, node: ir.Node) -> None:
     elif op in _NORMS:
         vectors = dict(zip(("scale", "bias"), node.inputs[1:], strict=False))
         Norm.replace(node, node.name, x=x, kind=_NORMS[op], **vectors, **settings)
-    elif op in ("Split", "trtstack.SplitQkv"):
+    elif op == "trtstack.Split":
         _lower_split(node)
     elif op == "trtstack.Attend":
         _lower_attention(graph, node)

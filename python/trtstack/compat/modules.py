@@ -22,15 +22,10 @@ _MODULES = {
 FROM_EXECUTOR = {
     "CompletionOutput": "llm:CompletionOutput",
     "GenerationResult": "llm:RequestFuture",
-    **{
-        name: f"llmapi:{name}"
-        for name in (
-            "DynamicBatchConfig",
-            "ExtendedRuntimePerfKnobConfig",
-            "LoRARequest",
-            "PeftCacheConfig",
-        )
-    },
+    "DynamicBatchConfig": "llmapi:DynamicBatchConfig",
+    "ExtendedRuntimePerfKnobConfig": "llmapi:ExtendedRuntimePerfKnobConfig",
+    "LoRARequest": "llmapi:LoRARequest",
+    "PeftCacheConfig": "llmapi:PeftCacheConfig",
     **dict.fromkeys(["RequestError", "CppExecutorError"], "llm:RequestError"),
 }
 TOP_MODULES = {"executor", "llmapi", "runtime", *(name for name in _MODULES if "." not in name)}

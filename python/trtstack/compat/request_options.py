@@ -104,9 +104,9 @@ def also_takes(table: Table, *only: str) -> Callable[[type[T]], type[T]]:
 def _attribute(name: str, rule: Rule) -> property:
     def write(self: object, value: object) -> None:
         settings = Translation({name: rule}).read({name: value})
-        for ours, setting in (
-            {rule.ours: None} if rule.ours and not settings else settings
-        ).items():
+        if rule.ours and not settings:
+            settings = {rule.ours: None}
+        for ours, setting in settings.items():
             setattr(self, ours, setting)
 
     return property(lambda self: rule.ours and getattr(self, rule.ours), write)

@@ -51,7 +51,7 @@ def calibrate(
         for index, block in enumerate(blocks):
             progress(f"Calibrating on {processor.name}", index, len(blocks))
             meter = _Meter(processor)
-            activations.advance(block, Arithmetic(processor, meter.observe), processor)
+            activations.advance(block, Arithmetic(processor, meter.observe))
             calibrator.calibrate(block, meter)
     return calibrator.result
 

@@ -43,10 +43,10 @@ class Activations:
         for start, file in zip(starts, self._files, strict=True):
             file.write_bytes(save({"0": np.array(windows[start : start + batch_size], np.int32)}))
 
-    def advance(self, block: Block, arithmetic: Arithmetic, processor: Processor) -> None:
+    def advance(self, block: Block, arithmetic: Arithmetic) -> None:
         for file in self._files:
-            values, unread = self._run(file, block, arithmetic, processor)
-            arrays = map(processor.get, values.values())
+            values, unread = self._run(file, block, arithmetic)
+            arrays = map(arithmetic.get, values.values())
             file.write_bytes(save({str(index): array for index, array in enumerate(arrays)}))
         self._live, self._unread = list(values), unread
 
@@ -56,22 +56,17 @@ class Activations:
         arithmetic = Arithmetic(processor)
         for file in self._files:
             with processor.in_use():
-                values, _ = self._run(file, block, arithmetic, processor, rows)
+                values, _ = self._run(file, block, arithmetic, rows)
             yield values[block[-1].outputs[0]]
 
     def _run(
-        self,
-        file: Path,
-        block: Block,
-        arithmetic: Arithmetic,
-        processor: Processor,
-        rows: slice = slice(None),
+        self, file: Path, block: Block, arithmetic: Arithmetic, rows: slice = slice(None)
     ) -> tuple[dict[ir.Value, Array], dict[ir.Value, int]]:
         """The values that are still needed after the block, and their numbers of readers."""
         stored, unread, values = load(file.read_bytes()), dict(self._unread), {}
         for index, value in enumerate(self._live):
             array = stored.pop(str(index))[:, rows]
-            values[value] = array if value.is_graph_input() else processor.put(array)
+            values[value] = array if value.is_graph_input() else arithmetic.put(array)
         for node in block:
             values.update(zip(node.outputs, node.compute(arithmetic, values), strict=True))
             unread |= {output: len(output.uses()) for output in node.outputs}

@@ -95,7 +95,7 @@ class _Checkpoint:
         with processor.in_use():
             for index, block in enumerate(blocks):
                 report(index, len(blocks))
-                activations.advance(block, Arithmetic(processor), processor)
+                activations.advance(block, Arithmetic(processor))
         return map(self._checked, activations.finish(head, slice(len(windows[0]) // 2, None)))
 
     def _checked(self, batch: Logits) -> Logits:

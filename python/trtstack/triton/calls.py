@@ -43,11 +43,8 @@ class _Call:
             job.cancel()
 
     def tensors_of(self, *outputs: SequenceOutput) -> list[bytes]:
-        sequences, pad_id = (
-            [output.take() for output in outputs],
-            self.rows[0].fields.get("pad_id", -1),
-        )
-        return stack_sequences(sequences, self.inputs.outputs, pad_id)
+        pad_id = self.rows[0].fields.get("pad_id", -1)
+        return stack_sequences([output.take() for output in outputs], self.inputs.outputs, pad_id)
 
 
 class _QueueFullError(Exception):

@@ -65,9 +65,8 @@ class TritonPythonModel:
     def _read(self, link: Link) -> None:
         for kind, call, *parts in link.receive():
             with self._lock:
-                sender = (self._senders.get if kind == b"response" else self._senders.pop)(
-                    call, None
-                )
+                is_last = kind != b"response"
+                sender = self._senders.pop(call, None) if is_last else self._senders.get(call)
             if sender is not None and kind == b"error":
                 _fail(sender, parts[1].decode(), Code(int(parts[0])))
             elif sender is not None:

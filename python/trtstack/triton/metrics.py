@@ -21,7 +21,7 @@ _FAMILIES = {
 
 def readings(step: IterationStats) -> Iterator[tuple[str, str, str, str, float]]:
     """Each gauge's family, description, label, label's value and number."""
-    for family, values in _values(step):
+    for family, values in _values(step).items():
         label, description = _FAMILIES[family]
         for kind, value in values.items():
             yield f"nv_trt_llm_{family}_metrics", description, label, kind, value
@@ -33,30 +33,23 @@ def packed_readings(step: IterationStats) -> Iterator[bytes]:
         yield struct.pack("d", value)
 
 
-def _values(step: IterationStats) -> Iterator[tuple[str, dict[str, float]]]:
-    batch, pool, drafts = (
-        step.inflight_batching_stats,
-        step.kv_cache_stats,
-        step.spec_decoding_stats,
-    )
-    yield "general", {"iteration_counter": step.iter}
-    yield (
-        "request",
-        {
+def _values(step: IterationStats) -> dict[str, dict[str, float]]:
+    batch, pool = step.inflight_batching_stats, step.kv_cache_stats
+    return {
+        "general": {"iteration_counter": step.iter},
+        "request": {
             "active": step.num_active_requests,
             "max": step.max_num_active_requests,
             "waiting": step.num_queued_requests,
             "scheduled": batch.num_scheduled_requests,
             "context": batch.num_context_requests,
         },
-    )
-    yield (
-        "runtime_memory",
-        {"cpu": step.cpu_mem_usage, "gpu": step.gpu_mem_usage, "pinned": step.pinned_mem_usage},
-    )
-    yield (
-        "kv_cache_block",
-        {
+        "runtime_memory": {
+            "cpu": step.cpu_mem_usage,
+            "gpu": step.gpu_mem_usage,
+            "pinned": step.pinned_mem_usage,
+        },
+        "kv_cache_block": {
             "max": pool.max_num_blocks,
             "free": pool.free_num_blocks,
             "used": pool.used_num_blocks,
@@ -64,19 +57,18 @@ def _values(step: IterationStats) -> Iterator[tuple[str, dict[str, float]]]:
             "tokens_per": pool.tokens_per_block,
             "reused": pool.reused_blocks,
         },
-    )
-    yield (
-        "inflight_batcher",
-        {
+        "inflight_batcher": {
             "total_context_tokens": batch.num_ctx_tokens,
             "generation_requests": batch.num_gen_requests,
             "paused_requests": batch.num_paused_requests,
         },
-    )
-    yield (
-        "speculative_decoding",
-        {"drafted": drafts.num_draft_tokens, "accepted": drafts.num_accepted_tokens},
-    )
-    for tier in step.kv_tier_stats:
-        counts = ("used_bytes", "hit_blocks", "missed_blocks", "written_blocks", "errors")
-        yield "kv_cache_tier", {f"{tier.name}_{count}": getattr(tier, count) for count in counts}
+        "speculative_decoding": {
+            "drafted": step.spec_decoding_stats.num_draft_tokens,
+            "accepted": step.spec_decoding_stats.num_accepted_tokens,
+        },
+        "kv_cache_tier": {
+            f"{tier.name}_{count}": getattr(tier, count)
+            for tier in step.kv_tier_stats
+            for count in ("used_bytes", "hit_blocks", "missed_blocks", "written_blocks", "errors")
+        },
+    }

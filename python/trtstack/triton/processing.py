@@ -2,10 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trtstack.frontend.limits import MAX_SEQUENCES
 from trtstack.llm import LLM
@@ -61,9 +59,8 @@ PROCESSORS: dict[str, Callable[[Fields, LLM], Fields]] = {
 
 def check_processing(inputs: Inputs, vocab_size: int) -> None:
     rows = inputs.rows
-    if (count := sum(len(row.get("TOKENS_BATCH", ())) for row in rows)) > max(
-        len(rows), MAX_SEQUENCES
-    ):
+    count = sum(len(row.get("TOKENS_BATCH", ())) for row in rows)
+    if count > max(len(rows), MAX_SEQUENCES):
         raise ValueError(f"TOKENS_BATCH has {count} sequences; the limit is {MAX_SEQUENCES}")
     if "embedding_bias_words" in rows[0] and len(rows) * vocab_size > MAX_LOGITS:
         raise ValueError(f"EMBEDDING_BIAS would pass {MAX_LOGITS} values: send fewer rows")
@@ -73,16 +70,12 @@ def stack_rows(rows: Sequence[Fields], inputs: Inputs) -> list[bytes]:
     parts = []
     for output in inputs.outputs:
         values = [np.array(row[output.name], arrays.DTYPES[output.dtype]) for row in rows]
-        array: NDArray[Any]
         if output.dtype == "STRING":
             array = np.concatenate(values)
+        elif output.name == "INPUT_ID":
+            array = padded([values], rows[0]["OUT_PAD_ID"][0])[0]
         else:
-            paddings = {
-                "INPUT_ID": rows[0]["OUT_PAD_ID"][0],
-                "BAD_WORDS_IDS": -1,
-                "STOP_WORDS_IDS": -1,
-            }
-            array = padded([values], paddings.get(output.name, 0))[0]
+            array = padded([values], -1 if output.name.endswith("_WORDS_IDS") else 0)[0]
         parts += tensor_parts(output, array)
     return parts
 

@@ -6,19 +6,18 @@ from trtstack_builder.targets.tensorrt.lowering import Lowering
 
 
 def lower(node: ops.Embedding, lowering: Lowering) -> list[str]:
-    out = lowering.out
+    out, table = lowering.out, lowering.weight(node.table)
     if node.first_token is not None:
-        x = _look_up_own_tokens(lowering, *lowering.weight(node.table), node.first_token)
+        x = _look_up_own_tokens(lowering, *table, node.first_token)
     else:
-        x = products.look_up(out, *lowering.weight(node.table), g.INPUT_IDS)
+        x = products.look_up(out, *table, g.INPUT_IDS)
     if node.scale not in (None, 1):
         scaled = out.op("Mul", out.cast(x, "float32"), out.constant([[node.scale]], "float32"))
         x = out.cast(scaled, out.dtype)
-    if node.position_table is None:
-        return [x]
-    return [
-        out.op("Add", x, products.look_up(out, *lowering.weight(node.position_table), g.POSITIONS))
-    ]
+    if node.position_table is not None:
+        places = products.look_up(out, *lowering.weight(node.position_table), g.POSITIONS)
+        x = out.op("Add", x, places)
+    return [x]
 
 
 def _look_up_own_tokens(lowering: Lowering, name: str, table: Json, first_token: int) -> str:
