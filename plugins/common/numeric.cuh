@@ -35,15 +35,6 @@ __device__ __forceinline__ float to_float(__half value) { return __half2float(va
 __device__ __forceinline__ float to_float(__nv_bfloat16 value) { return __bfloat162float(value); }
 
 template <typename T>
-__device__ __forceinline__ T from_float(float value) {
-  if constexpr (std::is_same_v<T, __half>) {
-    return __float2half_rn(value);
-  } else {
-    return __float2bfloat16_rn(value);
-  }
-}
-
-template <typename T>
 __device__ __forceinline__ std::uint32_t pack_pair(float first, float second) {
   if constexpr (std::is_same_v<T, __half>) {
     return bit_cast<std::uint32_t>(__floats2half2_rn(first, second));

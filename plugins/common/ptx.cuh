@@ -137,10 +137,6 @@ __device__ __forceinline__ uint4 load_streaming(const void* global) {
   return out;
 }
 
-__device__ __forceinline__ void prefetch_l2(const void* global) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
-}
-
 // Hides how a pointer was computed, so that constant offsets from it stay immediates.
 template <typename T>
 __device__ __forceinline__ T* opaque(T* pointer) {

@@ -85,8 +85,6 @@ inline std::uint32_t prmt(std::uint32_t low, std::uint32_t high, std::uint32_t s
 
 inline uint4 load_streaming(const void* global) { return __ldg(static_cast<const uint4*>(global)); }
 
-inline void prefetch_l2(const void* /*global*/) {}
-
 template <typename T>
 T* opaque(T* pointer) {
   return pointer;
