@@ -38,6 +38,7 @@ CASES = [
     case("qwen3_moe", tp_size=2),  # QK norm, experts, and all that ranks need
     case("glm4_moe", pytest.mark.slow, tp_size=2),  # sigmoid routing, and a shared expert
     case("gemma3_text", pytest.mark.slow, dtype="float16"),
+    case("gemma3", pytest.mark.slow, dtype="float16"),
     case("gpt2", pytest.mark.slow, tp_size=2),
     case("llama", pytest.mark.slow, qformat="int4", tp_size=3),
     case("llama", pytest.mark.slow, qformat="fp8", gpu_arch="sm_80", tp_size=2),
