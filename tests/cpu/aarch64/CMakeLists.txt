@@ -9,7 +9,7 @@ include(${root}/cmake/compiler.cmake)
 
 add_library(trtstack_headers INTERFACE)
 target_include_directories(trtstack_headers INTERFACE ${root}/cpp ${root}/cpp/include)
-add_library(trtstack_cpu STATIC ${root}/cpp/runtime/engine/plan.cpp)
+add_library(trtstack_cpu STATIC)
 target_link_libraries(trtstack_cpu PUBLIC trtstack_headers)
 add_subdirectory(${root}/cpp/backends/cpu/kernels kernels)
 
