@@ -41,6 +41,7 @@ constexpr FloatRange kPositive{"finite and above 0",
 constexpr FloatRange kNotNegative{"finite and at least 0",
                                   [](float x) { return std::isfinite(x) && x >= 0; }};
 constexpr FloatRange kUnitInterval{"in [0, 1]", [](float x) { return x >= 0 && x <= 1; }};
+constexpr FloatRange kPart{"in (0, 1)", [](float x) { return x > 0 && x < 1; }};
 constexpr FloatRange kShare{"in (0, 1]", [](float x) { return x > 0 && x <= 1; }};
 
 void check_float(std::string_view field, std::optional<float> value, const FloatRange& range) {
@@ -145,7 +146,7 @@ void validate_config(const ExecutorConfig& config) {
   check_at_least("request_stats_max_iterations", config.request_stats_max_iterations, 0);
   check_at_least("kv_cache_config.max_tokens", config.kv_cache_config.max_tokens, 1);
   check_float("kv_cache_config.free_gpu_memory_fraction",
-              config.kv_cache_config.free_gpu_memory_fraction, kShare);
+              config.kv_cache_config.free_gpu_memory_fraction, kPart);
   if (config.speculative_config) {
     check_between("speculative_config.max_draft_len", config.speculative_config->max_draft_len, 1,
                   kMaxDraftLength);
