@@ -83,6 +83,7 @@ class PythonStore final : public BlockStore {
     KeptThreadState() { py::gil_scoped_acquire().inc_ref(); }
     KeptThreadState(const KeptThreadState&) = delete;
     KeptThreadState& operator=(const KeptThreadState&) = delete;
+    // NOLINTNEXTLINE(bugprone-exception-escape): only the first use of pybind11 can throw
     ~KeptThreadState() { py::gil_scoped_acquire().dec_ref(); }
   };
 
