@@ -127,9 +127,16 @@ def _writing(path: Path, given: dict[str, Any]) -> contextlib.AbstractContextMan
     return replacing(path, sources=filter(None, [given["trace"]]))
 
 
+def _report_unless_exiting(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """SIGTERM raises SystemExit in whichever task is running, and that is no fault of the task."""
+    if not isinstance(context.get("exception"), SystemExit):
+        loop.default_exception_handler(context)
+
+
 async def _measure(
     subject: str, benchmark: Benchmark, given: dict[str, Any], outputs: list[Path]
 ) -> tuple[list[Summary], dict[str, Any]]:
+    asyncio.get_running_loop().set_exception_handler(_report_unless_exiting)
     profiler = Profiler() if given["profile"] is not None else None
     async with _open(subject, given, profiler) as client:
         if "engine" in (described := client.describe()):  # a model's is known only now
