@@ -18,6 +18,8 @@ def check_restored(workload, **tiers):
     """One executor fills the tiers, and a new one must find every whole block there."""
     block = workload.tokens_per_block
     whole = [(len(request.input_token_ids) - 1) // block * block for request in workload.requests]
+    for request in workload.requests:  # or a tiny model on a busy machine would rather recompute
+        request.kv_transfer = trtllm.KvTransfer.RECEIVE
     for expected in ([0] * len(whole), whole):
         with open_with_tiers(workload.engine, enable_partial_reuse=False, **tiers) as executor:
             assert [result.num_cached_tokens for result in workload.check(executor)] == expected
