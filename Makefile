@@ -54,8 +54,8 @@ demo-cuda: $(VENV)/bin/pip
 check: lint test-host
 	$(PYTEST) -m "not slow and not real_model" $(call ignoring,$(NVIDIA_TESTS) cluster docs)
 
-# The other tests often leave a core idle, and the sanitized build takes that time.
-test: $(VENV)/.tools
+# Installs and linters leave a core idle, and the sanitized build takes that time.
+test: $(VENV)/.compilers
 	$(IN_VENV) nice -n 19 scripts/build-sanitized address,undefined >/dev/null & \
 	  $(MAKE) test-all; status=$$?; wait; exit $$status
 	$(MAKE) test-sanitizers
@@ -72,8 +72,12 @@ test-full: $(VENV)/.mooncake
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.tools: $(VENV)/bin/pip requirements-dev.txt
+$(VENV)/.compilers: $(VENV)/bin/pip requirements-build.txt
 	scripts/install-system-packages
+	$(IN_VENV) pip install --quiet --no-compile -r requirements-build.txt
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.compilers requirements-dev.txt
 	$(IN_VENV) pip install --quiet --no-compile -r requirements-dev.txt
 	touch $@
 

@@ -1,7 +1,7 @@
 trtstack_header_library(trtstack_doctest doctest/doctest.h doctest "install doctest-dev")
 
 # Assertions are slow to optimize, and the time of a test is spent in the code that it tests.
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O1>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Og>")
 
 add_library(trtstack_run_cases STATIC cpp/run_cases.cpp)
 target_include_directories(trtstack_run_cases PUBLIC .)

@@ -58,7 +58,9 @@ def test_an_operation_is_checked_once_for_each_kind_of_card(new_machine, narrow,
     assert checked_at_start(int8) == everything
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    "fault", ["attention_mask", pytest.param("product_scale", marks=pytest.mark.slow), "sampler"]
+)
 def test_a_first_start_refuses_wrong_numbers(
     fault, new_machine, narrow, faulty_backend, checked_at_start
 ):

@@ -24,7 +24,12 @@ def weight_bytes(plan):
 
 @pytest.mark.parametrize(
     ("model", "qformat"),
-    [(SMOLLM2, "full_prec"), (SMOLLM2, "fp8"), (SMOLLM2, "int4"), (GPT2, "full_prec")],
+    [
+        pytest.param(SMOLLM2, "full_prec", marks=pytest.mark.slow),
+        pytest.param(SMOLLM2, "fp8", marks=pytest.mark.slow),
+        (SMOLLM2, "int4"),
+        pytest.param(GPT2, "full_prec", marks=pytest.mark.slow),
+    ],
 )
 def test_a_real_model_compiles(model, qformat, plugin_library, build_with):
     engine = build_with(plugin_library, model, dtype="float16", qformat=qformat).path
