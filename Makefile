@@ -21,6 +21,7 @@ SANITIZERS := address,undefined
 CXX_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cuh' '*.cu')
 ignoring = $(addprefix --ignore tests/,$(1))
 NVIDIA_TESTS := cuda tensorrt_target triton_server
+LONGER_TESTS := accuracy/test_unfused.py api/test_type_stub.py bench cluster docs quality robustness
 
 # What this machine can test. The programs that need a GPU are built only where there is one.
 CUDA_LABELS := cuda
@@ -52,7 +53,7 @@ demo-cuda: $(VENV)/bin/pip
 	$(IN_VENV) scripts/demo-cuda $(DEMO_MODEL)
 
 check: lint test-host
-	$(PYTEST) -m "not slow and not real_model" $(call ignoring,$(NVIDIA_TESTS) cluster docs)
+	$(PYTEST) -m "not slow and not real_model" $(call ignoring,$(NVIDIA_TESTS) $(LONGER_TESTS))
 
 # Installs and linters leave a core idle, and the sanitized build takes that time.
 test: $(VENV)/.compilers

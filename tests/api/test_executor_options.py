@@ -2,10 +2,7 @@
 
 import os
 import pickle
-import subprocess
-import sys
 from dataclasses import fields
-from pathlib import Path
 
 import pytest
 
@@ -13,8 +10,6 @@ import trtstack.executor as trtllm
 from trtstack import _executor
 from trtstack.compat.engine_options import ENGINE_OPTIONS
 from trtstack.compat.request_options import SAMPLING_OPTIONS
-
-ROOT = Path(__file__).parents[2]
 
 
 def request(**fields):
@@ -154,15 +149,3 @@ def test_cpu_info():
     info = _executor.cpu_info()
     assert info["kernels"]
     assert 1 <= info["threads"] <= os.cpu_count()
-
-
-def test_the_type_stub_matches_the_module(tmp_path):
-    (tmp_path / "allowed").write_text(r".*\.__pybind11_native_enum__")
-    check = subprocess.run(
-        [sys.executable, "-m", "mypy.stubtest", "trtstack._executor", "--allowlist", "allowed"],
-        cwd=tmp_path,
-        env=os.environ | {"MYPYPATH": f"{ROOT}/python:{ROOT}/builder"},
-        capture_output=True,
-        text=True,
-    )
-    assert check.returncode == 0, check.stdout + check.stderr
