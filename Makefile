@@ -120,22 +120,26 @@ test-python: build
 	$(PYTEST) -m "$(SELECTED_TESTS)" $(call ignoring,$(NVIDIA_TESTS) cluster)
 
 test-cuda: build
+ifeq ($(HAVE_NVCC),ON)
 	$(CTEST) --test-dir $(BUILD) -L '$(CUDA_LABELS)'
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/cuda
+endif
 
 $(VENV)/.tensorrt: $(VENV)/.tools requirements-tensorrt.txt
 	$(IN_VENV) pip install --quiet --no-compile -r requirements-tensorrt.txt
 	touch $@
 
+ifdef NVIDIA_PACKAGES
 # With TensorRT_ROOT in the environment, this also tests the C++ shells and the runner.
 test-tensorrt: build $(VENV)/.tensorrt
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/tensorrt_target
 
-$(TRITON)/bin/tritonserver: $(VENV)/.tools requirements-triton.txt scripts/triton-env
-	$(IN_VENV) scripts/triton-env $(TRITON)
-
 test-triton: build $(TRITON)/bin/tritonserver
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/triton_server
+endif
+
+$(TRITON)/bin/tritonserver: $(VENV)/.tools requirements-triton.txt scripts/triton-env
+	$(IN_VENV) scripts/triton-env $(TRITON)
 
 test-cluster: build
 	$(PYTEST) -m "$(SELECTED_TESTS)" tests/cluster
