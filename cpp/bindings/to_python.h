@@ -138,7 +138,10 @@ inline py::dict to_python(const KvCacheStats& stats) {
       "used_num_blocks"_a = stats.used_num_blocks, "tokens_per_block"_a = stats.tokens_per_block,
       "alloc_total_blocks"_a = stats.alloc_total_blocks,
       "alloc_new_blocks"_a = stats.alloc_new_blocks, "reused_blocks"_a = stats.reused_blocks,
-      "missed_blocks"_a = stats.missed_blocks, "cache_hit_rate"_a = stats.cache_hit_rate);
+      "missed_blocks"_a = stats.missed_blocks, "cache_hit_rate"_a = stats.cache_hit_rate,
+      "max_num_state_slots"_a = stats.max_num_state_slots,
+      "used_num_state_slots"_a = stats.used_num_state_slots,
+      "num_state_snapshots"_a = stats.num_state_snapshots);
 }
 
 inline py::dict to_python(const InflightBatchingStats& stats) {

@@ -1,22 +1,43 @@
 #include "kv_cache/kv_cache.h"
 
 #include <algorithm>
+#include <stdexcept>
 #include <utility>
 
 namespace trtstack {
 
 KvCache::KvCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_block,
-                 bool enable_partial_reuse)
+                 bool enable_partial_reuse, const StatePoolInfo& state_pool)
     : tokens_per_block_(tokens_per_block),
       enable_partial_reuse_(enable_partial_reuse),
-      prefixes_(pools, tokens_per_block),
+      prefixes_(pools, tokens_per_block, state_pool.size() > 0),
       charged_(pools.size(), 0),
-      headroom_(pools.size(), 0) {}
+      headroom_(pools.size(), 0) {
+  if (state_pool.size() == 0) return;
+  if (enable_partial_reuse) {
+    throw std::invalid_argument(
+        "enable_partial_reuse is not supported for a model with recurrent layers, whose state is "
+        "cached only at the ends of whole blocks");
+  }
+  states_.emplace(state_pool, tokens_per_block, prefixes_, [this](StateSlot slot) {
+    if (observer_ != nullptr) observer_->on_allocated(state_group(), slot);
+  });
+}
 
 // Opening
 
 std::int32_t KvCache::reusable_length(std::int32_t prefix_length) const {
   return enable_partial_reuse_ ? prefix_length : prefix_length - prefix_length % tokens_per_block_;
+}
+
+std::int32_t KvCache::forkable_length(std::int32_t prefix_length) const {
+  if (!states_) return prefix_length;
+  return has_snapshots() ? reusable_length(prefix_length) : 0;
+}
+
+bool KvCache::ask_to_share(SequenceKv& kv, std::int32_t length) {
+  return kv.committed_ < length &&
+         (!states_ || states_->ask_for_snapshot(kv.state_, kv.length_, length));
 }
 
 PrefixMatch KvCache::find(const CacheScope& scope, TokenSpan tokens) const {
@@ -36,7 +57,7 @@ PrefixMatch KvCache::find_again(const CacheScope& scope, TokenSpan tokens,
                                 RequestId request) const {
   PrefixMatch match = find(scope, tokens.first(tokens.size() - 1));
   const TokenSpan last = tokens.subspan(match.num_tokens);
-  if (!scope || last.size() == 1 || std::ssize(last) > tokens_per_block_ || enable_partial_reuse_) {
+  if (!scope || last.size() == 1 || std::ssize(last) > tokens_per_block_ || enable_partial_reuse_ || states_) {
     return match;
   }
   const RadixNode* tip = match.path.empty() ? prefixes_.find_root(*scope) : match.path.back();
@@ -50,6 +71,7 @@ PrefixMatch KvCache::find_again(const CacheScope& scope, TokenSpan tokens,
 
 bool KvCache::open(SequenceKv& kv, const CacheScope& scope, PrefixMatch match,
                    std::int32_t context_length, std::int32_t reserved_length) {
+  if (states_ && !states_->can_open()) return false;
   if (!fits(match, reserved_length)) {
     if (match.partial.node == nullptr) return false;
     match.num_tokens -= std::exchange(match.partial, {}).num_tokens;
@@ -57,6 +79,7 @@ bool KvCache::open(SequenceKv& kv, const CacheScope& scope, PrefixMatch match,
   }
   adopt(kv, scope, match, reserved_length);
   grow(kv, blocks_for(match.num_tokens));
+  if (states_) states_->open(kv.state_, match, context_length, scope.has_value());
 
   const auto num_groups = static_cast<std::int64_t>(kv.tables_.size());
   const std::int32_t reused = blocks_for(match.num_tokens);
@@ -113,6 +136,21 @@ void KvCache::grow(SequenceKv& kv, std::int32_t num_blocks) {
 }
 
 std::int32_t KvCache::append(SequenceKv& kv, std::int32_t wanted) {
+  const std::int32_t granted = add_slots(kv, wanted);
+  if (states_ && granted > 0) {
+    states_->append(kv.state_, kv.length_ - granted, kv.length_, kv.tip_ != nullptr);
+  }
+  return granted;
+}
+
+std::int32_t KvCache::append_drafts(SequenceKv& kv, std::int32_t wanted) {
+  if (!states_) return add_slots(kv, wanted);
+  const std::int32_t granted = add_slots(kv, std::min(wanted, states_->num_spare()));
+  states_->append_drafts(kv.state_, kv.length_ - granted, kv.length_);
+  return granted;
+}
+
+std::int32_t KvCache::add_slots(SequenceKv& kv, std::int32_t wanted) {
   if (kv.length_ + wanted > kv.slots_) {
     std::int32_t num_blocks = blocks_for(kv.length_ + wanted);
     for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
@@ -138,6 +176,10 @@ void KvCache::roll_back(SequenceKv& kv, std::int32_t length) {
     }
     update_charge(g, table);
   }
+  if (states_) {
+    states_->roll_back(kv.state_, length, kv.last_step_);
+    ++room_version_;
+  }
   kv.length_ = length;
   kv.slots_ = num_blocks * tokens_per_block_;
 }
@@ -155,6 +197,7 @@ void KvCache::add_to_batch(SequenceKv& kv, std::int32_t start, StepId step, Batc
                                     table.blocks[kv.published_ / tokens_per_block_]});
     }
   }
+  if (states_) StateCache::add_to_batch(kv.state_, start, kv.length_, batch);
   kv.last_step_ = step;
 }
 
@@ -165,6 +208,7 @@ void KvCache::step_collected(StepId step) {
     if (is_due(entry)) prefixes_.pool(entry.group).release(entry.block);
   }
   if (std::erase_if(deferred_, is_due) > 0) ++room_version_;
+  if (states_ && states_->step_collected(step)) ++room_version_;
 }
 
 void KvCache::commit(SequenceKv& kv, TokenSpan tokens) {
@@ -173,6 +217,7 @@ void KvCache::commit(SequenceKv& kv, TokenSpan tokens) {
     publish_block(kv, tokens.subspan(kv.published_, tokens_per_block_));
   }
   release_unneeded(kv);
+  if (states_ && states_->commit(kv.state_, kv.committed_)) ++room_version_;
 }
 
 // Where two sequences have computed the same block, both end up with one copy of it.
@@ -191,7 +236,15 @@ void KvCache::publish_block(SequenceKv& kv, TokenSpan block_tokens) {
     }
   }
   kv.published_ += tokens_per_block_;
-  if (observer_ != nullptr) observer_->on_published(*node, BlockOrigin::kComputed);
+  announce(kv, kv.published_, BlockOrigin::kComputed);
+}
+
+// The sequence's tip has just got its blocks, and ends at `length`.
+void KvCache::announce(SequenceKv& kv, std::int32_t length, BlockOrigin origin) {
+  const bool has_snapshot = states_ && states_->publish(kv.state_, length, kv.tip_);
+  if (observer_ == nullptr) return;
+  observer_->on_published(*kv.tip_, origin);
+  if (has_snapshot) observer_->on_snapshot(*kv.tip_, origin);
 }
 
 void KvCache::release_unneeded(SequenceKv& kv) {
@@ -213,7 +266,7 @@ void KvCache::release_unneeded(SequenceKv& kv) {
 // The sequence may go on writing to the block: only later slots change.
 void KvCache::publish_tail(SequenceKv& kv, TokenSpan tokens, std::optional<RequestId> request) {
   if (kv.tip_ == nullptr || kv.copying_ || kv.committed_ == kv.published_) return;
-  if (!enable_partial_reuse_ && !request) return;
+  if (states_ || (!enable_partial_reuse_ && !request)) return;
   const TokenSpan tail = tokens.subspan(kv.published_, kv.committed_ - kv.published_);
   const Tokens edge =
       enable_partial_reuse_ ? Tokens(tail.begin(), tail.end()) : private_edge(tail, *request);
@@ -236,12 +289,18 @@ void KvCache::close(SequenceKv& kv, TokenSpan tokens) {
 
 void KvCache::discard(SequenceKv& kv) {
   if (kv.tip_ != nullptr) prefixes_.uncache_path(kv.tip_);
+  if (states_) states_->uncache_path(kv.tip_);
   for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
     const Table& table = kv.tables_[g];
     for (auto i = table.first_held; i < table.size(); ++i) prefixes_.uncache(g, table.blocks[i]);
     if (kv.copying_) prefixes_.uncache(g, table.copy_source);
   }
   release_all(kv);
+}
+
+void KvCache::forget_scope(const std::string& scope) {
+  prefixes_.uncache_scope(scope);
+  if (states_) states_->forget_scope(scope);
 }
 
 // Last block first: eviction follows the order of release, and so takes leaves before parents.
@@ -253,6 +312,8 @@ void KvCache::release_all(SequenceKv& kv) {
       release_after_steps(kv, g, table.blocks[i]);
     charged_[g] -= table.charge;
   }
+  RadixNode* last = states_ ? states_->close(kv.state_, kv.last_step_) : nullptr;
+  if (last != nullptr && observer_ != nullptr) observer_->on_snapshot(*last, BlockOrigin::kComputed);
   if (kv.tip_ != nullptr) prefixes_.unpin(kv.tip_);
   const BlockCounts counts = kv.counts_;
   kv = SequenceKv();
@@ -273,7 +334,7 @@ void KvCache::release_after_steps(const SequenceKv& kv, std::size_t group, Block
 bool KvCache::shrink(const std::function<void(std::int32_t, BlockId)>& give_back) {
   constexpr std::int32_t kMostBlocks = 8;
   std::int32_t count = 0;
-  for (std::size_t g = 0; g < num_groups(); ++g) {
+  for (std::size_t g = 0; g < prefixes_.num_groups(); ++g) {
     for (; count < kMostBlocks && prefixes_.pool(g).has_surplus(); ++count) {
       const BlockId id = prefixes_.vacate(g);
       if (observer_ != nullptr) observer_->on_allocated(g, id);
@@ -300,6 +361,7 @@ KvCacheStats KvCache::stats() const {
     stats.max_num_blocks += prefixes_.group(g).pool.size();
     stats.free_num_blocks += prefixes_.group(g).pool.num_available();
   }
+  if (states_) states_->add_stats(stats);
   stats.used_num_blocks = stats.max_num_blocks - stats.free_num_blocks;
   if (const std::int64_t lookups = totals_.reused + totals_.missed; lookups > 0) {
     stats.cache_hit_rate = static_cast<float>(totals_.reused) / static_cast<float>(lookups);

@@ -1,5 +1,5 @@
 // The paged KV cache as the scheduler sees it: block tables, reservations and reuse. It deals in
-// block ids only; the memory is the runner's.
+// block ids only; the memory is the runner's. A hybrid model's StateCache is kept in step with it.
 #pragma once
 
 #include <cstddef>
@@ -10,12 +10,11 @@
 #include <vector>
 
 #include "kv_cache/prefix_cache.h"
+#include "kv_cache/state_cache.h"
 #include "runtime/batch.h"
 #include "trtstack/stats.h"
 
 namespace trtstack {
-
-using StepId = std::uint64_t;  // steps count from 1
 
 // Sequences share KV only within one scope. With none, a sequence neither reads nor feeds the tree.
 using CacheScope = std::optional<std::string>;
@@ -37,6 +36,9 @@ class BlockObserver {
   // A node for a whole block, told of after its parent. Each block that it has keeps its bytes
   // until on_allocated names it.
   virtual void on_published(RadixNode& node, BlockOrigin origin) = 0;
+  // The node, which has been told of, has a snapshot that is worth keeping. Likewise it keeps its
+  // bytes.
+  virtual void on_snapshot(RadixNode& node, BlockOrigin origin) = 0;
   // The block is about to get a new owner, or to lose its memory.
   virtual void on_allocated(std::size_t group, BlockId id) = 0;
 };
@@ -71,6 +73,7 @@ class SequenceKv {
   StepId last_step_ = 0;        // the latest that names its blocks
   RadixNode* tip_ = nullptr;    // pinned; null without a scope
   std::vector<Table> tables_;   // [KV group]; empty while closed
+  SequenceState state_;
   BlockCounts counts_;
 };
 
@@ -78,14 +81,24 @@ class SequenceKv {
 // then close.
 class KvCache {
  public:
+  // Throws std::invalid_argument for partial reuse of a model with recurrent state.
   KvCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_block,
-          bool enable_partial_reuse);
+          bool enable_partial_reuse, const StatePoolInfo& state_pool = {});
+  KvCache(const KvCache&) = delete;
+  KvCache& operator=(const KvCache&) = delete;
 
   // The longest sequence that open() is sure to accept when no other is open.
   std::int32_t max_sequence_length() const;
   std::int32_t tokens_per_block() const { return tokens_per_block_; }
   // How much of a prefix of this length could come from the cache.
   std::int32_t reusable_length(std::int32_t prefix_length) const;
+  // The same, for the sequences of one request.
+  std::int32_t forkable_length(std::int32_t prefix_length) const;
+  // Whether waiting for the open sequence will make its first `length` tokens reusable. It then
+  // leaves a snapshot there, if the model needs one.
+  bool ask_to_share(SequenceKv& kv, std::int32_t length);
+  bool has_states() const { return states_.has_value(); }
+  bool has_snapshots() const { return states_ && states_->has_snapshots(); }
 
   PrefixMatch find(const CacheScope& scope, TokenSpan tokens) const;
   // For all but the last of `tokens`, which a sequence of this request has computed before. Even
@@ -105,6 +118,8 @@ class KvCache {
   // Gives slots to as many as `wanted` more tokens, from the sequence's reservation and then from
   // what nobody has reserved. Returns how many.
   std::int32_t append(SequenceKv& kv, std::int32_t wanted);
+  // The same, for tokens that may be rolled back.
+  std::int32_t append_drafts(SequenceKv& kv, std::int32_t wanted);
   // Gives back the slots from `length` on, which is no less than kv.committed().
   void roll_back(SequenceKv& kv, std::int32_t length);
   // Writes the tables, and any block copy, for a slice from `start` to kv.length().
@@ -123,17 +138,20 @@ class KvCache {
   void close(SequenceKv& kv, TokenSpan tokens);
   // Releases the blocks, and uncaches all that the sequence has read or written.
   void discard(SequenceKv& kv);
-  void forget_scope(const std::string& scope) { prefixes_.uncache_scope(scope); }
+  void forget_scope(const std::string& scope);
 
   // Takes a few blocks from pools that have grown past what they keep, and names each to
   // `give_back`. Returns whether there were any.
   bool shrink(const std::function<void(std::int32_t group, BlockId)>& give_back);
 
-  // For the tiers.
+  // For the tiers. To them, snapshots are one more group, of which a token sees only the last block
+  // before its own.
   void set_observer(BlockObserver* observer) { observer_ = observer; }
-  std::size_t num_groups() const { return prefixes_.num_groups(); }
+  std::size_t num_groups() const { return state_group() + (states_ ? 1 : 0); }
+  std::size_t state_group() const { return prefixes_.num_groups(); }
   std::int32_t first_visible_block(std::size_t group, std::int32_t position) const {
-    return prefixes_.first_visible_block(group, position);
+    return group == state_group() ? position / tokens_per_block_ - 1
+                                  : prefixes_.first_visible_block(group, position);
   }
   PrefixMatch find_whole_blocks(const std::string& scope, TokenSpan tokens) const {
     return prefixes_.find(scope, tokens, /*allow_partial=*/false);
@@ -143,6 +161,8 @@ class KvCache {
   // room.
   bool begin_restore(SequenceKv& kv, const std::string& scope, const PrefixMatch& match,
                      std::int32_t num_blocks, std::int32_t reserved_length);
+  // Where to load one of those, or kReleasedBlock.
+  BlockId restored_block(const SequenceKv& kv, std::size_t group, std::int32_t block) const;
   // Publishes the whole blocks of `tokens`, which have been loaded, and releases everything.
   void end_restore(SequenceKv& kv, TokenSpan tokens);
 
@@ -168,6 +188,8 @@ class KvCache {
   void adopt(SequenceKv& kv, const CacheScope& scope, const PrefixMatch& match,
              std::int32_t reserved_length);
   BlockId allocate(std::size_t group);
+  std::int32_t add_slots(SequenceKv& kv, std::int32_t wanted);
+  void announce(SequenceKv& kv, std::int32_t length, BlockOrigin origin);
   void grow(SequenceKv& kv, std::int32_t num_blocks);
   void publish_block(SequenceKv& kv, TokenSpan block_tokens);
   void release_unneeded(SequenceKv& kv);
@@ -178,6 +200,7 @@ class KvCache {
   std::int32_t tokens_per_block_;
   bool enable_partial_reuse_;
   PrefixCache prefixes_;
+  std::optional<StateCache> states_;
   BlockObserver* observer_ = nullptr;
   std::vector<std::int32_t> charged_;   // [KV group]; see update_charge
   std::vector<std::int32_t> headroom_;  // [KV group]

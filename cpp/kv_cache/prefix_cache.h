@@ -25,12 +25,14 @@ struct PrefixMatch {
   std::vector<RadixNode*> path;  // a node for each whole block, to be shared
   RadixNode::Overlap partial;    // the start of one more block, to be copied
   std::int32_t num_tokens = 0;   // of both
+  std::int32_t num_known_tokens = 0;  // in whole blocks that the tree has nodes for, usable or not
 };
 
 class PrefixCache {
  public:
-  PrefixCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_block)
-      : tokens_per_block_(tokens_per_block), tree_(pools.size()) {
+  PrefixCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_block,
+              bool needs_snapshots)
+      : tokens_per_block_(tokens_per_block), needs_snapshots_(needs_snapshots), tree_(pools.size()) {
     groups_.reserve(pools.size());
     for (const KvPoolInfo& pool : pools)
       groups_.push_back({BlockPool(pool.num_blocks, pool.num_kept_blocks), pool.window});
@@ -49,7 +51,8 @@ class PrefixCache {
 
   const RadixNode* find_root(const std::string& scope) const { return tree_.find_root(scope); }
 
-  // The longest prefix for which every group has all that the next token attends to.
+  // The longest prefix for which every group has all that the next token attends to, and which
+  // ends in a snapshot if the model needs one.
   PrefixMatch find(const std::string& scope, TokenSpan tokens, bool allow_partial) const {
     PrefixMatch match;
     const RadixNode* root = tree_.find_root(scope);
@@ -64,7 +67,8 @@ class PrefixCache {
       if (node == nullptr) break;
       match.path.push_back(node);
       const auto depth = static_cast<std::int32_t>(match.path.size());
-      bool usable = true;
+      match.num_known_tokens = depth * tokens_per_block_;
+      bool usable = !needs_snapshots_ || node->snapshot != kNoState;
       for (std::size_t g = 0; g < groups_.size(); ++g) {
         if (node->blocks[g] == kNoBlock) after_last_gap[g] = depth;
         usable &= after_last_gap[g] <= first_visible_block(g, depth * tokens_per_block_);
@@ -113,6 +117,8 @@ class PrefixCache {
     tree_.prune(node);
   }
 
+  void prune(RadixNode* node) { tree_.prune(node); }
+
   // Caches a held block at a pinned node, in place of what was there.
   void cache(std::size_t group, BlockId id, RadixNode* node) {
     if (node->blocks[group] != kNoBlock) uncache(group, node->blocks[group]);
@@ -154,6 +160,7 @@ class PrefixCache {
 
  private:
   std::int32_t tokens_per_block_;
+  bool needs_snapshots_;
   std::vector<CacheGroup> groups_;
   RadixTree tree_;
 };

@@ -7,7 +7,7 @@ namespace trtstack {
 namespace {
 
 bool is_unused(const RadixNode& node) {
-  return node.pins == 0 && node.children.empty() &&
+  return node.pins == 0 && node.children.empty() && node.snapshot == kNoState &&
          std::ranges::all_of(node.blocks, [](BlockId id) { return id == kNoBlock; });
 }
 

@@ -35,6 +35,7 @@ struct RadixNode {
   const std::string* scope = nullptr;  // of a root
   Children children;                   // one with less than a block of tokens is a leaf
   std::vector<BlockId> blocks;         // [KV group]; kNoBlock where not cached
+  StateSlot snapshot = kNoState;  // the recurrent state after its last token
   std::int32_t pins = 0;               // open sequences that will publish below this node
 
   // Set by the tiers, if there are any, when a whole block is published.
@@ -54,7 +55,7 @@ struct RadixNode {
   Overlap closest_child(TokenSpan tokens) const;
 };
 
-// Owns the nodes. A node lives while it has a child, a block or a pin.
+// Owns the nodes. A node lives while it has a child, a block, a snapshot or a pin.
 class RadixTree {
  public:
   explicit RadixTree(std::size_t num_groups) : num_groups_(num_groups) {}

@@ -41,12 +41,26 @@ struct BlockCopy {
   BlockId destination = 0;
 };
 
+using StateSlot = std::int32_t;
+inline constexpr StateSlot kNoState = -1;
+
+// Consecutive tokens of one slice, which take a recurrent state from `source` and leave it in
+// `destination`. The two may be one slot. A slice's later runs each start from the destination of
+// the run before, and no other slice of the step names a destination.
+struct StateRun {
+  std::int32_t first_token = 0;  // index into Batch::tokens
+  std::int32_t num_tokens = 0;
+  StateSlot source = kNoState;  // at position 0, where the state is zero
+  StateSlot destination = kNoState;
+};
+
 struct Batch {
   Tokens tokens;
   std::vector<ForwardedToken> forwarded_tokens;
   std::vector<SequenceSlice> slices;
   std::vector<std::vector<BlockId>> block_tables;  // [KV group][all slices' tables, end to end]
   std::vector<BlockCopy> block_copies;
+  std::vector<StateRun> state_runs;  // for a model with recurrent state, they cover the tokens
 
   std::vector<std::int32_t> output_rows;  // ascending indices into tokens: the rows with logits
   std::vector<SampleSpec> samples;        // any number for one output row
@@ -61,6 +75,7 @@ struct Batch {
     slices.clear();
     for (auto& table : block_tables) table.clear();
     block_copies.clear();
+    state_runs.clear();
     output_rows.clear();
     samples.clear();
     adjustments.clear();

@@ -25,6 +25,15 @@ struct KvPoolInfo {
   std::int32_t num_kept_blocks = std::numeric_limits<std::int32_t>::max();
 };
 
+// The slots of a model's recurrent state, each of which holds that of all layers after some token.
+// A slot's id means the same place on every rank.
+struct StatePoolInfo {
+  std::int32_t num_running = 0;    // the first ids: one for each sequence that runs
+  std::int32_t num_snapshots = 0;  // the rest: for prefix caching, and for drafts
+
+  std::int32_t size() const { return num_running + num_snapshots; }
+};
+
 struct RunnerInfo {
   std::int32_t vocab_size = 0;
   std::int32_t tokens_per_block = 0;
@@ -40,6 +49,7 @@ struct RunnerInfo {
   // A longer sequence is long: the model computes all of its tokens differently, the first ones
   // too, so it can use no KV of a short one.
   std::int32_t max_short_length = std::numeric_limits<std::int32_t>::max();
+  StatePoolInfo state_pool;  // empty unless the model has recurrent layers
 };
 
 struct MemoryUsage {
@@ -48,7 +58,7 @@ struct MemoryUsage {
   std::size_t pinned = 0;
 };
 
-// One rank's part of a KV block.
+// One rank's part of a KV block or, in the group after the last, of a state slot.
 struct BlockShard {
   std::int32_t rank = 0;
   std::int32_t group = 0;

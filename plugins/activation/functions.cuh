@@ -36,6 +36,10 @@ __device__ __forceinline__ void activate(ActivationFunction function,
       return transform(values, [](float x) { return 0.5F * x * (1 + erff(x * kInverseRoot2)); });
     case ActivationFunction::kRelu:
       return transform(values, [](float x) { return x < 0 ? 0 : x; });
+    case ActivationFunction::kSquaredRelu:
+      return transform(values, [](float x) { return x < 0 ? 0 : x * x; });
+    case ActivationFunction::kSigmoid:
+      return transform(values, [](float x) { return times_sigmoid(1, x); });
   }
 }
 

@@ -122,7 +122,7 @@ void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream,
       reinterpret_cast<std::int32_t*>(routing.choices + std::int64_t{arguments.rows} * shape.top_k);
 
   const experts::Product gate_up{.type = arguments.type,
-                                 .n = 2 * shape.intermediate_size,
+                                 .n = (gate.is_gated ? 2 : 1) * shape.intermediate_size,
                                  .k = shape.hidden_size,
                                  .weights = arguments.gate_up,
                                  .input = arguments.input,

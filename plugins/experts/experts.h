@@ -99,6 +99,8 @@ struct ExpertsGate {
   float alpha = 1;
   float up_offset = 0;
   bool weighs_input = false;  // a choice's weight multiplies its input, and not its output
+  // Without a gate, gate_up has intermediate_size rows, and only the activation applies.
+  bool is_gated = true;
 };
 
 // Throws std::invalid_argument for a shape, a format or an alignment that the kernels cannot take.

@@ -23,6 +23,10 @@ __global__ void __launch_bounds__(block_fp8::kRoundingThreads)
   const std::int64_t slot = tile.first_slot + within;
   block_fp8::round_row<T>(to, slot, std::int64_t{4} * tile.first_slot + within, [&](int column) {
     if constexpr (kGated) {
+      if (!gating.gate.is_gated) {
+        return activate_vector<T>(gating,
+                                  *reinterpret_cast<const uint4*>(input + slot * to.k + column));
+      }
       return gate_vector<T>(gating,
                             reinterpret_cast<const uint4*>(input + 2 * (slot * to.k + column)),
                             tile.expert, routing.slot_rows + slot, column);

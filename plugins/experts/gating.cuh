@@ -45,4 +45,13 @@ __device__ __forceinline__ uint4 gate_vector(const Gating& gating, const uint4* 
   return pack_vector<T>(gates);
 }
 
+// The same, where there is no gate.
+template <typename T>
+__device__ __forceinline__ uint4 activate_vector(const Gating& gating, uint4 sums) {
+  float values[kVectorSize];
+  unpack_vector<T>(sums, values);
+  activate(gating.activation, values);
+  return pack_vector<T>(values);
+}
+
 }  // namespace trtstack::cuda::experts

@@ -104,7 +104,8 @@ __device__ __forceinline__ void write_tile(const OutputTile<Shape>& tile,
       result = gate_vector<T>(gating, &tile.rows[row][2 * vector], expert,
                               problem.input_rows + origin.row + row, column);
     } else {
-      result = tile.rows[row][vector];
+      const uint4 sums = tile.rows[row][vector];
+      result = problem.input_rows != nullptr ? activate_vector<T>(gating, sums) : sums;
     }
   }
 }
@@ -147,7 +148,7 @@ __global__ void __launch_bounds__(Shape::kWarps* kWarpSize, (kLeastBlocks<Format
   __syncthreads();
   round_sums<Format, Shape>(output, sums, problem, origin, warp);
   __syncthreads();
-  if (all.slot_rows != nullptr) {
+  if (all.slot_rows != nullptr && all.gating.gate.is_gated) {
     write_tile<T, Shape, true>(output, problem, origin, all.gating, tile.expert);
   } else {
     write_tile<T, Shape, false>(output, problem, origin, all.gating, tile.expert);
@@ -182,7 +183,7 @@ void launch_product(const Product& product, const Routing& routing, cudaStream_t
                          .input = product.input,
                          .input_stride = product.k,
                          .output = product.output,
-                         .output_stride = product.is_gate_up ? product.n / 2 : product.n};
+                         .output_stride = product.is_gate_up ? product.gating.width : product.n};
   const NarrowWeight first{weights.format.value_or(WeightFormat{}),
                            weights.first.data,
                            weights.first.scales,

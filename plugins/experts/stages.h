@@ -57,7 +57,7 @@ struct Product {
   const ExpertWeights& weights;
   const void* input;
   void* output;
-  // The first product reads input[slot_rows[slot]] instead, and gates its n outputs into n / 2.
+  // The first product reads input[slot_rows[slot]] instead, and applies `gating` to its outputs.
   bool is_gate_up;
   Gating gating;
 };

@@ -28,6 +28,13 @@ struct HostStep {
   std::vector<std::int32_t> positions;
   std::vector<const SequenceSlice*> slices;
 
+  std::span<const StateRun> runs_of(const SequenceSlice& slice) const {
+    const auto from = [&](int token) {
+      return std::ranges::lower_bound(batch->state_runs, token, {}, &StateRun::first_token);
+    };
+    return {from(slice.first_token), from(slice.first_token + slice.num_tokens)};
+  }
+
   int num_rows(const Value& value) const {
     return static_cast<int>(value.rows == Rows::kTokens ? tokens.size()
                                                         : batch->output_rows.size());
@@ -59,6 +66,12 @@ struct Context {
     return memory->address<float>(value) + row * value.width;
   }
 
+  // An operation's part of a slot. Null for kNoState.
+  float* state_of(StateSlot slot, std::size_t offset) const {
+    if (slot == kNoState) return nullptr;
+    return reinterpret_cast<float*>(memory->states + slot * plan->state_bytes + offset);
+  }
+
   const KernelSet& kernels;
   ThreadPool pool;
   HostMemory host_memory;
@@ -80,6 +93,7 @@ struct Context {
   Scratch<float> expert_outputs;
   Scratch<float> attention_scratch;  // for each worker
   Scratch<float> attention_parts;
+  Scratch<float> scan_inputs;  // as operations/scan.cpp describes
   std::vector<std::unique_ptr<RopeTable>> rope_tables;
 };
 

@@ -61,6 +61,7 @@ class CpuDevice final : public Device {
     for (const KvGroup& group : plan.kv_groups) {
       block_bytes_.push_back(group.bytes_per_token() * limits.tokens_per_block);
     }
+    block_bytes_.push_back(plan.state_bytes);
     const float* logits = collective_ ? collective_->whole_logits() : memory.logits;
     sampler_ = std::make_unique<StepSampler>(plan, logits, membership_, context_);
     std::vector<Kernel> kernels;
@@ -134,7 +135,9 @@ class CpuDevice final : public Device {
   }
 
   std::byte* address_of(std::int32_t group, BlockId block) const {
-    return context_.memory->kv_pools[group].data + block * block_bytes_[group];
+    const MemoryMap& memory = *context_.memory;
+    std::byte* pool = group < std::ssize(memory.kv_pools) ? memory.kv_pools[group].data : memory.states;
+    return pool + block * block_bytes_[group];
   }
 
   void begin_step(const Batch& batch) {
@@ -167,7 +170,7 @@ class CpuDevice final : public Device {
   Context context_;
   std::size_t constant_bytes_ = 0;
   int world_size_ = 1;
-  std::vector<std::size_t> block_bytes_;  // for each KV group
+  std::vector<std::size_t> block_bytes_;  // for each KV group, and then of a state slot
   // These two only among several ranks.
   std::optional<Membership> membership_;
   std::unique_ptr<SharedMemoryCollective> collective_;

@@ -25,7 +25,8 @@ class BlockCopier {
       shapes_.push_back({static_cast<std::size_t>(group.num_layers), bytes / group.num_layers});
       largest = std::max(largest, bytes);
     }
-    staging_ = allocator.pinned(largest);
+    shapes_.push_back({1, plan.state_bytes});
+    staging_ = allocator.pinned(std::max(largest, plan.state_bytes));
   }
 
   void read(std::int32_t group, BlockId block, std::span<std::byte> destination) {
@@ -50,7 +51,8 @@ class BlockCopier {
   void copy(std::int32_t group, BlockId block, cudaMemcpyKind direction) {
     constexpr std::string_view kWhat = "copying a KV block";
     check(cudaSetDevice(card_), "choosing the device");
-    const KvPool& pool = memory_.kv_pools[group];
+    const KvPool pool =
+        group < std::ssize(memory_.kv_pools) ? memory_.kv_pools[group] : KvPool{memory_.states};
     const auto [num_layers, bytes] = shapes_[group];
     const bool reads = direction == cudaMemcpyDeviceToHost;
     for (std::size_t layer = 0; layer < num_layers; ++layer) {
@@ -65,7 +67,7 @@ class BlockCopier {
 
   int card_;
   const MemoryMap& memory_;
-  std::vector<Shape> shapes_;  // for each KV group
+  std::vector<Shape> shapes_;  // for each KV group, and then of a state slot
   Stream stream_;
   std::mutex mutex_;
   DeviceBuffer staging_;  // pinned: one block, layer after layer

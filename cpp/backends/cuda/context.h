@@ -35,6 +35,12 @@ struct Context {
   DeviceBuffer fp8_values;   // the input of the next FP8 product
   DeviceBuffer fp8_scales;
   DeviceBuffer experts_workspace;
+
+  // The slots are placed after the kernels are bound, and until then no step names any.
+  StatePart state_part(std::size_t offset) const {
+    return {memory.states != nullptr ? reinterpret_cast<float*>(memory.states + offset) : nullptr,
+            static_cast<std::int64_t>(plan.state_bytes / sizeof(float))};
+  }
 };
 
 // Each file in operations/ specializes this. `op` outlives the kernel, which is not run in a step

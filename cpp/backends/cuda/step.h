@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "paged_attention/paged_attention.h"
+#include "recurrent/state_step.h"
 #include "runtime/batch.h"
 #include "runtime/engine/plan.h"
 
@@ -41,6 +42,7 @@ struct DeviceStep {
   const std::int32_t* block_tables = nullptr;  // the work lists hold indices into it
   std::size_t block_table_words = 0;           // those indices are below this
   std::vector<GroupStep> groups;
+  StateStep states;  // of a plan with recurrent state
 
   // What is read before and after them.
   const ForwardedToken* forwarded_tokens = nullptr;

@@ -30,6 +30,7 @@ class StepInputs {
         num_groups_(plan.kv_groups.size()),
         max_seq_len_(limits.max_seq_len),
         has_long_rope_(plan.max_short_length.has_value()),
+        has_states_(plan.state_bytes > 0),
         fixed_bytes_(most_fixed_bytes(limits)),
         buffer_(allocator, limits.max_outputs * kBytesPerOutput, fixed_bytes_) {
     slices_.reserve(limits.max_slices);
@@ -57,6 +58,7 @@ class StepInputs {
     step.forwarded_tokens = copy_in(batch.forwarded_tokens);
     stage_rows(batch, step);
     if (has_long_rope_) stage_rope_rows(batch, step);
+    if (has_states_) stage_states(batch, step);
     step.groups.resize(num_groups_);
     for (std::size_t group = 0; group < num_groups_; ++group) {
       stage_group(batch, group, step);
@@ -83,6 +85,10 @@ class StepInputs {
                         padded(limits.max_outputs * kWord) + padded(2 * kWord);
     for (const PagedAttention& group : attention_)
       bytes += padded(group.max_work_list_words() * kWord);
+    if (has_states_) {
+      bytes += 2 * padded((limits.max_tokens + 1) * kWord) +
+               padded(limits.max_tokens * sizeof(StateRun));
+    }
     return bytes;
   }
 
@@ -137,6 +143,29 @@ class StepInputs {
       }
     }
     step.rope_rows = rows.device;
+  }
+
+  // A padding row is a slice of one run, which starts from zero and keeps nothing.
+  void stage_states(const Batch& batch, DeviceStep& step) {
+    const auto num_real = static_cast<std::int32_t>(batch.tokens.size());
+    const std::size_t padding = step.num_tokens - num_real;
+    const auto runs = buffer_.fixed<StateRun>(batch.state_runs.size() + padding);
+    const auto firsts = buffer_.fixed<std::int32_t>(batch.slices.size() + padding + 1);
+    const auto offsets = buffer_.fixed<std::int32_t>(step.num_tokens);
+    auto next_run = std::ranges::copy(batch.state_runs, runs.host.begin()).out;
+    for (auto row = num_real; row < step.num_tokens; ++row) *next_run++ = {row, 1};
+    std::ranges::fill(offsets.host.subspan(num_real), 0);
+    for (const SequenceSlice& slice : batch.slices) {
+      const auto own = offsets.host.subspan(slice.first_token, slice.num_tokens);
+      std::iota(own.begin(), own.end(), 0);
+    }
+    auto first = firsts.host.begin();
+    for (std::int32_t run = 0; run < std::ssize(runs.host); ++run) {
+      if (offsets.host[runs.host[run].first_token] == 0) *first++ = run;
+    }
+    *first = static_cast<std::int32_t>(runs.host.size());
+    step.states = {step.num_tokens, static_cast<int>(first - firsts.host.begin()), firsts.device,
+                   runs.device, offsets.device};
   }
 
   void stage_group(const Batch& batch, std::size_t group, DeviceStep& step) {
@@ -203,6 +232,7 @@ class StepInputs {
   std::size_t num_groups_;
   int max_seq_len_;
   bool has_long_rope_;
+  bool has_states_;
   std::size_t fixed_bytes_;
   StagingBuffer buffer_;
   std::vector<AttentionSlice> slices_;  // kept for its capacity

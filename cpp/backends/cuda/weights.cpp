@@ -65,6 +65,10 @@ ActivationFunction function_of(Activation activation) {
       return ActivationFunction::kGelu;
     case Activation::kRelu:
       return ActivationFunction::kRelu;
+    case Activation::kSquaredRelu:
+      return ActivationFunction::kSquaredRelu;
+    case Activation::kSigmoid:
+      return ActivationFunction::kSigmoid;
     case Activation::kIdentity:
       break;
   }

@@ -20,7 +20,7 @@ void cut_experts(ExpertsOp& op) {
   for (Expert& expert : op.experts) {
     // With a single block, it would be another format.
     const std::int32_t width = is_block_fp8(expert.down) ? 2 * kCutSize : kCutSize;
-    expert.gate_up.rows = 2 * width;
+    expert.gate_up.rows = (op.gated ? 2 : 1) * width;
     expert.down.rows = 2 * kCutSize;
     cut_columns(expert.gate_up, 2 * kCutSize);
     cut_columns(expert.down, width);
@@ -106,7 +106,7 @@ std::vector<Case> tensorrt_cases(const Plan& plan) {
                   test.operations.size() > 1
             : test.only<ElementwiseOp>() != nullptr || test.only<ColumnsOp>() != nullptr;
     const bool is_refused = is_any_of<GroupedLinearOp, LatentAttentionOp, IndexerOp, MergeStreamsOp,
-                                      UpdateStreamsOp, PickExpertsOp, ClampedGateOp>(test);
+                                      UpdateStreamsOp, PickExpertsOp, ClampedGateOp, ConvolutionOp, ScanOp, GateOp>(test);
     return !test.is_sampler && (test.type != plan.tensorrt->dtype || is_tensorrts_own ||
                                 is_refused || needs_cuda_target(test));
   });

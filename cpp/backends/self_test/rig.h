@@ -137,6 +137,7 @@ class Rig {
       const std::size_t block_bytes = group.bytes_per_token() * limits_.tokens_per_block;
       memory.kv_pools.push_back({allocate(block_bytes * (num_blocks + 1)), num_blocks});
     }
+    if (plan.state_bytes > 0) memory.states = allocate(plan.state_bytes * num_blocks);
     kernels = device->bind(plan, limits_, memory);
     device->warm_up(kernels);
   }

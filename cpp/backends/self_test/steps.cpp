@@ -72,6 +72,44 @@ Steps attention_steps(int longest, std::size_t num_groups = 1) {
   return steps;
 }
 
+// Three sequences. The first leaves a snapshot from which the third starts, and the second has
+// drafts, of which one stays. The step of three single tokens is padded.
+Steps recurrent_steps(int longest) {
+  struct Run {
+    int num_tokens;
+    StateSlot source;
+    StateSlot destination;
+  };
+  using Slice = std::vector<Run>;
+  const std::array<std::vector<Slice>, 4> runs{{
+      {{{longest, kNoState, 3}, {2, 3, 0}}, {{1, kNoState, 1}}},
+      {{{5, 0, 0}}, {{1, 1, 1}, {1, 1, 4}, {1, 4, 5}}, {{2, 3, 2}}},
+      {{{1, 0, 0}}, {{4, 4, 1}}, {{1, 2, 2}}},
+      {{{1, 0, 5}}, {{1, 1, 1}}, {{1, 2, 2}}},
+  }};
+  Steps steps{.num_blocks = 6};
+  for (const std::vector<Slice>& slices : runs) {
+    Batch& batch = steps.batches.emplace_back();
+    int token = 0;
+    for (const Slice& slice : slices) {
+      batch.slices.push_back({.first_token = token});
+      for (const auto& [num_tokens, source, destination] : slice) {
+        batch.state_runs.push_back({token, num_tokens, source, destination});
+        batch.slices.back().num_tokens += num_tokens;
+        token += num_tokens;
+      }
+    }
+    batch.tokens.resize(token);
+  }
+  // So that the limits allow a graph of four rows.
+  steps.batches.push_back({.tokens = Tokens(4)});
+  for (int row = 0; row < 4; ++row) {
+    steps.batches.back().slices.push_back({row, 1});
+    steps.batches.back().state_runs.push_back({row, 1, row == 0 ? 5 : row, row});
+  }
+  return steps;
+}
+
 Batch sampled_batch(std::int32_t rows) {
   Batch batch = plain_batch(rows);
   for (std::int32_t row = 0; row < rows; ++row) {
@@ -148,6 +186,9 @@ Steps steps_for(const Case& test, bool is_emulated) {
                               [&](const LatentLayer&, FieldUse) { ++latent_layers; });
   if (test.only<IndexerOp>() != nullptr) return attention_steps(is_emulated ? 41 : 1100);
   if (latent_layers > 0) return attention_steps(is_emulated ? 41 : 600, latent_layers);
+  if (test.only<ConvolutionOp>() != nullptr || test.only<ScanOp>() != nullptr) {
+    return recurrent_steps(is_emulated ? 11 : 600);
+  }
   if (test.only<PickExpertsOp>() != nullptr) return embedding_steps(test);
   if (test.only<SelectRowsOp>() != nullptr) return selection_steps();
   const auto* elementwise = test.only<ElementwiseOp>();

@@ -16,7 +16,7 @@ inline constexpr std::int32_t kRowPeriod = 13;
 struct Steps {
   std::vector<Batch> batches;
   bool has_independent_rows = false;  // the CPU then runs plain_batch(kRowPeriod) in their place
-  std::int32_t num_blocks = 0;        // of KV
+  std::int32_t num_blocks = 0;        // of KV, or slots of state
 };
 
 // An emulator gets fewer and smaller ones than a card.

@@ -65,7 +65,7 @@ class EngineDrafter final : public Drafter {
   EngineDrafter(std::unique_ptr<Runner> runner, const ExecutorLimits& target)
       : runner_(std::move(runner)),
         cache_(runner_->info().kv_pools, runner_->info().tokens_per_block,
-               /*enable_partial_reuse=*/false),
+               /*enable_partial_reuse=*/false, runner_->info().state_pool),
         max_length_(std::min(runner_->info().max_seq_len, cache_.max_sequence_length())),
         max_tokens_(std::min(runner_->info().max_tokens, target.max_num_tokens)) {
     batch_.block_tables.resize(runner_->info().kv_pools.size());
@@ -168,7 +168,7 @@ class EngineDrafter final : public Drafter {
     for (Draft* one : std::exchange(fed_, {})) {
       DraftKv& state = state_of(*one->sequence);
       if (one->tokens.empty() || std::ssize(one->tokens) == one->wanted || state.has_failed ||
-          cache_.append(state.kv, 1) == 0) {
+          cache_.append_drafts(state.kv, 1) == 0) {
         continue;
       }
       state.guessed.push_back(one->tokens.back());

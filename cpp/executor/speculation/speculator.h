@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -29,7 +30,11 @@ class Speculator {
         cache_(cache),
         drafter_(draft_runner != nullptr ? make_engine_drafter(std::move(draft_runner), limits)
                                          : make_lookup_drafter()),
-        chances_(config.max_draft_len) {}
+        chances_(config.max_draft_len) {
+    if (cache.has_states() && !cache.has_snapshots()) {
+      throw std::invalid_argument("speculative_config needs a state_cache_size above 0");
+    }
+  }
 
   // Lengthens the slices of a planned step, while no other is in flight. Sets PlannedStep::started.
   void add_drafts(PlannedStep& step) {
@@ -164,7 +169,7 @@ class Speculator {
     if (sequence.guide != nullptr)
       tokens = tokens.first(sequence.guide->look_ahead(tokens, deadline));
     slice.first_draft = static_cast<std::int32_t>(step.drafts.size());
-    slice.num_drafts = cache_.append(sequence.kv, static_cast<std::int32_t>(tokens.size()));
+    slice.num_drafts = cache_.append_drafts(sequence.kv, static_cast<std::int32_t>(tokens.size()));
     slice.end += slice.num_drafts;
     step.drafts.insert(step.drafts.end(), tokens.begin(), tokens.begin() + slice.num_drafts);
   }

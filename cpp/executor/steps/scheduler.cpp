@@ -301,29 +301,30 @@ void Scheduler::add_headroom(const Sequence& sequence) {
 // Waiting costs a step or two, so it must save a block of tokens, or any within one request.
 // Nothing waits for a sequence of lower priority.
 Scheduler::Follower Scheduler::find_leader(Sequence& sequence, TokenSpan reusable,
-                                           std::int32_t num_cached) const {
+                                           std::int32_t num_cached) {
   const RequestState& request = *sequence.request;
   if (!request.scope) return {};
   const std::int32_t block = cache_.tokens_per_block();
   const std::int32_t prompt_length = request.prompt_length();
   const std::int32_t needed = cache_.reusable_length(num_cached + block);
-  const bool sibling_helps = !request.prompt_output.is_complete() || prompt_length - 1 > num_cached;
+  const bool sibling_helps = !request.prompt_output.is_complete() || cache_.forkable_length(prompt_length - 1) > num_cached;
 
-  for (const Sequence* other : contexts_) {
+  for (Sequence* other : contexts_) {
     if (other->is_long != sequence.is_long) continue;
     if (other->request == &request && sibling_helps && other->kv.committed() < prompt_length) {
       return {&sequence, other, prompt_length};
     }
     // The comparison of one token rules out nearly all others cheaply.
     if (needed > std::ssize(reusable) || needed > other->context_length ||
-        other->tokens[needed - 1] != reusable[needed - 1] || other->kv.committed() >= needed ||
+        other->tokens[needed - 1] != reusable[needed - 1] ||
+ (other->kv.committed() >= needed && !cache_.has_states()) ||
         other->request->spec.priority < request.spec.priority ||
         other->request->scope != request.scope) {
       continue;
     }
     const std::int32_t shared =
         cache_.reusable_length(common_prefix_length(other->tokens, reusable));
-    if (shared >= needed) {
+    if (shared >= needed && cache_.ask_to_share(other->kv, shared)) {
       return {&sequence, other, std::min(round_up(shared, block), other->context_length)};
     }
   }

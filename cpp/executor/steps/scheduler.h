@@ -61,7 +61,7 @@ class Scheduler {
   void measure_headroom();
   void add_headroom(const Sequence& sequence);
   void follow(const Follower& follower);
-  Follower find_leader(Sequence& sequence, TokenSpan reusable, std::int32_t num_cached) const;
+  Follower find_leader(Sequence& sequence, TokenSpan reusable, std::int32_t num_cached);
   void begin_context(Sequence& sequence);
 
   KvCache& cache_;

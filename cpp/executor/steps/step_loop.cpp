@@ -35,7 +35,7 @@ StepLoop::StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner>
       runner_(std::move(runner)),
       max_steps_in_flight_(std::min(runner_->info().max_steps_in_flight, kMaxStepsInFlight)),
       cache_(runner_->info().kv_pools, runner_->info().tokens_per_block,
-             config.kv_cache_config.enable_partial_reuse),
+             config.kv_cache_config.enable_partial_reuse, runner_->info().state_pool),
       limits_(resolve_limits(config, runner_->info(), cache_.max_sequence_length())),
       tiers_(open_kv_tiers(config.kv_cache_config, cache_, *runner_,
                            [&inbox = channels.inbox] { inbox.wake(); })),

@@ -35,6 +35,9 @@ struct KvCacheConfig {
   bool enable_partial_reuse = false;
   std::optional<std::int64_t> max_tokens;
   std::optional<float> free_gpu_memory_fraction;  // of the target's memory left after loading
+  // Bytes for snapshots of a hybrid model's recurrent state, which prefix caching and speculation
+  // need. Unset: a part of the cache's memory.
+  std::optional<std::size_t> state_cache_size;
 
   // Tiers below the pool. Each is off unless its size, path or URL is set.
   std::optional<std::size_t> host_cache_size;  // bytes

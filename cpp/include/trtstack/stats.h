@@ -21,6 +21,10 @@ struct KvCacheStats {
   std::int64_t reused_blocks = 0;
   std::int64_t missed_blocks = 0;
   float cache_hit_rate = 0;
+  // Of a hybrid model's recurrent state: for running sequences and for snapshots together.
+  std::int32_t max_num_state_slots = 0;
+  std::int32_t used_num_state_slots = 0;   // that requests hold
+  std::int32_t num_state_snapshots = 0;  // that a later request could start from
 };
 
 struct InflightBatchingStats {

@@ -78,7 +78,15 @@ class ConnectedTiers final : public KvTiers, private BlockObserver {
     const Digest previous = parent.parent == nullptr ? scope_link(context_.engine, *parent.scope)
                                                      : parent.in_tiers.link;
     node.in_tiers.link = block_link(previous, node.edge->first);
-    offer(node, origin == BlockOrigin::kComputed ? WriteMode::kReplace : WriteMode::kIfMissing);
+    offer(node, mode_for(origin));
+  }
+
+  void on_snapshot(RadixNode& node, BlockOrigin origin) override {
+    offer(node, context_.cache.state_group(), node.snapshot, mode_for(origin));
+  }
+
+  static WriteMode mode_for(BlockOrigin origin) {
+    return origin == BlockOrigin::kComputed ? WriteMode::kReplace : WriteMode::kIfMissing;
   }
 
   void on_allocated(std::size_t group, BlockId id) override {
@@ -95,6 +103,9 @@ class ConnectedTiers final : public KvTiers, private BlockObserver {
     for (RadixNode* node : match.path) {
       if (request.transfer == KvTransfer::kSend || node->in_tiers.offered_at <= stale_before) {
         offer(*node, WriteMode::kIfMissing);
+        if (node == match.path.back() && node->snapshot != kNoState) {
+          on_snapshot(*node, BlockOrigin::kRestored);
+        }
       }
     }
   }
@@ -102,16 +113,18 @@ class ConnectedTiers final : public KvTiers, private BlockObserver {
   void offer(RadixNode& node, WriteMode mode) {
     node.in_tiers.offered_at = TierClock::now();
     for (std::size_t g = 0; g < node.blocks.size(); ++g) {
-      if (node.blocks[g] == kNoBlock) continue;
-      std::weak_ptr<OutgoingBlock>& known = outgoing_[g][node.blocks[g]];
-      std::shared_ptr<OutgoingBlock> block = known.lock();
-      if (block == nullptr) {
-        known = block =
-            std::make_shared<OutgoingBlock>(context_.access, staging_, node.in_tiers.link,
-                                            static_cast<std::int32_t>(g), node.blocks[g]);
-      }
-      for (TierWriter& writer : writers_) writer.offer(block, mode);
+      if (node.blocks[g] != kNoBlock) offer(node, g, node.blocks[g], mode);
     }
+  }
+
+  void offer(const RadixNode& node, std::size_t group, BlockId id, WriteMode mode) {
+    std::weak_ptr<OutgoingBlock>& known = outgoing_[group][id];
+    std::shared_ptr<OutgoingBlock> block = known.lock();
+    if (block == nullptr) {
+      known = block = std::make_shared<OutgoingBlock>(context_.access, staging_, node.in_tiers.link,
+                                                      static_cast<std::int32_t>(group), id);
+    }
+    for (TierWriter& writer : writers_) writer.offer(block, mode);
   }
 
   // The last two have threads, which use those before them.

@@ -39,7 +39,8 @@ void check_tier_size(const char* name, std::size_t bytes, const KvCache& cache,
   }
   if (bytes < needed) {
     throw std::invalid_argument(message(name, " is ", bytes, " bytes, but one block of ",
-                                        cache.tokens_per_block(), " tokens needs ", needed));
+                                        cache.tokens_per_block(), " tokens",
+ cache.has_states() ? " with a snapshot of its state" : "", " needs ", needed));
   }
 }
 
@@ -62,6 +63,10 @@ std::unique_ptr<KvTiers> open_kv_tiers(const KvCacheConfig& config, KvCache& cac
   if (!config.enable_block_reuse) {
     throw std::invalid_argument(
         "host_cache_size, disk_cache_path and store_url need enable_block_reuse");
+  }
+  if (cache.has_states() && !cache.has_snapshots()) {
+    throw std::invalid_argument(
+        "host_cache_size, disk_cache_path and store_url need a state_cache_size above 0");
   }
   BlockAccess* access = runner.block_access();
   if (access == nullptr) {

@@ -133,7 +133,7 @@ class PrefixFetch final : public Fetch {
     std::vector<WantedShard> shards;
     for (std::int32_t block = first_block; block < depth; ++block) {
       for (WantedShard shard : shards_of(block)) {
-        shard.place.block = blocks_.tables()[shard.place.group].blocks[block];
+        shard.place.block = cache.restored_block(blocks_, shard.place.group, block);
         if (shard.place.block == kReleasedBlock) continue;
         shards.push_back(shard);
         block_of_shard_.push_back(block);

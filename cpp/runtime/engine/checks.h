@@ -20,6 +20,7 @@ struct PlanSizes {
   std::int32_t world_size = 1;
   std::optional<std::int32_t> max_short_length;
   std::span<const KvGroup> kv_groups;
+  std::size_t state_bytes = 0;
 };
 
 template <class... Parts>
@@ -42,6 +43,13 @@ inline void check_shape(std::string_view name, const std::optional<Value>& value
   if (!value) return;
   require(value->rows == rows, "'", name, "' has the wrong kind of rows");
   require(value->width == width, "'", name, "' is ", value->width, " wide, not ", width);
+}
+
+// An operation's part of a state slot: `count` floats from byte `offset` on.
+inline void check_state(const PlanSizes& plan, std::size_t offset, std::size_t count) {
+  require(offset % kAlignment == 0, "'state_offset' is not aligned to ", kAlignment, " bytes");
+  require(offset <= plan.state_bytes && count <= (plan.state_bytes - offset) / sizeof(float),
+          "its state lies outside the plan's 'state_bytes'");
 }
 
 }  // namespace trtstack

@@ -144,9 +144,17 @@ struct Value {
   }
 };
 
-enum class Activation : std::uint8_t { kIdentity, kSilu, kGeluTanh, kGelu, kRelu };
+enum class Activation : std::uint8_t {
+  kIdentity,
+  kSilu,
+  kGeluTanh,
+  kGelu,
+  kRelu,
+  kSquaredRelu,
+  kSigmoid,
+};
 constexpr auto names_of(Activation /*tag*/) {
-  return std::array{"identity", "silu", "gelu_tanh", "gelu", "relu"};
+  return std::array{"identity", "silu", "gelu_tanh", "gelu", "relu", "relu2", "sigmoid"};
 }
 
 // What a token leaves in a block of the pool.

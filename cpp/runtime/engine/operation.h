@@ -9,15 +9,18 @@
 #include "runtime/engine/operations/attention.h"
 #include "runtime/engine/operations/clamped_gate.h"
 #include "runtime/engine/operations/columns.h"
+#include "runtime/engine/operations/convolution.h"
 #include "runtime/engine/operations/elementwise.h"
 #include "runtime/engine/operations/embedding.h"
 #include "runtime/engine/operations/experts.h"
+#include "runtime/engine/operations/gate.h"
 #include "runtime/engine/operations/grouped_linear.h"
 #include "runtime/engine/operations/indexer.h"
 #include "runtime/engine/operations/latent_attention.h"
 #include "runtime/engine/operations/linear.h"
 #include "runtime/engine/operations/norm.h"
 #include "runtime/engine/operations/pick_experts.h"
+#include "runtime/engine/operations/scan.h"
 #include "runtime/engine/operations/select_rows.h"
 #include "runtime/engine/operations/streams.h"
 
@@ -39,6 +42,9 @@ using AnyOp = std::variant<
     UpdateStreamsOp,
     PickExpertsOp,
     ClampedGateOp,
+    ConvolutionOp,
+    ScanOp,
+    GateOp,
     ElementwiseOp,
     ColumnsOp>;
 // clang-format on

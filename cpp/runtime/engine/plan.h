@@ -75,6 +75,7 @@ struct Plan {
   std::optional<TensorRtEngine> tensorrt;  // for that target, and no other
   std::vector<PlanInput> inputs;           // version 1 lists none
   PlanOutputs outputs;
+  std::size_t state_bytes = 0;  // of a slot of recurrent state, in which operations have parts
 };
 
 }  // namespace trtstack

@@ -4,6 +4,7 @@ namespace trtstack {
 namespace {
 
 constexpr std::size_t kMaxArenaBytesPerRow = std::size_t{1} << 28U;
+constexpr std::size_t kMaxStateBytes = std::size_t{1} << 32U;
 
 std::size_t end_of(const Value& value) {
   return *value.offset + bytes_of(value.dtype, value.width);
@@ -42,6 +43,10 @@ void check_plan_sizes(const Plan& plan) {
           "its logits are not a range of the vocabulary");
   require(plan.arena_bytes_per_row <= kMaxArenaBytesPerRow, "the arena is too large");
   require(plan.max_short_length != 0, "'max_short_length' must be at least 1");
+  require(plan.state_bytes <= kMaxStateBytes && plan.state_bytes % kAlignment == 0,
+          "'state_bytes' must be a multiple of ", kAlignment, ", up to ", kMaxStateBytes);
+  require(plan.state_bytes == 0 || plan.target != "tensorrt",
+          "the tensorrt target has no recurrent state");
   require(!plan.kv_groups.empty(), "the plan has no KV group");
   const CacheKind kind = plan.target == "tensorrt" ? CacheKind::kPagedKv : plan.kv_groups[0].kind;
   for (const KvGroup& group : plan.kv_groups) {
@@ -51,7 +56,8 @@ void check_plan_sizes(const Plan& plan) {
 
 void check_operation(const Plan& plan, const Operation& operation) {
   check_placement(plan, operands_of(operation));
-  const PlanSizes sizes{plan.vocab_size, plan.world_size, plan.max_short_length, plan.kv_groups};
+  const PlanSizes sizes{plan.vocab_size, plan.world_size, plan.max_short_length, plan.kv_groups,
+                        plan.state_bytes};
   std::visit([&](const auto& op) { op.check(sizes); }, operation.op);
 }
 

@@ -175,6 +175,7 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
   stored("inputs", plan.inputs, kDefaulted);
   stored("outputs", plan.outputs, kDefaulted);
   stored("kv_groups", plan.kv_groups);
+  stored("state_bytes", plan.state_bytes, kDefaulted);
   check_plan_sizes(plan);
   if (plan.target == "tensorrt") {
     TensorRtEngine& engine = plan.tensorrt.emplace();

@@ -49,6 +49,7 @@ void check_next_rank(std::span<const Plan> plans, std::int32_t world_size) {
   require_same("vocabulary", &Plan::vocab_size);
   require_same("max_short_length", &Plan::max_short_length);
   require_same("KV groups", groups_of);
+  require_same("having a recurrent state", [](const Plan& of) { return of.state_bytes > 0; });
   require_same("all-reduces", sums_of);
   require_same("build options", build_of);
 

@@ -57,6 +57,7 @@ struct MemoryMap {
   float* logits = nullptr;     // [max_outputs, Plan::logits_width]
   // These are replaced after the kernels are bound, so a kernel reads them when it runs.
   std::vector<KvPool> kv_pools;
+  std::byte* states = nullptr;  // [slots, Plan::state_bytes]
 
   template <class T = void>
   const T* address(const Constant& constant) const {
@@ -122,7 +123,8 @@ class Device {
   virtual StepResult collect() = 0;
 
   // These serve BlockAccess, on any thread. The identity is what, besides the engine, decides a
-  // block's bytes: the layout and the kind of processor. The arguments have been checked.
+  // block's bytes: the layout and the kind of processor. The arguments have been checked. The
+  // group after the last is that of the state slots.
   virtual std::string kv_identity() const = 0;
   virtual void read_block(std::int32_t group, BlockId block, std::span<std::byte> destination) = 0;
   virtual void write_block(std::int32_t group, BlockId block,

@@ -121,8 +121,8 @@ PoolSizes size_rank(const Plan& plan, const KvCacheConfig& config, const StepLim
   const auto lean = [&](std::int32_t n) { return split.sizes(n, WindowedShare::kOneSequence); };
   const std::int32_t context = blocks_holding(limits.max_seq_len, limits);
 
-  const float fraction = config.free_gpu_memory_fraction.value_or(kDefaultMemoryFraction);
-  std::size_t budget = static_cast<std::size_t>(static_cast<double>(room.free_bytes) * fraction);
+  auto budget =
+      static_cast<std::size_t>(static_cast<double>(room.free_bytes) * cache_memory_fraction(config));
   if (const std::size_t least = split.bytes(even(1)); least > budget) {
     throw std::runtime_error(
         message("there is no room for the KV cache: it needs at least ", mebibytes(least),
@@ -158,6 +158,11 @@ std::int32_t longest_sequence(std::span<const KvGroup> groups, const PoolSizes& 
 }
 
 }  // namespace
+
+double cache_memory_fraction(const KvCacheConfig& config) {
+  check_pool_config(config);
+  return config.free_gpu_memory_fraction.value_or(kDefaultMemoryFraction);
+}
 
 KvSizes size_kv_pools(const Engine& engine, const ExecutorConfig& config, const StepLimits& limits,
                       std::span<const KvRoom> rooms) {

@@ -28,6 +28,10 @@ struct KvSizes {
   std::int32_t max_seq_len = 0;           // that of the limits, or less if the pools hold no more
 };
 
+// The part of a device's free memory that the caches may take. Throws std::invalid_argument for a
+// bad config.
+double cache_memory_fraction(const KvCacheConfig& config);
+
 // `rooms` has an entry for each rank. Throws std::invalid_argument for a bad config, or a
 // max_seq_len that the user gave and the pools cannot hold, and std::runtime_error with the numbers
 // when no block fits.

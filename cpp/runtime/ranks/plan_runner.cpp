@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "runtime/ranks/state_sizing.h"
 #include "runtime/ranks/step_sizing.h"
 
 namespace trtstack {
@@ -48,7 +49,9 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
   threads_.run([this](int rank) { ranks_[rank]->load(engine_, group_); });
   if (profiler_) begin_profiling();
   const Plan& plan = engine_.plans.front();
-  const KvSizes kv = size_kv_pools(engine_, config, limits_, measure_ranks());
+  std::vector<KvRoom> rooms = measure_ranks();
+  const StatePoolInfo states = take_state_pool(engine_, config.kv_cache_config, limits_, rooms);
+  const KvSizes kv = size_kv_pools(engine_, config, limits_, rooms);
   tell_of_shorter_context(config, limits_.max_seq_len, kv.max_seq_len);
   info_ = {.vocab_size = plan.vocab_size,
            .tokens_per_block = limits_.tokens_per_block,
@@ -57,13 +60,14 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
            .max_tokens = limits_.max_tokens,
            .max_outputs = limits_.max_outputs,
            .max_block_copies = limits_.max_slices * static_cast<std::int32_t>(kv.blocks.size()),
-           .max_steps_in_flight = ranks_.front()->device().max_steps_in_flight()};
+           .max_steps_in_flight = ranks_.front()->device().max_steps_in_flight(),
+           .state_pool = states};
   if (plan.max_short_length) info_.max_short_length = *plan.max_short_length;
   for (std::size_t group = 0; group < kv.blocks.size(); ++group) {
     info_.kv_pools.push_back(
         {kv.blocks[group], plan.kv_groups[group].window, kv.kept_blocks[group]});
   }
-  threads_.run([&](int rank) { ranks_[rank]->place_kv_pools(kv.blocks); });
+  threads_.run([&](int rank) { ranks_[rank]->place_pools(kv.blocks, states); });
   watch_->check_after_reading();
   if (plan.target != "cpu") watch_.reset();  // a GPU has its own copy
 }

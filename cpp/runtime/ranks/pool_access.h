@@ -35,7 +35,7 @@ class PoolAccess final : public BlockAccess {
   std::int32_t num_ranks() const override { return static_cast<std::int32_t>(ranks_.size()); }
 
   std::size_t shard_bytes(std::int32_t rank, std::int32_t group) const override {
-    if (rank < 0 || rank >= num_ranks() || group < 0 || group >= std::ssize(info_.kv_pools)) {
+    if (rank < 0 || rank >= num_ranks() || group < 0 || num_blocks(group) == 0) {
       throw std::out_of_range(message("there is no KV group ", group, " on rank ", rank));
     }
     return ranks_[rank]->block_bytes(group);
@@ -50,11 +50,16 @@ class PoolAccess final : public BlockAccess {
   }
 
  private:
+  std::int32_t num_blocks(std::size_t group) const {
+    if (group < info_.kv_pools.size()) return info_.kv_pools[group].num_blocks;
+    return group == info_.kv_pools.size() ? info_.state_pool.size() : 0;
+  }
+
   Device& device_of(const BlockShard& shard, std::size_t bytes) const {
     if (const std::size_t wanted = shard_bytes(shard.rank, shard.group); bytes != wanted) {
       throw std::out_of_range(message("a block's shard has ", wanted, " bytes, not ", bytes));
     }
-    if (shard.block < 0 || shard.block >= info_.kv_pools[shard.group].num_blocks) {
+    if (shard.block < 0 || shard.block >= num_blocks(shard.group)) {
       throw std::out_of_range(message("KV group ", shard.group, " has no block ", shard.block));
     }
     return ranks_[shard.rank]->device();

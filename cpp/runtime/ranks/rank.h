@@ -41,7 +41,12 @@ class Rank {
   }
 
   // Replaces the pools. `num_blocks` has an entry for each KV group.
-  void place_kv_pools(std::span<const std::int32_t> num_blocks) {
+  void place_pools(std::span<const std::int32_t> num_blocks, const StatePoolInfo& states) {
+    if (states.size() > 0) {
+      states_ = device_->allocate(plan_.state_bytes * states.size(),
+                                  "recurrent state (lower state_cache_size or max_batch_size)");
+      memory_.states = states_.get();
+    }
     allocate_kv_pools(num_blocks);
     device_->warm_up(kernels_);
   }
@@ -51,6 +56,7 @@ class Rank {
   Device& device() const { return *device_; }
 
   std::size_t block_bytes(std::size_t group) const {
+    if (group == plan_.kv_groups.size()) return plan_.state_bytes;
     return plan_.kv_groups.at(group).bytes_per_token() * limits_.tokens_per_block;
   }
 
@@ -82,6 +88,7 @@ class Rank {
   DeviceBuffer arena_;
   DeviceBuffer logits_;
   std::vector<DeviceBuffer> kv_pools_;
+  DeviceBuffer states_;
   MemoryMap memory_;
   std::vector<Kernel> kernels_;
 };

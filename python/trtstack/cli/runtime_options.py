@@ -51,6 +51,11 @@ _RUNTIME_OPTIONS = [
         default=True,
         help="Prefix caching: reuse the KV cache of earlier prompts.  [default: on]",
     ),
+    option(
+        "--state-cache-size",
+        "Memory for snapshots of a hybrid model's recurrent state, as in 2GiB.",
+        type=Size(),
+    ),
     option("--host-cache-size", "Offload the KV cache to host memory, as in 4GiB.", type=Size()),
     _folder("--disk-cache", "Offload the KV cache to this folder, which survives restarts."),
     option(

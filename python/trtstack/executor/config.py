@@ -49,6 +49,9 @@ class KvCacheConfig(Options):
     copy_on_partial_reuse: bool = foreign(True)
     use_uvm: bool = foreign(False)
 
+    # Not in TensorRT-LLM: bytes for snapshots of a hybrid model's recurrent state.
+    state_cache_size: int | None = None
+
     # Not in TensorRT-LLM: the tiers below host memory.
     disk_cache_path: str | os.PathLike[str] | None = None
     disk_cache_size: int | None = None  # bytes; None: the folder's limit, or 16 GiB

@@ -19,6 +19,7 @@ class RuntimeOptions:
     kv_cache_tokens: int | None = None
     kv_cache_fraction: float | None = None
     kv_reuse: bool = True
+    state_cache_size: int | None = None
     host_cache_size: int | None = None
     disk_cache: str | None = None
     disk_cache_size: int | None = None
@@ -54,6 +55,7 @@ class RuntimeOptions:
                 max_tokens=self.kv_cache_tokens,
                 max_attention_window=self.max_attention_window,
                 free_gpu_memory_fraction=self.kv_cache_fraction,
+                state_cache_size=self.state_cache_size,
                 host_cache_size=self.host_cache_size,
                 disk_cache_path=self.disk_cache,
                 disk_cache_size=self.disk_cache_size,

@@ -40,6 +40,10 @@ class KvCacheStats(_Stats):
     reused_blocks: int
     missed_blocks: int
     cache_hit_rate: float
+    # Not in TensorRT-LLM: a hybrid model's recurrent state, running and in snapshots.
+    max_num_state_slots: int = 0
+    used_num_state_slots: int = 0  # that requests hold
+    num_state_snapshots: int = 0  # that a later request could start from
 
 
 @dataclass(slots=True)

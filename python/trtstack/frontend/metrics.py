@@ -103,6 +103,10 @@ def _executor_metrics(stats: IterationStats) -> Iterator[Metric]:
     yield _gauge("batch_size", "Sequences in the latest step", batch)
     yield _gauge("kv_blocks", "Blocks in the KV pool", kv.max_num_blocks)
     yield _gauge("kv_blocks_used", "Blocks that requests hold", kv.used_num_blocks)
+    if kv.max_num_state_slots:
+        yield _gauge("state_slots", "Slots of recurrent state", kv.max_num_state_slots)
+        yield _gauge("state_slots_used", "Slots that requests hold", kv.used_num_state_slots)
+        yield _gauge("state_snapshots", "Cached snapshots of state", kv.num_state_snapshots)
     yield _total("kv_reused_blocks", "Prompt blocks that were cached", kv.reused_blocks)
     yield _total("kv_missed_blocks", "Prompt blocks that were computed", kv.missed_blocks)
     yield _total("draft_tokens", "Tokens drafted", drafts.num_draft_tokens)

@@ -10,7 +10,7 @@ function(trtstack_add_kernel_set name vectors)
   set(objects trtstack_cpu_${name})
   add_library(${objects} OBJECT probes.cpp ${arg_SOURCES})
   if(name STREQUAL vectors)
-    target_sources(${objects} PRIVATE float_product.cpp quantize.cpp vector_kernels.cpp
+    target_sources(${objects} PRIVATE float_product.cpp quantize.cpp scan.cpp vector_kernels.cpp
                    word_attention.cpp)
   endif()
   target_link_libraries(${objects} PRIVATE trtstack_headers)

@@ -139,6 +139,45 @@ struct Activations {
   std::ptrdiff_t output_stride;
 };
 
+// output = activation(bias + sum over j of taps[j] * inputs[j]), for a multiple of 16 columns
+struct Convolution {
+  static constexpr int kTaps = 4;
+
+  const float* inputs[kTaps];
+  const float* taps[kTaps];
+  const float* bias;
+  Activation activation;
+  int count;
+  float* output;
+};
+
+// A head's state is stored as tiles of this many columns, or half as many in its last.
+inline constexpr int kScanColumns = 32;
+
+// Takes one tile of a head's state through some tokens, as ScanOp describes. A sum runs over the
+// keys in order.
+struct ScanTile {
+  // What a token gives all of a head's columns: u = strength * (v - recall * S^T k).
+  struct Rates {
+    float decay;
+    float strength;
+  };
+
+  bool recalls;  // `recall` is then the decay, and otherwise 0
+  int key_size;
+  int num_columns;
+  int num_tokens;
+  const float* queries_and_keys;  // [tokens, 2, key_size]
+  const Rates* rates;             // [tokens]
+  const float* values;
+  std::ptrdiff_t value_stride;
+  float skip;
+  const float* source;  // [key_size, num_columns]
+  float* state;         // likewise; it may be the source
+  float* output;
+  std::ptrdiff_t output_stride;
+};
+
 // What measures the processor's ceilings.
 struct Probes {
   struct Arithmetic {
@@ -181,6 +220,8 @@ struct KernelSet {
   float (*maximum)(const float* x, int count);
   // output = exp(x - shift), where x <= shift. Returns the sum. output may be x.
   float (*exponentiate)(const float* x, int count, float shift, float* output);
+  void (*convolve)(const Convolution& work);
+  void (*scan)(const ScanTile& tile);
   PairKernels pairs;  // null, but in the sets that have the instructions
   const Probes* probes;
   const WordKernels* words;

@@ -115,6 +115,10 @@ float apply(Activation activation, float x) {
       return 0.5F * x * std::erfc(-x / std::numbers::sqrt2_v<float>);
     case Activation::kRelu:
       return larger(x, 0);
+    case Activation::kSquaredRelu:
+      return larger(x, 0) * larger(x, 0);
+    case Activation::kSigmoid:
+      return 1 / (1 + std::exp(-x));
     case Activation::kIdentity:
       break;
   }
@@ -140,6 +144,38 @@ void normalize(NormKind kind, const float* x, int count, float epsilon, const fl
   const double inverse = 1 / std::sqrt(squares / count + epsilon);
   for (int i = 0; i < count; ++i)
     output[i] = static_cast<float>((x[i] - mean) * inverse * scale[i]);
+}
+
+void convolve(const Convolution& work) {
+  for (int i = 0; i < work.count; ++i) {
+    float sum = work.bias[i];
+    for (int j = 0; j < Convolution::kTaps; ++j) sum += work.taps[j][i] * work.inputs[j][i];
+    work.output[i] = apply(work.activation, sum);
+  }
+}
+
+void scan(const ScanTile& tile) {
+  const std::ptrdiff_t width = tile.num_columns;
+  const std::ptrdiff_t size = tile.key_size;
+  for (int column = 0; column < width; ++column) {
+    const float* source = tile.source + column;
+    float* state = tile.state + column;
+    for (int token = 0; token < tile.num_tokens; ++token, source = state) {
+      const float* q = tile.queries_and_keys + 2 * size * token;
+      const float* k = q + size;
+      const auto [decay, strength] = tile.rates[token];
+      const float value = tile.values[token * tile.value_stride + column];
+      float recalled = 0;
+      for (int i = 0; i < size && tile.recalls; ++i) recalled += source[i * width] * k[i];
+      const float update = strength * (value - decay * recalled);
+      float sum = tile.skip * value;
+      for (int i = 0; i < size; ++i) {
+        state[i * width] = decay * source[i * width] + k[i] * update;
+        sum += state[i * width] * q[i];
+      }
+      tile.output[token * tile.output_stride + column] = sum;
+    }
+  }
 }
 
 void soft_cap(float* x, int count, float cap) {
@@ -178,6 +214,8 @@ const KernelSet kPortableKernels{
     .soft_cap = soft_cap,
     .maximum = maximum,
     .exponentiate = exponentiate,
+    .convolve = convolve,
+    .scan = scan,
     .probes = &portable::kProbes,
     .words = &kPortableWordKernels,
 };

@@ -77,5 +77,6 @@ RowTiles split_rows(int num_rows) {
 void quantize(const Quantization& work);
 void multiply_integers(const IntegerProduct& product);
 void multiply_floats(const FloatProduct& product);
+void scan(const ScanTile& tile);
 
 }  // namespace trtstack::cpu::TRTSTACK_SIMD

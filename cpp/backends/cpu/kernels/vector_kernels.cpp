@@ -93,6 +93,10 @@ Floats gelu(Floats x) {
       return gelu(x);
     case Activation::kRelu:
       return x < 0.0F ? Floats{} : x;
+    case Activation::kSquaredRelu:
+      return x < 0.0F ? Floats{} : x * x;
+    case Activation::kSigmoid:
+      return times_sigmoid(splat(1), x);
     case Activation::kIdentity:
       break;
   }
@@ -114,6 +118,18 @@ void activate(const Activations& work) {
       }
       store_up_to(output + r * output_stride + i, values, count - i);
     }
+  }
+}
+
+void convolve(const Convolution& given) {
+  const Convolution work = given;  // so that no store can change it
+  for (int i = 0; i < work.count; i += kLanes) {
+    Floats sums = load(work.bias + i);
+#pragma GCC unroll 4
+    for (int j = 0; j < Convolution::kTaps; ++j) {
+      sums = fma(load(work.taps[j] + i), load(work.inputs[j] + i), sums);
+    }
+    store(work.output + i, apply(work.activation, sums));
   }
 }
 
@@ -211,6 +227,8 @@ constinit const KernelSet kKernels{
     .soft_cap = soft_cap,
     .maximum = maximum,
     .exponentiate = exponentiate,
+    .convolve = convolve,
+    .scan = scan,
     .probes = &kProbes,
     .words = &kWordKernels,
 };

@@ -21,7 +21,7 @@ class Experts {
         context.memory->arena_rows * std::min<std::size_t>(op.top_k, op.experts.size());
     Epilogue gate{.bias = context.memory->address<float>(op.gate_up_bias),
                   .activation = op.activation,
-                  .gated = true,
+                  .gated = op.gated,
                   .clamp = op.clamp};
     Epilogue down{.bias = context.memory->address<float>(op.down_bias)};
     for (const Expert& expert : op.experts) {

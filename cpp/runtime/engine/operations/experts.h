@@ -6,7 +6,7 @@
 
 namespace trtstack {
 
-// A gated MLP. gate_up's rows alternate as in a gated LinearOp.
+// An MLP. If it is gated, gate_up's rows alternate as in a gated LinearOp.
 struct Expert {
   Weight gate_up;
   Weight down;
@@ -83,6 +83,7 @@ struct ExpertsOp {
   Value input;
   std::optional<Value> addend;
   Value output;
+  bool gated = true;  // otherwise gate_up makes only what the activation takes
 
   static void fields(auto& op, auto&& field) {
     field("experts", op.experts);
@@ -93,6 +94,7 @@ struct ExpertsOp {
     field("sigmoid", op.sigmoid);
     field("scale", op.scale, kDefaulted);
     field("activation", op.activation);
+    field("gated", op.gated, kDefaulted);
     field("clamp", op.clamp);
     field("weighs_input", op.weighs_input, kDefaulted);
     field("gate_up_bias", op.gate_up_bias);
@@ -115,7 +117,9 @@ struct ExpertsOp {
       check_like(expert.gate_up, first.gate_up);
       check_like(expert.down, first.down);
     }
-    require(first.gate_up.rows == 2 * first.down.columns, "an expert's two matrices do not match");
+    require(first.gate_up.rows == (gated ? 2 : 1) * first.down.columns, "an expert's two matrices do not match");
+    require(gated || !(clamp || weighs_input || gate_up_bias),
+            "only gated experts can have 'clamp', 'weighs_input' or 'gate_up_bias'");
     require(!clamp || (clamp->limit > 0 && clamp->alpha > 0),
             "a clamp's 'limit' and 'alpha' must be positive");
     const std::size_t held = experts.size();

@@ -1,0 +1,1 @@
+trtstack_add_plugin(recurrent SOURCES convolution.cu gate.cu scan.cu)
