@@ -102,6 +102,21 @@ def reordered(whole: Parameter, order: NDArray[np.intp]) -> Parameter:
     return result
 
 
+def picked(name: str, whole: Parameter, rows: NDArray[np.intp]) -> Parameter:
+    """Those rows, in that order."""
+
+    def read_rows(start: int, stop: int) -> Floats:
+        wanted = rows[start:stop]
+        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
+        return np.concatenate([whole.read_rows(int(run[0]), int(run[-1]) + 1) for run in runs])
+
+    part = Parameter(name, (len(rows), *whole.dims[1:]), read_rows)
+    part.sources = whole.sources
+    if (read := whole.prequantized) is not None:
+        part.prequantized = lambda: read().with_rows(rows)
+    return part
+
+
 def concatenated(name: str, parts: Sequence[Parameter]) -> Parameter:
     """All rows of the first part, then all of the second, and so on."""
 

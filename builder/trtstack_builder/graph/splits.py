@@ -15,6 +15,9 @@ Dimension = Literal[
     "mlp",
     "shared_mlp",
     "expert_mlp",
+    "state_keys",
+    "state_values",
+    "state_heads",
     "vocabulary",
 ]
 # Of an activation's columns: these, one after another. With none, every rank has all of it.
@@ -22,6 +25,8 @@ Layout = tuple[Dimension, ...]
 QKV: Layout = ("heads", "kv_heads", "kv_heads")
 GLOBAL_QKV: Layout = ("global_heads", "global_kv_heads", "global_kv_heads")  # of another shape
 LATENT_HEADS: Layout = ("latent_heads",)  # the heads have equal parts of it, whatever its width
+STATE_QKV: Layout = ("state_keys", "state_keys", "state_values")  # of a recurrent layer
+STATE_VALUES: Layout = ("state_values",)
 MLPS: tuple[Layout, ...] = (("mlp",), ("shared_mlp",))
 VOCABULARY: Layout = ("vocabulary",)
 
@@ -64,6 +69,7 @@ class Share:
     expert_mlp: range  # of each of those
     vocabulary: range
     global_kv_heads: range
+    state_groups: range = range(0)  # of the recurrent layers' heads
 
     @property
     def is_first(self) -> bool:

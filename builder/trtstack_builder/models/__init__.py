@@ -21,6 +21,7 @@ _CLASS_ENDINGS = ("Model", "ForCausalLM", "ForConditionalGeneration")
 # By model_type: where the publisher ships a copy of transformers' code.
 _PUBLISHED_COPIES = {
     "phi3": "modeling_phi3.Phi3",
+    "nemotron_h": "modeling_nemotron_h.NemotronH",
     "minimax_m2": "modeling_minimax_m2.MiniMaxM2",
     "deepseek_v3": "modeling_deepseek.DeepseekV3",
     "kimi_k2": "modeling_deepseek.DeepseekV3",

@@ -4,12 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from trtstack_builder import graph as g
 from trtstack_builder.checkpoint.tensors import Tensors
 from trtstack_builder.errors import Notify
-from trtstack_builder.graph.parameter import Parameter, constant, from_array, reshaped, shifted
+from trtstack_builder.graph.parameter import (
+    Parameter,
+    concatenated,
+    constant,
+    from_array,
+    picked,
+    reshaped,
+    shifted,
+)
 from trtstack_builder.graph.splits import Dimension, Split, by_outputs, declare_split
 from trtstack_builder.models.rope import Rope
 from trtstack_builder.operations import Operation
@@ -24,6 +34,7 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "gelu_pytorch_tanh": ("Gelu", {"approximate": "tanh"}),
     "relu": ("Relu", {}),
 }
+_EVERY_ACTIVATION = ACTIVATIONS | {"relu2": ("trtstack.SquaredRelu", {})}  # which few targets have
 _HEAD = "lm_head.weight"
 
 
@@ -37,6 +48,28 @@ class LatentSizes:
     group_outputs: int  # the columns that they give the output's matrix
     widths: tuple[tuple[str, int], ...]  # of its matrices, with their names in the config
     indexer: tuple[int, int] | None = None  # its heads, and their size
+
+
+@dataclass(frozen=True)
+class RecurrentSizes:
+    """Of layers that keep a state. A convolution alone has a group of one value for each column."""
+
+    num_groups: int  # of heads that share their keys, and so a rank
+    group_heads: int = 1
+    key_size: int = 0
+    value_size: int = 1  # of a head
+
+    @property
+    def num_heads(self) -> int:
+        return self.num_groups * self.group_heads
+
+    @property
+    def key_width(self) -> int:
+        return self.num_groups * self.key_size
+
+    @property
+    def value_width(self) -> int:
+        return self.num_heads * self.value_size
 
 
 @dataclass(frozen=True)
@@ -62,6 +95,8 @@ class Dimensions:
     global_kv_shape: tuple[int, int] | None = None  # KV heads and head size, of some layers
     layer_embedding_size: int = 0
     latent: LatentSizes | None = None
+    recurrent: RecurrentSizes | None = None
+    expert_input_size: int = 0  # where it is not the hidden size
 
     def kv_shape(self, *, is_global: bool) -> tuple[int, int]:
         return (is_global and self.global_kv_shape) or (self.num_kv_heads, self.head_size)
@@ -76,7 +111,8 @@ class Dimensions:
         heads = [self.num_heads * self.kv_shape(is_global=each)[1] for each in (False, True)]
         if latent := self.latent:
             heads = [latent.query_rank, self.num_heads // latent.group_heads * latent.group_outputs]
-        mlps = self.intermediate_size, self.expert_size, self.shared_expert_size
+        heads += [self.recurrent.value_width] if self.recurrent else []
+        mlps = self.intermediate_size, self.expert_size, self.shared_expert_size, self.expert_input_size
         return sorted({self.hidden_size, self.layer_embedding_size, *heads, *mlps} - {0})
 
 
@@ -138,6 +174,26 @@ class Network:
         declare_split(weight, split)
         y = self._emit("Gemm", name, [x, weight], g.rows_of(x), width, transB=1)
         return self.add(y, self.vector(f"{stored}.bias", width, *split.outputs)) if bias else y
+
+    def linear_part(
+        self,
+        name: str,
+        x: ir.Value,
+        layers: Mapping[str, int],
+        rows: NDArray[np.intp],
+        split: Split,
+        *,
+        bias: bool = False,
+    ) -> ir.Value:
+        """Some outputs of the checkpoint's `layers`, of those widths, counted one after another."""
+        weights = [self._declare(f"{each}.weight", (n, g.width_of(x))) for each, n in layers.items()]
+        y = self._emit("trtstack.GemmPart", name, [x, *weights], g.rows_of(x), len(rows))
+        y.meta.update(rows=rows, split=split)
+        if not bias:
+            return y
+        biases = concatenated(name, [self.stored(f"{each}.bias", (n,)) for each, n in layers.items()])
+        own = self._add(picked(f"{name}.bias", biases, rows))
+        return self.add(y, declare_split(own, by_outputs(*split.outputs)))
 
     def product(self, tensor: str, x: ir.Value, width: int) -> ir.Value:
         """With a matrix that is no layer's `weight`. Every rank holds all of it."""
@@ -205,7 +261,7 @@ class Network:
         self._graph.append(operation)
 
     def activate(self, kind: str, x: ir.Value) -> ir.Value:
-        op, attributes = ACTIVATIONS[kind]
+        op, attributes = _EVERY_ACTIVATION[kind]
         return self._map(op, x, **attributes)
 
     def add(self, a: ir.Value, b: ir.Value) -> ir.Value:
@@ -256,8 +312,9 @@ class Network:
             self._declare(f"{name}.experts.{expert}.{part}_proj.weight", shape)
             for expert in range(count)
             for part, shape in (("gate", wide), ("up", wide), ("down", wide[::-1]))
+            if part != "gate" or not settings.get("is_ungated")
         ]
-        op, attributes = ACTIVATIONS[activation]
+        op, attributes = _EVERY_ACTIVATION[activation]
         rule: dict[str, Any] = {"top_k": self.dims.top_k, "normalize": int(normalize)}
         vectors = dict(vectors or {})
         if groups:

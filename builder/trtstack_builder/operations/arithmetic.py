@@ -68,6 +68,10 @@ class Arithmetic:
                 x = x / (1 + xp.exp(-x))
             case "relu":
                 x = x * (x > 0)
+            case "relu2":
+                x = x * x * (x > 0)
+            case "sigmoid":
+                x = 0.5 + 0.5 * xp.tanh(x / 2)
             case "gelu_tanh":
                 x = 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
             case "gelu":

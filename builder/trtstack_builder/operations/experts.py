@@ -34,6 +34,7 @@ class Experts(Operation):
     top_groups = Setting[int]()
     scale = Setting[float | None]()  # of the experts' sum, before the addend
     activation = Setting[str]()
+    is_ungated = Setting[int | None]()  # whether gate_up makes only what the activation takes
     clamp = Setting[Sequence[float] | None]()  # GateClamp's limit, alpha and up_offset
     weighs_input = Setting[int | None]()  # whether the router's weight applies before the expert
 
@@ -58,6 +59,7 @@ class Experts(Operation):
             "sigmoid": sigmoid,
             "scale": self.scale,
             "activation": self.activation,
+            "gated": False if self.is_ungated else None,
             "clamp": self.clamp and dict(zip(CLAMP_FIELDS, self.clamp, strict=True)),
             "weighs_input": bool(self.weighs_input) or None,
             **{name: plan.constant(getattr(self, name)) for name in VECTORS},
@@ -121,7 +123,7 @@ class Experts(Operation):
             limit, alpha, up_offset = self.clamp
             y[:, 0::2] = y[:, 0::2].clip(max=limit) * alpha
             y[:, 1::2] = (y[:, 1::2].clip(-limit, limit) + up_offset) / alpha
-        y = math.activated(y, self.activation, gated=True) @ math.weight(down).T
+        y = math.activated(y, self.activation, gated=not self.is_ungated) @ math.weight(down).T
         return (y + own(self.down_bias, 0)) * own(self.expert_scales, 1)
 
     def _route(self, math: Arithmetic, logits: Array) -> tuple[Array, Array]:

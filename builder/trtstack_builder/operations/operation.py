@@ -64,6 +64,9 @@ class Plan(Protocol):
 
     def constant(self, value: ir.Value | None) -> Fields | None: ...
 
+    def state(self, floats: int) -> int:
+        """Sets a part of each slot of recurrent state aside, and returns its offset."""
+
 
 class Operation(ir.Node):
     declared_inputs: ClassVar[dict[str, Input[Any]]] = {}

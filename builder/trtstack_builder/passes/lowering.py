@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.errors import BuildError
-from trtstack_builder.graph.splits import VOCABULARY
+from trtstack_builder.graph.parameter import concatenated, picked
+from trtstack_builder.graph.splits import VOCABULARY, declare_split
 from trtstack_builder.operations import (
     Attention,
     Columns,
@@ -42,6 +43,8 @@ def _lower(graph: ir.Graph, node: ir.Node) -> None:
         _lower_gather(graph, node)
     elif op == "Gemm":
         Linear.replace(node, node.name, x=x, weight=node.inputs[1], activation="identity")
+    elif op == "trtstack.GemmPart":
+        _lower_product_part(graph, node)
     elif op in _NORMS:
         vectors = dict(zip(("scale", "bias"), node.inputs[1:], strict=False))
         Norm.replace(node, node.name, x=x, kind=_NORMS[op], **vectors, **settings)
@@ -62,7 +65,7 @@ def _elementwise_fields(node: ir.Node) -> Fields:
             x, other = sorted((g.operand(node, 0), g.operand(node, 1)), key=g.is_parameter)
             fields = ("addend", "bias") if op == "Add" else ("factor", "gains")
             return {"x": x, fields[g.is_parameter(other)]: other}
-        case "Swish" | "Gelu" | "Relu":
+        case "Swish" | "Gelu" | "Relu" | "trtstack.SquaredRelu":
             return {"activation": activation_name(node.op_type, settings.get("approximate"))}
         case "trtstack.Scale":
             return {"scale": settings["factor"]}
@@ -86,6 +89,15 @@ def _lower_gather(graph: ir.Graph, node: ir.Node) -> None:
             raise BuildError(f"{node.name} must come after a token embedding of the same width")
         own = {"scale": 0.0, "position_table": source, "positions": indices}
         Embedding.replace(node, node.name, **tokens | own)
+
+
+def _lower_product_part(graph: ir.Graph, node: ir.Node) -> None:
+    """Only now is it known which matrices are quantized."""
+    name, facts = f"{node.name}.weight", node.outputs[0].meta
+    first, *rest = (g.parameter_of(g.operand(node, i)) for i in range(1, len(node.inputs)))
+    whole = concatenated(name, [first, *rest]) if rest else first
+    weight = declare_split(g.add_parameter(graph, picked(name, whole, facts["rows"])), facts["split"])
+    Linear.replace(node, node.name, x=node.inputs[0], weight=weight, activation="identity")
 
 
 def _lower_split(node: ir.Node) -> None:

@@ -109,6 +109,10 @@ def _spans(layout: Layout, dims: Dimensions, share: Share, total: int) -> list[r
         "expert_mlp": (share.expert_mlp, dims.expert_size, 1),
         "vocabulary": (share.vocabulary, dims.vocab_size, 1),
     }
+    if state := dims.recurrent:
+        widths = state.key_size, state.group_heads * state.value_size, state.group_heads
+        for name, width in zip(("state_keys", "state_values", "state_heads"), widths, strict=True):
+            parts[name] = share.state_groups, state.num_groups, width
     spans, first = [], 0
     for own, count, width in (parts[dimension] for dimension in layout):
         spans.append(range(first + own.start * width, first + own.stop * width))

@@ -6,7 +6,8 @@ from itertools import accumulate, pairwise
 
 from trtstack_builder.errors import BuildError
 from trtstack_builder.graph.splits import Share
-from trtstack_builder.models.network import Dimensions
+from trtstack_builder.limits import STATE_MULTIPLE
+from trtstack_builder.models.network import Dimensions, RecurrentSizes
 from trtstack_builder.options import MAX_RANKS, BuildOptions
 from trtstack_builder.targets.cuda import packing as cuda_packing
 from trtstack_builder.targets.target import Target
@@ -109,10 +110,18 @@ def _deal(dims: Dimensions, granularity: Granularity, ranks: int, moe_tp_size: i
         [_kv_heads_of(own, dims.num_heads // dims.kv_shape(is_global=kind)[0]) for own in heads]
         for kind in (False, True)
     )
-    dealt = zip(
-        heads, kv_heads, mlps, shared, experts, expert_mlps, tokens, global_kv_heads, strict=True
-    )
+    states = _deal_state_groups(dims.recurrent, granularity.columns, ranks)
+    dealt = zip(heads, kv_heads, mlps, shared, experts, expert_mlps, tokens, global_kv_heads, states, strict=True)
     return [Share(*parts) for parts in dealt]
+
+
+def _deal_state_groups(sizes: RecurrentSizes | None, column_multiple: int, ranks: int) -> list[range]:
+    if sizes is None:
+        return [range(0)] * ranks
+    multiple = math.lcm(STATE_MULTIPLE, 1 if sizes.value_width % column_multiple else column_multiple)
+    unit = multiple // math.gcd(multiple, sizes.group_heads * sizes.value_size)
+    what = "groups of recurrent heads" if sizes.key_size else "columns in a convolution"
+    return _split(sizes.num_groups, unit, ranks, what)
 
 
 def _kv_heads_of(heads: range, group: int) -> range:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
-from trtstack_builder.engine.engine_file import EngineFile, Json
+from trtstack_builder.engine.engine_file import ALIGNMENT, EngineFile, Json
 from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.graph.splits import VOCABULARY, split_of
 from trtstack_builder.models.network import Dimensions
@@ -42,6 +42,7 @@ def lower(
         "vocab_size": dims.vocab_size,
         "arena_bytes_per_row": arena_bytes_per_row,
         "kv_groups": kv_groups,
+        **({"state_bytes": plan.state_bytes} if plan.state_bytes else {}),
         "values": values,
         "weights": weights,
         "operations": operations,
@@ -156,9 +157,15 @@ class _Plan:
         self._file, self.kv_slots, self._logits_width = file, kv_slots, logits_width
         self._weights = weights
         self._constants: dict[ir.Value, Json] = {}
+        self.state_bytes = 0
 
     def spell(self, node: Operation) -> Any:
         return _as_json({"name": node.name, **node.plan_fields(self), "output": node.output})
+
+    def state(self, floats: int) -> int:
+        offset = self.state_bytes
+        self.state_bytes += 4 * floats + -4 * floats % ALIGNMENT
+        return offset
 
     def constant(self, value: ir.Value | None) -> Json | None:
         if value is None:

@@ -16,6 +16,7 @@ trtstack_add_test(executor_test LABEL host
     reuse_test.cpp
     scheduling_test.cpp
     speculation_test.cpp
+    state_test.cpp
     tiered_test.cpp
   LIBRARIES trtstack_executor fake_llguidance)
 target_compile_definitions(executor_test PRIVATE FAKE_LLGUIDANCE="$<TARGET_FILE:fake_llguidance>")

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <iterator>
 #include <limits>
+#include <map>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -61,7 +62,7 @@ std::vector<TokenAdjustment> adjustments_of(const Batch& batch, const SampleSpec
 }  // namespace
 
 FakeRunner::FakeRunner(RunnerInfo info, RunnerHooks hooks, std::int32_t wrong_every)
-    : info_(std::move(info)), hooks_(std::move(hooks)), wrong_every_(wrong_every) {
+    : info_(std::move(info)), hooks_(std::move(hooks)), wrong_every_(wrong_every), recurrent_(info_.state_pool.size(), kUnwritten) {
   for (const KvPoolInfo& pool : info_.kv_pools) {
     slots_.emplace_back(pool.num_blocks * info_.tokens_per_block, kUnwritten);
   }
@@ -83,6 +84,7 @@ void FakeRunner::submit(const Batch& batch) try {
   enforce(std::ssize(in_flight_) < info_.max_steps_in_flight, "steps in flight");
   check_slices(batch);
   for (std::size_t g = 0; g < slots_.size(); ++g) check_block_owners(batch, g);
+  check_state_runs(batch);
   check_sampling(batch);
   {
     const std::lock_guard lock(mutex_);
@@ -117,8 +119,8 @@ void FakeRunner::drop_steps() {
   in_flight_.clear();
 }
 
-std::size_t FakeRunner::shard_bytes(std::int32_t /*rank*/, std::int32_t /*group*/) const {
-  return info_.tokens_per_block * sizeof(std::uint64_t);
+std::size_t FakeRunner::shard_bytes(std::int32_t /*rank*/, std::int32_t group) const {
+  return (std::cmp_equal(group, slots_.size()) ? 1 : info_.tokens_per_block) * sizeof(std::uint64_t);
 }
 
 void FakeRunner::read(const BlockShard& shard, std::span<std::byte> destination) {
@@ -134,6 +136,9 @@ void FakeRunner::write(const BlockShard& shard, std::span<const std::byte> sourc
 }
 
 std::span<std::byte> FakeRunner::bytes_of(const BlockShard& shard) {
+  if (std::cmp_equal(shard.group, slots_.size())) {
+    return std::as_writable_bytes(std::span(&recurrent_.at(shard.block), 1));
+  }
   const std::size_t size = info_.tokens_per_block;
   return std::as_writable_bytes(std::span(slots_[shard.group]).subspan(shard.block * size, size));
 }
@@ -143,6 +148,10 @@ bool FakeRunner::is_named_in_flight(std::size_t group, BlockId id) const {
     return std::cmp_equal(copy.group, group) && copy.source == id;
   };
   return std::ranges::any_of(in_flight_, [&](const Batch& batch) {
+    if (group == slots_.size()) {
+      return std::ranges::count(batch.state_runs, id, &StateRun::source) > 0 ||
+             std::ranges::count(batch.state_runs, id, &StateRun::destination) > 0;
+    }
     return std::ranges::count(batch.block_tables[group], id) > 0 ||
            std::ranges::any_of(batch.block_copies, is_source);
   });
@@ -151,6 +160,10 @@ bool FakeRunner::is_named_in_flight(std::size_t group, BlockId id) const {
 bool FakeRunner::is_written_in_flight(std::size_t group, BlockId id) const {
   const std::int32_t block_size = info_.tokens_per_block;
   for (const Batch& batch : in_flight_) {
+    if (group == slots_.size()) {
+      if (std::ranges::count(batch.state_runs, id, &StateRun::destination) > 0) return true;
+      continue;
+    }
     for (const SequenceSlice& slice : batch.slices) {
       const auto table = table_of(batch, slice, group, block_size);
       if (std::ranges::count(table.subspan(slice.start_position / block_size), id) > 0) return true;
@@ -208,6 +221,33 @@ void FakeRunner::check_block_owners(const Batch& batch, std::size_t group) const
   }
 }
 
+void FakeRunner::check_state_runs(const Batch& batch) const {
+  enforce(batch.state_runs.empty() == recurrent_.empty(), "runs are for a recurrent state");
+  if (recurrent_.empty()) return;
+  std::map<StateSlot, const SequenceSlice*> writers;
+  auto run = batch.state_runs.begin();
+  for (const SequenceSlice& slice : batch.slices) {
+    std::int32_t token = slice.first_token;
+    for (; token < slice.first_token + slice.num_tokens; token += run++->num_tokens) {
+      enforce(run != batch.state_runs.end() && run->first_token == token && run->num_tokens > 0,
+              "runs have no gaps");
+      enforce(is_index(run->destination, recurrent_), "a run's destination");
+      enforce(writers.emplace(run->destination, &slice).second, "a slot is written once");
+      enforce(token == slice.first_token ? (run->source == kNoState) == (slice.start_position == 0)
+                                         : run->source == std::prev(run)->destination,
+              "a run's source");
+    }
+    enforce(token == slice.first_token + slice.num_tokens, "a run lies in one slice");
+  }
+  enforce(run == batch.state_runs.end(), "runs cover only the tokens");
+  for (const StateRun& each : batch.state_runs) {
+    if (!writers.contains(each.source)) continue;
+    const SequenceSlice& writer = *writers.at(each.source);
+    const std::int32_t offset = each.first_token - writer.first_token;
+    enforce(offset >= 0 && offset < writer.num_tokens, "no slice reads what another writes");
+  }
+}
+
 void FakeRunner::check_sampling(const Batch& batch) const {
   enforce(std::ssize(batch.output_rows) <= info_.max_outputs, "max_outputs bounds rows");
   enforce(std::ssize(batch.samples) <= info_.max_outputs, "max_outputs bounds samples");
@@ -239,6 +279,7 @@ std::vector<std::uint64_t> FakeRunner::forward(const Batch& batch) {
     std::copy_n(pool + copy.source * block_size, block_size, pool + copy.destination * block_size);
   }
   std::vector<std::uint64_t> states;
+  auto run = batch.state_runs.begin();
   for (const SequenceSlice& slice : batch.slices) {
     const auto slot = [&](std::size_t group, std::int32_t position) -> std::uint64_t& {
       const BlockId id = batch.block_tables[group][slice.first_block + position / block_size];
@@ -246,10 +287,17 @@ std::vector<std::uint64_t> FakeRunner::forward(const Batch& batch) {
       return slots_[group][id * block_size + position % block_size];
     };
     for (std::int32_t position = slice.start_position; position < end_of(slice); ++position) {
+      if (!recurrent_.empty() && run->first_token == std::ssize(states) && position > 0) {
+        enforce(slot_value(recurrent_.at(run->source), 0) == slot(0, position - 1),
+                "a run starts from the state after the token before");
+      }
       states.push_back(
           next_state(batch.tokens[states.size()], position, info_.kv_pools, slot, slice.is_long));
       for (std::size_t g = 0; g < slots_.size(); ++g)
         slot(g, position) = slot_value(states.back(), g);
+      if (!recurrent_.empty() && run->first_token + run->num_tokens == std::ssize(states)) {
+        recurrent_[run++->destination] = states.back();
+      }
     }
   }
   return states;

@@ -54,6 +54,7 @@ class FakeRunner final : public Runner, private BlockAccess {
   void drop_steps();
   void check_slices(const Batch& batch) const;
   void check_block_owners(const Batch& batch, std::size_t group) const;
+  void check_state_runs(const Batch& batch) const;
   void check_sampling(const Batch& batch) const;
   std::vector<std::uint64_t> forward(const Batch& batch);
   void draw(const Batch& batch, const std::vector<std::uint64_t>& states);
@@ -62,6 +63,8 @@ class FakeRunner final : public Runner, private BlockAccess {
   RunnerHooks hooks_;
   std::int32_t wrong_every_;
   std::vector<std::vector<std::uint64_t>> slots_;  // [group][block, token in block]
+  // [slot]: what the model had at a token. The next must find it to agree with its K and V.
+  std::vector<std::uint64_t> recurrent_;
   std::mutex mutex_;                               // for the tiers' threads, which read in_flight_
   std::deque<Batch> in_flight_;
   std::vector<SampledToken> previous_samples_;

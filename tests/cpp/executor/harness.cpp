@@ -106,7 +106,8 @@ std::unique_ptr<Runner> draft_runner_for(const Setup& setup) {
       .max_tokens = draft.max_tokens,
       .max_outputs = draft.max_slices,
       .max_block_copies = draft.max_slices * static_cast<std::int32_t>(setup.pools.size()),
-      .max_short_length = setup.max_short_length};
+      .max_short_length = setup.max_short_length,
+      .state_pool = draft.state_pool};
   for (KvPoolInfo& pool : info.kv_pools) pool.num_blocks = draft.num_blocks;
   return std::make_unique<FakeRunner>(info, RunnerHooks{[](const Batch&) {}, draft.on_collect},
                                       draft.wrong_every);
@@ -144,7 +145,8 @@ Harness::Harness(const Setup& setup) : setup_(setup) {
       .max_outputs = setup.max_outputs,
       .max_block_copies = setup.max_slices * static_cast<std::int32_t>(setup.pools.size()),
       .max_steps_in_flight = setup.steps_in_flight,
-      .max_short_length = setup.max_short_length};
+      .max_short_length = setup.max_short_length,
+      .state_pool = setup.state_pool};
   RunnerHooks hooks;
   hooks.on_submit = [this](const Batch& batch) {
     batches_.push_back(batch);
@@ -224,6 +226,7 @@ void Harness::finish() {
   const IterationStats& idle = stats_.back();
   REQUIRE(idle.kv_cache_stats.used_num_blocks == 0);
   REQUIRE(idle.kv_cache_stats.free_num_blocks == idle.kv_cache_stats.max_num_blocks);
+  REQUIRE(idle.kv_cache_stats.used_num_state_slots == 0);
   REQUIRE(idle.num_active_requests == 0);
   REQUIRE(idle.num_queued_requests == 0);
 }

@@ -30,6 +30,7 @@ struct DraftSetup {
   std::int32_t max_seq_len = 128;
   std::int32_t wrong_every = 0;
   std::function<void()> on_collect = [] {};
+  StatePoolInfo state_pool;
 };
 
 struct Setup {
@@ -43,6 +44,7 @@ struct Setup {
   ExecutorConfig config = {.iter_stats_max_iterations = 100'000};
   std::optional<DraftSetup> draft;
   std::int32_t max_short_length = RunnerInfo().max_short_length;  // the draft model's too
+  StatePoolInfo state_pool;
 };
 
 // Makes the enclosing test case run twice: with one step in flight, and with two.
@@ -87,7 +89,7 @@ class Harness {
   void at_submit(std::int32_t step, std::function<void()> action);
   void at_collect(std::int32_t step, std::function<void()> action);
 
-  // Waits for every request to end, and checks that no block is left in use.
+  // Waits for every request to end, and checks that no block or state slot is left in use.
   void finish();
   // Runs one request, and checks it against its solo run.
   const Outcome& run(const Request& request);

@@ -75,6 +75,20 @@ Setup random_setup(Dice& dice, FakeStoreState& store) {
   return setup;
 }
 
+// Half of the pools are tight.
+void add_random_state(Dice& dice, Setup& setup) {
+  const auto pool = [&](std::int32_t least) {
+    return StatePoolInfo{dice.between(1, 8), dice.between(least, dice.one_in(2) ? 3 : 40)};
+  };
+  KvCacheConfig& cache = setup.config.kv_cache_config;
+  const bool needs_snapshots =
+      setup.config.speculative_config || cache.host_cache_size || cache.store_url;
+  setup.state_pool = pool(needs_snapshots ? 1 : 0);
+  if (setup.draft && !dice.one_in(3)) setup.draft->state_pool = pool(0);
+  cache.enable_partial_reuse = false;
+  if (cache.host_cache_size) *cache.host_cache_size += 4096;
+}
+
 // In no order, with repeats, and with words that end in other words.
 void add_long_lists(Dice& dice, Request& request) {
   for (std::vector<Tokens>* words : {&request.stop_words, &request.bad_words}) {
@@ -174,7 +188,7 @@ void run_random_wave(Dice& dice, const Setup& setup, Harness& harness,
   harness.finish();
 }
 
-void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds) {
+void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds, bool is_hybrid = false) {
   std::int64_t preemptions = 0;
   std::int64_t reused_blocks = 0;
   std::int64_t fetched_blocks = 0;
@@ -184,7 +198,8 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds) {
     CAPTURE(seed);
     Dice dice(seed);
     FakeStoreState store;
-    const Setup setup = random_setup(dice, store);
+    Setup setup = random_setup(dice, store);
+    if (is_hybrid) add_random_state(dice, setup);
     Harness harness(setup);
     std::vector<Tokens> conversations = {prompt_of(30, 0), prompt_of(12, 1)};
     for (int wave = 0; wave < 3; ++wave) run_random_wave(dice, setup, harness, conversations);
@@ -223,6 +238,12 @@ TEST_CASE("random traffic equals solo runs") { run_random_traffic(0, 150); }
 
 TEST_CASE("much random traffic equals solo runs" * doctest::test_suite("slow")) {
   run_random_traffic(150, 10'000);
+}
+
+TEST_CASE("so does a hybrid's, and every state slot comes back") { run_random_traffic(0, 100, true); }
+
+TEST_CASE("so does much of a hybrid's" * doctest::test_suite("slow")) {
+  run_random_traffic(100, 5'000, true);
 }
 
 }  // namespace trtstack::testing

@@ -34,6 +34,7 @@ _HEAD_SIZES_WITH_SINKS = (64,)
 _LATENT_SHAPES = ((576, 512), (512, 512), (320, 256))  # a cached row, and its part that is a value
 _INDEXER_SHAPES = (16, 32, 48, 64), (128,)  # the numbers of heads, and their sizes
 _MOST_LATENT_ROTATED = 128
+_STATE_KEY_SIZE = 128
 _ROTATED_MULTIPLE = 8
 _VOCABULARY_MULTIPLE = 64
 _ROUTER_MULTIPLE = 16
@@ -148,6 +149,9 @@ def _first_misfit(dims: Dimensions) -> tuple[str, int, str] | None:
     for size in () if dims.latent else (dims.head_size, dims.kv_shape(is_global=True)[1]):
         if size not in head_sizes:
             return "head size", size, f"supports {', '.join(map(str, head_sizes))}{condition}"
+    if dims.recurrent and dims.recurrent.key_size not in (0, _STATE_KEY_SIZE):
+        return "recurrent key size", dims.recurrent.key_size, f"supports {_STATE_KEY_SIZE}"
+    recurrent_width = dims.recurrent.value_width if dims.recurrent else 0
     for what, value, most in (
         ("number of experts", dims.num_experts, MAX_GPU_EXPERTS),
         ("number of experts for a token", dims.top_k, MAX_GPU_EXPERTS_PER_TOKEN),
@@ -158,6 +162,8 @@ def _first_misfit(dims: Dimensions) -> tuple[str, int, str] | None:
     for what, value, multiple in (
         ("hidden size", dims.hidden_size, packing.COLUMN_MULTIPLE),
         ("expert size", dims.expert_size, packing.COLUMN_MULTIPLE),
+        ("experts' input size", dims.expert_input_size, packing.COLUMN_MULTIPLE),
+        ("recurrent layers' width", recurrent_width, packing.COLUMN_MULTIPLE),
         ("shared expert size", dims.shared_expert_size, packing.COLUMN_MULTIPLE),
         ("intermediate size", dims.intermediate_size, packing.COLUMN_MULTIPLE),
         ("per-layer embedding size", dims.layer_embedding_size, packing.COLUMN_MULTIPLE),

@@ -22,10 +22,9 @@ class TensorRtTarget(CudaTarget):
     name = "tensorrt"
 
     def __init__(self, options: BuildOptions, dims: Dimensions) -> None:
-        if dims.latent:
-            raise BuildError(
-                "the tensorrt target has no latent attention: build with --target cuda"
-            )
+        if dims.latent or dims.recurrent:
+            what = "latent attention" if dims.latent else "recurrent layers"
+            raise BuildError(f"the tensorrt target has no {what}: build with --target cuda")
         if options.qformat in BLOCK_QFORMATS and (options.qformat != "nvfp4" or dims.num_experts):
             what = "experts" if options.qformat == "nvfp4" else "weights"
             raise BuildError(

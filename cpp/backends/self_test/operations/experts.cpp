@@ -29,6 +29,11 @@ void add_cases<ExpertsOp>(Catalog& catalog) {
     op.experts.assign(kExperts - 1, {shaped(format, 256, 128), shaped(format, 128, 128)});
     catalog.add(op);
   }
+  ExpertsOp ungated = op;
+  ungated.gated = false;
+  ungated.activation = Activation::kSquaredRelu;
+  for (Expert& expert : ungated.experts) expert.gate_up = expert.down;
+  catalog.add(ungated);
   ExpertsOp adjusted = op;
   adjusted.clamp = GateClamp{};
   adjusted.gate_up_bias = adjusted.down_bias = adjusted.expert_scales = Constant{};
@@ -46,7 +51,7 @@ std::string describe(const ExpertsOp& op, const Case& /*test*/) {
   return message("experts: top ", op.top_k, " of ", op.num_experts, ", ", op.experts.size(),
                  " held, ", format_of(op.experts.front().gate_up), ", then ",
                  format_of(op.experts.front().down), note_of(op.activation),
-                 note(op.normalize, "normalized"),
+                 note(!op.gated, "ungated"), note(op.normalize, "normalized"),
                  op.sigmoid ? message(", sigmoid in ", op.sigmoid->top_groups, " of ",
                                       op.sigmoid->num_groups, " groups")
                             : "",
