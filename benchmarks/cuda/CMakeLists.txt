@@ -21,6 +21,7 @@ trtstack_add_kernel_benchmark(fused_benchmark SOURCES fused_benchmark.cpp
 trtstack_add_kernel_benchmark(latent_benchmark SOURCES latent_benchmark.cpp
   PLUGINS clamped_gate grouped_product latent_attention pick_experts streams)
 trtstack_add_kernel_benchmark(sampling_benchmark SOURCES sampling_benchmark.cpp PLUGINS sampling)
+trtstack_add_kernel_benchmark(scan_benchmark SOURCES scan_benchmark.cpp PLUGINS recurrent)
 
 if(TARGET CUDA::cublasLt)
   trtstack_add_kernel_benchmark(gemm_benchmark SOURCES gemm_benchmark.cpp

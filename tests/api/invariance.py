@@ -10,6 +10,7 @@ import random
 
 import trtstack.executor as trtllm
 from api.executor_helpers import final_results, open_executor
+from support.plans import read_plan
 from trtstack.engine import Engine
 
 
@@ -19,6 +20,7 @@ class Workload:
     def __init__(self, engine, prompt_lengths=(1, 30, 32, 63, 97, 290), max_tokens=20):
         self.engine = engine
         description = Engine.open(engine)
+        self.is_hybrid = "state_bytes" in read_plan(engine)  # which reuses only whole blocks
         self.tokens_per_block = description.config["build_config"]["tokens_per_block"]
         rng = random.Random(0)
         self.greedy, self.seeded = [], []
@@ -35,7 +37,7 @@ class Workload:
 
     def open(self, *, reuse, partial_reuse=True, pool_tokens=None, **config):
         config["kv_cache_config"] = trtllm.KvCacheConfig(
-            reuse, pool_tokens, enable_partial_reuse=partial_reuse
+            reuse, pool_tokens, enable_partial_reuse=partial_reuse and not self.is_hybrid
         )
         return open_executor(self.engine, iter_stats_max_iterations=100_000, **config)
 
@@ -138,7 +140,7 @@ def check_generated_tokens_as_prompt(workload):
         computed = run(executor, resumed)
     for request, warm, cold, done in zip(resumed, reused, computed, expected, strict=True):
         assert bits(warm) == bits(cold) == done[half:]
-        assert warm.num_cached_tokens == len(request.input_token_ids) - 1
+        assert workload.is_hybrid or warm.num_cached_tokens == len(request.input_token_ids) - 1
         assert cold.num_cached_tokens == 0
 
 
@@ -227,3 +229,4 @@ CHECKS = [
     check_drafts_from_an_engine,
     check_drafts_from_the_context,
 ]
+HYBRID_CHECKS = [check for check in CHECKS if check is not check_partial_blocks_from_the_cache]

@@ -14,6 +14,8 @@ IN_CPP = {
     "MAX_EXPERTS": ("cpp/runtime", "kMaxExperts"),
     "MAX_GPU_EXPERTS": ("plugins", "kMaxExperts"),
     "MAX_GPU_EXPERTS_PER_TOKEN": ("plugins", "kMaxExpertsPerRow"),
+    "STATE_MULTIPLE": ("cpp/runtime", "kStateMultiple"),
+    "CONVOLUTION_TAPS": ("cpp/runtime", "kTaps"),
 }
 
 

@@ -61,6 +61,19 @@ VERSION_2_ENGINES = {
     ),
     "whole-norms-tp2": ("olmo3", NARROW, {"tp_size": 2}),
     "position-scale": ("ministral3", {"hidden_size": 32}, {}),
+    "delta-net-tp2": (
+        "qwen3_next",
+        {"hidden_size": 32, "layer_types": ["linear_attention", "full_attention"]}
+        | {"linear_key_head_dim": 16, "num_experts": 3, "moe_intermediate_size": 16}
+        | {"shared_expert_intermediate_size": 16},
+        {"tp_size": 2},
+    ),
+    "mamba2": (
+        "nemotron_h",
+        {"hidden_size": 32, "hybrid_override_pattern": "M*E", "ssm_state_size": 16}
+        | {"mamba_head_dim": 16, "moe_intermediate_size": 16},
+        {},
+    ),
     "unfused": ("gemma3_text", NARROW | {"final_logit_softcapping": 8.0}, {}),
 }
 RECIPES = ENGINES | VERSION_2_ENGINES | {"longrope": ("phi3", LONGROPE, {})}

@@ -72,6 +72,7 @@ SAMPLES = {
     "kimi_k2": "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0"
     f"<|tool_call_argument_begin|>{JSON}<|tool_call_end|><|tool_call_begin|>functions.f_2:1"
     "<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>",
+    "lfm2": '<|tool_call_start|>[f(n=3, o={"k": ["x"]}, s="12"), f_2()]<|tool_call_end|>',
     "llama4_json": f'{{"name": "f", "parameters": {JSON}}}{{"name": "f_2", "parameters": {{}}}}',
     "llama4_pythonic": '[f(n=3, o={"k": ["x"]}, s="12"), f_2()]',
     "minimax_m2": '<minimax:tool_call>\n<invoke name="f">\n<parameter name="n">3</parameter>\n'
@@ -87,7 +88,7 @@ SPECIAL = wide(
     '!DSML! <|tool_call> <tool_call|> <|"|> <|channel> <channel|> <|tool_calls_section_begin|> '
     "<|tool_calls_section_end|> <|tool_call_begin|> <|tool_call_argument_begin|> <|tool_call_end|> "
     "<|python_start|> <|python_end|> [TOOL_CALLS] [ARGS] [THINK] [/THINK] <|channel|> <|message|> "
-    "<|start|> <|end|> <|constrain|>"
+    "<|start|> <|end|> <|constrain|> <|tool_call_start|>"
 ).split()
 PLAIN = "<tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value> <minimax:tool_call>"
 THOUGHT = "<|channel|>analysis<|message|>Hm, a < b.<|end|><|start|>assistant"

@@ -80,6 +80,7 @@ async def _load(server, cases, random, seconds, counts):
 def _check_idle(server):
     for gauge in ("held_sequences", "requests_waiting", "requests_running", "kv_blocks_used"):
         server.wait_for_metric(gauge, 0)
+    require(server.metric("state_slots_used") == 0, "slots of recurrent state are still held")
     faults = {"kv_tier_damaged_blocks_total": {}, "kv_tier_errors_total": {}}
     for name, labels in (faults | {"errors_total": {"status": "500"}}).items():
         require(server.metric(name, **labels) == 0, f"{name} {labels} is not 0")

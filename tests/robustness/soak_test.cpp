@@ -25,6 +25,7 @@ constexpr TokenId kEndId = 256;
 
 const fs::path kOneRank = fs::path(STORED_ENGINES) / "experts-int4";
 const fs::path kTwoRanks = fs::path(STORED_ENGINES) / "windows-int8-tp2";
+const fs::path kVersion2 = fs::path(STORED_ENGINES).replace_filename("version-2");
 
 struct Case {
   Request request;
@@ -145,6 +146,7 @@ void soak(const fs::path& engine, const std::optional<fs::path>& draft_engine) {
     CHECK(executor.get_num_responses_ready() == 0);
     const IterationStats last = executor.get_latest_iteration_stats().back();
     CHECK(last.kv_cache_stats.used_num_blocks == 0);
+    CHECK(last.kv_cache_stats.used_num_state_slots == 0);
     CHECK(last.kv_cache_stats.reused_blocks > 0);
     CHECK(last.spec_decoding_stats.num_draft_tokens > 0);
     CHECK(last.kv_tier_stats.size() == 2);
@@ -160,6 +162,10 @@ TEST_CASE("an overloaded executor that looks drafts up gives each request its so
 }
 
 TEST_CASE("so do two ranks with sliding windows and a draft engine") { soak(kTwoRanks, kOneRank); }
+
+TEST_CASE("so does a hybrid on two ranks, with a hybrid to draft for it") {
+  soak(kVersion2 / "delta-net-tp2", kVersion2 / "mamba2");
+}
 
 TEST_CASE("a damaged engine is refused with its file's name and what to do") {
   const fs::path copy = fs::temp_directory_path() / ("trtstack-cut-" + std::to_string(getpid()));

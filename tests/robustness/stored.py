@@ -11,6 +11,7 @@ from support.checkpoints import edit_json
 STORED = Path(__file__).parents[1] / "compatibility" / "version-1"
 ONE_RANK = STORED / "experts-int4"
 TWO_RANKS = STORED / "windows-int8-tp2"
+HYBRID = STORED.with_name("version-2") / "mamba2"
 
 
 def edit_plan(engine, name, change):

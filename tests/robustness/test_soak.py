@@ -2,7 +2,7 @@ import pytest
 
 from robustness import soak
 from robustness.soak_traffic import SoakFailure
-from robustness.stored import ONE_RANK, TWO_RANKS
+from robustness.stored import HYBRID, ONE_RANK, TWO_RANKS
 
 
 def test_a_short_soak():
@@ -13,6 +13,11 @@ def test_a_short_soak():
 @pytest.mark.slow
 def test_a_soak_of_two_ranks_with_windows_and_a_draft_engine():
     assert soak.soak(TWO_RANKS, seconds=90, seed=2, draft_engine=ONE_RANK)["drafted tokens"]
+
+
+@pytest.mark.slow
+def test_a_soak_of_a_hybrid():
+    assert soak.soak(HYBRID, seconds=10, seed=3, num_requests=100)["blocks fetched from tiers"]
 
 
 def test_memory_may_grow_at_first_but_not_later():

@@ -4,6 +4,7 @@ import copy
 import json
 from pathlib import Path
 
+from support.hybrid_configs import HYBRID_CONFIGS, vary_recurrent
 from support.latent_configs import LATENT_CONFIGS
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -211,7 +212,7 @@ def save_tiny_checkpoint(folder, family, *, dtype="float32", max_shard_size="1GB
     from transformers import AutoConfig
 
     unshipped = _DECODER | {"hidden_size": 256}
-    fields = (TINY_CONFIGS | LATENT_CONFIGS).get(family, unshipped)
+    fields = (TINY_CONFIGS | LATENT_CONFIGS | HYBRID_CONFIGS).get(family, unshipped)
     fields = fields | {"bos_token_id": None, "eos_token_id": None} | overrides
     if "text_config" in fields:
         fields["text_config"] = fields["text_config"] | {"bos_token_id": None, "eos_token_id": None}
@@ -226,6 +227,7 @@ def save_tiny_checkpoint(folder, family, *, dtype="float32", max_shard_size="1GB
             is_scale &= not family.startswith(("gemma2", "gemma3"))  # which store them less 1
             deviation = 0.2 if parameter.dim() == 1 else 1.5 * hidden_size**-0.5
             parameter.normal_(1.0 if is_scale else 0.0, deviation, generator=generator)
+            vary_recurrent(family, name, parameter, generator)
             if name.endswith("sinks"):
                 parameter.mul_(10).add_(3)
             if family.startswith("gemma4") and name.endswith("q_norm.weight"):

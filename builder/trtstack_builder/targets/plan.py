@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
-from trtstack_builder.engine.engine_file import ALIGNMENT, EngineFile, Json
+from trtstack_builder.engine.engine_file import EngineFile, Json
 from trtstack_builder.graph.parameter import Floats
 from trtstack_builder.graph.splits import VOCABULARY, split_of
 from trtstack_builder.models.network import Dimensions
@@ -14,7 +14,7 @@ from trtstack_builder.operations import AllReduce, Attention, Linear, Norm, Oper
 from trtstack_builder.operations.latent_cache import LatentReader
 from trtstack_builder.operations.operation import KvSlots, layout_of
 from trtstack_builder.quantize.formats import NUMPY_TYPES
-from trtstack_builder.targets.arena import Lifetime, plan_arena
+from trtstack_builder.targets.arena import ALIGNMENT, Lifetime, plan_arena
 from trtstack_builder.targets.target import Precision
 from trtstack_builder.targets.weights import without_none
 from trtstack_machine.plan_sizes import kv_layer_bytes

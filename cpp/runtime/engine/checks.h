@@ -13,6 +13,8 @@ namespace trtstack {
 // Far above any real model, and low enough that no product of sizes overflows.
 inline constexpr std::int32_t kMaxWidth = 1U << 24U;
 inline constexpr std::int32_t kMaxLayersOrHeads = 1U << 12U;
+// Of a convolution's width, and of a recurrent head's keys and values.
+inline constexpr std::int32_t kStateMultiple = 16;
 
 // What an operation is checked against. See Plan.
 struct PlanSizes {

@@ -174,6 +174,9 @@ CONVENTIONS = {
         closing="<|tool_calls_section_end|>",
         call_id="functions.NAME:NUMBER",
     ),
+    "lfm2": dataclasses.replace(
+        _LLAMA4_PYTHON, marker="<|tool_call_start|>", closing="<|tool_call_end|>", bare=False
+    ),
     "llama3_json": _LLAMA3,
     "llama4_json": _either(_LLAMA4_JSON, _LLAMA4_PYTHON),
     "llama4_pythonic": _either(_LLAMA4_PYTHON, _LLAMA4_JSON),
@@ -202,6 +205,7 @@ _SIGNS = {
     "deepseek_v3": r"\A(?=.*tool\u2581sep).*```json",
     "deepseek_v31": r"tool\u2581sep",
     "kimi_k2": r"<\|tool_calls_section_begin\|>",
+    "lfm2": r"<\|tool_(call|list)_start\|>|List of tools: \[",
     "minimax_m2": r"<minimax:tool_call>",
     "gemma4": r"<\|tool_call>call:",
     "glm47": r"\A(?=.*<tool_call>).*</arg_key><arg_value>",

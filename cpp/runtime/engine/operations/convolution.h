@@ -10,7 +10,6 @@ namespace trtstack {
 struct ConvolutionOp {
   static constexpr std::string_view kName = "convolution";
   static constexpr int kTaps = 4;  // a shorter one starts with zeros
-  static constexpr int kWidthMultiple = 16;
 
   std::vector<Constant> taps;  // each float32 [width]
   std::optional<Constant> bias;
@@ -32,7 +31,7 @@ struct ConvolutionOp {
 
   void check(const PlanSizes& plan) const {
     require(taps.size() == kTaps, "it must have ", kTaps, " 'taps'");
-    require(input.width % kWidthMultiple == 0, "its width must be a multiple of ", kWidthMultiple);
+    require(input.width % kStateMultiple == 0, "its width must be a multiple of ", kStateMultiple);
     for (const Constant& tap : taps) check_array("taps", tap, DataType::kFloat32, input.width);
     check_array("bias", bias, DataType::kFloat32, input.width);
     check_shape("input", input, Rows::kTokens, input.width);

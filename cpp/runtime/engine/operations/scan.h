@@ -15,7 +15,6 @@ constexpr auto names_of(ScanRule /*tag*/) { return std::array{"gated_delta", "ma
 // with k normalized to a length of 1, and q to one of 1 / sqrt(key_size).
 struct ScanOp {
   static constexpr std::string_view kName = "scan";
-  static constexpr int kSizeMultiple = 16;
   static constexpr float kNormEpsilon = 1e-6F;  // added to a squared length
 
   ScanRule rule = ScanRule::kGatedDelta;
@@ -58,8 +57,8 @@ struct ScanOp {
     check_range("num_groups", num_groups, num_heads);
     check_range("key_size", key_size, kMaxLayersOrHeads);
     require(num_heads % num_groups == 0, "'num_groups' does not divide 'num_heads'");
-    require(key_size % kSizeMultiple == 0 && output.width % (num_heads * kSizeMultiple) == 0,
-            "its keys and values must be multiples of ", kSizeMultiple, " wide");
+    require(key_size % kStateMultiple == 0 && output.width % (num_heads * kStateMultiple) == 0,
+            "its keys and values must be multiples of ", kStateMultiple, " wide");
     check_array("log_decay", log_decay, DataType::kFloat32, num_heads);
     check_array("step_bias", step_bias, DataType::kFloat32, num_heads);
     check_array("skip", skip, DataType::kFloat32, num_heads);
