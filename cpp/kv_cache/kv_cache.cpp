@@ -57,7 +57,8 @@ PrefixMatch KvCache::find_again(const CacheScope& scope, TokenSpan tokens,
                                 RequestId request) const {
   PrefixMatch match = find(scope, tokens.first(tokens.size() - 1));
   const TokenSpan last = tokens.subspan(match.num_tokens);
-  if (!scope || last.size() == 1 || std::ssize(last) > tokens_per_block_ || enable_partial_reuse_ || states_) {
+  if (!scope || last.size() == 1 || std::ssize(last) > tokens_per_block_ || enable_partial_reuse_ ||
+      states_) {
     return match;
   }
   const RadixNode* tip = match.path.empty() ? prefixes_.find_root(*scope) : match.path.back();
@@ -313,7 +314,8 @@ void KvCache::release_all(SequenceKv& kv) {
     charged_[g] -= table.charge;
   }
   RadixNode* last = states_ ? states_->close(kv.state_, kv.last_step_) : nullptr;
-  if (last != nullptr && observer_ != nullptr) observer_->on_snapshot(*last, BlockOrigin::kComputed);
+  if (last != nullptr && observer_ != nullptr)
+    observer_->on_snapshot(*last, BlockOrigin::kComputed);
   if (kv.tip_ != nullptr) prefixes_.unpin(kv.tip_);
   const BlockCounts counts = kv.counts_;
   kv = SequenceKv();

@@ -22,9 +22,9 @@ struct CacheGroup {
 
 // The cached start of some tokens. Valid until the cache is next changed.
 struct PrefixMatch {
-  std::vector<RadixNode*> path;  // a node for each whole block, to be shared
-  RadixNode::Overlap partial;    // the start of one more block, to be copied
-  std::int32_t num_tokens = 0;   // of both
+  std::vector<RadixNode*> path;       // a node for each whole block, to be shared
+  RadixNode::Overlap partial;         // the start of one more block, to be copied
+  std::int32_t num_tokens = 0;        // of both
   std::int32_t num_known_tokens = 0;  // in whole blocks that the tree has nodes for, usable or not
 };
 
@@ -32,7 +32,9 @@ class PrefixCache {
  public:
   PrefixCache(const std::vector<KvPoolInfo>& pools, std::int32_t tokens_per_block,
               bool needs_snapshots)
-      : tokens_per_block_(tokens_per_block), needs_snapshots_(needs_snapshots), tree_(pools.size()) {
+      : tokens_per_block_(tokens_per_block),
+        needs_snapshots_(needs_snapshots),
+        tree_(pools.size()) {
     groups_.reserve(pools.size());
     for (const KvPoolInfo& pool : pools)
       groups_.push_back({BlockPool(pool.num_blocks, pool.num_kept_blocks), pool.window});

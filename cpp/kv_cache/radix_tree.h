@@ -35,7 +35,7 @@ struct RadixNode {
   const std::string* scope = nullptr;  // of a root
   Children children;                   // one with less than a block of tokens is a leaf
   std::vector<BlockId> blocks;         // [KV group]; kNoBlock where not cached
-  StateSlot snapshot = kNoState;  // the recurrent state after its last token
+  StateSlot snapshot = kNoState;       // the recurrent state after its last token
   std::int32_t pins = 0;               // open sequences that will publish below this node
 
   // Set by the tiers, if there are any, when a whole block is published.

@@ -11,7 +11,15 @@
 namespace trtstack::cuda {
 
 // The identity with an FP8 output is plain quantization.
-enum class ActivationFunction : std::uint8_t { kIdentity, kSilu, kGeluTanh, kGelu, kRelu, kSquaredRelu, kSigmoid };
+enum class ActivationFunction : std::uint8_t {
+  kIdentity,
+  kSilu,
+  kGeluTanh,
+  kGelu,
+  kRelu,
+  kSquaredRelu,
+  kSigmoid
+};
 
 // output[i] = function(input[i]), or when gated function(input[2i]) * input[2i + 1].
 // Matrices are dense, and aligned to 16 bytes.

@@ -29,7 +29,7 @@ class Window {
     if (slot == kNoState) return;
 #pragma unroll
     for (int j = 0; j < kHistory; ++j) {
-      const float(&x)[kVectorSize] = inputs_[j + 1];
+      const float (&x)[kVectorSize] = inputs_[j + 1];
       float4* pair = reinterpret_cast<float4*>(history(slot, j)) + 2 * vector_;
       pair[0] = {x[0], x[1], x[2], x[3]};
       pair[1] = {x[4], x[5], x[6], x[7]};

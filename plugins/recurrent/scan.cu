@@ -70,7 +70,8 @@ __device__ __forceinline__ void stage(const ScanArguments& args, Place place, in
     const float length = (squares + args.norm_epsilon) * (kind == 0 ? kScanKeySize : 1);
     to.inverse_lengths[kind] = args.is_delta ? rsqrtf(length) : 1;
   } else if (kind == 0) {
-    const float* given = args.rates + token * args.rate_stride + place.head * (args.is_delta ? 2 : 1);
+    const float* given =
+        args.rates + token * args.rate_stride + place.head * (args.is_delta ? 2 : 1);
     const float rate = given[0] + args.step_bias[place.head];
     const float softplus = rate > kLinearSoftplus ? rate : log1pf(expf(rate));
     const float step = softplus < args.least_step ? args.least_step : softplus;
@@ -173,7 +174,8 @@ __device__ __forceinline__ void take_token(const ScanArguments& args, Place plac
   for (int c = 0; c < 4; ++c) {
     sums[c] = fmaf(sums[c], staged.inverse_lengths[0], __fmul_rn(skip, values[c]));
   }
-  T* output = static_cast<T*>(args.output) + token * args.num_heads * args.value_size + place.column;
+  T* output =
+      static_cast<T*>(args.output) + token * args.num_heads * args.value_size + place.column;
   reinterpret_cast<uint2*>(output)[quad] = {pack_pair<T>(sums[0], sums[1]),
                                             pack_pair<T>(sums[2], sums[3])};
 }

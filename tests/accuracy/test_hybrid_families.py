@@ -60,7 +60,9 @@ def test_a_prompt_of_thousands_of_tokens(family, tiny_checkpoint, engine_for):
 
 
 @pytest.mark.parametrize("family", KINDS[:2])
-def test_the_comparison_notices_a_slightly_faster_decay(family, tiny_checkpoint, copy_of, engine_for):
+def test_the_comparison_notices_a_slightly_faster_decay(
+    family, tiny_checkpoint, copy_of, engine_for
+):
     def hasten(tensors):
         for name in (name for name in tensors if name.endswith("A_log")):
             tensors[name] += 0.05

@@ -47,7 +47,9 @@ def test_random_weights_are_packed_for_cuda(name, tmp_path):
     assert 1 <= least_engine_bytes(previewed) / previewed.stored_bytes < 1.05
 
 
-@pytest.mark.parametrize("family", ["qwen3_5_text", "qwen3_5_moe_text", "qwen3_next", "nemotron_h", "lfm2"])
+@pytest.mark.parametrize(
+    "family", ["qwen3_5_text", "qwen3_5_moe_text", "qwen3_next", "nemotron_h", "lfm2"]
+)
 def test_a_config_that_omits_all_it_can_has_transformers_defaults(family, tmp_path):
     sizes = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 8}
     sizes |= {"intermediate_size": 32, "model_type": family}

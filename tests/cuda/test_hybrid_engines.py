@@ -39,7 +39,9 @@ def workloads():
 @pytest.mark.parametrize("check", HYBRID_CHECKS)
 def test_same_bits(check, card, request, workloads, tiny_checkpoint, engine_for):
     on_gpu = request.node.get_closest_marker("gpu") is not None
-    checkpoint = tiny_checkpoint("qwen3_next") if on_gpu else tiny_checkpoint("nemotron_h", **SMALLEST)
+    checkpoint = (
+        tiny_checkpoint("qwen3_next") if on_gpu else tiny_checkpoint("nemotron_h", **SMALLEST)
+    )
     engine = engine_for(checkpoint, **LIMITS, dtype="bfloat16")
     sizes = {} if on_gpu else {"prompt_lengths": (30, 41), "max_tokens": 6}
     check(workloads.setdefault((engine, on_gpu), Workload(engine, **sizes)))

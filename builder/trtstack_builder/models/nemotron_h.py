@@ -208,7 +208,9 @@ def describe(config: Config) -> HybridDecoder:
     renamed = {new: config.get(old) for old, new in _OLDER_FIELDS.items() if old in config.fields}
     config = config.with_defaults(**_DEFAULTS).with_fields(**renamed)
     config = config.with_fields(rms_norm_eps=config.positive("layer_norm_epsilon", 1e-5))
-    config.refuse_unless(sliding_window=None, attention_bias=False, mamba_proj_bias=False, use_bias=False)
+    config.refuse_unless(
+        sliding_window=None, attention_bias=False, mamba_proj_bias=False, use_bias=False
+    )
     kinds, norm, attention = _kinds(config), RmsNorm(config), SelfAttention(None)
     mamba = _mamba(config) if _MAMBA in kinds else None
     mlps: dict[str, Block] = {"moe": _mixture(config)} if "moe" in kinds else {}

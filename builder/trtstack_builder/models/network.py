@@ -112,7 +112,12 @@ class Dimensions:
         if latent := self.latent:
             heads = [latent.query_rank, self.num_heads // latent.group_heads * latent.group_outputs]
         heads += [self.recurrent.value_width] if self.recurrent else []
-        mlps = self.intermediate_size, self.expert_size, self.shared_expert_size, self.expert_input_size
+        mlps = (
+            self.intermediate_size,
+            self.expert_size,
+            self.shared_expert_size,
+            self.expert_input_size,
+        )
         return sorted({self.hidden_size, self.layer_embedding_size, *heads, *mlps} - {0})
 
 
@@ -186,12 +191,16 @@ class Network:
         bias: bool = False,
     ) -> ir.Value:
         """Some outputs of the checkpoint's `layers`, of those widths, counted one after another."""
-        weights = [self._declare(f"{each}.weight", (n, g.width_of(x))) for each, n in layers.items()]
+        weights = [
+            self._declare(f"{each}.weight", (n, g.width_of(x))) for each, n in layers.items()
+        ]
         y = self._emit("trtstack.GemmPart", name, [x, *weights], g.rows_of(x), len(rows))
         y.meta.update(rows=rows, split=split)
         if not bias:
             return y
-        biases = concatenated(name, [self.stored(f"{each}.bias", (n,)) for each, n in layers.items()])
+        biases = concatenated(
+            name, [self.stored(f"{each}.bias", (n,)) for each, n in layers.items()]
+        )
         own = self._add(picked(f"{name}.bias", biases, rows))
         return self.add(y, declare_split(own, by_outputs(*split.outputs)))
 

@@ -115,7 +115,9 @@ class GatedDeltaNet:
         """Stored as each group's q, k, v and z."""
         keys, values = self.sizes.key_size, self.sizes.group_heads * self.sizes.value_size
         stored = np.arange(2 * (self.sizes.key_width + self.sizes.value_width))
-        pieces = np.split(stored.reshape(self.sizes.num_groups, -1), np.cumsum([keys, keys, values]), 1)
+        pieces = np.split(
+            stored.reshape(self.sizes.num_groups, -1), np.cumsum([keys, keys, values]), 1
+        )
         rows = np.concatenate([pieces["qkvz".index(part)].ravel() for part in parts])
         split = by_outputs(*(STATE_VALUES if parts == "z" else STATE_QKV))
         layers = {f"{name}.in_proj_qkvz": len(stored)}
@@ -137,7 +139,9 @@ class _GatedAttention(SelfAttention):
             return net.linear_part(f"{name}.{part}", x, layers, own, split, bias=self.qkv_bias)
 
         q, split = half(0, "queries"), by_outputs("kv_heads")
-        k, v = (net.linear(f"{name}.{n}_proj", x, kv_width, split, bias=self.qkv_bias) for n in "kv")
+        k, v = (
+            net.linear(f"{name}.{n}_proj", x, kv_width, split, bias=self.qkv_bias) for n in "kv"
+        )
         q = net.rotate(self.head_norm(net, f"{name}.q_norm", q, of_heads=True), self.rope)
         k = net.rotate(self.head_norm(net, f"{name}.k_norm", k, of_heads=True), self.rope)
         y = net.attention(name, q, k, v)
@@ -167,7 +171,10 @@ class _Mixture(Mixture):
 
 def mixture(config: Config, *, normalize: bool) -> Mixture:
     count = config.size("num_experts", most=MAX_EXPERTS)
-    top_k, width = config.size("num_experts_per_tok", most=count), config.size("moe_intermediate_size")
+    top_k, width = (
+        config.size("num_experts_per_tok", most=count),
+        config.size("moe_intermediate_size"),
+    )
     shared = config.size("shared_expert_intermediate_size")
     return _Mixture(config, count, top_k, width, normalize, shared_width=shared)
 
@@ -193,7 +200,8 @@ def hybrid_decoder(
     )
     # Without images, a token has one position on all of mRoPE's axes.
     rope = dataclasses.replace(
-        shared_rope(config, may_be_partial=True), other_fields=("mrope_section", "mrope_interleaved")
+        shared_rope(config, may_be_partial=True),
+        other_fields=("mrope_section", "mrope_interleaved"),
     )
     norm, bias = RmsNorm(config, offset=1), config.flag("attention_bias", False)
     attention = _GatedAttention(rope, None, bias, bias, head_norm=norm)

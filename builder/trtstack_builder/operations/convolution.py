@@ -4,7 +4,15 @@ import onnx_ir as ir
 
 from trtstack_builder import graph as g
 from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
-from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting, layout_of
+from trtstack_builder.operations.operation import (
+    Fields,
+    Flow,
+    Input,
+    Operation,
+    Plan,
+    Setting,
+    layout_of,
+)
 
 
 class Convolution(Operation):

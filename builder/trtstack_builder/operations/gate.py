@@ -3,7 +3,15 @@
 import onnx_ir as ir
 
 from trtstack_builder.operations.arithmetic import Arithmetic, Array, Values
-from trtstack_builder.operations.operation import Fields, Flow, Input, Operation, Plan, Setting, layout_of
+from trtstack_builder.operations.operation import (
+    Fields,
+    Flow,
+    Input,
+    Operation,
+    Plan,
+    Setting,
+    layout_of,
+)
 
 
 class Gate(Operation):

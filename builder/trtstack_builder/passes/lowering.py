@@ -96,7 +96,9 @@ def _lower_product_part(graph: ir.Graph, node: ir.Node) -> None:
     name, facts = f"{node.name}.weight", node.outputs[0].meta
     first, *rest = (g.parameter_of(g.operand(node, i)) for i in range(1, len(node.inputs)))
     whole = concatenated(name, [first, *rest]) if rest else first
-    weight = declare_split(g.add_parameter(graph, picked(name, whole, facts["rows"])), facts["split"])
+    weight = declare_split(
+        g.add_parameter(graph, picked(name, whole, facts["rows"])), facts["split"]
+    )
     Linear.replace(node, node.name, x=node.inputs[0], weight=weight, activation="identity")
 
 

@@ -111,14 +111,29 @@ def _deal(dims: Dimensions, granularity: Granularity, ranks: int, moe_tp_size: i
         for kind in (False, True)
     )
     states = _deal_state_groups(dims.recurrent, granularity.columns, ranks)
-    dealt = zip(heads, kv_heads, mlps, shared, experts, expert_mlps, tokens, global_kv_heads, states, strict=True)
+    dealt = zip(
+        heads,
+        kv_heads,
+        mlps,
+        shared,
+        experts,
+        expert_mlps,
+        tokens,
+        global_kv_heads,
+        states,
+        strict=True,
+    )
     return [Share(*parts) for parts in dealt]
 
 
-def _deal_state_groups(sizes: RecurrentSizes | None, column_multiple: int, ranks: int) -> list[range]:
+def _deal_state_groups(
+    sizes: RecurrentSizes | None, column_multiple: int, ranks: int
+) -> list[range]:
     if sizes is None:
         return [range(0)] * ranks
-    multiple = math.lcm(STATE_MULTIPLE, 1 if sizes.value_width % column_multiple else column_multiple)
+    multiple = math.lcm(
+        STATE_MULTIPLE, 1 if sizes.value_width % column_multiple else column_multiple
+    )
     unit = multiple // math.gcd(multiple, sizes.group_heads * sizes.value_size)
     what = "groups of recurrent heads" if sizes.key_size else "columns in a convolution"
     return _split(sizes.num_groups, unit, ranks, what)

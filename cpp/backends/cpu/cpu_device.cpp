@@ -136,7 +136,8 @@ class CpuDevice final : public Device {
 
   std::byte* address_of(std::int32_t group, BlockId block) const {
     const MemoryMap& memory = *context_.memory;
-    std::byte* pool = group < std::ssize(memory.kv_pools) ? memory.kv_pools[group].data : memory.states;
+    std::byte* pool =
+        group < std::ssize(memory.kv_pools) ? memory.kv_pools[group].data : memory.states;
     return pool + block * block_bytes_[group];
   }
 

@@ -106,8 +106,10 @@ std::vector<Case> tensorrt_cases(const Plan& plan) {
                   test.operations.size() > 1
             : test.only<ElementwiseOp>() != nullptr || test.only<ColumnsOp>() != nullptr;
     const auto* experts = test.only<ExpertsOp>();
-    const bool is_refused = (experts != nullptr && !experts->gated) || is_any_of<GroupedLinearOp, LatentAttentionOp, IndexerOp, MergeStreamsOp,
-                                      UpdateStreamsOp, PickExpertsOp, ClampedGateOp, ConvolutionOp, ScanOp, GateOp>(test);
+    const bool is_refused =
+        (experts != nullptr && !experts->gated) ||
+        is_any_of<GroupedLinearOp, LatentAttentionOp, IndexerOp, MergeStreamsOp, UpdateStreamsOp,
+                  PickExpertsOp, ClampedGateOp, ConvolutionOp, ScanOp, GateOp>(test);
     return !test.is_sampler && (test.type != plan.tensorrt->dtype || is_tensorrts_own ||
                                 is_refused || needs_cuda_target(test));
   });

@@ -83,7 +83,8 @@ void TrialSteps::add_slice(Batch& batch, int position, int tokens,
                           static_cast<std::int32_t>(first_block),
                           position + tokens > info_.max_short_length});
   // A GPU takes a run that keeps no state, as it does for padding.
-  if (info_.state_pool.size() > 0) batch.state_runs.push_back({batch.slices.back().first_token, tokens});
+  if (info_.state_pool.size() > 0)
+    batch.state_runs.push_back({batch.slices.back().first_token, tokens});
   batch.tokens.resize(batch.tokens.size() + tokens);
   for (auto& table : batch.block_tables) table.insert(table.end(), blocks.begin(), blocks.end());
 }

@@ -307,7 +307,8 @@ Scheduler::Follower Scheduler::find_leader(Sequence& sequence, TokenSpan reusabl
   const std::int32_t block = cache_.tokens_per_block();
   const std::int32_t prompt_length = request.prompt_length();
   const std::int32_t needed = cache_.reusable_length(num_cached + block);
-  const bool sibling_helps = !request.prompt_output.is_complete() || cache_.forkable_length(prompt_length - 1) > num_cached;
+  const bool sibling_helps = !request.prompt_output.is_complete() ||
+                             cache_.forkable_length(prompt_length - 1) > num_cached;
 
   for (Sequence* other : contexts_) {
     if (other->is_long != sequence.is_long) continue;
@@ -317,7 +318,7 @@ Scheduler::Follower Scheduler::find_leader(Sequence& sequence, TokenSpan reusabl
     // The comparison of one token rules out nearly all others cheaply.
     if (needed > std::ssize(reusable) || needed > other->context_length ||
         other->tokens[needed - 1] != reusable[needed - 1] ||
- (other->kv.committed() >= needed && !cache_.has_states()) ||
+        (other->kv.committed() >= needed && !cache_.has_states()) ||
         other->request->spec.priority < request.spec.priority ||
         other->request->scope != request.scope) {
       continue;

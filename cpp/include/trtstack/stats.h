@@ -23,8 +23,8 @@ struct KvCacheStats {
   float cache_hit_rate = 0;
   // Of a hybrid model's recurrent state: for running sequences and for snapshots together.
   std::int32_t max_num_state_slots = 0;
-  std::int32_t used_num_state_slots = 0;   // that requests hold
-  std::int32_t num_state_snapshots = 0;  // that a later request could start from
+  std::int32_t used_num_state_slots = 0;  // that requests hold
+  std::int32_t num_state_snapshots = 0;   // that a later request could start from
 };
 
 struct InflightBatchingStats {

@@ -38,9 +38,9 @@ void check_tier_size(const char* name, std::size_t bytes, const KvCache& cache,
     }
   }
   if (bytes < needed) {
-    throw std::invalid_argument(message(name, " is ", bytes, " bytes, but one block of ",
-                                        cache.tokens_per_block(), " tokens",
- cache.has_states() ? " with a snapshot of its state" : "", " needs ", needed));
+    throw std::invalid_argument(message(
+        name, " is ", bytes, " bytes, but one block of ", cache.tokens_per_block(), " tokens",
+        cache.has_states() ? " with a snapshot of its state" : "", " needs ", needed));
   }
 }
 

@@ -121,8 +121,8 @@ PoolSizes size_rank(const Plan& plan, const KvCacheConfig& config, const StepLim
   const auto lean = [&](std::int32_t n) { return split.sizes(n, WindowedShare::kOneSequence); };
   const std::int32_t context = blocks_holding(limits.max_seq_len, limits);
 
-  auto budget =
-      static_cast<std::size_t>(static_cast<double>(room.free_bytes) * cache_memory_fraction(config));
+  auto budget = static_cast<std::size_t>(static_cast<double>(room.free_bytes) *
+                                         cache_memory_fraction(config));
   if (const std::size_t least = split.bytes(even(1)); least > budget) {
     throw std::runtime_error(
         message("there is no room for the KV cache: it needs at least ", mebibytes(least),

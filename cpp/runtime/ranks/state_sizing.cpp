@@ -46,10 +46,10 @@ StatePoolInfo take_state_pool(const Engine& engine, const KvCacheConfig& config,
     const KvRoom& room = rooms[rank];
     const auto budget = static_cast<std::size_t>(static_cast<double>(room.free_bytes) * fraction);
     if (budget < 2 * each) {
-      throw std::runtime_error(message(
-          "there is no room for the recurrent state: a sequence needs ", mebibytes(each),
-          ", and the caches may use ", mebibytes(budget),
-          ". Raise free_gpu_memory_fraction, or build with a smaller --qformat."));
+      throw std::runtime_error(
+          message("there is no room for the recurrent state: a sequence needs ", mebibytes(each),
+                  ", and the caches may use ", mebibytes(budget),
+                  ". Raise free_gpu_memory_fraction, or build with a smaller --qformat."));
     }
     fitting = std::min(fitting, budget / each);
     if (room.grows_on_use && !config.free_gpu_memory_fraction) {

@@ -65,10 +65,12 @@ def _formats(plans: list[Json]) -> list[Json]:
 
 def _sizes(engine: Engine, plans: list[Json]) -> Json:
     max_num_tokens = engine.config["build_config"]["max_num_tokens"]
+    state_bytes = sum(plan.get("state_bytes", 0) for plan in plans)
     return {
         "engine_bytes": sum(file["size"] for file in engine.config["files"].values()),
         "arena_bytes": sum(plan["arena_bytes_per_row"] for plan in plans) * max_num_tokens,
         "kv_bytes_per_token": sum(map(_kv_bytes_per_token, plans)),
+        **({"state_bytes": state_bytes} if state_bytes else {}),
     }
 
 
@@ -127,6 +129,7 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
         "heads ({num_key_value_heads} KV) of size {head_size}, vocabulary {vocab_size}"
     )
     arena = f"{_megabytes(sizes['arena_bytes'])} at max_num_tokens"
+    state = sizes.get("state_bytes")
     kv_types = ", ".join(dict.fromkeys(group["dtype"] for group in plan["kv_groups"]))
     if plan["kv_groups"][0].get("kind") == "latent":
         kv_types = f"latent, {kv_types}"
@@ -148,6 +151,7 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
             ),
             ("Files", f"{_megabytes(sizes['engine_bytes'])}: {', '.join(report['files'])}"),
             ("KV cache", f"{kv_types}, {sizes['kv_bytes_per_token']:,} bytes a token{windows}"),
+            *([("Recurrent state", f"{state:,} bytes a sequence")] if state else []),
             ("Arena", "TensorRT's own" if "tensorrt" in plan else arena),
             ("EOS ids", ", ".join(map(str, engine.eos_token_ids)) or "none"),
             *_quality_rows(report),

@@ -28,6 +28,11 @@ def _details(op: Json, plan: Json) -> Iterator[str]:
         yield from _attention(op, plan["kv_groups"][op["kv_group"]])
     if op["op"] in ("latent_attention", "indexer"):
         yield from _latent(op, plan["kv_groups"])
+    if op["op"] == "scan":
+        value_size = plan["values"][op["output"]]["width"] // op["num_heads"]
+        yield f"{op['rule']}, {op['num_heads']} heads of {op['key_size']} x {value_size}"
+    if op["op"] == "gate" and "norm" in op:
+        yield f"+ norm of {op['norm']['size']}"
     if op["op"] == "grouped_linear":
         yield f"in {op['num_groups']} groups"
     if op["op"] == "pick_experts":

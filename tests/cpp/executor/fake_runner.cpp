@@ -62,7 +62,10 @@ std::vector<TokenAdjustment> adjustments_of(const Batch& batch, const SampleSpec
 }  // namespace
 
 FakeRunner::FakeRunner(RunnerInfo info, RunnerHooks hooks, std::int32_t wrong_every)
-    : info_(std::move(info)), hooks_(std::move(hooks)), wrong_every_(wrong_every), recurrent_(info_.state_pool.size(), kUnwritten) {
+    : info_(std::move(info)),
+      hooks_(std::move(hooks)),
+      wrong_every_(wrong_every),
+      recurrent_(info_.state_pool.size(), kUnwritten) {
   for (const KvPoolInfo& pool : info_.kv_pools) {
     slots_.emplace_back(pool.num_blocks * info_.tokens_per_block, kUnwritten);
   }
@@ -120,7 +123,8 @@ void FakeRunner::drop_steps() {
 }
 
 std::size_t FakeRunner::shard_bytes(std::int32_t /*rank*/, std::int32_t group) const {
-  return (std::cmp_equal(group, slots_.size()) ? 1 : info_.tokens_per_block) * sizeof(std::uint64_t);
+  return (std::cmp_equal(group, slots_.size()) ? 1 : info_.tokens_per_block) *
+         sizeof(std::uint64_t);
 }
 
 void FakeRunner::read(const BlockShard& shard, std::span<std::byte> destination) {

@@ -65,7 +65,7 @@ class FakeRunner final : public Runner, private BlockAccess {
   std::vector<std::vector<std::uint64_t>> slots_;  // [group][block, token in block]
   // [slot]: what the model had at a token. The next must find it to agree with its K and V.
   std::vector<std::uint64_t> recurrent_;
-  std::mutex mutex_;                               // for the tiers' threads, which read in_flight_
+  std::mutex mutex_;  // for the tiers' threads, which read in_flight_
   std::deque<Batch> in_flight_;
   std::vector<SampledToken> previous_samples_;
   Output output_;

@@ -240,7 +240,9 @@ TEST_CASE("much random traffic equals solo runs" * doctest::test_suite("slow")) 
   run_random_traffic(150, 10'000);
 }
 
-TEST_CASE("so does a hybrid's, and every state slot comes back") { run_random_traffic(0, 100, true); }
+TEST_CASE("so does a hybrid's, and every state slot comes back") {
+  run_random_traffic(0, 100, true);
+}
 
 TEST_CASE("so does much of a hybrid's" * doctest::test_suite("slow")) {
   run_random_traffic(100, 5'000, true);

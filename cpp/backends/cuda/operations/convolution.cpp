@@ -15,7 +15,8 @@ Kernel bind_operation(const ConvolutionOp& op, Context& context) {
                                  .bias = memory.address<float>(op.bias),
                                  .input = memory.address(op.input),
                                  .output = memory.address(op.output)};
-  for (int j = 0; j < ConvolutionOp::kTaps; ++j) arguments.taps[j] = memory.address<float>(op.taps[j]);
+  for (int j = 0; j < ConvolutionOp::kTaps; ++j)
+    arguments.taps[j] = memory.address<float>(op.taps[j]);
   return [arguments, &op, &context]() mutable {
     arguments.state = context.state_part(op.state_offset);
     arguments.step = context.step.states;

@@ -107,8 +107,12 @@ Kernel bind_operation(const ExpertsOp& op, Context& context) {
                                  memory.address<float>(op.down_bias),
                                  memory.address<float>(op.expert_scales)};
   const GateClamp clamp = op.clamp.value_or(GateClamp{});
-  const ExpertsGate gate{memory.address<float>(op.gate_up_bias), clamp.limit, clamp.alpha,
-                         clamp.up_offset, op.weighs_input, op.gated};
+  const ExpertsGate gate{memory.address<float>(op.gate_up_bias),
+                         clamp.limit,
+                         clamp.alpha,
+                         clamp.up_offset,
+                         op.weighs_input,
+                         op.gated};
   return [arguments, sigmoid, epilogue, gate, tables, kind = op.input.rows, &step]() mutable {
     arguments.rows = step.count(kind);
     arguments.real_rows = step.real_counts + (kind == Rows::kTokens ? 0 : 1);

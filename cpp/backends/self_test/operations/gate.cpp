@@ -8,8 +8,8 @@ void add_cases<GateOp>(Catalog& catalog) {
   const bool is_float16 = catalog.type == DataType::kFloat16;
   const GateNorm norm{.size = is_float16 ? 128 : 320, .follows_gate = !is_float16};
   catalog.add(GateOp{Activation::kSilu, norm, false, rows, rows, rows});
-  catalog.add(GateOp{Activation::kSigmoid, {}, is_float16, rows,
-                     is_float16 ? Value{.width = 16} : rows, rows});
+  catalog.add(GateOp{
+      Activation::kSigmoid, {}, is_float16, rows, is_float16 ? Value{.width = 16} : rows, rows});
 }
 
 template <>

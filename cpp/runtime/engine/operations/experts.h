@@ -117,7 +117,8 @@ struct ExpertsOp {
       check_like(expert.gate_up, first.gate_up);
       check_like(expert.down, first.down);
     }
-    require(first.gate_up.rows == (gated ? 2 : 1) * first.down.columns, "an expert's two matrices do not match");
+    require(first.gate_up.rows == (gated ? 2 : 1) * first.down.columns,
+            "an expert's two matrices do not match");
     require(gated || !(clamp || weighs_input || gate_up_bias),
             "only gated experts can have 'clamp', 'weighs_input' or 'gate_up_bias'");
     require(!clamp || (clamp->limit > 0 && clamp->alpha > 0),

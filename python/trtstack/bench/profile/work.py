@@ -69,9 +69,15 @@ class _Counter:
             op[field]: _KINDS.get(op["op"], "router")
             for op in operations
             for field in ("router_logits", "logits", "gate", "up")
-            if field in op
+            if field in op and op["op"] != "gate"
         }
+        # A recurrent layer's inputs, and the gates of its output and of attention's.
+        for op in (op for op in operations if op["op"] in ("convolution", "scan", "gate")):
+            made = (op.get(field) for field in ("input", "rates", "gate"))
+            self._served |= dict.fromkeys(made, "gate/up" if op.get("is_scalar") else "qkv")
         self._attended = {op["output"] for op in operations if op["op"] in _ATTENTIONS}
+        gates = (op for op in operations if op["op"] == "gate" and not op.get("is_scalar"))
+        self._attended.update(op["output"] for op in gates)
         for op in operations:  # the last layer drops the rows that need no logits before its o
             if op["op"] in ("select_rows", "grouped_linear") and op["input"] in self._attended:
                 self._attended.add(op["output"])
@@ -92,6 +98,13 @@ class _Counter:
             case "latent_attention":
                 cache_bytes, operations = self._latent_attention(op)
                 return Work(name, "attention", moved + cache_bytes, operations)
+            case "convolution":  # each sequence reads and writes its float32 state
+                state = (len(op["taps"]) - 1) * self._width(op["input"])
+                moved = moved + 8 * state * self._steps.sequences
+            case "scan":
+                state = op["key_size"] * self._width(op["output"])
+                operations = rows * state * (7 if op["rule"] == "gated_delta" else 5)
+                return Work(name, "scan", moved + 8 * state * self._steps.sequences, operations)
             case "indexer":
                 cache_bytes, operations = self._indexer(op)
                 return Work(name, "indexer", moved + cache_bytes, operations)
