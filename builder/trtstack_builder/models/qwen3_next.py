@@ -1,4 +1,4 @@
-"""Qwen3-Next: Gated DeltaNet in most layers, gated attention in the rest, and a gated shared expert."""
+"""Qwen3-Next: Gated DeltaNet in most layers, gated attention, and a gated shared expert."""
 
 import dataclasses
 from collections.abc import Callable
