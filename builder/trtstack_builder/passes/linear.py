@@ -104,4 +104,4 @@ def activation_name(op: str, approximate: str | None) -> str:
     """The plan's name for one of ONNX's activations."""
     if op == "Gelu":
         return "gelu_tanh" if approximate == "tanh" else "gelu"
-    return {"Swish": "silu", "Relu": "relu", "SquaredRelu": "relu2"}[op]
+    return {"Swish": "silu", "Relu": "relu", "trtstack.SquaredRelu": "relu2"}[op]

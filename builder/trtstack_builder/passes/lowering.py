@@ -66,7 +66,7 @@ def _elementwise_fields(node: ir.Node) -> Fields:
             fields = ("addend", "bias") if op == "Add" else ("factor", "gains")
             return {"x": x, fields[g.is_parameter(other)]: other}
         case "Swish" | "Gelu" | "Relu" | "trtstack.SquaredRelu":
-            return {"activation": activation_name(node.op_type, settings.get("approximate"))}
+            return {"activation": activation_name(g.op_of(node), settings.get("approximate"))}
         case "trtstack.Scale":
             return {"scale": settings["factor"]}
         case "trtstack.SoftCap":
