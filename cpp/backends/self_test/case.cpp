@@ -20,7 +20,7 @@ std::string format_of(const Weight& weight) {
 
 std::string note_of(Activation activation) {
   constexpr std::array<const char*, names_of(Activation{}).size()> kNotes{
-      "", ", SiLU", ", tanh GELU", ", GELU", ", ReLU"};
+      "", ", SiLU", ", tanh GELU", ", GELU", ", ReLU", ", squared ReLU", ", sigmoid"};
   static_assert(kNotes.back() != nullptr, "each activation needs its note");
   return kNotes.at(static_cast<std::size_t>(activation));
 }
