@@ -177,15 +177,14 @@ def test_nemotron_with_its_code_and_mtp_layers(tiny_checkpoint, copy_of, engine_
     assert worst_difference(usual, engine_for(checkpoint), steps=1) < TOLERANCE
 
 
-def test_inspect_and_the_profile_know_the_state(tiny_checkpoint, engine_for, trtstack):
+def test_inspect_and_the_profile_know_the_state(tiny_checkpoint, engine_for, trtstack, tmp_path):
     engine = engine_for(tiny_checkpoint("nemotron_h"))
     status, output, _ = trtstack("inspect", engine, "--plan")
     state_bytes = 2 * 4 * (128 * 192 + 3 * (192 + 2 * 256))
     assert status == 0 and f"{state_bytes:,} bytes a sequence" in output
     assert "mamba2, 4 heads of 128 x 48" in output and "gated relu2" not in output
-    status, output, _ = trtstack(
-        "bench", engine, "--profile", "--input-len", 8, "--output-len", 3, "--num-requests", 1
-    )
+    load = ("--input-len", 8, "--output-len", 3, "--requests", 1)
+    status, output, _ = trtstack("bench", engine, *load, "--profile", tmp_path / "trace.json")
     assert status == 0 and "scan" in output
 
 
