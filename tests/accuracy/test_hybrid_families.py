@@ -161,7 +161,7 @@ def test_quantized(family, qformat, tiny_checkpoint, engine_for, tmp_path):
     options = BuildOptions(qformat=qformat, max_seq_len=128, tp_size=2, kv_cache_dtype="fp8")
     engine = build_engine(source, tmp_path / "engine", options, QualityOptions()).path
     plan = read_plan(engine)
-    rates = {op["rates"] for op in operations_of(plan, "scan")}
+    rates = {op["rates"] for op in plan["operations"] if op["op"] == "scan"}
     weights = [op["weight"] for op in operations_of(plan, "linear") if op["output"] in rates]
     assert [plan["weights"][name]["element"] for name in weights] == ["float32"] * len(rates)
     errors = row_errors(engine_logits(engine, PROMPT), engine_logits(engine_for(source), PROMPT))

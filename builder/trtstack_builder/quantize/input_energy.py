@@ -18,7 +18,8 @@ def estimate_column_costs(weight: ir.Value) -> Floats | None:
     energy = _energy_of(g.operand(node, 0))
     if energy is not None and isinstance(node, Experts):
         gate_ups = {down: gate_up for gate_up, down in node.held}
-        energy = _through(gate_ups[weight], energy, gated=True) if weight in gate_ups else energy
+        if weight in gate_ups:
+            energy = _through(gate_ups[weight], energy, gated=not node.is_ungated)
     if energy is None or not energy.any():
         return None
     return np.asarray(energy / energy.mean() + _FLOOR, np.float32)
