@@ -5,7 +5,7 @@ import pytest
 from accuracy.cuda_reference import LIMITS
 from api.invariance import HYBRID_CHECKS, Workload
 from cluster.restoring import check_restored
-from cuda.test_latent_engines import usual_error
+from cuda.test_latent_engines import check_logits
 from support.hybrid_configs import HYBRID_CONFIGS
 
 SLOW = pytest.mark.slow
@@ -19,7 +19,7 @@ SMALLEST |= {"mamba_num_heads": 2, "mamba_head_dim": 16}
 )
 def test_float16(family, card, tiny_checkpoint, engine_for):
     checkpoint = tiny_checkpoint(family)
-    assert usual_error(checkpoint, engine_for(checkpoint, **LIMITS, dtype="float16")) < 1e-2
+    check_logits(checkpoint, engine_for(checkpoint, **LIMITS, dtype="float16"), 1e-2)
 
 
 @SLOW
@@ -27,7 +27,7 @@ def test_float16(family, card, tiny_checkpoint, engine_for):
 def test_two_ranks(family, ranks, tiny_checkpoint, engine_for):
     checkpoint = tiny_checkpoint(family)
     engine = engine_for(checkpoint, **LIMITS, dtype="float16", tp_size=2)
-    assert usual_error(checkpoint, engine) < 1e-2
+    check_logits(checkpoint, engine, 1e-2)
 
 
 @pytest.fixture(scope="module")

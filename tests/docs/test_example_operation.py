@@ -59,9 +59,9 @@ def test_it_touches_at_most_eight_files():
     assert len(code) == len(files_of_the_example()) <= 8
 
 
-# The tensorrt target refuses those families.
-OF_LATENT_FAMILIES = {
-    *("clamped_gate", "grouped_linear", "indexer", "latent_attention", "pick_experts", "streams")
+REFUSED_BY_TENSORRT = {
+    *("clamped_gate", "grouped_linear", "indexer", "latent_attention", "pick_experts", "streams"),
+    *("convolution", "gate", "scan"),
 }
 
 
@@ -79,7 +79,7 @@ def test_every_operation_has_a_file_of_its_name(folder):
     headers = (ROOT / "cpp/runtime/engine/operations").iterdir()
     declared = {path.stem for path in headers if "kName" in path.read_text()}
     if "tensorrt" in folder:
-        declared -= OF_LATENT_FAMILIES
+        declared -= REFUSED_BY_TENSORRT
     assert declared and declared <= {path.stem for path in (ROOT / folder).iterdir()}
 
 

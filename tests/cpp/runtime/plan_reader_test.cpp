@@ -71,7 +71,7 @@ TEST_CASE("a damaged plan is refused with the cause") {
       {"/inputs/1", "pixels", "'inputs' has the unknown value 'pixels'"},
       {"/kv_groups/0/kind", "recurrent", "'kind' has the unknown value 'recurrent'"},
       {"/kv_groups/0/bytes_per_token", 32, "'bytes_per_token' is not the 16"},
-      {"/operations/1/op", "convolution", "'convolution' is not an operation"},
+      {"/operations/1/op", "pooling3d", "'pooling3d' is not an operation"},
       {"/operations/1/gated", true, "operation 'qkv': 'output' is 16 wide, not 8"},
       {"/operations/1/input", "nothing", "'nothing' is missing"},
       {"/operations/2/kv_layer", 1, "no layer 1"},
