@@ -145,14 +145,14 @@ def test_a_slow_reader_gets_what_it_missed_in_one_chunk(scripted_engine):
 
         async def send(message):  # blocks as uvicorn's does once the socket is full
             chunks.extend(message.get("body", b"").split(b"\n\n")[:-1])
-            while state.metrics.generated_tokens < 500:
+            while state.models.find(MODEL).metrics.generated_tokens < 500:
                 await asyncio.sleep(0.01)
 
         scope = {"type": "http", "method": "POST", "path": "/v1/completions", "headers": []}
         await create_app(state)(scope | {"query_string": b""}, inbox.get, send)
 
     with LLM(scripted_engine, num_threads=1) as llm:
-        asyncio.run(read_slowly(ServerState(llm, Settings(model_name=MODEL))))
+        asyncio.run(read_slowly(ServerState({MODEL: llm}, Settings())))
     choices = [json.loads(chunk.removeprefix(b"data: "))["choices"][0] for chunk in chunks[:-1]]
     assert len(choices) <= 2
     assert sum(len(choice["token_ids"]) for choice in choices) == 500
@@ -166,7 +166,7 @@ def test_health_fails_once_the_engine_has_stopped(scripted_engine):
             return (await client.get("/health")).status_code, completion.status_code
 
     with LLM(scripted_engine, num_threads=1) as llm:
-        app = create_app(ServerState(llm, Settings(model_name=MODEL)))
+        app = create_app(ServerState({MODEL: llm}, Settings()))
         assert asyncio.run(statuses(app)) == (200, 200)
     assert asyncio.run(statuses(app)) == (503, 503)
 

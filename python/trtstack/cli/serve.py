@@ -1,5 +1,6 @@
 """`trtstack serve`."""
 
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from trtstack.cli.options import INPUT_FILE, Size, count, option
 from trtstack.cli.runtime_options import RuntimeOptions, model_options, runtime_options
 from trtstack.conversation import CONVENTIONS, REASONING_TAGS
 from trtstack.conversation.template import check_template
-from trtstack.llm import LLM
+from trtstack.frontend.engines import open_engines
 from trtstack.serve.settings import Settings
 from trtstack.support.extras import require_extra
 from trtstack.support.text_files import read_text
@@ -21,13 +22,15 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 
 
 @click.command()
-@click.argument("engine_or_model")
+@click.argument("models", metavar="ENGINE_OR_MODEL...", nargs=-1, required=True)
 @option("--host", "The address to listen on.", default="127.0.0.1", show_default=True)
 @count("--port", "0 takes any free port.  [default: 8000]", least=0, most=65535, default=8000)
 @option(
     "--served-model-name",
-    "The name that requests give as `model`.  [default: ENGINE_OR_MODEL as typed]",
+    "The name that requests give as `model`. Repeat it for several engines, or for several names "
+    "of one.  [default: ENGINE_OR_MODEL as typed]",
     metavar="NAME",
+    multiple=True,
 )
 @option(
     "--api-key",
@@ -83,26 +86,42 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 @model_options
 @runtime_options
 def command(
-    engine_or_model: str, host: str, port: int, runtime: RuntimeOptions, **given: Any
+    models: tuple[str, ...], host: str, port: int, runtime: RuntimeOptions, **given: Any
 ) -> None:
     """Serve the OpenAI API, and print its address when it is ready.
 
     A model (a hub name or a checkpoint folder) is built into the cache folder on first use.
+    With several, a request's `model` chooses. Options that describe one model, such as
+    --max-seq-len, are for the first.
     """
     require_extra("serve", "the server", "fastapi", "prometheus_client", "pydantic", "uvicorn")
     from trtstack.serve.listener import bind, serve
 
     keywords = {key: given.pop(key) for key in _LLM_OPTIONS} | given.pop("model_keywords")
     keywords["chat_template"] = (path := given.pop("chat_template")) and _read_template(path)
-    name = given.pop("served_model_name") or engine_or_model
+    names = _names(given.pop("served_model_name"), models)
     keys = _api_keys(given.pop("api_key"), given.pop("api_key_file"))
     chosen = {key: value for key, value in given.items() if value is not None}
-    settings = Settings(model_name=name, api_keys=keys, **chosen)
-    with (
-        bind(host, port) as listener,
-        LLM(engine_or_model, **keywords, **runtime.llm_keywords()) as llm,
-    ):
-        serve(llm, settings, listener, lambda url: click.echo(f"Serving {name} at {url}"))
+    settings = Settings(api_keys=keys, **chosen)
+    with bind(host, port) as listener, open_engines(models, keywords, runtime) as llms:
+        named = dict(zip(names, itertools.cycle(llms)))
+        serve(
+            named,
+            settings,
+            listener,
+            lambda url: click.echo(f"Serving {', '.join(named)} at {url}"),
+        )
+
+
+def _names(given: tuple[str, ...], models: tuple[str, ...]) -> tuple[str, ...]:
+    if given and len(models) > 1 and len(given) != len(models):
+        raise click.UsageError(
+            f"give --served-model-name once for each of the {len(models)} engines, or not at all"
+        )
+    names = tuple(name or model for name, model in zip(given or models, itertools.cycle(models)))
+    if len(models) > 1 and len(set(names)) < len(names):
+        raise click.UsageError("two engines have one name: give each its own --served-model-name")
+    return names
 
 
 def _api_keys(given: tuple[str, ...], files: tuple[Path, ...]) -> tuple[str, ...]:

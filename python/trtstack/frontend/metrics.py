@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
@@ -45,8 +45,11 @@ class Histogram:
         return HistogramMetricFamily(f"trtstack_{name}", help_text, buckets, self._sum)
 
 
-class Metrics(Collector):
-    def __init__(self, llm: LLM, admission: Admission) -> None:
+class Metrics:
+    """One engine's. `model` is their label."""
+
+    def __init__(self, llm: LLM, model: str) -> None:
+        self.model = model
         self.time_to_first_token = Histogram()
         self.inter_token_latency = Histogram()
         self.request_duration = Histogram()
@@ -54,24 +57,15 @@ class Metrics(Collector):
         self.cached_tokens = 0
         self.generated_tokens = 0
         self.finish_reasons: Counter[str] = Counter()
-        self.error_statuses: Counter[str] = Counter()
         self._llm = llm
-        self._admission = admission
         self._preemptions = 0
         self._latest: IterationStats | None = None
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(registry=self._registry)
 
     def poll(self) -> None:
         """Must run before the executor's buffer of statistics wraps."""
         for stats in self._llm.get_stats():
             self._preemptions += stats.inflight_batching_stats.num_paused_requests
             self._latest = stats
-
-    def render(self) -> bytes:
-        self.poll()
-        return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
         yield self.time_to_first_token.family(
@@ -87,12 +81,43 @@ class Metrics(Collector):
         yield _total("cached_tokens", "Prompt tokens that were not computed", self.cached_tokens)
         yield _total("generated_tokens", "Generated tokens", self.generated_tokens)
         yield _totals("sequences", "Ended sequences", "finish_reason", self.finish_reasons)
-        yield _totals("errors", "Requests that got an error", "status", self.error_statuses)
         yield _total("preemptions", "Sequences paused for lack of KV blocks", self._preemptions)
-        yield _gauge("held_sequences", "Accepted and not yet answered", self._admission.sequences)
         if self._latest is not None:
             yield from _executor_metrics(self._latest)
             yield from _tier_metrics(self._latest)
+
+
+class ServerMetrics(Collector):
+    """Those of every engine, and those that belong to none."""
+
+    def __init__(self, engines: Sequence[Metrics], admission: Admission) -> None:
+        self.error_statuses: Counter[str] = Counter()
+        self._engines = engines
+        self._admission = admission
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def poll(self) -> None:
+        for engine in self._engines:
+            engine.poll()
+
+    def render(self) -> bytes:
+        self.poll()
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
+        for engine in self._engines:
+            for family in engine.collect():
+                samples, family.samples = family.samples, []
+                families.setdefault(family.name, family).samples += [
+                    sample._replace(labels={"model": engine.model, **sample.labels})
+                    for sample in samples
+                ]
+        yield from families.values()
+        yield _totals("errors", "Requests that got an error", "status", self.error_statuses)
+        yield _gauge("held_sequences", "Accepted and not yet answered", self._admission.sequences)
 
 
 def _executor_metrics(stats: IterationStats) -> Iterator[Metric]:

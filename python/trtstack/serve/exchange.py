@@ -18,6 +18,7 @@ from trtstack.llm import PreparedRequest
 from trtstack.serve import credentials
 from trtstack.serve.body import parse_body, read_body
 from trtstack.serve.errors import ApiError
+from trtstack.serve.models import ServedModel
 from trtstack.serve.openai.protocol import GenerationRequest, ModelRequest
 from trtstack.serve.openai.reply import Reply
 from trtstack.serve.settings import MAX_VALUES
@@ -38,7 +39,11 @@ class Exchange(Response, Generic[R]):
     """
 
     def __init__(
-        self, state: ServerState, request: Request, model: type[R], work: Callable[[R], object]
+        self,
+        state: ServerState,
+        request: Request,
+        model: type[R],
+        work: Callable[[ServedModel, R], object],
     ) -> None:
         super().__init__()
         self._state, self._request, self._model, self._work = state, request, model, work
@@ -82,9 +87,9 @@ class Exchange(Response, Generic[R]):
     async def _live(self, receive: Receive, writer: Writer) -> None:
         with self._state.admission.ticket(self._end) as ticket:
             try:
-                result = await self._prepare(ticket, receive)
+                served, result = await self._prepare(ticket, receive)
                 if isinstance(result, Reply):
-                    await self._generate(ticket, result, writer)
+                    await self._generate(ticket, served, result, writer)
                 else:
                     self._state.admission.hold(ticket, sequences=1, size=len(result))
                     await writer.write(JSON, iter([result]), 0, last=True)
@@ -92,7 +97,7 @@ class Exchange(Response, Generic[R]):
                 if self._watcher is not None:
                     self._watcher.cancel()
 
-    async def _prepare(self, ticket: Ticket, receive: Receive) -> Reply | bytes:
+    async def _prepare(self, ticket: Ticket, receive: Receive) -> tuple[ServedModel, Reply | bytes]:
         state = self._state
         hold = functools.partial(state.admission.hold, ticket)
         body = await read_body(
@@ -103,11 +108,11 @@ class Exchange(Response, Generic[R]):
         hold(sequences=1, size=(size := len(body)))
         self._watcher = asyncio.create_task(self._stop_on_disconnect(receive))
 
-        max_values = MAX_VALUES + state.llm.limits.max_seq_len
+        max_values = MAX_VALUES + max(llm.limits.max_seq_len for llm in state.models.engines)
         parse = functools.partial(parse_body, body, self._model, max_values)
         on_the_loop = size <= _LONGEST_BODY_ON_THE_LOOP
         parsed = parse() if on_the_loop else await state.preparers.run(size, parse)
-        state.check_model(parsed.model)
+        served = state.models.find(parsed.model, parsed.TASK)
         if isinstance(parsed, GenerationRequest):
             if parsed.sequences > MAX_SEQUENCES:
                 raise ApiError(
@@ -118,24 +123,27 @@ class Exchange(Response, Generic[R]):
             hold(sequences=parsed.sequences, size=size)
             parsed.cache_salt = credentials.cache_salt(self._credential, parsed.cache_salt)
         # Each prompt gets its own copy of the settings.
-        return await state.preparers.run(size * ticket.sequences, lambda: self._do_work(parsed))
+        work = functools.partial(self._do_work, served, parsed)
+        return served, await state.preparers.run(size * ticket.sequences, work)
 
-    def _do_work(self, parsed: R) -> Reply | bytes:
+    def _do_work(self, served: ServedModel, parsed: R) -> Reply | bytes:
         try:
-            result = self._work(parsed)
+            result = self._work(served, parsed)
         except TooManyTokens as error:
             raise ApiError(str(error), code="context_length_exceeded") from None
         except ValueError as error:
             raise ApiError(str(error)) from None
         return result if isinstance(result, Reply) else to_json(result)
 
-    async def _generate(self, ticket: Ticket, reply: Reply, writer: Writer) -> None:
+    async def _generate(
+        self, ticket: Ticket, served: ServedModel, reply: Reply, writer: Writer
+    ) -> None:
         state = self._state
         size = max(ticket.size, sum(map(_size, reply.prompts)))
         state.admission.hold(ticket, sequences=ticket.sequences, size=size)
-        choices = Choices(reply.prompts, state.metrics, self._arrival)
+        choices = Choices(reply.prompts, served.metrics, self._arrival)
         try:
-            await state.preparers.run(size, lambda: choices.start(state.llm))
+            await state.preparers.run(size, lambda: choices.start(served.llm))
             self._choices = choices
             await reply.write(choices, writer)
         finally:

@@ -7,7 +7,7 @@ import gc
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import uvicorn
 
@@ -44,13 +44,16 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def serve(
-    llm: LLM, settings: Settings, listener: socket.socket, on_ready: Callable[[str], object]
+    llms: Mapping[str, LLM],
+    settings: Settings,
+    listener: socket.socket,
+    on_ready: Callable[[str], object],
 ) -> None:
-    """`on_ready` gets the server's URL once it accepts requests."""
+    """`llms` are by name. `on_ready` gets the server's URL once it accepts requests."""
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     raise_file_limit()
-    state = ServerState(llm, settings)
+    state = ServerState(llms, settings)
     server = _Server(state, lambda: on_ready(url))
     with contextlib.ExitStack() as stack:
         # After draining, uvicorn raises the signal again, which must not end us just yet.

@@ -1,8 +1,7 @@
 """The routes."""
 
-import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -13,6 +12,7 @@ from trtstack import __version__
 from trtstack.serve import openapi
 from trtstack.serve.errors import ApiError
 from trtstack.serve.exchange import Exchange, R
+from trtstack.serve.models import ServedModel
 from trtstack.serve.openai import tokenization
 from trtstack.serve.openai.chat import ChatReply
 from trtstack.serve.openai.chat_protocol import ChatRequest, TokenizeRequest
@@ -35,25 +35,27 @@ def create_app(state: ServerState) -> FastAPI:
 
 
 def _add_model_routes(app: FastAPI, state: ServerState) -> None:
-    llm, name = state.llm, state.settings.model_name
-
-    def add(path: str, work: Callable[[R], object], model: type[R], name: str) -> None:
+    def add(path: str, work: Callable[[ServedModel, R], object], model: type[R], name: str) -> None:
         @app.post(path, name=name, **openapi.takes(model, streams=path.endswith("completions")))
         async def route(request: Request) -> Response:
             return Exchange(state, request, model, work)
 
-    chat, text = partial(ChatReply, llm, name), partial(CompletionReply, llm, name)
-    add("/v1/chat/completions", chat, ChatRequest, "chat_completions")
-    add("/v1/completions", text, CompletionRequest, "completions")
-    add("/v1/chat/completions/render", lambda r: _rendered(chat(r))[0], ChatRequest, "render_chat")
+    add("/v1/chat/completions", ChatReply, ChatRequest, "chat_completions")
+    add("/v1/completions", CompletionReply, CompletionRequest, "completions")
+    add(
+        "/v1/chat/completions/render",
+        lambda model, request: _rendered(ChatReply(model, request))[0],
+        ChatRequest,
+        "render_chat",
+    )
     add(
         "/v1/completions/render",
-        lambda r: _rendered(text(r)),
+        lambda model, request: _rendered(CompletionReply(model, request)),
         CompletionRequest,
         "render_completion",
     )
-    add("/tokenize", partial(tokenization.tokenize, llm), TokenizeRequest, "tokenize")
-    add("/detokenize", partial(tokenization.detokenize, llm), DetokenizeRequest, "detokenize")
+    add("/tokenize", tokenization.tokenize, TokenizeRequest, "tokenize")
+    add("/detokenize", tokenization.detokenize, DetokenizeRequest, "detokenize")
 
 
 def _rendered(reply: Reply) -> list[dict[str, Any]]:
@@ -62,29 +64,21 @@ def _rendered(reply: Reply) -> list[dict[str, Any]]:
 
 
 def _add_status_routes(app: FastAPI, state: ServerState) -> None:
-    card: dict[str, Any] = {
-        "id": state.settings.model_name,
-        "object": "model",
-        "created": int(time.time()),
-        "owned_by": "trtstack",
-        "max_model_len": state.llm.limits.max_seq_len,
-    }
-
     @app.get("/v1/models", responses=openapi.errors(401, 403))
     async def models(request: Request) -> Response:
         state.credentials.identify(request)
-        return json_response({"object": "list", "data": [card]})
+        cards = [state.models.card(model) for model in state.models]
+        return json_response({"object": "list", "data": cards})
 
     @app.get("/v1/models/{name:path}", responses=openapi.errors(401, 403, 404))
     async def model(request: Request, name: str) -> Response:
         state.credentials.identify(request)
-        state.check_model(name)
-        return json_response(card)
+        return json_response(state.models.card(state.models.find(name)))
 
-    @app.get("/tokenizer_info", responses=openapi.errors(400, 401, 403))
-    async def tokenizer_info(request: Request) -> Response:
+    @app.get("/tokenizer_info", responses=openapi.errors(400, 401, 403, 404))
+    async def tokenizer_info(request: Request, model: str | None = None) -> Response:
         state.credentials.identify(request)
-        return json_response(tokenization.describe(state.llm))
+        return json_response(tokenization.describe(state.models.find(model).llm))
 
     @app.get("/version")
     async def version() -> Response:
@@ -92,7 +86,7 @@ def _add_status_routes(app: FastAPI, state: ServerState) -> None:
 
     @app.get("/health", responses=openapi.errors(503))
     async def health() -> Response:
-        if (failure := state.llm.failure()) is not None:
+        if (failure := state.models.failure()) is not None:
             return json_response(ApiError(failure, status=503).to_json(), 503)
         return json_response({"status": "ok"})
 

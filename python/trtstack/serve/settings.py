@@ -22,7 +22,6 @@ MAX_LOGPROBS = 4_000_000  # in one reply, alternatives included
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    model_name: str
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     max_body_size: int = 8 << 20
     max_queue_size: int = DEFAULT_QUEUE_SIZE

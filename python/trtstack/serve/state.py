@@ -1,13 +1,16 @@
 """What all of a server's requests share."""
 
+from collections.abc import Mapping
+
 from starlette.responses import Response
 
 from trtstack.frontend.admission import Admission
-from trtstack.frontend.metrics import Metrics
+from trtstack.frontend.metrics import ServerMetrics
 from trtstack.frontend.workers import Workers
 from trtstack.llm import LLM
 from trtstack.serve import credentials
 from trtstack.serve.errors import ApiError
+from trtstack.serve.models import Models
 from trtstack.serve.settings import MAX_HELD_BYTES, Settings
 from trtstack.serve.transport.connections import connection_limit
 from trtstack.serve.transport.overload_log import OverloadLog
@@ -18,30 +21,21 @@ _ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}
 
 
 class ServerState:
-    def __init__(self, llm: LLM, settings: Settings) -> None:
-        self.llm = llm
+    def __init__(self, llms: Mapping[str, LLM], settings: Settings) -> None:
+        self.models = Models(llms)
         self.settings = settings
         self.credentials = credentials.Credentials(settings.api_keys)
-        capacity = llm.limits.max_batch_size + settings.max_queue_size
+        batches = sum(llm.limits.max_batch_size for llm in self.models.engines)
+        capacity = batches + settings.max_queue_size
         self.max_connections = connection_limit(capacity)
         self.admission = Admission(
             max_requests=self.max_connections * 7 // 8,  # the others can ask for /health
             max_sequences=capacity,
             max_size=max(MAX_HELD_BYTES, 2 * BYTES_PER_ID * settings.max_body_size),
         )
-        self.metrics = Metrics(llm, self.admission)
+        self.metrics = ServerMetrics(list(self.models.engines.values()), self.admission)
         self.overload_log = OverloadLog()
         self.preparers, self.writers = Workers(), Workers()
-
-    def check_model(self, name: str | None) -> None:
-        if name and name != self.settings.model_name:
-            raise ApiError(
-                f"the model {name[:256]!r} does not exist: this server has "
-                f"{self.settings.model_name!r}",
-                status=404,
-                param="model",
-                code="model_not_found",
-            )
 
     def error_response(self, error: ApiError) -> Response:
         self.count_error(error)

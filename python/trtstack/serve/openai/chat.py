@@ -5,8 +5,8 @@ from typing import Any
 
 from trtstack.conversation import Kind, Part
 from trtstack.frontend.choices import Choices, Piece
-from trtstack.llm import LLM
 from trtstack.serve.errors import ApiError
+from trtstack.serve.models import ServedModel
 from trtstack.serve.openai import preparation
 from trtstack.serve.openai.chat_protocol import ChatRequest
 from trtstack.serve.openai.logprobs import chat_logprobs
@@ -18,7 +18,8 @@ class ChatReply(Reply):
     OBJECT = "chat.completion"
     CHUNK_OBJECT = "chat.completion.chunk"
 
-    def __init__(self, llm: LLM, model_name: str, request: ChatRequest) -> None:
+    def __init__(self, model: ServedModel, request: ChatRequest) -> None:
+        llm = model.llm
         if request.max_tokens == 0:
             raise ApiError("max_tokens must be at least 1", param="max_tokens")
         if request.top_logprobs and not request.logprobs:
@@ -38,7 +39,7 @@ class ChatReply(Reply):
         if request.stream and prepared.text is not None:
             text = dataclasses.replace(prepared.text, partial_calls=True)
             prepared = dataclasses.replace(prepared, text=text)
-        super().__init__(request, [prepared], model_name)
+        super().__init__(request, [prepared], model.name)
         self._shows_reasoning = request.include_reasoning is not False
         self._calls_begun = [0] * prepared.params.n  # by choice
         self._has_called: set[int] = set()

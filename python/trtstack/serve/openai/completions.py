@@ -7,6 +7,7 @@ from trtstack.executor import ScoredTokens
 from trtstack.frontend.choices import Choices, Piece
 from trtstack.llm import LLM, PreparedRequest
 from trtstack.serve.errors import ApiError
+from trtstack.serve.models import ServedModel
 from trtstack.serve.openai import preparation
 from trtstack.serve.openai.logprobs import (
     Columns,
@@ -27,7 +28,8 @@ class CompletionReply(Reply):
     ID_PREFIX = "cmpl"
     OBJECT = CHUNK_OBJECT = "text_completion"
 
-    def __init__(self, llm: LLM, model_name: str, request: CompletionRequest) -> None:
+    def __init__(self, model: ServedModel, request: CompletionRequest) -> None:
+        llm = model.llm
         self._tokenizer = llm.tokenizer
         # The executor always makes a token. Here it is dropped.
         self._prompt_only = preparation.asked_max_tokens(request) == 0
@@ -42,7 +44,7 @@ class CompletionReply(Reply):
             logprobs=request.logprobs,
             prompt_logprobs=request.logprobs if request.echo else None,
         )
-        super().__init__(request, prompts, model_name)
+        super().__init__(request, prompts, model.name)
         echoed = prompts if request.echo else ()
         self._echoes = [_Echo(llm.tokenizer, prompt, add_special_tokens) for prompt in echoed]
         self._answers: dict[int, _ScoredAnswer] = {}

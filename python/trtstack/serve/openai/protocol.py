@@ -3,7 +3,7 @@
 Null means the default everywhere, and unknown fields are dropped, since routers add their own.
 """
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -46,6 +46,8 @@ class Model(BaseModel):
 
 
 class ModelRequest(Model):
+    TASK: ClassVar[str | None] = None  # what its model must be able to do
+
     model: str | None = None
 
 
@@ -90,6 +92,8 @@ class KvTransferParams(Model):
 
 
 class GenerationRequest(ModelRequest):
+    TASK = "generate"
+
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: int | None = Field(default=None, ge=1, le=limits.MAX_SEQUENCES)

@@ -4,6 +4,7 @@ from typing import Any
 
 from trtstack.llm import LLM
 from trtstack.serve.errors import ApiError
+from trtstack.serve.models import ServedModel
 from trtstack.serve.openai.chat_protocol import TokenizeRequest
 from trtstack.serve.openai.logprobs import token_name
 from trtstack.serve.openai.preparation import require_tokenizer
@@ -17,7 +18,8 @@ def describe(llm: LLM) -> dict[str, Any]:
     return {**tokenizer.named_tokens, "chat_template": llm.chat_format.default_template}
 
 
-def tokenize(llm: LLM, request: TokenizeRequest) -> dict[str, Any]:
+def tokenize(model: ServedModel, request: TokenizeRequest) -> dict[str, Any]:
+    llm = model.llm
     tokenizer = require_tokenizer(llm)
     limit = max(2 * llm.limits.max_seq_len, _LEAST_LIMIT)  # clients count a text in order to cut it
     if request.messages is not None and request.prompt is None:
@@ -38,7 +40,8 @@ def tokenize(llm: LLM, request: TokenizeRequest) -> dict[str, Any]:
     }
 
 
-def detokenize(llm: LLM, request: DetokenizeRequest) -> dict[str, Any]:
+def detokenize(model: ServedModel, request: DetokenizeRequest) -> dict[str, Any]:
+    llm = model.llm
     if len(request.tokens) > llm.limits.max_seq_len:
         raise ApiError(
             f"there are {len(request.tokens)} tokens, but the limit is {llm.limits.max_seq_len}",
