@@ -53,6 +53,8 @@ def test_every_block_is_run_or_marked(page):
 def test_commands_parse(page):
     for example in pages.commands(page, "trtstack"):
         name, command, arguments = cli.resolve_command(click.Context(cli), example.words[1:])
+        if isinstance(command, click.Group):
+            name, command, arguments = command.resolve_command(click.Context(command), arguments)
         context = command.make_context(name, arguments)
         assert not context.args
 

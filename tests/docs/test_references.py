@@ -23,7 +23,10 @@ each_page = pytest.mark.parametrize("page", PAGES)
 
 
 def flags_of(*commands):
-    options = [p for command in commands for p in command.params if isinstance(p, click.Option)]
+    nested = [each for command in commands for each in getattr(command, "commands", {}).values()]
+    options = [
+        p for command in (*commands, *nested) for p in command.params if isinstance(p, click.Option)
+    ]
     names = [name for name, command in COMMANDS.items() if command in commands]
     foreign = {f"--{flag}" for name in names for flag in table_for(name)}
     return {"--help", *foreign} | {flag for o in options for flag in (*o.opts, *o.secondary_opts)}

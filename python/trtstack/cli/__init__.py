@@ -18,7 +18,7 @@ from trtstack import __version__
 
 _SUBCOMMANDS = (
     *("build", "tune", "run", "serve", "triton"),
-    *("eval", "bench", "inspect", "seal", "doctor"),
+    *("eval", "bench", "inspect", "seal", "cache", "doctor"),
 )
 
 

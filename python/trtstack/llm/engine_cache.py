@@ -15,8 +15,9 @@ from typing import Any
 from trtstack import __version__
 from trtstack.engine import TEXT_FILES, Engine, is_engine
 from trtstack.engine.hashes import verify_hashes
+from trtstack.llm.cached_engines import cache_bound, lock_of, note_use, prune, stamp_of
 from trtstack.support.progress import show_notice
-from trtstack.support.sizes import parse_size
+from trtstack.support.sizes import format_size, parse_size
 from trtstack_machine.cache import cache_folder, check_trusted, open_cache_folder
 from trtstack_machine.file_hashes import has_sha256, sha256_of
 from trtstack_machine.gpu import probe_gpus, resolve_target
@@ -71,11 +72,12 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
         options["tokenizer"] = str(places["tokenizer"][0])
     key = json.dumps([str(source), __version__, options, _card_for(target)], sort_keys=True)
     name = f"{Path(source).name[:64]}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    engine, stamp = cache_folder() / name, cache_folder() / f"{name}.stamp"
+    engine, bound = cache_folder() / name, cache_bound()
+    stamp = stamp_of(engine)
     _check_cache(engine, stamp)
 
     def inputs() -> dict[str, Any]:
-        found: dict[str, Any] = {"builder": _builder_sha256()}
+        found: dict[str, Any] = {"builder": builder_sha256()}
         if (text := options.get("calib_text")) is not None:
             files = filter(Path.is_file, [Path(text), *Path(text).rglob("*")])
             found["calib_text"] = {str(file): sha256_of(file) for file in files}
@@ -90,8 +92,9 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
         return found
 
     if _is_current(engine, stamp, source, inputs()):
+        note_use(engine)
         return engine
-    with open(cache_folder() / f"{name}.lock", "w", opener=_private) as lock:
+    with open(lock_of(engine), "w", opener=_private) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # another process may be building the same engine
         before = inputs()
         if not _is_current(engine, stamp, source, before):
@@ -108,7 +111,20 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
             with open(stamp, "w", opener=_private) as file:
                 json.dump(inputs() | hashed, file)
             shutil.copymode(engine / "config.json", stamp)
+        note_use(engine)
+        _keep_within(bound)  # under the lock, so this engine stays even if it alone is larger
     return engine
+
+
+def _keep_within(bound: int) -> None:
+    try:
+        for engine in prune(bound):
+            show_notice(
+                f"removed {engine.path.name} ({format_size(engine.size)}) from the engine cache, "
+                f"which keeps to {format_size(bound)}: TRTSTACK_CACHE_SIZE raises that"
+            )
+    except OSError as error:
+        show_notice(f"the engine cache cannot be kept within its bound: {error}")
 
 
 def _check_cache(*entries: Path) -> None:
@@ -154,7 +170,7 @@ def _small_files_of(source: Path) -> dict[str, str | None]:
     return hashes | {path.name: None for path in folder.glob("*.safetensors")}
 
 
-def _builder_sha256() -> str:
+def builder_sha256() -> str:
     """Of the code that decides what a build writes, which the version does not follow."""
     builder = importlib.util.find_spec("trtstack_builder")
     assert builder is not None and builder.origin is not None

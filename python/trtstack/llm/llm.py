@@ -17,6 +17,7 @@ from trtstack.engine.hashes import verify_hashes
 from trtstack.executor import Executor, GuidedDecodingConfig, IterationStats, KvTransfer, Request
 from trtstack.executor.finalizers import finalize
 from trtstack.llm.batch import run_batch
+from trtstack.llm.cached_engines import hold
 from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
 from trtstack.llm.engine_cache import find_or_build_engine
@@ -62,9 +63,11 @@ class LLM:
         if isinstance(tokenizer, str | os.PathLike) and not is_engine(Path(model).expanduser()):
             build["tokenizer"], tokenizer = os.fspath(tokenizer), None
         self.engine = Engine.open(find_or_build_engine(model, **build))
+        self._releases = [hold(self, self.engine.path)]
         if (drafts := config.speculative_config) and drafts.draft_engine is not None:
             target = None if is_engine(drafts.draft_engine) else self.engine.target
             drafts.draft_engine = find_or_build_engine(drafts.draft_engine, target=target)
+            self._releases.append(hold(self, drafts.draft_engine))
         self._sampling = self.engine.sampling_defaults if generation_config == "auto" else {}
         self.tokenizer = None if skip_tokenizer_init else open_tokenizer(self.engine, tokenizer)
         self._chat_format = None
@@ -96,6 +99,8 @@ class LLM:
         """Ends running requests with the reason "abort", and frees the engine's memory."""
         self._dispatcher = None
         self._finalizer()
+        for release in self._releases:
+            release()
 
     shutdown = close
 

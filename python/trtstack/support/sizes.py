@@ -15,3 +15,8 @@ def parse_size(value: object) -> int:
     if size >= 1 << 63:
         raise ValueError(f"{value!r} is too large")
     return int(size)
+
+
+def format_size(size: float) -> str:
+    """In thousands, as disks and downloads count."""
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
