@@ -1,23 +1,16 @@
 import contextlib
 import functools
-import shutil
 
 import pytest
-from tokenizers import Tokenizer, models, pre_tokenizers
 
-from cluster.prompts import FIELDS, VOCABULARY, answer, cached
+from cluster.prompts import FIELDS, answer, cached, worded
 from cluster.services import Redis
 from support.server import Server
 
 
 @pytest.fixture(scope="session")
 def engine(tiny_llama, engine_for, tmp_path_factory):
-    """Has a token for each word, since routers compare prompts as text."""
-    folder = shutil.copytree(tiny_llama, tmp_path_factory.mktemp("worded") / "model")
-    tokenizer = Tokenizer(models.WordLevel({word: id for id, word in enumerate(VOCABULARY)}, "w0"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return engine_for(folder, target="cpu")
+    return engine_for(worded(tiny_llama, tmp_path_factory.mktemp("worded")), target="cpu")
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """Prompts of known length, and the parts of a reply that the tests compare."""
 
 import random
+import shutil
 
 import numpy as np
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 VOCABULARY = [f"w{id}" for id in range(300)]
 BLOCK = 32  # tokens
@@ -10,6 +12,15 @@ BLOCKS = 6  # whole ones in a prompt
 REUSABLE = BLOCKS * BLOCK
 FRAME_BYTES = BLOCK * 2 * 2 * 2 * 64 * 4 + 64  # layers, K and V, heads, head size, float32
 FIELDS = {"max_tokens": 8, "logprobs": 3}
+
+
+def worded(checkpoint, parent):
+    """A copy with a token for each word, since routers compare prompts as text."""
+    folder = shutil.copytree(checkpoint, parent / "model")
+    tokenizer = Tokenizer(models.WordLevel({word: id for id, word in enumerate(VOCABULARY)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
 
 
 def prompt(topic, question=0):

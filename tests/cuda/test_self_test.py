@@ -101,8 +101,10 @@ def test_no_sound_engine_is_refused(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["deepseek_v32", "deepseek_v4", "mistral4"])
-def test_no_sound_latent_engine_is_refused(
+@pytest.mark.parametrize(
+    "family", ["deepseek_v32", "deepseek_v4", "mistral4", "qwen3_next", "nemotron_h", "lfm2"]
+)
+def test_no_sound_latent_or_hybrid_engine_is_refused(
     family, new_machine, tiny_checkpoint, engine_for, checked_at_start
 ):
     new_machine()

@@ -85,7 +85,7 @@ def convolve(
 
     def tap(index: int) -> Parameter:
         def read_rows(start: int, stop: int) -> Floats:
-            return weight.read_rows(0, width)[columns[start:stop], 0, index]
+            return weight.read_rows(0, width)[:, 0, index].take(columns[start:stop])
 
         own = f"{name}.tap{index}"
         return Parameter(own, (width,), read_rows) if index >= 0 else constant(own, width, 0)

@@ -201,7 +201,7 @@ def _mixture(config: Config) -> Mixture:
     config.refuse_unless(n_shared_experts=1)
     usual = sigmoid_mixture(config.with_fields(n_shared_experts=1))
     shared = config.size("moe_shared_expert_intermediate_size")
-    return _Mixture(**vars(usual) | {"shared_width": shared})
+    return _Mixture(**vars(replace(usual, shared_width=shared)))
 
 
 def describe(config: Config) -> HybridDecoder:
@@ -216,7 +216,7 @@ def describe(config: Config) -> HybridDecoder:
     mlps: dict[str, Block] = {"moe": _mixture(config)} if "moe" in kinds else {}
     if "mlp" in kinds or not mlps:
         mlps["mlp"] = _Mlp(config)
-    mixers = {FULL: attention, **mlps, **({_MAMBA: mamba} if mamba else {})}
+    mixers: dict[str, Block] = {FULL: attention, **mlps, **({_MAMBA: mamba} if mamba else {})}
     return HybridDecoder(
         config,
         [Layer(norm, attention, mlp) for mlp in mlps.values()],

@@ -34,7 +34,8 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "gelu_pytorch_tanh": ("Gelu", {"approximate": "tanh"}),
     "relu": ("Relu", {}),
 }
-_EVERY_ACTIVATION = ACTIVATIONS | {"relu2": ("trtstack.SquaredRelu", {})}  # which few targets have
+_SQUARED_RELU: tuple[str, dict[str, str]] = ("trtstack.SquaredRelu", {})  # which few targets have
+_EVERY_ACTIVATION = ACTIVATIONS | {"relu2": _SQUARED_RELU}
 _HEAD = "lm_head.weight"
 
 
