@@ -201,7 +201,7 @@ def _mixture(config: Config) -> Mixture:
     config.refuse_unless(n_shared_experts=1)
     usual = sigmoid_mixture(config.with_fields(n_shared_experts=1))
     shared = config.size("moe_shared_expert_intermediate_size")
-    return _Mixture(**vars(replace(usual, shared_width=shared)))
+    return _Mixture(**vars(dataclasses.replace(usual, shared_width=shared)))
 
 
 def describe(config: Config) -> HybridDecoder:
