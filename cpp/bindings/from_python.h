@@ -135,6 +135,7 @@ inline KvCacheConfig to_kv_cache_config(const py::dict& fields) {
   read(fields, "max_tokens", config.max_tokens);
   read(fields, "free_gpu_memory_fraction", config.free_gpu_memory_fraction);
   read(fields, "state_cache_size", config.state_cache_size);
+  read(fields, "event_buffer_max_size", config.event_buffer_max_size);
   read(fields, "host_cache_size", config.host_cache_size);
   read(fields, "disk_cache_path", config.disk_cache_path);
   read(fields, "disk_cache_size", config.disk_cache_size);

@@ -15,7 +15,9 @@
 #include <vector>
 
 #include "backends/cpu/cpu_device.h"
+#include "bindings/forecast.h"
 #include "bindings/from_python.h"
+#include "bindings/kv_events.h"
 #include "bindings/profiler.h"
 #include "bindings/python_store.h"
 #include "bindings/self_test.h"
@@ -81,6 +83,11 @@ py::list await_responses(Executor& executor, std::optional<RequestId> id, std::i
   return to_python(without_gil([&] {
     return id ? executor.await_responses(*id, timeout) : executor.await_responses(timeout);
   }));
+}
+
+py::list await_kv_events(Executor& executor, std::int32_t timeout_ms) {
+  const milliseconds timeout(timeout_ms);
+  return to_python(without_gil([&] { return executor.get_latest_kv_cache_events(timeout); }));
 }
 
 bool shutdown(Executor& executor, std::int32_t timeout_ms) {
@@ -155,6 +162,11 @@ void bind_executor(py::module_& module) {
       .def("cancel_all_requests", &Executor::cancel_all_requests)
       .def("get_latest_iteration_stats", &latest_stats<&Executor::get_latest_iteration_stats>)
       .def("get_latest_request_stats", &latest_stats<&Executor::get_latest_request_stats>)
+      .def("initial_stats",
+           [](const Executor& executor) { return to_python(executor.initial_stats()); })
+      .def("await_kv_events", &await_kv_events, "timeout_ms"_a)
+      .def("iteration_age",
+           [](const Executor& executor) { return executor.iteration_age().count(); })
       .def("limits", [](const Executor& executor) { return to_python(executor.limits()); })
       .def("can_enqueue_requests", &Executor::can_enqueue_requests)
       .def("failure", &Executor::failure)
@@ -169,6 +181,7 @@ void bind_module(py::module_& module) {
   bind_executor(module);
   bind_self_test(module);
   bind_trials(module);
+  bind_forecast(module);
   module.def(
       "validate_sampling_config",
       [](const py::dict& fields) { strictly(to_sampling_config, fields).validate(); }, "fields"_a);

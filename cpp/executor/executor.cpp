@@ -19,9 +19,12 @@ class Executor::Impl {
     auto loop =
         std::make_unique<StepLoop>(std::move(draft_runner), std::move(runner), config, channels);
     limits = loop->limits();
+    initial_stats = loop->idle_stats();
     thread_ = std::jthread([this, loop = std::move(loop)]() mutable {
       loop->run();
       loop.reset();  // shutdown gives the engine's memory back
+      channels.busy_since = Channels::kIdle;
+      channels.kv_events.stop();
       channels.responses.stop();
     });
   }
@@ -65,6 +68,7 @@ class Executor::Impl {
 
   Channels channels;
   ExecutorLimits limits;
+  IterationStats initial_stats;
 
  private:
   ExecutorConfig config_;
@@ -127,6 +131,17 @@ std::vector<IterationStats> Executor::get_latest_iteration_stats() {
 
 std::vector<RequestStatsPerIteration> Executor::get_latest_request_stats() {
   return impl_->channels.request_stats.take();
+}
+
+const IterationStats& Executor::initial_stats() const { return impl_->initial_stats; }
+
+std::vector<KvCacheEvent> Executor::get_latest_kv_cache_events(Timeout timeout) {
+  return impl_->channels.kv_events.await(timeout);
+}
+
+Seconds Executor::iteration_age() const {
+  const Clock::time_point since = impl_->channels.busy_since;
+  return since == Channels::kIdle ? Seconds() : Clock::now() - since;
 }
 
 const ExecutorLimits& Executor::limits() const { return impl_->limits; }

@@ -243,6 +243,7 @@ void KvCache::publish_block(SequenceKv& kv, TokenSpan block_tokens) {
 // The sequence's tip has just got its blocks, and ends at `length`.
 void KvCache::announce(SequenceKv& kv, std::int32_t length, BlockOrigin origin) {
   const bool has_snapshot = states_ && states_->publish(kv.state_, length, kv.tip_);
+  prefixes_.record_published(*kv.tip_);
   if (observer_ == nullptr) return;
   observer_->on_published(*kv.tip_, origin);
   if (has_snapshot) observer_->on_snapshot(*kv.tip_, origin);

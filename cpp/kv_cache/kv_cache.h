@@ -166,6 +166,7 @@ class KvCache {
   // Publishes the whole blocks of `tokens`, which have been loaded, and releases everything.
   void end_restore(SequenceKv& kv, TokenSpan tokens);
 
+  void set_recorder(EventRecorder* recorder) { prefixes_.set_recorder(recorder); }
   KvCacheStats stats() const;
   std::int64_t num_tree_nodes() const { return prefixes_.num_nodes(); }
 

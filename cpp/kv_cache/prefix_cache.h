@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kv_cache/block_pool.h"
+#include "kv_cache/event_recorder.h"
 #include "kv_cache/radix_tree.h"
 #include "runtime/runner.h"
 
@@ -44,6 +45,10 @@ class PrefixCache {
   const CacheGroup& group(std::size_t index) const { return groups_[index]; }
   BlockPool& pool(std::size_t group) { return groups_[group].pool; }
   std::int64_t num_nodes() const { return tree_.num_nodes(); }
+  void set_recorder(EventRecorder* recorder) { recorder_ = recorder; }
+  void record_published(RadixNode& node) {
+    if (recorder_ != nullptr) recorder_->on_published(node);
+  }
 
   // The first block of a sequence that its token at `position` attends to.
   std::int32_t first_visible_block(std::size_t group, std::int32_t position) const {
@@ -123,7 +128,7 @@ class PrefixCache {
 
   // Caches a held block at a pinned node, in place of what was there.
   void cache(std::size_t group, BlockId id, RadixNode* node) {
-    if (node->blocks[group] != kNoBlock) uncache(group, node->blocks[group]);
+    if (node->blocks[group] != kNoBlock) pool(group).detach(node->blocks[group]);
     node->blocks[group] = id;
     pool(group).attach(id, node);
   }
@@ -134,6 +139,7 @@ class PrefixCache {
     if (node == nullptr) return;
     pool(group).detach(id);
     node->blocks[group] = kNoBlock;
+    if (recorder_ != nullptr) recorder_->on_uncached(*node, group);
     tree_.prune(node);
   }
 
@@ -165,6 +171,7 @@ class PrefixCache {
   bool needs_snapshots_;
   std::vector<CacheGroup> groups_;
   RadixTree tree_;
+  EventRecorder* recorder_ = nullptr;
 };
 
 }  // namespace trtstack

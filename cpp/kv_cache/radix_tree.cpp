@@ -66,6 +66,7 @@ RadixNode* RadixTree::add_child(RadixNode* parent, TokenSpan tokens) {
       parent->children.emplace(Tokens(tokens.begin(), tokens.end()), make_node()).first;
   edge->second->parent = parent;
   edge->second->edge = edge;
+  edge->second->scope = parent->scope;
   return edge->second.get();
 }
 

@@ -32,7 +32,7 @@ struct RadixNode {
 
   RadixNode* parent = nullptr;
   Children::iterator edge;             // this node among its parent's children
-  const std::string* scope = nullptr;  // of a root
+  const std::string* scope = nullptr;  // its root's
   Children children;                   // one with less than a block of tokens is a leaf
   std::vector<BlockId> blocks;         // [KV group]; kNoBlock where not cached
   StateSlot snapshot = kNoState;       // the recurrent state after its last token
@@ -43,6 +43,12 @@ struct RadixNode {
     std::array<std::byte, 32> link{};  // see tiers/block_key.h
     std::chrono::steady_clock::time_point offered_at;
   } in_tiers;
+
+  // Set by the EventRecorder, if there is one.
+  struct {
+    std::uint64_t hash = 0;
+    std::uint32_t streams = 0;  // a bit for each that has called it stored, and not yet removed
+  } in_events;
 
   bool is_complete() const { return std::ranges::find(blocks, kNoBlock) == blocks.end(); }
   RadixNode* child(TokenSpan tokens) const;

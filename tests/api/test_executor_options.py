@@ -74,7 +74,6 @@ def test_a_request_keeps_its_own_copies():
         (trtllm.ExecutorConfig, "max_beam_width", 4),
         (trtllm.ExecutorConfig, "parallel_config", object()),
         (trtllm.KvCacheConfig, "sink_token_length", 4),
-        (trtllm.KvCacheConfig, "event_buffer_max_size", 16),
     ],
 )
 def test_absent_options_are_refused_by_name(make, name, value):

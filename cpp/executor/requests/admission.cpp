@@ -145,6 +145,8 @@ void validate_config(const ExecutorConfig& config) {
   check_at_least("iter_stats_max_iterations", config.iter_stats_max_iterations, 0);
   check_at_least("request_stats_max_iterations", config.request_stats_max_iterations, 0);
   check_at_least("kv_cache_config.max_tokens", config.kv_cache_config.max_tokens, 1);
+  check_at_least("kv_cache_config.event_buffer_max_size",
+                 config.kv_cache_config.event_buffer_max_size, 0);
   check_float("kv_cache_config.free_gpu_memory_fraction",
               config.kv_cache_config.free_gpu_memory_fraction, kPart);
   if (config.speculative_config) {

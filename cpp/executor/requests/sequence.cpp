@@ -67,6 +67,17 @@ CacheScope RequestState::scope_of(bool is_long) const {
   return scope && is_long ? "long:" + *scope : scope;
 }
 
+std::optional<KvCacheOwner> owner_of(std::string_view scope) {
+  const auto take = [&](std::string_view prefix) {
+    const bool has_it = scope.starts_with(prefix);
+    if (has_it) scope.remove_prefix(prefix.size());
+    return has_it;
+  };
+  take("long:");
+  if (!take("salt:")) return {};
+  return KvCacheOwner{.cache_salt = std::string(scope)};
+}
+
 bool RunsBefore::operator()(const Sequence* a, const Sequence* b) const {
   return std::tie(b->request->spec.priority, a->request->id, a->index) <
          std::tie(a->request->spec.priority, b->request->id, b->index);

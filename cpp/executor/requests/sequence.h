@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "executor/clock.h"
@@ -106,5 +107,8 @@ struct RequestCount {
 struct RunsBefore {
   bool operator()(const Sequence* a, const Sequence* b) const;
 };
+
+// Reads back what RequestState::scope_of() wrote. Unset for a scope of one request's own.
+std::optional<KvCacheOwner> owner_of(std::string_view scope);
 
 }  // namespace trtstack

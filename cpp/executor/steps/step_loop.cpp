@@ -49,11 +49,23 @@ StepLoop::StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner>
                                                cache_, limits_, runner_->info());
   }
   batch_.block_tables.resize(runner_->info().kv_pools.size());
+  if (channels.kv_events.is_enabled()) {
+    cache_.set_recorder(&events_.emplace(runner_->info().kv_pools, limits_.max_seq_len, owner_of));
+    channels.kv_events.add(events_->take());
+  }
+}
+
+IterationStats StepLoop::idle_stats() const {
+  return {.timestamp = current_timestamp(),
+          .max_num_active_requests = limits_.max_batch_size,
+          .kv_cache_stats = cache_.stats(),
+          .kv_tier_stats = tiers_ != nullptr ? tiers_->stats() : std::vector<KvTierStats>()};
 }
 
 void StepLoop::run() {
   iteration_start_ = Clock::now();
   while (true) {
+    channels_.busy_since = Clock::now();
     News news = channels_.inbox.take();
     for (Command& command : news.commands) obey(command);
     requests_.end_overdue(Clock::now());
@@ -96,6 +108,7 @@ void StepLoop::sleep() {
     const Clock::time_point poll = Clock::now() + KvTiers::kPollInterval;
     deadline = std::min(deadline.value_or(poll), poll);
   }
+  channels_.busy_since = Channels::kIdle;
   channels_.inbox.await_news(deadline);
   iteration_start_ = Clock::now();
 }
@@ -219,7 +232,9 @@ void StepLoop::record_stats(const PlannedStep& step) {
   num_ended_at_last_stats_ = requests_.num_ended();
 }
 
+// Events go first: whoever has a response finds those of its blocks.
 void StepLoop::deliver() {
+  if (events_) channels_.kv_events.add(events_->take());
   if (requests_.outbox().empty()) return;
   channels_.inbox.set_num_dequeued(requests_.num_dequeued_sequences());
   channels_.responses.deliver(requests_.outbox());

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "executor/channels/channels.h"
@@ -25,6 +26,7 @@ class StepLoop {
            const ExecutorConfig& config, Channels& channels);
 
   const ExecutorLimits& limits() const { return limits_; }
+  IterationStats idle_stats() const;
 
   // Returns once the inbox is closed and every request has ended.
   void run();
@@ -51,6 +53,7 @@ class StepLoop {
   Channels& channels_;
   std::unique_ptr<Runner> runner_;
   std::int32_t max_steps_in_flight_;
+  std::optional<EventRecorder> events_;  // outlives the cache
   KvCache cache_;
   ExecutorLimits limits_;
   std::unique_ptr<KvTiers> tiers_;  // these two may be null, and must outlive the sequences

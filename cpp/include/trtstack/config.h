@@ -38,6 +38,7 @@ struct KvCacheConfig {
   // Bytes for snapshots of a hybrid model's recurrent state, which prefix caching and speculation
   // need. Unset: a part of the cache's memory.
   std::optional<std::size_t> state_cache_size;
+  std::int32_t event_buffer_max_size = 0;  // events kept for get_latest_kv_cache_events()
 
   // Tiers below the pool. Each is off unless its size, path or URL is set.
   std::optional<std::size_t> host_cache_size;  // bytes

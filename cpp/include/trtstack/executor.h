@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "trtstack/config.h"
+#include "trtstack/kv_events.h"
 #include "trtstack/request.h"
 #include "trtstack/response.h"
 #include "trtstack/stats.h"
@@ -60,11 +61,17 @@ class Executor {
   // Each call takes what has been buffered since the previous one.
   std::vector<IterationStats> get_latest_iteration_stats();
   std::vector<RequestStatsPerIteration> get_latest_request_stats();
+  // The sizes of the batch, the pools and the tiers, from before the first iteration.
+  const IterationStats& initial_stats() const;
+  // Waits as await_responses() does. Empty at once if KvCacheConfig::event_buffer_max_size is 0.
+  std::vector<KvCacheEvent> get_latest_kv_cache_events(Timeout timeout = {});
 
   const ExecutorLimits& limits() const;
   bool can_enqueue_requests() const;
   // Why the latest step failed, if it did. A later step that succeeds clears it.
   std::optional<std::string> failure() const;
+  // How long the iteration in progress has run, or zero while idle. It grows if a step hangs.
+  std::chrono::duration<double> iteration_age() const;
 
   // Refuses new requests from now on, and waits for the accepted ones to end. Returns whether
   // they have; it may be called again.

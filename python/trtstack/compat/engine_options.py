@@ -147,6 +147,7 @@ _HONOURED: Table = {
     **_all("scheduler_config pytorch_backend_config lora_config", _parts()),
     "plugin_config": _parts(dtype="plugin_dtype"),
     "kv_cache_config": _parts(dtype="kv_cache_dtype", max_tokens="kv_cache_tokens"),
+    "event_buffer_max_size": Rule(lambda size: {"event_buffer_max_size": size} if size else {}),
     "speculative_config": Rule(_speculation),
     # The build
     "dtype": _renaming("dtype", _DTYPES),
@@ -343,7 +344,6 @@ _REFUSED: Table = {
         "no code is loaded: give a folder with config.json and tokenizer.json",
     ),
     **refused("otlp_traces_endpoint", "scrape /metrics"),
-    **refused("event_buffer_max_size", "the KV cache reports no events"),
     **refused(
         "server_role metadata_server_config_file cache_transceiver_config disagg_cluster_uri",
         TRANSFER,

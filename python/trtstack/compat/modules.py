@@ -7,6 +7,7 @@ from types import ModuleType
 _MODULES = {
     "bindings": "executor",
     "bindings.executor": "executor",
+    "bindings.executor.kv_cache": "executor.kv_cache",
     "runtime.model_runner": "runtime",
     "runtime.model_runner_cpp": "runtime",
     "logger": "runtime.scripts:logger",

@@ -14,6 +14,7 @@ from trtstack._executor import (
     RequestStage,
 )
 from trtstack.compat import modules
+from trtstack.executor import kv_cache
 from trtstack.executor.config import (
     BatchingType,
     ExecutorConfig,
@@ -83,6 +84,7 @@ __all__ = [
     "SpeculativeConfig",
     "SpeculativeDecodingMetrics",
     "TimingMetrics",
+    "kv_cache",
 ]
 
 _UNSUPPORTED_CLASSES = {

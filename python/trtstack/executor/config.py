@@ -42,7 +42,7 @@ class KvCacheConfig(Options):
     onboard_blocks: bool = foreign(True)
     cross_kv_cache_fraction: float | None = foreign(None)
     secondary_offload_min_priority: int | None = foreign(None)
-    event_buffer_max_size: int = foreign(0)
+    event_buffer_max_size: int = 0  # events kept for `Executor.get_kv_cache_event_manager()`
     _: KW_ONLY
     # True lets callers who share a `cache_salt` confirm each other's tokens one at a time.
     enable_partial_reuse: bool = False

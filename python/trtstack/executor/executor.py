@@ -15,6 +15,7 @@ from trtstack.engine import Engine
 from trtstack.executor.config import ExecutorConfig, ExecutorLimits, ModelType
 from trtstack.executor.finalizers import finalize
 from trtstack.executor.guided_decoding import complete_for_engine
+from trtstack.executor.kv_cache import KVCacheEventManager
 from trtstack.executor.request import Request
 from trtstack.executor.response import Response, response_from_native
 from trtstack.executor.stats import (
@@ -50,6 +51,7 @@ class Executor:
         self._opened = _executor.Executor(os.fsencode(model_path), config)
         self._pid = os.getpid()
         self.limits = ExecutorLimits(**self._native.limits())
+        self._has_events = bool(given.kv_cache_config.event_buffer_max_size)
         # Also runs at exit, so that the engine's threads have stopped before the process does.
         finalize(self, partial(_shut_down, self._opened, self._pid, cancel=True))
 
@@ -86,6 +88,10 @@ class Executor:
     def failure(self) -> str | None:
         """Why the latest step failed, if it did. A later step that succeeds clears it."""
         return _INHERITED if self.is_inherited else self._native.failure()
+
+    def iteration_age(self) -> float:
+        """Seconds that the iteration in progress has run, or 0 while idle. It grows in a hang."""
+        return self._native.iteration_age()
 
     def enqueue_request(self, request: Request) -> int:
         return self.enqueue_requests([request])[0]
@@ -146,6 +152,14 @@ class Executor:
     def get_latest_request_stats(self) -> list[RequestStatsPerIteration]:
         """Empty unless `ExecutorConfig.request_stats_max_iterations` is set."""
         return list(map(request_stats_from_native, self._native.get_latest_request_stats()))
+
+    def initial_stats(self) -> IterationStats:
+        """The sizes of the batch, the pools and the tiers, from before the first iteration."""
+        return iteration_stats_from_native(self._native.initial_stats())
+
+    def get_kv_cache_event_manager(self) -> KVCacheEventManager | None:
+        """None unless `KvCacheConfig.event_buffer_max_size` is set."""
+        return KVCacheEventManager(lambda: self._native) if self._has_events else None
 
     def _to_native(self, request: Request) -> dict[str, Any]:
         fields = request._to_native()

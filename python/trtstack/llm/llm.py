@@ -305,6 +305,26 @@ class LLM:
         for step in self.get_stats():
             yield step
 
+    @property
+    def executor(self) -> Executor:
+        """For its statistics and events. Its requests and responses are this `LLM`'s alone."""
+        return self._open_dispatcher().executor
+
+    def get_kv_cache_events(self, timeout: float | None = 2) -> list[dict[str, Any]]:
+        """Takes the events since the previous call, waiting up to `timeout` seconds for one."""
+        if (manager := self.executor.get_kv_cache_event_manager()) is None:
+            raise ValueError("KV cache events need KvCacheConfig(event_buffer_max_size=...)")
+        events = manager.get_latest_events(None if timeout is None else 1000 * timeout)
+        return [event.to_dict() for event in events]
+
+    async def get_kv_cache_events_async(self, timeout: float | None = 2) -> AsyncIterator[Any]:
+        """Ends once no event has come for `timeout` seconds."""
+        import asyncio
+
+        while events := await asyncio.to_thread(self.get_kv_cache_events, timeout):
+            for event in events:
+                yield event
+
     def _open_dispatcher(self) -> Dispatcher:
         if (dispatcher := self._dispatcher) is None:
             raise RuntimeError("this LLM is closed")

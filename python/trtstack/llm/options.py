@@ -60,6 +60,7 @@ def sort_options(given: Mapping[str, Any]) -> LlmOptions:
     build, chat, stored = take(*_BUILD), take(*_CHAT), take(*_LIMITS, *_LOGITS)
     limits = {name: stored[name] for name in _LIMITS if name in stored}
     runtime = ExecutorConfig(**RuntimeOptions(**take(*_RUNTIME)).llm_keywords())
+    runtime.kv_cache_config.event_buffer_max_size = settings.pop("event_buffer_max_size", 0)
     if unknown := sorted(settings.keys() - _EXECUTOR):
         raise TypeError(f"LLM got an unexpected keyword argument {unknown[0]!r}")
     config = ExecutorConfig(**settings, **limits)

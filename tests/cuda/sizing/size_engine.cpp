@@ -6,8 +6,7 @@
 #include <stdexcept>
 
 #include "backends/gpu_backend.h"
-#include "runtime/ranks/kv_sizing.h"
-#include "runtime/ranks/step_sizing.h"
+#include "runtime/ranks/forecast.h"
 
 namespace trtstack {
 namespace {
@@ -28,21 +27,11 @@ std::vector<StepRoom> survey(const char* backend, const Engine& engine) {
 }
 
 void print_sizes(const Engine& engine, const std::vector<StepRoom>& rooms) {
-  const StepLimits limits = choose_step_limits(engine, {}, rooms);
-  std::vector<KvRoom> left;
-  for (const Plan& plan : engine.plans) {
-    const StepRoom& room = rooms[plan.rank];
-    const std::size_t taken =
-        engine.files[plan.rank].constants.size() + step_bytes(engine, plan.rank, room, limits);
-    if (taken > room.free_bytes) throw std::runtime_error("the engine does not fit");
-    left.push_back({room.free_bytes - taken, room.free_bytes - taken});
-  }
-  const KvSizes kv = size_kv_pools(engine, {}, limits, left);
+  const auto [limits, buffers, states, kv] = forecast_sizes(engine.directory, {}, rooms);
   std::cout << R"({"max_batch_size": )" << limits.max_slices << R"(, "max_num_tokens": )"
             << limits.max_tokens << R"(, "max_seq_len": )" << kv.max_seq_len
             << R"(, "weight_bytes": )" << engine.files.front().constants.size()
-            << R"(, "step_bytes": )" << step_bytes(engine, 0, rooms.front(), limits)
-            << R"(, "pool_tokens": [)";
+            << R"(, "step_bytes": )" << buffers.front() << R"(, "pool_tokens": [)";
   const char* separator = "";
   for (const std::int32_t blocks : kv.blocks) {
     std::cout << separator << blocks * limits.tokens_per_block;
