@@ -10,12 +10,17 @@ import pytest
 
 from api.executor_helpers import complete, open_executor
 from support.checkpoints import edit_json
-from support.hollow_engine import write_hollow_engine
 from trtstack.executor import KvCacheConfig
+from trtstack.planning.cards import Card
+from trtstack.planning.fit import Planner
+from trtstack_builder import BuildOptions
+from trtstack_builder.checkpoint.source import locate
+from trtstack_builder.pipeline import hollow
 from trtstack_machine.gpu import BACKEND_LIBRARY
 
 ROOT = Path(__file__).parents[2]
 MIB, GIB = 2**20, 2**30
+SLOW = pytest.mark.slow
 
 LLAMA_8B = json.loads((ROOT / "benchmarks/cuda/llama-3.1-8b.json").read_text())
 GEMMA_4B = json.loads((ROOT / "tests/builder/published/gemma-3-4b-it.json").read_text())
@@ -43,15 +48,43 @@ CARDS = {
 
 
 @pytest.fixture
-def sizes_of(real_backend):
+def sizes_of(build_folder):
     """sizes_of(engine) -> what the runtime's arithmetic gives, on the card that `emulate` chose."""
-    program = real_backend.parents[1] / "tests/cuda/sizing/size_engine"
+    program = build_folder / "tests/cuda/sizing/size_engine"
 
     def compute(engine):
         backend = Path(os.environ["TRTSTACK_BACKEND_PATH"]) / BACKEND_LIBRARY
         return json.loads(subprocess.check_output([program, backend, engine]))
 
     return compute
+
+
+def write_hollow_engine(config, folder, **options):
+    (folder / "config.json").write_text(json.dumps(config))
+    (engine := folder / "engine").mkdir()
+    hollow.write_hollow_engine(locate(folder, None), BuildOptions("cuda", **options), engine)
+    return engine
+
+
+@pytest.mark.parametrize(
+    ("model", "sm", "options"),
+    [
+        ("Qwen3-8B", 89, {"qformat": "fp8"}),
+        ("gpt-oss-20b", 90, {}),
+        pytest.param("Phi-4-mini-instruct", 80, {"qformat": "int4", "tp_size": 2}, marks=SLOW),
+        pytest.param("Qwen3-30B-A3B", 90, {"qformat": "fp8_block"}, marks=SLOW),
+        pytest.param("latent/GLM-4.7-Flash", 89, {"qformat": "int4"}, marks=SLOW),
+        pytest.param("hybrid/Qwen3.5-35B-A3B", 90, {"qformat": "fp8"}, marks=SLOW),
+    ],
+)
+def test_a_plan_counts_the_buffers_that_the_back_end_does(model, sm, options, emulate, sizes_of):
+    emulate(sm=sm, memory_mb=40 * 1024, devices=options.get("tp_size", 1))
+    with Planner(locate(ROOT / f"tests/builder/published/{model}.json", None)) as planner:
+        fit = planner.fit(BuildOptions("cuda", **options), Card("card", sm, 40 * GIB))
+        sizes = sizes_of(fit.layout.engine.path)
+    assert fit.pools.buffer_bytes == pytest.approx(sizes["step_bytes"], rel=0.005)
+    assert fit.pools.kv_tokens == pytest.approx(sizes["pool_tokens"][0], rel=0.005)
+    assert fit.pools.max_batch_size == sizes["max_batch_size"]
 
 
 def documented_rows():

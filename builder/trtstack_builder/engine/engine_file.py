@@ -64,10 +64,7 @@ class EngineFile:
         """Completes the file, and returns its SHA-256."""
         text = json.dumps(plan, separators=(",", ":")).encode()
         self._append(text)
-        sections = (_DATA_OFFSET, self._data_size, _DATA_OFFSET + self._data_size, len(text))
-        header = _HEADER.pack(b"TRTSTACK", FORMAT_VERSION, 0, *sections).ljust(_DATA_OFFSET, b"\0")
-        self._file.seek(0)
-        self._file.write(header)
+        header = self._write_header(len(text))
         if self._held is None:
             self._file.seek(0)
             return hashlib.file_digest(self._file, "sha256").hexdigest()
@@ -79,8 +76,29 @@ class EngineFile:
                 hashing.result()
         return digest.hexdigest()
 
+    def _write_header(self, plan_size: int) -> bytes:
+        sections = (_DATA_OFFSET, self._data_size, _DATA_OFFSET + self._data_size, plan_size)
+        header = _HEADER.pack(b"TRTSTACK", FORMAT_VERSION, 0, *sections).ljust(_DATA_OFFSET, b"\0")
+        self._file.seek(0)
+        self._file.write(header)
+        return header
+
     def _append(self, piece: bytes | memoryview) -> None:
         if self._held is None:
             self._file.write(piece)
         else:
             self._held.append(piece)
+
+
+class HollowFile(EngineFile):
+    """Counts its arrays' bytes, and leaves a hole for them. It has no hash."""
+
+    def add(self, array: NDArray[Any]) -> Json:
+        constant = constant_of(array, self._data_size)
+        self._data_size += align(array.nbytes)
+        return constant
+
+    def finish(self, plan: Json) -> str:
+        self._file.seek(self.size)
+        self._write_header(self._file.write(json.dumps(plan, separators=(",", ":")).encode()))
+        return ""

@@ -5,11 +5,12 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from trtstack_builder.engine.engine_file import EngineFile, Json
+from trtstack_builder.engine.engine_file import EngineFile, HollowFile, Json
 from trtstack_builder.errors import Notify, Progress
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.passes.shard import Rank, shard
 from trtstack_builder.pipeline.prepare import PreparedBuild
+from trtstack_builder.targets.hollow_weights import HollowWriter
 from trtstack_builder.targets.plan import lower
 from trtstack_builder.targets.tensorrt.engine import TensorRtBuild
 from trtstack_builder.targets.tensorrt.target import TensorRtTarget
@@ -28,9 +29,11 @@ def write_rank_files(
     names, random = rank_file_names(build.options), build.options.random_weights
     ranks, packing = shard(graph, build.dims, build.shares), partial(progress, "Packing weights")
     writer = WeightWriter(target, precision.dtype, random, packing, notify)
+    if build.hollow is not None:
+        writer = HollowWriter(**vars(writer), scheme=build.hollow.imported)
     with ExitStack() as stack:
         opened = [stack.enter_context((folder / name).open("w+b")) for name in names]
-        files = [EngineFile(file, hold=random) for file in opened]
+        files = [(HollowFile if build.hollow else EngineFile)(file, hold=random) for file in opened]
         if isinstance(target, TensorRtTarget):
             tensorrt = TensorRtBuild(build, target, flags, progress, notify)
             plans = tensorrt.lower(writer, folder, ranks, files)

@@ -27,7 +27,15 @@ def read_scheme(config: Config) -> Scheme:
         return weight
 
     tensors = ("qweight", "qzeros", "scales")
-    return Scheme("awq", "int4_awq", tensors, read, covers, group_size=group_size)
+    return Scheme(
+        "awq",
+        "int4_awq",
+        tensors,
+        read,
+        covers,
+        group_size=group_size,
+        has_zero_points=not is_symmetric,
+    )
 
 
 def _codes(layer: StoredLayer, tensor: str, count: int) -> packed.Codes:

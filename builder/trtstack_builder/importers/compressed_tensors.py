@@ -54,9 +54,11 @@ def read_scheme(config: Config) -> Scheme | None:
         grouped = weights.choice("strategy", ("group", "channel"), "group") == "group"
         size = read_group_size(weights) if grouped else None
         is_permuted = bool(size) and weights.get("actorder") in (True, "group", "dynamic")
-        read = partial(_read_packed, bits, size, weights.flag("symmetric", True), is_permuted)
+        is_symmetric = weights.flag("symmetric", True)
+        read = partial(_read_packed, bits, size, is_symmetric, is_permuted)
         transform = "act-order" if is_permuted else None
-        return Scheme(_METHOD, f"int{bits}", _PACKED, read, covers, cache, size, transform)
+        fields = _METHOD, f"int{bits}", _PACKED, read, covers, cache, size, transform
+        return Scheme(*fields, has_zero_points=not is_symmetric)
     weights.refuse_unless(num_bits=8, symmetric=True)
     tensors = ("weight_scale", "weight", "input_scale", *_ZERO_POINTS)
     if weights.choice("strategy", ("channel", "tensor", "block"), "tensor") == "block":

@@ -40,6 +40,7 @@ def read_scheme(config: Config) -> Scheme:
         group_size=group_size,
         input_transform="act-order" if layout.is_permuted else None,
         reader_for=layout.reader_for,
+        has_zero_points=not layout.is_symmetric,
     )
 
 

@@ -40,6 +40,7 @@ class Scheme:
     # Sees all quantized layers, and gives what replaces `read` if they contradict the config.
     reader_for: Callable[[Sequence[StoredLayer], Notify], Reader] | None = None
     expert_qformat: str | None = None  # where the routed experts have another
+    has_zero_points: bool = False  # by the config; a layer whose are all zero drops them
 
     def qformat_of(self, role: Role) -> str:
         return self.expert_qformat if role == "expert" and self.expert_qformat else self.qformat

@@ -48,6 +48,13 @@ _PUBLISHED_ROLES: tuple[Role, ...] = ("linear", "expert")  # whose codes a check
 
 
 @dataclass(frozen=True)
+class Hollow:
+    """Marks a build that is only laid out, for its sizes."""
+
+    imported: Scheme | None  # the checkpoint's, unless the real build would have random weights too
+
+
+@dataclass(frozen=True)
 class PreparedBuild:
     """A build that has passed its checks. Its graph is fused, and each matrix has a format."""
 
@@ -64,6 +71,7 @@ class PreparedBuild:
     limits: Json  # config.json's build_config
     matrices: tuple[Matrix, ...]
     scheme: Scheme | None  # the checkpoint's, which random weights follow too
+    hollow: Hollow | None = None
 
     @property
     def is_prequantized(self) -> bool:
@@ -102,18 +110,33 @@ def prepare(
     return _prepare(source, options, qformats, notify, opens=True)
 
 
+def prepare_for_sizes(source: Source, options: BuildOptions) -> PreparedBuild:
+    """Reads the config alone. Random weights stand in, in the formats that the build would give."""
+    scheme = None if options.random_weights else find_scheme(source)
+    random, hollow = replace(options, random_weights=True), Hollow(scheme)
+    prepared = _prepare(source, random, {}, lambda notice: None, opens=True, hollow=hollow)
+    return replace(prepared, hollow=hollow)
+
+
 def _prepare(
-    source: Source, options: BuildOptions, qformats: Mapping[str, str], notify: Notify, opens: bool
+    source: Source,
+    options: BuildOptions,
+    qformats: Mapping[str, str],
+    notify: Notify,
+    opens: bool,
+    hollow: Hollow | None = None,
 ) -> PreparedBuild:
     family = find_family(source.config, notify, ignore_model_code=options.ignore_model_code)
     dims = family.read_dimensions(source.config, options.max_seq_len)
     is_overruled = options.random_weights and options.qformat != "full_prec"
-    scheme = None if is_overruled else find_scheme(source)
+    scheme = None if is_overruled and not (hollow and hollow.imported) else find_scheme(source)
     tensors = _tensors(source, family.naming, scheme, options, notify)
     network = Network(dims, tensors, notify)
     graph = network.finish(family.define(network, source.config))
     source.note_adapter(notify)
-    text = read_text_assets(source, dims.vocab_size, notify)
+    text = (
+        TextAssets({}, [], {}, []) if hollow else read_text_assets(source, dims.vocab_size, notify)
+    )
 
     imported = tensors if isinstance(tensors, QuantizedTensors) else None
     if dims.latent:

@@ -17,7 +17,7 @@ import click
 from trtstack import __version__
 
 _SUBCOMMANDS = (
-    *("build", "tune", "run", "serve", "triton"),
+    *("plan", "build", "tune", "run", "serve", "triton"),
     *("eval", "bench", "inspect", "seal", "cache", "doctor"),
 )
 

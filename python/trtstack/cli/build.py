@@ -35,6 +35,7 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
     is_flag=True,
 )
 @_choice("--target", "auto|cpu|cuda|tensorrt", "auto takes cuda where there is a usable GPU.")
+@option("--gpu", "Refuse, before any download, unless it fits this card.", metavar="NAME")
 @_choice("--dtype", "auto|float32|bfloat16|float16", "auto takes the checkpoint's type.")
 @_choice(
     "--qformat",
@@ -93,6 +94,8 @@ def command(model: str | None, model_dir: str | None, output_dir: str, **options
     if not output_dir:
         raise click.UsageError("--output-dir is empty")
     if is_engine(path := Path(source).expanduser()):
+        if options["gpu"] is not None:
+            raise click.UsageError(f"--gpu is for a model, and {source} is an engine")
         click.echo(_copy(Engine.open(path), output_dir, options))
         return
     engine = build_with_progress(source, output_dir, options)

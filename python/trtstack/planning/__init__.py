@@ -1,0 +1,1 @@
+"""Whether a model fits a card, and what its caches then hold, from its config alone."""
