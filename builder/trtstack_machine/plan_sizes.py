@@ -29,6 +29,10 @@ def kv_layer_bytes(group: dict[str, Any]) -> int:
     return int(2 * group["num_kv_heads"] * head_bytes)
 
 
+def kv_bytes_per_token(plan: dict[str, Any]) -> int:
+    return sum(group["num_layers"] * kv_layer_bytes(group) for group in plan["kv_groups"])
+
+
 def weight_bytes(weight: dict[str, Any]) -> int:
     return sum(
         weight[a]["size"] for a in ("data", "scales", "row_scales", *WEIGHT_EXTRAS) if a in weight

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "backends/cpu/cpu_device.h"
+#include "backends/gpu_backend.h"
 #include "bindings/forecast.h"
 #include "bindings/from_python.h"
 #include "bindings/kv_events.h"
@@ -196,6 +197,13 @@ void bind_module(py::module_& module) {
       },
       "folder"_a);
   module.def("cpu_info", &cpu_info);
+  module.def(
+      "gpu_memory",
+      [](const std::string& target) {
+        const std::unique_ptr<Device> device = open_gpu_device(target, {});
+        return std::pair(device->free_memory(), device->default_kv_bytes());
+      },
+      "target"_a);
 }
 
 }  // namespace

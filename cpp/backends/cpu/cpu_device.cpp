@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "backends/cpu/context.h"
+#include "backends/cpu/core_turn.h"
 #include "backends/cpu/shared_memory_collective.h"
 #include "backends/cpu/step_sampler.h"
 #include "support/host_clock.h"
@@ -90,6 +91,9 @@ class CpuDevice final : public Device {
   }
 
   void submit(const Batch& batch, std::span<const Kernel> kernels) override {
+    std::optional<CoreTurn> turn;  // the first rank takes it for all
+    if (!membership_ || membership_->rank == 0) turn.emplace(context_.pool.size());
+    if (membership_) membership_->group.meet(membership_->rank);
     times_.clear();
     mark_time();
     begin_step(batch);
@@ -106,6 +110,7 @@ class CpuDevice final : public Device {
     mark_time();
     sampler_->sample();
     mark_time();
+    if (CoreTurn::is_awaited()) context_.pool.rest();
   }
 
   StepResult collect() override { return sampler_->results(); }

@@ -69,6 +69,7 @@ void ThreadPool::Lookahead::advance() {
 }
 
 void ThreadPool::run(const Loop& loop) {
+  if (resting_) resting_ = false;  // a store in every loop would take the line from its readers
   loop_ = loop;
   const int grains = ceil_div(loop.count, loop.grain);
   unfinished_.store(grains, std::memory_order_relaxed);
@@ -118,11 +119,13 @@ void ThreadPool::take_ranges(int worker, Lookahead& lookahead) {
 
 void ThreadPool::serve(int thread) {
   Lookahead lookahead;
+  const auto is_called = [&] { return shares_[thread].left.load().size() > 0 || stopping_; };
   while (!stopping_) {
     work_ready_.wait_until([&] {
       lookahead.advance();
-      return shares_[thread].left.load().size() > 0 || stopping_;
+      return is_called() || resting_;
     });
+    if (resting_) work_ready_.wait_until([&] { return is_called() || !resting_; }, {});
     take_ranges(first_worker_ + thread, lookahead);
   }
 }

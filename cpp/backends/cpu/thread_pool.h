@@ -49,6 +49,9 @@ class ThreadPool {
   // idle.
   void expect(std::span<const std::byte> bytes) { expected_ = bytes; }
 
+  // Others need the cores: the threads sleep until the next loop, without spinning first.
+  void rest() { resting_ = true; }
+
  private:
   static constexpr int kCacheLine = 64;
 
@@ -97,6 +100,7 @@ class ThreadPool {
   WaitSignal work_ready_;
   WaitSignal loop_done_;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> resting_ = false;
   alignas(kCacheLine) std::span<const std::byte> expected_;
   Lookahead callers_lookahead_;
   alignas(kCacheLine) Loop loop_;  // read only while holding a range, which keeps it from ending

@@ -12,7 +12,7 @@ from trtstack.cli.plan_listing import ATTENTIONS, plan_lines
 from trtstack.cli.tables import aligned, evaluation_rows
 from trtstack.engine import Engine
 from trtstack.engine.hashes import verify_hashes
-from trtstack_machine.plan_sizes import WEIGHT_EXTRAS, kv_layer_bytes, weight_bytes
+from trtstack_machine.plan_sizes import WEIGHT_EXTRAS, kv_bytes_per_token, weight_bytes
 
 Json = dict[str, Any]
 
@@ -69,7 +69,7 @@ def _sizes(engine: Engine, plans: list[Json]) -> Json:
     return {
         "engine_bytes": sum(file["size"] for file in engine.config["files"].values()),
         "arena_bytes": sum(plan["arena_bytes_per_row"] for plan in plans) * max_num_tokens,
-        "kv_bytes_per_token": sum(map(_kv_bytes_per_token, plans)),
+        "kv_bytes_per_token": sum(map(kv_bytes_per_token, plans)),
         **({"state_bytes": state_bytes} if state_bytes else {}),
     }
 
@@ -83,7 +83,7 @@ def _share(plan: Json, engine_bytes: int) -> Json:
         "first_logit": plan.get("first_logit", 0),
         "num_logits": plan.get("num_logits", plan["vocab_size"]),
         "engine_bytes": engine_bytes,
-        "kv_bytes_per_token": _kv_bytes_per_token(plan),
+        "kv_bytes_per_token": kv_bytes_per_token(plan),
     }
 
 
@@ -101,10 +101,6 @@ def _rank_lines(shares: list[Json]) -> Iterator[str]:
         for rank, share in enumerate(shares)
     ]
     yield from ("", *aligned([("Rank", "Heads", "Tokens", "Size", "KV bytes a token"), *rows]))
-
-
-def _kv_bytes_per_token(plan: Json) -> int:
-    return sum(group["num_layers"] * kv_layer_bytes(group) for group in plan["kv_groups"])
 
 
 def _fp8_tensor_cores(plan: Json) -> str:
