@@ -158,6 +158,39 @@ def test_a_slow_reader_gets_what_it_missed_in_one_chunk(scripted_engine):
     assert sum(len(choice["token_ids"]) for choice in choices) == 500
 
 
+@pytest.mark.parametrize(
+    ("path", "last_events", "error"),
+    [
+        ("/v1/messages", ["ping", "error"], b'"type":"overloaded_error"'),
+        ("/v1/responses", ["response.in_progress", "response.failed"], b'"code":"server_error"'),
+    ],
+    ids=["messages", "responses"],
+)
+def test_an_agents_stream_shows_life_and_tells_of_its_failure(
+    scripted_engine, monkeypatch, path, last_events, error
+):
+    monkeypatch.setattr("trtstack.serve.agents.reply._LONGEST_SILENCE", -1)
+    sent = bytearray()
+
+    async def shut_down_midway(state):
+        question = {"messages": [{"role": "user", "content": PROMPT}], "input": PROMPT}
+        inbox = asyncio.Queue()
+        body = json.dumps(LONG | question | {"stream": True, "prompt": None}).encode()
+        inbox.put_nowait({"type": "http.request", "body": body})
+
+        async def send(message):
+            sent.extend(message.get("body", b""))
+            state.abort_all()
+
+        scope = {"type": "http", "method": "POST", "path": path, "headers": []}
+        await create_app(state)(scope | {"query_string": b""}, inbox.get, send)
+
+    with LLM(scripted_engine, num_threads=1) as llm:
+        asyncio.run(shut_down_midway(ServerState({MODEL: llm}, Settings())))
+    assert sent.decode().splitlines()[::3][-2:] == [f"event: {name}" for name in last_events]
+    assert error in sent and b"shutting down" in sent
+
+
 def test_health_fails_once_the_engine_has_stopped(scripted_engine):
     async def statuses(app):
         transport = httpx.ASGITransport(app)

@@ -89,6 +89,15 @@ class Server:
             base_url=f"{self.url}/v1", api_key=api_key, max_retries=0, http_client=http
         )
 
+    def anthropic(self, api_key="none", **options):
+        """Anthropic's official client."""
+        import anthropic
+
+        http = anthropic.DefaultHttpxClient(trust_env=False)
+        return anthropic.Anthropic(
+            base_url=self.url, api_key=api_key, max_retries=0, http_client=http, **options
+        )
+
     def complete(self, prompt, **fields):
         """The JSON of a greedy /v1/completions reply, which must succeed."""
         body = {"model": MODEL, "prompt": prompt, "temperature": 0, **fields}

@@ -34,7 +34,7 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 )
 @option(
     "--api-key",
-    "Require this bearer token. Repeat it for several; each has its own prefix cache.  "
+    "Require this key. Repeat it for several; each has its own prefix cache.  "
     f"[default: the lines of ${_KEY_VARIABLE}]",
     metavar="KEY",
     multiple=True,
@@ -50,6 +50,11 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
     "--max-queue-size",
     "Sequences accepted beyond a full batch; more get 429.  [default: 1024]",
     least=0,
+)
+@option(
+    "--response-store-size",
+    "Memory for the responses that /v1/responses stores; 0 stores none.  [default: 128MiB]",
+    type=Size(),
 )
 @count(
     "--drain-timeout",
@@ -88,7 +93,7 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
 def command(
     models: tuple[str, ...], host: str, port: int, runtime: RuntimeOptions, **given: Any
 ) -> None:
-    """Serve the OpenAI API, and print its address when it is ready.
+    """Serve the OpenAI and Anthropic APIs, and print the address when it is ready.
 
     A model (a hub name or a checkpoint folder) is built into the cache folder on first use.
     With several, a request's `model` chooses. Options that describe one model, such as

@@ -44,6 +44,10 @@ def parse_body(body: bytes, model: type[M], max_values: int) -> M:
     data = _parse_json(body.removeprefix(codecs.BOM_UTF8), max_values)
     if not isinstance(data, dict):
         raise ApiError("the body must be a JSON object")
+    return validate(data, model)
+
+
+def validate(data: dict[str, Any], model: type[M]) -> M:
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as error:
@@ -98,6 +102,10 @@ def _explain(error: pydantic.ValidationError, model: type[Model], data: Any) -> 
     if problem["type"] == "missing":
         path.append(problem["loc"][-1])
     param = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:64]}" for key in path)[1:]
+    if problem["type"] == "union_tag_invalid":
+        kind = problem["msg"].partition("'")[2].rpartition("' found using")[0]
+        message = f"{param}: the type {kind[:64]!r} is not supported"
+        return ApiError(message, param=param, code="unsupported_parameter")
     field = model.model_fields.get(str(path[0]))
     if problem["type"] == "none_required" or (field and field.description == NOT_SUPPORTED):
         return ApiError(f"{param} is not supported", param=param, code="unsupported_parameter")
@@ -108,7 +116,8 @@ def _path(location: Sequence[int | str], data: Any) -> list[int | str]:
     """Leaves out the names of a union's alternatives, which pydantic mixes in."""
     path = []
     for key in location:
-        if key in data if isinstance(data, dict) else isinstance(key, int):
+        is_index = isinstance(data, list) and isinstance(key, int) and key < len(data)
+        if is_index or (isinstance(data, dict) and key in data):
             path.append(key)
             data = data[key]
     return path

@@ -23,7 +23,8 @@ class Credentials:
         credential = self._find(request)
         if self._digests and credential is None:
             raise ApiError(
-                "the API key is missing or wrong: send 'Authorization: Bearer KEY'",
+                "the API key is missing or wrong: send 'Authorization: Bearer KEY', "
+                "or 'x-api-key: KEY'",
                 status=401,
                 code="invalid_api_key",
             )
@@ -41,10 +42,10 @@ class Credentials:
             )
 
     def _find(self, request: Request) -> bytes | None:
-        header = request.headers.get("authorization", "").encode("latin-1")
-        scheme, _, key = header.partition(b" ")
-        digest = hashlib.sha256(key.strip()).digest()
-        return digest if scheme.lower() == b"bearer" and digest in self._digests else None
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        keys = (bearer if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
+        digests = (hashlib.sha256(key.encode("latin-1").strip()).digest() for key in keys)
+        return next((digest for digest in digests if digest in self._digests), None)
 
 
 def cache_salt(credential: bytes | None, salt: str | None) -> str | None:

@@ -20,7 +20,7 @@ from trtstack.serve.body import parse_body, read_body
 from trtstack.serve.errors import ApiError
 from trtstack.serve.models import ServedModel
 from trtstack.serve.openai.protocol import GenerationRequest, ModelRequest
-from trtstack.serve.openai.reply import Reply
+from trtstack.serve.reply import Reply
 from trtstack.serve.settings import MAX_VALUES
 from trtstack.serve.state import BYTES_PER_ID, ServerState
 from trtstack.serve.transport.encoded import to_json
@@ -36,6 +36,7 @@ class Exchange(Response, Generic[R]):
     """One request, as a response that reads the body and writes its own status line.
 
     `work` runs on a thread. It returns a `Reply` to generate, or else the JSON to send.
+    `recalled` gives the bytes of what the server has kept for a request, which count as its own.
     """
 
     def __init__(
@@ -44,9 +45,11 @@ class Exchange(Response, Generic[R]):
         request: Request,
         model: type[R],
         work: Callable[[ServedModel, R], object],
+        recalled: Callable[[R], int] | None = None,
     ) -> None:
         super().__init__()
         self._state, self._request, self._model, self._work = state, request, model, work
+        self._recalled = recalled
         self._arrival = time.monotonic()
         self._credential = state.credentials.identify(request)
         self._error: ApiError | None = None
@@ -71,7 +74,7 @@ class Exchange(Response, Generic[R]):
         if writer.started:
             self._state.count_error(error)
         else:
-            await self._state.error_response(error)(scope, receive, send)
+            await self._state.error_response(error, scope)(scope, receive, send)
 
     def _end(self, error: Exception) -> None:
         """Once it generates, it tells its client why. Anything else stops where it is."""
@@ -113,6 +116,8 @@ class Exchange(Response, Generic[R]):
         on_the_loop = size <= _LONGEST_BODY_ON_THE_LOOP
         parsed = parse() if on_the_loop else await state.preparers.run(size, parse)
         served = state.models.find(parsed.model, parsed.TASK)
+        if self._recalled is not None:
+            hold(sequences=1, size=(size := size + self._recalled(parsed)))
         if isinstance(parsed, GenerationRequest):
             if parsed.sequences > MAX_SEQUENCES:
                 raise ApiError(

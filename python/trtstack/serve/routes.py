@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from trtstack import __version__
 from trtstack.serve import openapi
+from trtstack.serve.agents.routes import add_agent_routes
 from trtstack.serve.errors import ApiError
 from trtstack.serve.exchange import Exchange, R
 from trtstack.serve.models import ServedModel
@@ -18,7 +19,7 @@ from trtstack.serve.openai.chat import ChatReply
 from trtstack.serve.openai.chat_protocol import ChatRequest, TokenizeRequest
 from trtstack.serve.openai.completions import CompletionReply
 from trtstack.serve.openai.protocol import CompletionRequest, DetokenizeRequest
-from trtstack.serve.openai.reply import Reply
+from trtstack.serve.reply import Reply
 from trtstack.serve.state import ServerState
 from trtstack.serve.transport.writer import json_response
 
@@ -29,6 +30,7 @@ def create_app(state: ServerState) -> FastAPI:
     # FastAPI's documentation pages would load scripts from another host.
     app = FastAPI(title="trtstack", version=__version__, openapi_url=None)
     _add_model_routes(app, state)
+    add_agent_routes(app, state)
     _add_status_routes(app, state)
     _add_error_handlers(app, state)
     return app
@@ -106,16 +108,17 @@ def _add_status_routes(app: FastAPI, state: ServerState) -> None:
 
 def _add_error_handlers(app: FastAPI, state: ServerState) -> None:
     @app.exception_handler(ApiError)
-    async def refused(_: Request, error: ApiError) -> Response:
-        return state.error_response(error)
+    async def refused(request: Request, error: ApiError) -> Response:
+        return state.error_response(error, request.scope)
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
         message = f"{error.detail}: {request.method} {request.scope['path'][:256]}"
-        response = state.error_response(ApiError(message, status=error.status_code))
+        response = state.error_response(ApiError(message, status=error.status_code), request.scope)
         response.headers.update(error.headers or {})
         return response
 
     @app.exception_handler(Exception)
-    async def failed(_: Request, error: Exception) -> Response:
-        return state.error_response(ApiError("the server failed: see its log", status=500))
+    async def failed(request: Request, error: Exception) -> Response:
+        failure = ApiError("the server failed: see its log", status=500)
+        return state.error_response(failure, request.scope)

@@ -14,6 +14,7 @@ MAX_NESTING = 64  # levels of a JSON body
 MAX_VALUES = 1 << 20  # in a JSON body, beyond one context's token ids
 MAX_STRUCTURES = 1 << 17  # its strings, keys, arrays and objects
 MAX_MESSAGES = 4096
+MAX_INPUT_ITEMS = 4 * MAX_MESSAGES  # of a response: one message may be several
 MAX_STOPS = 32
 MAX_TOOLS = 128
 MAX_TOP_LOGPROBS = 20
@@ -25,5 +26,6 @@ class Settings:
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     max_body_size: int = 8 << 20
     max_queue_size: int = DEFAULT_QUEUE_SIZE
+    response_store_size: int = 128 << 20
     drain_timeout: int = 30  # seconds
     access_log: bool = False

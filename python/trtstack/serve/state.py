@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 
 from starlette.responses import Response
+from starlette.types import Scope
 
 from trtstack.frontend.admission import Admission
 from trtstack.frontend.metrics import ServerMetrics
 from trtstack.frontend.workers import Workers
 from trtstack.llm import LLM
 from trtstack.serve import credentials
-from trtstack.serve.errors import ApiError
+from trtstack.serve.errors import ANTHROPIC_PATH, ApiError
 from trtstack.serve.models import Models
 from trtstack.serve.settings import MAX_HELD_BYTES, Settings
 from trtstack.serve.transport.connections import connection_limit
@@ -37,9 +38,10 @@ class ServerState:
         self.overload_log = OverloadLog()
         self.preparers, self.writers = Workers(), Workers()
 
-    def error_response(self, error: ApiError) -> Response:
+    def error_response(self, error: ApiError, scope: Scope) -> Response:
         self.count_error(error)
-        return json_response(error.to_json(), error.status, **_ERROR_HEADERS.get(error.status, {}))
+        body = error.to_anthropic() if scope["path"].startswith(ANTHROPIC_PATH) else error.to_json()
+        return json_response(body, error.status, **_ERROR_HEADERS.get(error.status, {}))
 
     def count_error(self, error: ApiError) -> None:
         self.metrics.error_statuses[str(error.status)] += 1

@@ -10,10 +10,10 @@ from trtstack.serve.models import ServedModel
 from trtstack.serve.openai import preparation
 from trtstack.serve.openai.chat_protocol import ChatRequest
 from trtstack.serve.openai.logprobs import chat_logprobs
-from trtstack.serve.openai.reply import Reply
+from trtstack.serve.openai.reply import ChoicesReply
 
 
-class ChatReply(Reply):
+class ChatReply(ChoicesReply):
     ID_PREFIX = "chatcmpl"
     OBJECT = "chat.completion"
     CHUNK_OBJECT = "chat.completion.chunk"

@@ -16,7 +16,7 @@ from trtstack.serve.openai.logprobs import (
     unscored_columns,
 )
 from trtstack.serve.openai.protocol import CompletionRequest
-from trtstack.serve.openai.reply import Reply
+from trtstack.serve.openai.reply import ChoicesReply
 from trtstack.serve.transport.encoded import Encoded, to_json
 from trtstack.text import Detokenizer, Tokenizer
 from trtstack.text.token_places import Place, Placer, places_in_source
@@ -24,7 +24,7 @@ from trtstack.text.token_places import Place, Placer, places_in_source
 _DEFAULT_MAX_TOKENS = 16
 
 
-class CompletionReply(Reply):
+class CompletionReply(ChoicesReply):
     ID_PREFIX = "cmpl"
     OBJECT = CHUNK_OBJECT = "text_completion"
 

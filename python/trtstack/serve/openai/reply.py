@@ -12,6 +12,7 @@ from trtstack.frontend.failures import Failure
 from trtstack.llm import PreparedRequest
 from trtstack.serve.errors import ApiError
 from trtstack.serve.openai.protocol import GenerationRequest, StreamOptions
+from trtstack.serve.reply import Reply
 from trtstack.serve.transport.encoded import Encoded, array_in_parts, in_parts, to_json
 from trtstack.serve.transport.writer import EVENTS, JSON, Writer
 
@@ -22,7 +23,7 @@ _FOR_THE_DECODE_WORKER = {"do_remote_prefill": True, "do_remote_decode": False}
 _TOKEN_BYTES, _SCORE_BYTES = 8, 64
 
 
-class Reply(abc.ABC):
+class ChoicesReply(Reply):
     """A checked request, and how its route words the choices."""
 
     ID_PREFIX: ClassVar[str]
@@ -67,7 +68,6 @@ class Reply(abc.ABC):
         }
 
     async def write(self, choices: Choices, writer: Writer) -> None:
-        """Raises the error that ended the choices. A stream that had begun has been told of it."""
         # Before the status line, so that a refusal gets its own status.
         pieces = await choices.read(to_the_end=not self._streamed)
         if not self._streamed:
