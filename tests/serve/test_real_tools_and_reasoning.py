@@ -159,3 +159,27 @@ def test_granite_makes_two_calls_and_reads_their_results(granite):
     choice = chat(granite, messages, tools=TOOLS)
     assert calls_of(choice) == [("get_weather", {"city": city}) for city in ("Oslo", "Rome")]
     assert "23" in answer_to(granite, messages, choice)
+
+
+def test_granite_runs_a_tool_loop_over_responses_and_messages(granite):
+    tools = [{"type": "function", **WEATHER}]
+    ask = {"model": MODEL, "tools": tools, "temperature": 0, "max_output_tokens": 64}
+    first = granite.responses.create(**ask, input=OF_WEATHER)
+    [call] = first.output
+    assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "Rain, 17 degrees"}
+    answer = granite.responses.create(**ask, input=[result], previous_response_id=first.id)
+    assert "17" in answer.output_text
+
+    tool = {"name": WEATHER["name"], "description": WEATHER["description"]}
+    use = {"type": "tool_use", "id": call.call_id, "name": call.name, "input": {"city": "Paris"}}
+    found = {"type": "tool_result", "tool_use_id": call.call_id, "content": result["output"]}
+    turns = [("user", OF_WEATHER), ("assistant", [use]), ("user", [found])]
+    body = {
+        "tools": [tool | {"input_schema": WEATHER["parameters"]}],
+        "messages": [{"role": role, "content": content} for role, content in turns],
+        "temperature": 0,
+        "max_tokens": 64,
+    }
+    message = granite.post("/messages", body=body, cast_to=object)
+    assert message["content"] == [{"type": "text", "text": answer.output_text}]
