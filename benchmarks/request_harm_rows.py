@@ -71,6 +71,14 @@ def forced_tools(size: int) -> dict[str, Any]:
     return {"messages": HI, "tools": tools, "tool_choice": "required"}
 
 
+def continued_response(server: Server, size: int) -> str:
+    body = {"input": [{"role": "user", "content": ""}] * size, "max_output_tokens": 1}
+    first = json.loads(server.post("/v1/responses", body, expect=200))
+    body |= {"input": "Hi", "previous_response_id": first["id"]}
+    server.post("/v1/responses", body, expect=200)
+    return "200"
+
+
 def scores(size: int) -> dict[str, Any]:
     return {"n": 128, "max_tokens": size // 128 // 21, "ignore_eos": True}
 
@@ -219,6 +227,15 @@ ROWS = {
         "N `[]`, within the limit",
         131_000,
         answered(COMPLETIONS, lambda size: {"prompt": "Hi", "x": [[]] * size}),
+    ),
+    "items": Row("N input items, stored, and then continued", 16_000, continued_response),
+    "blocks": Row(
+        "N text blocks in a message",
+        26_000,
+        answered(
+            "/v1/messages/count_tokens",
+            lambda size: {"messages": [HI[0] | {"content": [{"type": "text", "text": ""}] * size}]},
+        ),
     ),
     "long-prompt": Row(
         "A prompt of N tokens",

@@ -162,24 +162,27 @@ def test_granite_makes_two_calls_and_reads_their_results(granite):
 
 
 def test_granite_runs_a_tool_loop_over_responses_and_messages(granite):
+    question, cities = "What is the weather in Oslo and in Rome?", ("Oslo", "Rome")
     tools = [{"type": "function", **WEATHER}]
-    ask = {"model": MODEL, "tools": tools, "temperature": 0, "max_output_tokens": 64}
-    first = granite.responses.create(**ask, input=OF_WEATHER)
-    [call] = first.output
-    assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
-    result = {"type": "function_call_output", "call_id": call.call_id, "output": "Rain, 17 degrees"}
-    answer = granite.responses.create(**ask, input=[result], previous_response_id=first.id)
+    ask = {"model": MODEL, "tools": tools, "temperature": 0, "max_output_tokens": 96}
+    first = granite.responses.create(**ask, input=question)
+    assert [json.loads(call.arguments) for call in first.output] == [{"city": c} for c in cities]
+    ids, result = [call.call_id for call in first.output], "Rain, 17 degrees"
+    outputs = [{"type": "function_call_output", "call_id": i, "output": result} for i in ids]
+    answer = granite.responses.create(**ask, input=outputs, previous_response_id=first.id)
     assert "17" in answer.output_text
 
-    tool = {"name": WEATHER["name"], "description": WEATHER["description"]}
-    use = {"type": "tool_use", "id": call.call_id, "name": call.name, "input": {"city": "Paris"}}
-    found = {"type": "tool_result", "tool_use_id": call.call_id, "content": result["output"]}
-    turns = [("user", OF_WEATHER), ("assistant", [use]), ("user", [found])]
+    uses = [
+        {"type": "tool_use", "id": i, "name": WEATHER["name"], "input": {"city": city}}
+        for i, city in zip(ids, cities, strict=True)
+    ]
+    results = [{"type": "tool_result", "tool_use_id": i, "content": result} for i in ids]
+    turns = [("user", question), ("assistant", uses), ("user", results)]
     body = {
-        "tools": [tool | {"input_schema": WEATHER["parameters"]}],
+        "tools": [WEATHER | {"input_schema": WEATHER["parameters"]}],
         "messages": [{"role": role, "content": content} for role, content in turns],
         "temperature": 0,
-        "max_tokens": 64,
+        "max_tokens": 96,
     }
     message = granite.post("/messages", body=body, cast_to=object)
     assert message["content"] == [{"type": "text", "text": answer.output_text}]

@@ -107,7 +107,7 @@ def test_a_stored_response_continues_as_its_items_would(responses):
 
 
 def test_responses_and_prefixes_are_private_to_their_key(agent_server, responses):
-    ask = ASK | {"input": "A secret. " * 20}
+    ask = ASK | {"input": "A secret. " * 20, "tools": []}
     own = responses.create(**ask)
     with agent_server.client("bob") as bob:
         for attempt in (

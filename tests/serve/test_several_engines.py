@@ -12,12 +12,14 @@ OTHER = "other"
 
 
 @pytest.fixture(scope="module")
-def both(scripted_engine, engine_with_script):
-    backwards = engine_with_script(script=[*SCRIPT[25::-1], SCRIPT[-1]])
-    options = ["--served-model-name", OTHER, "--max-seq-len", 128]
-    with Server(scripted_engine, backwards, *options) as server:
+def both(scripted_engine, checkpoint_with_script, tmp_path_factory):
+    """The second is built as the server starts."""
+    backwards = checkpoint_with_script(script=[*SCRIPT[25::-1], SCRIPT[-1]])
+    cache = {"TRTSTACK_CACHE": str(tmp_path_factory.mktemp("cache"))}
+    options = ["--served-model-name", OTHER, "--max-seq-len", 128, "--target", "cpu"]
+    with Server(scripted_engine, backwards, *options, env=cache) as server:
         yield server
-        assert server.log() == ""
+        assert "Traceback" not in server.log()
 
 
 def test_the_model_chooses_the_engine_and_the_first_is_the_default(both):

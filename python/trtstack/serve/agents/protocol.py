@@ -29,8 +29,7 @@ def by_default(kind: str) -> BeforeValidator:
     """The `type` of a union's member that has none."""
 
     def fill(value: Any) -> Any:
-        lacks_one = isinstance(value, dict) and value.get("type") is None
-        return {**value, "type": kind} if lacks_one else value
+        return {"type": kind, **value} if isinstance(value, dict) else value
 
     return BeforeValidator(fill)
 

@@ -44,7 +44,7 @@ class TextSource(Typed):
 
 
 class Citations(Model):
-    enabled: Literal[False] | None = not_supported()
+    enabled: bool | None = None
 
 
 class DocumentBlock(Typed):

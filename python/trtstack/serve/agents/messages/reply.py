@@ -33,7 +33,7 @@ class MessagesReply(BlockReply):
         }
 
     def _opening(self, usage: Usage) -> Events:
-        unknown = {"content": [], "stop_reason": None, "stop_sequence": None}
+        unknown: JsonObject = {"content": [], "stop_reason": None, "stop_sequence": None}
         counts = _counts(usage._replace(generated_tokens=0))
         yield {"type": "message_start", "message": {**self._head, **unknown, "usage": counts}}
 

@@ -46,7 +46,8 @@ def to_chat(request: p.CountTokensRequest) -> JsonObject:
     config = request.output_config or p.OutputConfig()
     if (wanted := config.format or request.output_format) is not None:
         chat["response_format"] = {"type": "json_schema", "schema": wanted.json_schema}
-    configs = [config, *(message.output_config for message in request.messages)]
+    configs = [message.output_config for message in request.messages]
+    configs.insert(0, config)
     efforts = [each.effort for each in configs if each is not None and each.effort is not None]
     if not request.thinks:
         chat["reasoning_effort"] = "none"
@@ -88,10 +89,10 @@ def _conversation(request: p.CountTokensRequest) -> tuple[list[JsonObject], dict
     return transcript.messages(), shown
 
 
-def _blocks(content: Sequence[B] | str | None) -> Sequence[B | p.TextBlock]:
-    if isinstance(content, str) and content:
-        return [p.TextBlock(type="text", text=content)]
-    return [] if content is None or isinstance(content, str) else content
+def _blocks(content: list[B] | str | None) -> Sequence[B | p.TextBlock]:
+    if isinstance(content, list):
+        return content
+    return [p.TextBlock(type="text", text=content)] if content else []
 
 
 def _is_billing_note(block: p.TextBlock) -> bool:
@@ -107,6 +108,8 @@ def _part(block: p.Content) -> JsonObject:
                 return image_part(source.url)
             return image_part(f"data:{source.media_type};base64,{source.data}")
         case p.DocumentBlock():
+            if block.citations and block.citations.enabled:
+                raise ApiError("citations are not supported", code="unsupported_parameter")
             texts = (block.title, block.context, block.source.data)
             return text_part("\n".join(filter(None, texts)))
         case p.ToolReferenceBlock():

@@ -182,7 +182,7 @@ class ResponsesRequest(AgentRequest):
     include: Annotated[list[Word], Field(max_length=16)] | None = None
     metadata: Annotated[_Metadata, Field(max_length=16, fail_fast=True)] | None = None
 
-    background: Literal[False] | None = not_supported()
+    background: bool | None = not_supported()
     truncation: Literal["disabled"] | None = not_supported()
     top_logprobs: int | None = not_supported(ge=0, le=0)
     context_management: list[Any] | None = not_supported(max_length=0)

@@ -76,8 +76,8 @@ class ResponsesReply(BlockReply):
         return super()._framed({**event, "sequence_number": next(self._numbers)})
 
     def _response(self, status: str, **fields: object) -> JsonObject:
-        unknown = {"output": [], "usage": None, "error": None, "incomplete_details": None}
-        return {**self._name, "status": status, **unknown, **fields, **self._settings}
+        unknown = dict.fromkeys(("usage", "error", "incomplete_details"))
+        return {**self._name, "status": status, "output": [], **unknown, **fields, **self._settings}
 
     def _opening(self, usage: Usage) -> Events:
         yield _event("created", self._response("in_progress"))

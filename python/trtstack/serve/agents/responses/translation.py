@@ -68,6 +68,9 @@ def to_chat(request: p.ResponsesRequest, items: list[p.Item]) -> JsonObject:
     if "message.output_text.logprobs" in (request.include or ()):
         message = "log-probabilities are not supported here: use /v1/chat/completions"
         raise ApiError(message, param="include", code="unsupported_parameter")
+    if request.background:
+        message = "background is not supported"
+        raise ApiError(message, param="background", code="unsupported_parameter")
     if not items:
         raise ApiError("input must hold some text, or one or more items", param="input")
     return request.chat_fields() | {
