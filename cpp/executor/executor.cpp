@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "executor/decoding/beam_search.h"
 #include "executor/requests/admission.h"
 #include "executor/requests/responses.h"
 #include "executor/steps/step_loop.h"
@@ -53,6 +54,9 @@ class Executor::Impl {
       }
       accepted.push_back(std::make_unique<RequestState>(
           ids[i], std::move(requests[i]), config_.kv_cache_config.enable_block_reuse));
+      if (RequestState& request = *accepted.back(); request.spec.sampling_config.beam_width > 1) {
+        request.beams = std::make_shared<BeamSearch>(request, limits.vocab_size);
+      }
     }
 
     channels.responses.expect(ids);

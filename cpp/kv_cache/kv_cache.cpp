@@ -307,6 +307,7 @@ void KvCache::forget_scope(const std::string& scope) {
 
 // Last block first: eviction follows the order of release, and so takes leaves before parents.
 void KvCache::release_all(SequenceKv& kv) {
+  free_set_aside(kv);
   for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
     const Table& table = kv.tables_[g];
     if (kv.copying_) release_after_steps(kv, g, table.copy_source);

@@ -52,6 +52,7 @@ class SequenceKv {
     std::int32_t reserved = 0;    // blocks that it may hold at once, whatever others do
     std::int32_t charge = 0;      // its share of KvCache::charged_
     BlockId copy_source = kNoBlock;
+    bool is_fork = false;  // so its parent is charged for that block
 
     std::int32_t size() const { return static_cast<std::int32_t>(blocks.size()); }
     std::int32_t num_held() const { return size() - first_held; }
@@ -74,6 +75,8 @@ class SequenceKv {
   RadixNode* tip_ = nullptr;    // pinned; null without a scope
   std::vector<Table> tables_;   // [KV group]; empty while closed
   SequenceState state_;
+  std::int32_t num_forks_ = 0;           // that it has set room aside for
+  std::vector<std::int32_t> set_aside_;  // [KV group]
   BlockCounts counts_;
 };
 
@@ -114,6 +117,16 @@ class KvCache {
   void clear_headroom();
   // Changes whenever an open() that failed is worth trying again.
   std::uint64_t room_version() const { return room_version_; }
+
+  // Before open(): adds to the room that it needs that of so many forks at the context's end. The
+  // room is kept until it is freed, or the sequence is closed.
+  void set_aside(SequenceKv& kv, std::int32_t num_forks, std::int32_t context_length,
+                 std::int32_t reserved_length);
+  void free_set_aside(SequenceKv& kv);
+  // Opens `child` with the tokens and the reservation of `parent`, which has a scope and has
+  // committed all its tokens. They share whole blocks, and the child's first step copies the rest.
+  // Returns false, changing nothing, without room.
+  bool fork(SequenceKv& parent, SequenceKv& child);
 
   // Gives slots to as many as `wanted` more tokens, from the sequence's reservation and then from
   // what nobody has reserved. Returns how many.

@@ -30,9 +30,10 @@ std::int32_t KvCache::max_sequence_length() const {
 // In a full group a sequence is charged what it has reserved and not yet taken, so a shared block
 // counts once. In a windowed group it will trade shared blocks for its own, so it is charged all.
 void KvCache::update_charge(std::size_t group, Table& table) {
+  const bool pays_for_source = table.copy_source != kNoBlock && !table.is_fork;
   const std::int32_t charge =
       prefixes_.group(group).window
-          ? std::max(table.reserved, table.num_held()) + (table.copy_source != kNoBlock ? 1 : 0)
+          ? std::max(table.reserved, table.num_held()) + (pays_for_source ? 1 : 0)
           : std::max(0, table.reserved - table.num_held());
   charged_[group] += charge - std::exchange(table.charge, charge);
 }

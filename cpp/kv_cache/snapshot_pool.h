@@ -45,6 +45,7 @@ class SnapshotPool {
     if (slot.references++ == 0) queue_of(slot).erase({slot.released_at, id});
     slot.was_reused = true;
   }
+  void share(StateSlot id) { ++at(id).references; }  // a held slot
   bool was_reused(StateSlot id) { return at(id).was_reused; }
 
   void release(StateSlot id) {

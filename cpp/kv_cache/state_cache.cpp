@@ -23,13 +23,15 @@ StateCache::StateCache(const StatePoolInfo& pool, std::int32_t tokens_per_block,
     : pool_(pool),
       tokens_per_block_(tokens_per_block),
       on_allocated_(std::move(on_allocated)),
+      num_holders_(pool.num_running),
       snapshots_(pool.num_running, pool.num_snapshots, prefixes) {
   for (StateSlot id = 0; id < pool.num_running; ++id) free_own_.insert(free_own_.end(), id);
 }
 
 void StateCache::open(SequenceState& state, const PrefixMatch& match, std::int32_t context_length,
                       bool shares) {
-  state.own_ = free_own_.extract(free_own_.begin()).value();
+  state.own_ = take_own();
+  ++num_expected_;
   state.settled_ = match.num_tokens;
   state.context_length_ = context_length;
   if (!match.path.empty()) {
@@ -43,6 +45,43 @@ void StateCache::open(SequenceState& state, const PrefixMatch& match, std::int32
     const std::int32_t fork = context_length - distance;
     ask_for_snapshot(state, match.num_tokens, fork - fork % tokens_per_block_);
   }
+}
+
+StateSlot StateCache::take_own() {
+  if (free_own_.empty()) {
+    const StateSlot spare = snapshots_.allocate();
+    on_allocated_(spare);
+    return spare;
+  }
+  const StateSlot slot = free_own_.extract(free_own_.begin()).value();
+  num_holders_[slot] = 1;
+  return slot;
+}
+
+void StateCache::release(StateSlot slot) {
+  if (slot >= pool_.num_running) {
+    snapshots_.release(slot);
+  } else if (--num_holders_[slot] == 0) {
+    free_own_.insert(slot);
+  }
+}
+
+bool StateCache::fork(SequenceState& parent, SequenceState& child) {
+  const bool is_saved = parent.saved_at(parent.settled_) != nullptr;
+  if (std::ssize(free_own_) + num_spare() < (is_saved ? 1 : 2)) return false;
+  if (!is_saved) parent.saved_.push_back({parent.settled_, std::exchange(parent.own_, take_own())});
+  const StateSlot shared = parent.saved_at(parent.settled_)->slot;
+  if (shared >= pool_.num_running) {
+    snapshots_.share(shared);
+  } else {
+    ++num_holders_[shared];
+  }
+  child.own_ = take_own();
+  child.settled_ = parent.settled_;
+  child.context_length_ = parent.context_length_;
+  child.saved_ = {{parent.settled_, shared}};
+  ++num_expected_;
+  return true;
 }
 
 bool StateCache::ask_for_snapshot(SequenceState& state, std::int32_t planned,
@@ -79,7 +118,7 @@ void StateCache::roll_back(SequenceState& state, std::int32_t length, StepId las
     if (last_step > collected_) {
       deferred_.emplace_back(last_step, state.saved_.back().slot);
     } else {
-      snapshots_.release(state.saved_.back().slot);
+      release(state.saved_.back().slot);
     }
   }
 }
@@ -108,7 +147,7 @@ bool StateCache::step_collected(StepId step) {
   collected_ = step;
   const auto is_due = [step](const auto& entry) { return entry.first <= step; };
   for (const auto& entry : deferred_) {
-    if (is_due(entry)) snapshots_.release(entry.second);
+    if (is_due(entry)) release(entry.second);
   }
   return std::erase_if(deferred_, is_due) > 0;
 }
@@ -117,7 +156,7 @@ bool StateCache::step_collected(StepId step) {
 bool StateCache::commit(SequenceState& state, std::int32_t length) {
   const auto is_past = [length](const auto& saved) { return saved.length < length; };
   for (const auto& saved : state.saved_) {
-    if (is_past(saved)) snapshots_.release(saved.slot);
+    if (is_past(saved)) release(saved.slot);
   }
   return std::erase_if(state.saved_, is_past) > 0;
 }
@@ -141,10 +180,16 @@ bool StateCache::publish(SequenceState& state, std::int32_t length, RadixNode* n
   return false;
 }
 
-// Its own slot is free at once: steps run in order, and no tier touches it.
+// Its own slot is free at once: steps run in order, and no tier touches it. A spare one that a
+// fork took waits as the snapshots do.
 RadixNode* StateCache::close(SequenceState& state, StepId last_step) {
+  if (state.own_ != kNoState) --num_expected_;
+  if (state.own_ >= pool_.num_running) {
+    state.saved_.push_back({state.settled_, state.own_});
+  } else if (state.own_ != kNoState) {
+    release(state.own_);
+  }
   roll_back(state, 0, last_step);
-  if (state.own_ != kNoState) free_own_.insert(state.own_);
   RadixNode* latest = std::exchange(state, {}).latest_;
   return latest != nullptr && latest->snapshot != kNoState ? latest : nullptr;
 }

@@ -43,13 +43,18 @@ class StateCache {
   StateCache(const StatePoolInfo& pool, std::int32_t tokens_per_block, PrefixCache& prefixes,
              std::function<void(StateSlot)> on_allocated);
 
-  bool can_open() const { return !free_own_.empty(); }
+  bool can_open() const { return num_expected_ < pool_.num_running && !free_own_.empty(); }
+  // Keeps that many slots from open(), for forks. A negative number gives them back.
+  void expect(std::int32_t num_forks) { num_expected_ += num_forks; }
   bool has_snapshots() const { return snapshots_.size() > 0; }
   std::int32_t num_spare() const { return snapshots_.num_available(); }
 
   // With `shares` false, it leaves no snapshot.
   void open(SequenceState& state, const PrefixMatch& match, std::int32_t context_length,
             bool shares);
+  // Both go on from the slot that the parent's state is in, so neither may write to it, and each
+  // gets another: a spare one if need be. Returns false, changing nothing, if there are too few.
+  bool fork(SequenceState& parent, SequenceState& child);
   // Whether it will leave a snapshot at `length`, room permitting. `planned` tokens have slots.
   bool ask_for_snapshot(SequenceState& state, std::int32_t planned, std::int32_t length) const;
   void append(SequenceState& state, std::int32_t start, std::int32_t end, bool shares);
@@ -79,11 +84,15 @@ class StateCache {
 
  private:
   void save(SequenceState& state, std::int32_t length);
+  StateSlot take_own();
+  void release(StateSlot slot);
 
   StatePoolInfo pool_;
   std::int32_t tokens_per_block_;
   std::function<void(StateSlot)> on_allocated_;
   std::set<StateSlot> free_own_;
+  std::vector<std::int32_t> num_holders_;  // [running slot]; several only after a fork
+  std::int32_t num_expected_ = 0;          // open sequences, and forks to come
   SnapshotPool snapshots_;
   std::vector<std::pair<StepId, StateSlot>> deferred_;
   StepId collected_ = 0;

@@ -43,6 +43,8 @@ constexpr FloatRange kNotNegative{"finite and at least 0",
 constexpr FloatRange kUnitInterval{"in [0, 1]", [](float x) { return x >= 0 && x <= 1; }};
 constexpr FloatRange kPart{"in (0, 1)", [](float x) { return x > 0 && x < 1; }};
 constexpr FloatRange kShare{"in (0, 1]", [](float x) { return x > 0 && x <= 1; }};
+// A length to this power stays within a double's range.
+constexpr FloatRange kExponent{"in [-16, 16]", [](float x) { return x >= -16 && x <= 16; }};
 
 void check_float(std::string_view field, std::optional<float> value, const FloatRange& range) {
   if (value && !range.holds(*value)) {
@@ -122,6 +124,50 @@ void admit_guide(Request& request, const GuidedDecodingConfig& config) {
   }
 }
 
+void check_beams(const Request& request, const ExecutorLimits& limits) {
+  const SamplingConfig& config = request.sampling_config;
+  const std::int32_t width = config.beam_width;
+  if (width == 1) {
+    const float penalty = config.length_penalty.value_or(0);
+    // Clients send one of these two unasked.
+    if (penalty != 0 && penalty != 1) refuse("length_penalty needs a beam_width above 1");
+    return;
+  }
+  if (width > limits.max_beam_width) {
+    refuse("beam_width is ", width, ", but ",
+           width > limits.max_batch_size ? message("max_batch_size is ", limits.max_batch_size)
+                                         : message("max_beam_width is ", limits.max_beam_width));
+  }
+  if (config.num_return_sequences > width) {
+    refuse("num_return_sequences is ", *config.num_return_sequences, ", but beam_width is ", width);
+  }
+  if (request.guided_decoding_params) {
+    refuse("guided_decoding_params (structured output) is not supported with beam search");
+  }
+  if (request.streaming && !request.return_all_generated_tokens) {
+    refuse(
+        "streaming with a beam_width above 1 needs return_all_generated_tokens, since a beam's "
+        "earlier tokens may change");
+  }
+}
+
+void admit_processor(Request& request, const LogitsPostProcessorConfig& config) {
+  if (!request.logits_post_processor_name) return;
+  const std::string& name = *request.logits_post_processor_name;
+  if (request.logits_post_processor) {
+    refuse("give a logits_post_processor or a logits_post_processor_name, not both");
+  }
+  if (name == kBatchedPostProcessorName) {
+    if (config.processor_batched) return;
+    refuse("the request asks for the batched logits processor, but the executor was given none");
+  }
+  const auto found = config.processor_map.find(name);
+  if (found == config.processor_map.end()) {
+    refuse("logits_post_processor_name is '", name, "', which is not in the processor_map");
+  }
+  request.logits_post_processor = found->second;
+}
+
 }  // namespace
 
 void SamplingConfig::validate() const {
@@ -134,9 +180,20 @@ void SamplingConfig::validate() const {
   check_float("presence_penalty", presence_penalty, kFinite);
   check_float("frequency_penalty", frequency_penalty, kFinite);
   check_between("num_return_sequences", num_return_sequences, 1, kMaxReturnSequences);
+  check_at_least("no_repeat_ngram_size", no_repeat_ngram_size, 0);
+  check_between("beam_width", beam_width, 1, kMaxReturnSequences);
+  check_float("length_penalty", length_penalty, kExponent);
+  check_between("early_stopping", early_stopping, 0, 2);
 }
 
 void validate_config(const ExecutorConfig& config) {
+  for (const auto& [name, processor] : config.logits_post_processor_config.processor_map) {
+    if (!processor) refuse("the processor_map has no processor for '", name, "'");
+    if (name == kBatchedPostProcessorName) {
+      refuse("the processor_map may not use the name '", name, "', which is processor_batched's");
+    }
+  }
+  check_at_least("max_beam_width", config.max_beam_width, 1);
   check_at_least("max_batch_size", config.max_batch_size, 1);
   check_at_least("max_num_tokens", config.max_num_tokens, 1);
   check_at_least("max_seq_len", config.max_seq_len, 2);
@@ -161,17 +218,22 @@ ExecutorLimits resolve_limits(const ExecutorConfig& config, const RunnerInfo& ru
     return std::min(wanted.value_or(possible), possible);
   };
   const std::int32_t max_num_tokens = lower(config.max_num_tokens, runner.max_tokens);
-  return {
-      .vocab_size = runner.vocab_size,
-      .max_seq_len = lower(config.max_seq_len, std::min(runner.max_seq_len, kv_capacity)),
-      // Every running sequence must be able to decode in every step.
-      .max_batch_size = lower(config.max_batch_size, std::min(runner.max_slices, max_num_tokens)),
-      .max_num_tokens = max_num_tokens};
+  // Every running sequence must be able to decode in every step.
+  const std::int32_t max_batch_size =
+      lower(config.max_batch_size, std::min(runner.max_slices, max_num_tokens));
+  return {.vocab_size = runner.vocab_size,
+          .max_seq_len = lower(config.max_seq_len, std::min(runner.max_seq_len, kv_capacity)),
+          .max_batch_size = max_batch_size,
+          .max_num_tokens = max_num_tokens,
+          .max_beam_width =
+              lower(config.max_beam_width, std::min(max_batch_size, kMaxReturnSequences))};
 }
 
 void admit(Request& request, const ExecutorLimits& limits, const ExecutorConfig& config) {
   request.sampling_config.validate();
   check_lengths(request, limits, config.enable_chunked_context);
+  check_beams(request, limits);
+  admit_processor(request, config.logits_post_processor_config);
   if (request.guided_decoding_params) {
     static const GuidedDecodingConfig kUnset;
     admit_guide(request, config.guided_decoding_config ? *config.guided_decoding_config : kUnset);
@@ -185,6 +247,8 @@ void admit(Request& request, const ExecutorLimits& limits, const ExecutorConfig&
 
   const auto prompt_length = static_cast<std::int32_t>(request.input_token_ids.size());
   request.max_tokens = std::min(request.max_tokens, limits.max_seq_len - prompt_length);
+  std::optional<std::int32_t>& ngram = request.sampling_config.no_repeat_ngram_size;
+  if (ngram == 0 || ngram >= prompt_length + request.max_tokens) ngram.reset();
 }
 
 }  // namespace trtstack

@@ -18,8 +18,9 @@ void validate_config(const ExecutorConfig& config);
 ExecutorLimits resolve_limits(const ExecutorConfig& config, const RunnerInfo& runner,
                               std::int32_t kv_capacity);
 
-// Also reduces max_tokens to what max_seq_len leaves, and sees to it that a guided request has end
-// ids. A request that passes can run to its end.
+// Also reduces max_tokens to what max_seq_len leaves, sees to it that a guided request has end ids,
+// looks up a named logits processor, and unsets an n-gram size that can ban nothing. A request that
+// passes can run to its end.
 void admit(Request& request, const ExecutorLimits& limits, const ExecutorConfig& config);
 
 }  // namespace trtstack

@@ -53,8 +53,10 @@ RequestState* RequestTable::find(RequestId id) {
 void RequestTable::report(Sequence& sequence, FinishReason reason) {
   RequestState& request = *sequence.request;
   if (reason != FinishReason::kNotFinished) {
-    end(sequence, KvFate::kKeep);
-    --request.num_unfinished;
+    for (Sequence& ended : request.beams ? std::span(request.sequences) : std::span(&sequence, 1)) {
+      end(ended, KvFate::kKeep);
+      --request.num_unfinished;
+    }
   } else if (!request.spec.streaming) {
     return;
   }

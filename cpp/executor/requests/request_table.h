@@ -30,7 +30,8 @@ class RequestTable {
   void queue(RequestState& request);
   RequestState* find(RequestId id);  // null once it has ended
 
-  // Responds if the sequence streams or, with a reason other than kNotFinished, has ended.
+  // Responds if the sequence streams or, with a reason other than kNotFinished, has ended. A
+  // beam stands for its whole search.
   void report(Sequence& sequence, FinishReason reason);
   void cancel(RequestId id, std::optional<std::int32_t> sequence_index);
   void cancel_all();

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "executor/decoding/beam_search.h"
+
 namespace trtstack {
 namespace {
 
@@ -54,6 +56,21 @@ RequestPerfMetrics perf_metrics(const Sequence& sequence) {
   return metrics;
 }
 
+void write_beams(const BeamSearch& search, Result& result) {
+  result.beams = search.results(result.finish_reason);
+  for (Result& beam : result.beams) {
+    beam.is_sequence_final = result.is_final;
+    beam.num_cached_tokens = result.num_cached_tokens;
+  }
+  result.beams.back().is_final = result.is_final;
+  const Result& best = result.beams.front();
+  result.output_token_ids = best.output_token_ids;
+  result.decoding_iter = best.decoding_iter;
+  if (result.finish_reason != FinishReason::kLength) return;  // it is running, or was cut off
+  result.finish_reason = best.finish_reason;
+  result.end_token = best.end_token;
+}
+
 Response whole_response(Sequence& sequence, FinishReason reason, std::int32_t vocab_size) {
   RequestState& request = *sequence.request;
   Response response{.request_id = request.id, .client_id = request.spec.client_id};
@@ -63,7 +80,11 @@ Response whole_response(Sequence& sequence, FinishReason reason, std::int32_t vo
   result.sequence_index = sequence.index;
   result.finish_reason = reason;
   result.num_cached_tokens = request.num_cached_tokens;
-  write_tokens(sequence, vocab_size, result);
+  if (request.beams != nullptr) {
+    write_beams(*request.beams, result);
+  } else {
+    write_tokens(sequence, vocab_size, result);
+  }
   if (!std::exchange(sequence.output.has_responded, true)) {
     write_prompt_output(request, vocab_size, result);
   }
@@ -74,7 +95,10 @@ Response whole_response(Sequence& sequence, FinishReason reason, std::int32_t vo
 }  // namespace
 
 Update next_update(Sequence& sequence, FinishReason reason, std::int32_t vocab_size) {
-  const RequestState& request = *sequence.request;
+  RequestState& request = *sequence.request;
+  if (request.beams != nullptr) {
+    return Update::of(whole_response(request.sequences.front(), reason, vocab_size));
+  }
   if (reason != FinishReason::kNotFinished || !request.streams_bare_tokens ||
       !sequence.output.has_responded) {
     return Update::of(whole_response(sequence, reason, vocab_size));

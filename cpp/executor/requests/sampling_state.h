@@ -34,9 +34,11 @@ class SamplingState {
         first_end_position_(
             prompt_length_ - 1 +
             std::min(request.sampling_config.min_tokens.value_or(1), request.max_tokens + 1)),
+        ngram_size_(request.sampling_config.no_repeat_ngram_size.value_or(0)),
         has_penalties_(spec_.repetition_penalty != 1 || spec_.presence_penalty != 0 ||
                        spec_.frequency_penalty != 0),
-        needs_previous_token_(!rules.bad_phrases.empty() || request.guided_decoding_params) {
+        needs_previous_token_(!rules.bad_phrases.empty() || request.guided_decoding_params ||
+                              ngram_size_ > 0) {
     if (has_penalties_) adjustments_ = rules.adjustments;
   }
 
@@ -122,7 +124,10 @@ class SamplingState {
       merge_adjustments(bans, start->bans, merged);
       bans = storage = std::move(merged);
     }
-    return bans;
+    if (ngram_size_ == 0) return bans;
+    Adjustments merged;
+    merge_adjustments(bans, ngram_bans(context.tokens, context.drafts, ngram_size_), merged);
+    return storage = std::move(merged);
   }
 
   const TokenRules* rules_ = nullptr;
@@ -130,6 +135,7 @@ class SamplingState {
   Adjustments adjustments_;  // only with penalties: the rules', with its counts
   std::int32_t prompt_length_ = 0;
   std::int32_t first_end_position_ = 0;  // of the earliest token that may end the sequence
+  std::int32_t ngram_size_ = 0;
   bool has_penalties_ = false;
   bool needs_previous_token_ = false;
 };

@@ -39,12 +39,16 @@ RequestState::RequestState(RequestId request_id, Request admitted, bool enable_b
       spec(std::move(admitted)),
       rules(spec),
       streams_bare_tokens(wants_bare_tokens(spec)),
-      sequences(spec.sampling_config.num_return_sequences.value_or(1)) {
+      draws_on_host(spec.sampling_config.beam_width > 1 || has_processor()),
+      sequences(std::max(spec.sampling_config.num_return_sequences.value_or(1),
+                         spec.sampling_config.beam_width)) {
+  const bool has_beams = spec.sampling_config.beam_width > 1;
   for (Sequence& sequence : sequences) {
     sequence.request = this;
     sequence.index = num_unfinished++;
+    sequence.is_waiting = has_beams && sequence.index > 0;
   }
-  num_silent = num_unfinished;
+  num_silent = has_beams ? 1 : num_unfinished;
 
   if (enable_block_reuse) {
     scope = "salt:" + spec.cache_salt;

@@ -17,6 +17,7 @@
 
 namespace trtstack {
 
+class BeamSearch;
 class Guide;
 struct Grammar;
 struct RequestState;
@@ -32,6 +33,7 @@ enum class Phase : std::uint8_t {
   kFollowing,  // has a place in the batch, and waits for its prefix to be computed or fetched
   kContext,    // holds blocks; some of its context is still to be submitted
   kDecoding,   // holds blocks; takes a token a step
+  kParked,     // a beam that is waiting; holds nothing, and is in no queue
   kEnded,
 };
 
@@ -39,6 +41,7 @@ struct Sequence {
   RequestState* request = nullptr;
   std::int32_t index = 0;
   Phase phase = Phase::kQueued;
+  bool is_waiting = false;  // a beam that has drawn, or is idle, until its search next branches
 
   Tokens tokens;  // the prompt and what the host knows of the output; empty until first considered
   std::int32_t max_length = 0;      // of tokens
@@ -74,12 +77,17 @@ struct RequestState {
   }
   // Long and short sequences share no KV.
   CacheScope scope_of(bool is_long) const;
+  bool has_processor() const {
+    return spec.logits_post_processor_name || spec.logits_post_processor;
+  }
   bool has_started() const { return metrics.first_scheduled_time.has_value(); }
 
   const RequestId id;
   const Request spec;
   const TokenRules rules;
-  const bool streams_bare_tokens;  // between its first response and its last
+  const bool streams_bare_tokens;     // between its first response and its last
+  const bool draws_on_host;           // see executor/decoding/host_draws.h
+  std::shared_ptr<BeamSearch> beams;  // null unless its sequences are the beams of a search
   CacheScope scope;
   bool owns_scope = false;  // with reuse off, its sequences still share blocks among themselves
   std::optional<Clock::time_point> deadline;

@@ -44,6 +44,40 @@ void merge_adjustments(std::span<const TokenAdjustment> a, std::span<const Token
   out.insert(out.end(), b.begin(), b.end());
 }
 
+// Knuth, Morris and Pratt's search, so that no text or size makes it quadratic.
+Adjustments ngram_bans(std::span<const TokenId> tokens, std::span<const TokenId> drafts,
+                       std::int32_t size) {
+  Tokens joined;
+  if (!drafts.empty()) {
+    joined.assign(tokens.begin(), tokens.end());
+    joined.insert(joined.end(), drafts.begin(), drafts.end());
+    tokens = joined;
+  }
+  if (std::ssize(tokens) < size) return {};
+  const std::span<const TokenId> start = tokens.last(size - 1);
+  std::vector<std::size_t> border(size);  // [n]: of the first n tokens of `start`
+  const auto advance = [&](std::size_t matched, TokenId token) {
+    while (matched > 0 && (matched == start.size() || start[matched] != token)) {
+      matched = border[matched];
+    }
+    return matched < start.size() && start[matched] == token ? matched + 1 : matched;
+  };
+  for (std::size_t n = 1; n < start.size(); ++n) border[n + 1] = advance(border[n], start[n]);
+
+  Adjustments bans;
+  std::vector<bool> is_banned;
+  std::size_t matched = 0;
+  for (const TokenId token : tokens) {
+    if (matched == start.size()) {
+      if (std::ssize(is_banned) <= token) is_banned.resize(token + 1);
+      if (!is_banned[token]) bans.push_back({token, kBanned});
+      is_banned[token] = true;
+    }
+    matched = advance(matched, token);
+  }
+  return in_order(std::move(bans));
+}
+
 WordIndex::WordIndex(std::vector<Word> words) {
   std::ranges::sort(words, [](const Word& a, const Word& b) {
     return std::lexicographical_compare(a.tokens.rbegin(), a.tokens.rend(), b.tokens.rbegin(),

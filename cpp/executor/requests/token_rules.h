@@ -17,6 +17,11 @@ using Adjustments = std::vector<TokenAdjustment>;  // ascending by token, each t
 void merge_adjustments(std::span<const TokenAdjustment> a, std::span<const TokenAdjustment> b,
                        std::vector<TokenAdjustment>& out);
 
+// Bans each token that would complete a run of `size` tokens that the text already has. The text is
+// `tokens` and then `drafts`.
+Adjustments ngram_bans(std::span<const TokenId> tokens, std::span<const TokenId> drafts,
+                       std::int32_t size);
+
 // Finds the words that a text ends in, by bisection from its last token backwards.
 class WordIndex {
  public:

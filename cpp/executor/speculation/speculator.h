@@ -106,6 +106,7 @@ class Speculator {
 
     for (std::int32_t i = 0; i < num_sequences; ++i) {
       Sequence& sequence = *step.slices[i].sequence;
+      if (sequence.request->draws_on_host) continue;
       if (sequence.phase == Phase::kDecoding) add_candidates(sequence, i, time_per_token);
     }
     std::ranges::sort(candidates_, [](const Candidate& a, const Candidate& b) {

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "executor/decoding/beam_search.h"
 #include "executor/guided/guide.h"
 #include "executor/steps/cache_warming.h"
 #include "executor/steps/planned_step.h"
@@ -82,6 +83,27 @@ void add_draws(const StepSlice& slice, TokenSpan drafts, Batch& batch) {
   ++sequence.draws_in_flight;
 }
 
+// The runner only scores its likeliest token, from which the host can score any other.
+HostDraw add_host_draw(const StepSlice& slice, Batch& batch) {
+  Sequence& sequence = *slice.sequence;
+  const OutputConfig& config = sequence.request->spec.output_config;
+  const BeamSearch* search = sequence.request->beams.get();
+  const std::int32_t output = output_at(slice.end - 1, batch);
+  if (search == nullptr || search->needs_logits()) return_logits(output, batch);
+  const std::int32_t sample = size_of(batch.samples);
+  batch.samples.push_back({.output = output,
+                           .position = slice.end,
+                           .want_log_prob = true,
+                           .num_alternatives = search != nullptr
+                                                   ? search->num_alternatives()
+                                                   : config.top_log_probs.value_or(0)});
+  ++sequence.draws_in_flight;
+  const std::int32_t of_prompt =
+      (sample - slice.first_sample) * config.prompt_log_probs.value_or(0);
+  return {&sequence, sample, slice.first_alternative + of_prompt,
+          size_of(batch.returned_logits) - 1};
+}
+
 }  // namespace
 
 void build_batch(PlannedStep& step, const KvCache& cache, Batch& batch) {
@@ -99,7 +121,11 @@ void build_batch(PlannedStep& step, const KvCache& cache, Batch& batch) {
     add_tokens(slice, step.drafts_of(slice), batch);
     cache.add_to_batch(sequence.kv, slice.start, step.id, batch);
     if (slice.start < sequence.context_length) add_prompt_rows(slice, batch);
-    if (slice.draws) add_draws(slice, step.drafts_of(slice), batch);
+    if (slice.draws && sequence.request->draws_on_host) {
+      step.host_draws.push_back(add_host_draw(slice, batch));
+    } else if (slice.draws) {
+      add_draws(slice, step.drafts_of(slice), batch);
+    }
     if (slice.draws && sequence.guide != nullptr) ++step.num_guided_draws;
 
     for (auto i = slice.first_sample; i < size_of(batch.samples); ++i) {

@@ -32,9 +32,18 @@ struct StepSlice {
   std::int32_t num_accepted = 0;  // of the drafts; set by apply_results
 };
 
+// A draw whose token the host chooses: where its results will be. See decoding/host_draws.h.
+struct HostDraw {
+  Sequence* sequence = nullptr;
+  std::int32_t sample = 0;
+  std::int32_t first_alternative = 0;
+  std::int32_t logits_row = 0;
+};
+
 struct PlannedStep {
   StepId id = 0;
   std::vector<StepSlice> slices;
+  std::vector<HostDraw> host_draws;
   Tokens drafts;
   std::int32_t num_guided_draws = 0;
   std::int32_t num_accepted = 0;  // of the drafts
@@ -49,6 +58,7 @@ struct PlannedStep {
   // Keeps the capacity of the arrays.
   void clear() {
     slices.clear();
+    host_draws.clear();
     drafts.clear();
     num_guided_draws = num_accepted = 0;
     stats = {};

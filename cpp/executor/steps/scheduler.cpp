@@ -14,8 +14,9 @@ constexpr std::int32_t kMostGrowthBlocks = 8;
 constexpr std::int32_t kLongContextSteps = 4;
 
 bool can_decode(const Sequence& sequence) {
-  if (sequence.draws_in_flight == 0) return !sequence.awaits_mask();
-  return sequence.length() + 1 < sequence.max_length && !sequence.sampling.needs_previous_token();
+  if (sequence.draws_in_flight == 0) return !sequence.awaits_mask() && !sequence.is_waiting;
+  return sequence.length() + 1 < sequence.max_length && !sequence.sampling.needs_previous_token() &&
+         !sequence.request->draws_on_host;
 }
 
 // The last token is always computed, for its logits, and so is every prompt row still wanted.
@@ -89,6 +90,7 @@ void Scheduler::plan(PlannedStep& step, bool step_in_flight) {
   if (!must_drain_) {
     start_followers();
     start_queued();
+    if (!step_in_flight) unblock_beams(step);
   }
   plan_contexts(step);
 
@@ -104,7 +106,8 @@ bool Scheduler::outgrows_short(const Sequence& sequence) const {
 void Scheduler::restart_outgrown() {
   if (max_short_length_ >= limits_.max_seq_len) return;
   for (Sequence* sequence : running_) {
-    if (!outgrows_short(*sequence) || sequence->draws_in_flight > 0) continue;
+    if (!outgrows_short(*sequence) || sequence->draws_in_flight > 0 || sequence->is_waiting)
+      continue;
     release(*sequence);
     follow({sequence});
   }
@@ -233,8 +236,7 @@ void Scheduler::start_queued() {
       !running_.empty()) {
     return;
   }
-  while (!queue_.empty() &&
-         std::ssize(running_) + std::ssize(followers_) < limits_.max_batch_size) {
+  while (!queue_.empty() && has_place_for(**queue_.begin())) {
     Sequence* head = *queue_.begin();
     if (head == blocked_ && cache_.room_version() == blocked_at_version_) return;
     blocked_ = nullptr;
@@ -270,9 +272,7 @@ bool Scheduler::try_start(Sequence& sequence) {
     follow(follower);
     return true;
   }
-  if (!cache_.open(sequence.kv, scope, std::move(match), sequence.length(), reserved_length)) {
-    return false;
-  }
+  if (!open_cache(sequence, scope, std::move(match), reserved_length)) return false;
   begin_context(sequence);
   if (may_preempt()) add_headroom(sequence);
   return true;
@@ -352,8 +352,8 @@ void Scheduler::begin_context(Sequence& sequence) {
 }
 
 void Scheduler::add(Sequence& sequence) {
-  sequence.phase = Phase::kQueued;
-  queue_.insert(&sequence);
+  sequence.phase = sequence.is_waiting ? Phase::kParked : Phase::kQueued;
+  if (!sequence.is_waiting) queue_.insert(&sequence);
 }
 
 }  // namespace trtstack

@@ -13,6 +13,8 @@
 
 namespace trtstack {
 
+struct Branch;
+
 // What becomes of the KV of a sequence that ends.
 enum class KvFate : std::uint8_t { kKeep, kDiscard };
 
@@ -32,6 +34,10 @@ class Scheduler {
   // until the step in flight has been collected or a mask or a fetch is ready, or there is nothing
   // to run.
   void plan(PlannedStep& step, bool step_in_flight);
+
+  // Gives a search, all of whose beams are waiting, its next beams. One that cannot share its
+  // parent's blocks is queued.
+  void branch(RequestState& request, std::span<const Branch> branches);
 
   // Requests that have had a sequence started, in all.
   const RequestCount& started() const { return started_; }
@@ -63,6 +69,14 @@ class Scheduler {
   void follow(const Follower& follower);
   Follower find_leader(Sequence& sequence, TokenSpan reusable, std::int32_t num_cached);
   void begin_context(Sequence& sequence);
+
+  // In beam_scheduling.cpp.
+  bool has_place_for(const Sequence& sequence) const;
+  bool open_cache(Sequence& sequence, const CacheScope& scope, PrefixMatch match,
+                  std::int32_t reserved_length);
+  void fork(Sequence& parent, Sequence& child);
+  void park(Sequence& beam);
+  void unblock_beams(PlannedStep& step);
 
   KvCache& cache_;
   KvTiers* tiers_;

@@ -43,7 +43,9 @@ StepLoop::StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner>
       requests_(scheduler_, cache_, tiers_.get(), limits_.vocab_size),
       grammars_(config.guided_decoding_config.value_or(GuidedDecodingConfig()), limits_.vocab_size,
                 channels.inbox, requests_),
-      masks_(channels.inbox, requests_) {
+      masks_(channels.inbox, requests_),
+      host_draws_(config.logits_post_processor_config.processor_batched, limits_.vocab_size,
+                  scheduler_, requests_) {
   if (config.speculative_config) {
     speculator_ = std::make_unique<Speculator>(*config.speculative_config, std::move(draft_runner),
                                                cache_, limits_, runner_->info());
@@ -145,10 +147,11 @@ bool StepLoop::iterate() {
   return submitted_ + collected_ != steps_before;
 }
 
-// Masks and drafts need a sequence's last token on the host. A guided sequence would otherwise run
-// in every other step, which is left to happen only where few are guided.
+// Masks, drafts, beams and processors need a sequence's last token on the host. Such a sequence
+// would otherwise run in every other step, which is left to happen only where there are few.
 bool StepLoop::needs_results_of(const PlannedStep& in_flight) {
-  return in_flight.num_guided_draws * 8 >= std::ssize(in_flight.slices) ||
+  return (in_flight.num_guided_draws + std::ssize(in_flight.host_draws)) * 8 >=
+             std::ssize(in_flight.slices) ||
          (speculator_ != nullptr && speculator_->needs_results_of(in_flight));
 }
 
@@ -170,7 +173,7 @@ bool StepLoop::submit_step() {
 void StepLoop::collect_step() {
   if (steps_in_flight() == 0) return;
   steps_in_runner_ = 0;
-  const StepResult result = runner_->collect();
+  StepResult result = runner_->collect();
   PlannedStep& step = step_with_id(++collected_);
   steps_in_runner_ = steps_in_flight();
   const Clock::time_point began = std::max(step.started, collected_at_);
@@ -178,7 +181,9 @@ void StepLoop::collect_step() {
   step.duration = collected_at_ - began;
   channels_.failure.set({});
 
+  result = host_draws_.process(step, result);
   apply_results(step, result, limits_.vocab_size, cache_, requests_);
+  host_draws_.advance_beams();
   if (speculator_ != nullptr) speculator_->observe(step, result);
   if (tiers_ != nullptr) tiers_->record_step(step.stats.num_ctx_tokens, step.duration);
   masks_.advance(step);

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "executor/channels/channels.h"
+#include "executor/decoding/host_draws.h"
 #include "executor/guided/grammar_compiler.h"
 #include "executor/guided/mask_workers.h"
 #include "executor/requests/request_table.h"
@@ -62,6 +63,7 @@ class StepLoop {
   RequestTable requests_;
   GrammarCompiler grammars_;
   MaskWorkers masks_;
+  HostDraws host_draws_;
 
   Batch batch_;
   std::array<PlannedStep, kMaxStepsInFlight> steps_;

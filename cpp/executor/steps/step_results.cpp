@@ -105,24 +105,6 @@ FinishReason accept_token(Sequence& sequence, const SliceReader::Sample& sample,
                                                   : FinishReason::kNotFinished;
 }
 
-void fail_request(RequestState& request, SampleStatus status, std::int32_t length,
-                  RequestTable& requests) {
-  const std::string where = " after " + std::to_string(length) + " tokens";
-  if (status == SampleStatus::kNonFiniteLogits) {
-    requests.fail(request,
-                  {ErrorKind::kFailed,
-                   "the model's logits were NaN or infinite" + where +
-                       "; if the engine is float16, the model may need bfloat16 or float32"},
-                  KvFate::kDiscard);
-  } else {
-    const std::string guide = request.grammar != nullptr ? "guided_decoding_params, " : "";
-    requests.fail(request,
-                  {ErrorKind::kRefused,
-                   guide + "logit_bias, bad_words and min_tokens allow no token" + where},
-                  KvFate::kKeep);
-  }
-}
-
 // This is also the verifier of drafts: a draw counts only if each draft before it is the very token
 // that was drawn at its position.
 void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::time_point now,
@@ -153,6 +135,7 @@ void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::
 
     if (!request.metrics.first_token_time) request.metrics.first_token_time = now;
     request.metrics.last_token_time = now;
+    if (request.beams != nullptr) return;
     const std::int32_t logits_row = logits_row_of_draw(slice) + slice.num_accepted;
     requests.report(sequence, accept_token(sequence, draw, reader, logits_row));
     if (length == slice.end || sequence.phase == Phase::kEnded) return;
@@ -165,6 +148,26 @@ void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::
 }
 
 }  // namespace
+
+void fail_request(RequestState& request, SampleStatus status, std::int32_t length,
+                  RequestTable& requests) {
+  const std::string where = " after " + std::to_string(length) + " tokens";
+  if (status == SampleStatus::kNonFiniteLogits) {
+    requests.fail(request,
+                  {ErrorKind::kFailed,
+                   "the model's logits were NaN or infinite" + where +
+                       "; if the engine is float16, the model may need bfloat16 or float32"},
+                  KvFate::kDiscard);
+  } else {
+    std::string causes = request.grammar != nullptr ? "guided_decoding_params, " : "";
+    if (request.has_processor()) causes += "the logits processor, ";
+    if (request.spec.sampling_config.no_repeat_ngram_size) causes += "no_repeat_ngram_size, ";
+    requests.fail(request,
+                  {ErrorKind::kRefused,
+                   causes + "logit_bias, bad_words and min_tokens allow no token" + where},
+                  KvFate::kKeep);
+  }
+}
 
 void apply_results(PlannedStep& step, const StepResult& result, std::int32_t vocab_size,
                    KvCache& cache, RequestTable& requests) {

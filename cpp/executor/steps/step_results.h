@@ -10,6 +10,10 @@
 
 namespace trtstack {
 
+// For a draw that failed after `length` tokens.
+void fail_request(RequestState& request, SampleStatus status, std::int32_t length,
+                  RequestTable& requests);
+
 // Whatever was computed for a sequence that has ended since the step was submitted is dropped.
 void apply_results(PlannedStep& step, const StepResult& result, std::int32_t vocab_size,
                    KvCache& cache, RequestTable& requests);

@@ -71,6 +71,8 @@ struct ExecutorConfig {
   KvCacheConfig kv_cache_config;
   std::optional<GuidedDecodingConfig> guided_decoding_config;
   std::optional<SpeculativeConfig> speculative_config;
+  LogitsPostProcessorConfig logits_post_processor_config;
+  std::optional<std::int32_t> max_beam_width;  // unset: as many beams as a batch holds
   bool enable_chunked_context = true;
   std::optional<std::int32_t> max_batch_size;
   std::optional<std::int32_t> max_num_tokens;
@@ -88,6 +90,7 @@ struct ExecutorLimits {
   std::int32_t max_seq_len = 0;  // prompt plus output; never more than the KV pool can hold
   std::int32_t max_batch_size = 0;
   std::int32_t max_num_tokens = 0;
+  std::int32_t max_beam_width = 0;
 };
 
 }  // namespace trtstack

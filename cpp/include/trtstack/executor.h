@@ -54,7 +54,7 @@ class Executor {
 
   // Asynchronous. The request ends with kCancelled and keeps its tokens. Ended ids are ignored.
   void cancel_request(RequestId id);
-  // The same for one sequence of a request; its other sequences go on.
+  // The same for one sequence of a request; its other sequences go on. A beam search ends whole.
   void cancel_sequence(RequestId id, std::int32_t sequence_index);
   void cancel_all_requests();
 

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "trtstack/logits_processor.h"
+
 namespace trtstack {
 
 using TokenId = std::int32_t;
@@ -28,7 +30,16 @@ struct SamplingConfig {
   std::optional<float> repetition_penalty;  // counts the prompt and the generated tokens
   std::optional<float> presence_penalty;    // counts generated tokens
   std::optional<float> frequency_penalty;   // counts generated tokens
-  std::optional<std::int32_t> num_return_sequences;
+  std::optional<std::int32_t> num_return_sequences;  // unset: 1, or every beam
+  // No run of this many tokens comes twice, counting the prompt. 0 is off.
+  std::optional<std::int32_t> no_repeat_ngram_size;
+
+  // Above 1, beams are searched and nothing is sampled, whatever the first five fields say.
+  std::int32_t beam_width = 1;
+  std::optional<float> length_penalty;  // a beam's score is over length ^ this; unset: 0
+  // Once beam_width beams have ended, the search stops: at once (1, or unset), when no running beam
+  // scores better (0), or when none ever could (2).
+  std::optional<std::int32_t> early_stopping;
 
   // Throws std::invalid_argument naming the field and its range.
   void validate() const;
@@ -85,6 +96,9 @@ struct Request {
   std::optional<std::chrono::milliseconds> allotted_time;  // counted from enqueue
   std::string cache_salt;  // requests share cached KV only when their salts are equal
   std::optional<GuidedDecodingParams> guided_decoding_params;
+  // One of ExecutorConfig's by its name, or one of its own.
+  std::optional<std::string> logits_post_processor_name;
+  LogitsPostProcessor logits_post_processor;
   KvTransfer kv_transfer = KvTransfer::kLocal;
 };
 

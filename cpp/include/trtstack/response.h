@@ -75,6 +75,12 @@ struct Result {
   std::optional<Logits> context_logits;     // a row per prompt token, along with scored_prompt
   std::optional<Logits> generation_logits;  // a row per generated token in output_token_ids
   std::optional<RequestPerfMetrics> perf_metrics;
+
+  // Of a beam search, best first, each with all of its output so far. The result that holds them
+  // has the first one's tokens, and what concerns the prompt. A beam always has a cum_log_prob,
+  // which counts its end token. Where too few are possible the rest are empty, and score -infinity.
+  std::vector<Result> beams;
+  std::optional<float> beam_score;  // of one of those
 };
 
 enum class ErrorKind : std::uint8_t {

@@ -4,6 +4,7 @@ target_link_libraries(fake_llguidance PRIVATE trtstack_headers)
 trtstack_add_test(executor_test LABEL host
   SOURCES
     admission_test.cpp
+    beams_test.cpp
     fake_model.cpp
     fake_runner.cpp
     fake_store.cpp
@@ -11,6 +12,7 @@ trtstack_add_test(executor_test LABEL host
     guided_test.cpp
     harness.cpp
     lifecycle_test.cpp
+    processors_test.cpp
     property_test.cpp
     reference.cpp
     reuse_test.cpp

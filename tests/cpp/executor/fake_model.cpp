@@ -9,12 +9,6 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-float log_sum_exp(const std::vector<float>& logits) {
-  float sum = 0;
-  for (const float logit : logits) sum += std::exp(logit);
-  return std::log(sum);
-}
-
 void add_noise_to_top_k(std::vector<float>& scores, const SampleSpec& spec) {
   std::vector<float> descending = scores;
   std::ranges::sort(descending, std::greater{});
@@ -58,6 +52,15 @@ std::vector<float> logits_of(std::uint64_t state) {
   return logits;
 }
 
+std::vector<float> log_softmax(const std::vector<float>& logits, const std::vector<float>& edited) {
+  const float largest = std::ranges::max(logits);
+  float sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - largest);
+  std::vector<float> log_probs = edited.empty() ? logits : edited;
+  for (float& value : log_probs) value = value - largest - std::log(sum);
+  return log_probs;
+}
+
 SampledToken sample(const std::vector<float>& logits, const SampleSpec& spec,
                     std::span<const TokenAdjustment> adjustments) {
   if (std::isnan(logits.front())) return {.status = SampleStatus::kNonFiniteLogits};
@@ -71,15 +74,14 @@ SampledToken sample(const std::vector<float>& logits, const SampleSpec& spec,
     if (spec.temperature > 0) add_noise_to_top_k(scores, spec);
     token = static_cast<TokenId>(std::ranges::max_element(scores) - scores.begin());
   }
-  return {.token = token, .log_prob = spec.want_log_prob ? logits[token] - log_sum_exp(logits) : 0};
+  return {.token = token, .log_prob = spec.want_log_prob ? log_softmax(logits)[token] : 0};
 }
 
 std::vector<Alternative> likeliest(const std::vector<float>& logits, std::int32_t count) {
   if (count == 0 || std::isnan(logits.front())) return std::vector<Alternative>(count);
-  const float total = log_sum_exp(logits);
+  const std::vector<float> log_probs = log_softmax(logits);
   std::vector<Alternative> all;
-  for (TokenId token = 0; token < kVocabSize; ++token)
-    all.push_back({token, logits[token] - total});
+  for (TokenId token = 0; token < kVocabSize; ++token) all.push_back({token, log_probs[token]});
   std::ranges::stable_sort(all, std::greater{}, &Alternative::log_prob);
   all.resize(count);
   return all;

@@ -24,6 +24,9 @@ std::uint64_t next_state(TokenId token, std::int32_t position, const std::vector
 std::uint64_t slot_value(std::uint64_t state, std::size_t group);
 std::vector<float> logits_of(std::uint64_t state);
 
+// With `edited`, those in place of the logits, but still over the logits' sum.
+std::vector<float> log_softmax(const std::vector<float>& logits,
+                               const std::vector<float>& edited = {});
 // As sampling_spec.h says, without top_p, min_p and masks.
 SampledToken sample(const std::vector<float>& logits, const SampleSpec& spec,
                     std::span<const TokenAdjustment> adjustments);

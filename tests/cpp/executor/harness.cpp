@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <numeric>
 #include <span>
@@ -94,6 +95,54 @@ void check_generation(const OutputConfig& config, const SequenceRecord& record,
   REQUIRE(*last.cum_log_prob == std::accumulate(log_probs.begin(), log_probs.end(), 0.0F));
 }
 
+bool is_same_beam(const Request& request, const Result& beam, const SoloBeam& solo) {
+  const OutputConfig& config = request.output_config;
+  Tokens tokens;
+  if (!request.streaming && !config.exclude_input_from_output) tokens = request.input_token_ids;
+  extend(tokens, solo.run.generated);
+  std::vector<float> log_probs;
+  for (const auto& scored : solo.run.scored_tokens) log_probs.push_back(scored.chosen.log_prob);
+  const FinishReason reason = solo.run.finish_reason;
+  return beam.output_token_ids == tokens && beam.beam_score == static_cast<float>(solo.score) &&
+         (reason == FinishReason::kNotFinished || beam.finish_reason == reason) &&
+         beam.end_token.has_value() == (reason == FinishReason::kEndId) &&
+         beam.cum_log_prob == std::accumulate(log_probs.begin(), log_probs.end(), 0.0F) &&
+         (!config.return_log_probs ||
+          beam.log_probs == head(log_probs, solo.run.generated.size())) &&
+         (!config.top_log_probs ||
+          flatten(beam.scored_tokens) == flatten(solo.run.scored_tokens)) &&
+         (!config.return_generation_logits ||
+          beam.generation_logits->values == solo.run.generation_logits);
+}
+
+bool has_beams(const Request& request, const Result& result, std::vector<SoloBeam> beams) {
+  const SamplingConfig& config = request.sampling_config;
+  beams.resize(config.num_return_sequences.value_or(config.beam_width),
+               {.run = {.finish_reason = FinishReason::kNotFinished}, .score = -INFINITY});
+  return std::ranges::equal(result.beams, beams, [&](const Result& beam, const SoloBeam& solo) {
+    return is_same_beam(request, beam, solo);
+  });
+}
+
+// A search that was cut off has the beams of some step.
+void check_search(const Outcome& outcome, const SoloSearch& solo) {
+  const Request& request = outcome.request;
+  for (std::size_t i = 0; i < outcome.searches.size(); ++i) {
+    CAPTURE(i);
+    const Result& result = outcome.searches[i];
+    REQUIRE(result.output_token_ids == result.beams.at(0).output_token_ids);
+    if (!result.is_final) {
+      REQUIRE((request.streaming && has_beams(request, result, solo.steps.at(i + 1))));
+    } else if (solo.fails || !has_beams(request, result, solo.steps.back())) {
+      REQUIRE((result.finish_reason == FinishReason::kCancelled ||
+               result.finish_reason == FinishReason::kTimedOut));
+      REQUIRE(std::ranges::any_of(
+          solo.steps, [&](const auto& beams) { return has_beams(request, result, beams); }));
+    }
+  }
+  REQUIRE((!outcome.error || solo.fails));
+}
+
 std::unique_ptr<Runner> draft_runner_for(const Setup& setup) {
   if (!setup.draft) return nullptr;
   const DraftSetup& draft = *setup.draft;
@@ -132,6 +181,16 @@ Tokens prompt_of(std::int32_t length, std::int32_t kind) {
 
 Request request_for(Tokens prompt, std::int32_t max_tokens) {
   return {.input_token_ids = std::move(prompt), .max_tokens = max_tokens};
+}
+
+void ban_and_favour(const NextLogits& next) {
+  for (std::size_t beam = 0; beam < next.tokens.size(); ++beam) {
+    std::uint64_t hash = 0;
+    for (const TokenId token : next.tokens[beam]) hash = mix_bits(hash + token);
+    const std::span<float> row = next.logits.subspan(beam * kVocabSize, kVocabSize);
+    row[hash % kPoisonToken] += 1.5F;
+    row[mix_bits(hash) % kPoisonToken] = -INFINITY;
+  }
 }
 
 Harness::Harness(const Setup& setup) : setup_(setup) {
@@ -207,6 +266,10 @@ void Harness::record(const Response& response) {
     REQUIRE_MESSAGE(response.error->find("broken rule") == std::string::npos, *response.error);
     return;
   }
+  if (outcome.request.sampling_config.beam_width > 1) {
+    outcome.searches.push_back(response.result);
+    return;
+  }
   outcome.sequences.resize(outcome.request.sampling_config.num_return_sequences.value_or(1));
   join(outcome.request, response.result, outcome.sequences.at(response.result.sequence_index));
   REQUIRE(response.result.is_final == std::ranges::all_of(outcome.sequences, [](const auto& one) {
@@ -240,9 +303,20 @@ const Outcome& Harness::run(const Request& request) {
 
 void Harness::check_against_solo(RequestId id) const {
   CAPTURE(id);
-  const auto& [request, sequences, error, error_kind, place] = outcome(id);
+  const Request& request = outcome(id).request;
+  const std::vector<SequenceRecord>& sequences = outcome(id).sequences;
+  const std::optional<std::string>& error = outcome(id).error;
   const std::string error_text = error.value_or("none");
   CAPTURE(error_text);
+  if (request.sampling_config.beam_width > 1) {
+    const std::int32_t longest = executor_->limits().max_seq_len;
+    check_search(outcome(id), search_solo(request, setup_.pools, longest, setup_.max_short_length));
+    const SoloRun solo = run_solo(request, 0, setup_.pools, longest, setup_.max_short_length);
+    if (error || solo.fails) return;
+    const Result& first = outcome(id).searches.front();
+    check_prompt_output(request.output_config, {.first = first, .last = first}, solo);
+    return;
+  }
   bool solo_fails = false;
   for (std::int32_t i = 0; i < request.sampling_config.num_return_sequences.value_or(1); ++i) {
     const SoloRun solo = run_solo(request, i, setup_.pools, executor_->limits().max_seq_len,

@@ -54,6 +54,9 @@ Setup at_each_depth();
 Tokens prompt_of(std::int32_t length, std::int32_t kind = 0);
 Request request_for(Tokens prompt, std::int32_t max_tokens);
 
+// A logits processor that depends on all of each beam's tokens.
+void ban_and_favour(const NextLogits& next);
+
 // All of one sequence's responses, joined.
 struct SequenceRecord {
   Tokens generated;
@@ -69,6 +72,7 @@ struct Outcome {
   std::optional<std::string> error;
   ErrorKind error_kind = ErrorKind::kRefused;
   std::optional<std::int32_t> place;  // among final responses; reliable unless streaming
+  std::vector<Result> searches;       // of a request with beams, in place of `sequences`
 
   const Result& result() const { return sequences.front().last; }
   const Tokens& generated() const { return sequences.front().generated; }

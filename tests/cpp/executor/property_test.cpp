@@ -153,17 +153,33 @@ Request random_request(Dice& dice, const std::vector<Tokens>& conversations, std
   return request;
 }
 
+// For traffic with draws on the host. Half of its requests are left as they are.
+void add_random_search(Dice& dice, std::int32_t max_beam_width, Request& request) {
+  SamplingConfig& config = request.sampling_config;
+  if (dice.one_in(5)) config.no_repeat_ngram_size = dice.between(1, 3);
+  if (dice.one_in(5)) request.logits_post_processor = ban_and_favour;
+  if (max_beam_width == 1 || dice.one_in(2)) return;
+  config.beam_width = dice.between(2, std::min(max_beam_width, 5));
+  if (config.num_return_sequences) config.num_return_sequences = dice.between(1, config.beam_width);
+  config.length_penalty = static_cast<float>(dice.between(-1, 4)) / 2;
+  config.early_stopping = dice.between(0, 2);
+  request.max_tokens = std::min(request.max_tokens, 16);
+  request.return_all_generated_tokens |= request.streaming;
+  request.guided_decoding_params.reset();
+}
+
 // Arrivals and cancellations are tied to steps, so that a seed replays (deadlines and other
 // threads' timing aside).
 void run_random_wave(Dice& dice, const Setup& setup, Harness& harness,
-                     std::vector<Tokens>& conversations) {
+                     std::vector<Tokens>& conversations, bool has_beams) {
   const ExecutorLimits limits = harness.executor().limits();
   const std::int32_t longest = std::min(
       limits.max_seq_len - 1, setup.config.enable_chunked_context ? 50 : limits.max_num_tokens);
   const auto now = static_cast<std::int32_t>(harness.batches().size());
   std::vector<Request> at_once;
   for (std::int32_t i = 0; i < 10; ++i) {
-    const Request request = random_request(dice, conversations, longest);
+    Request request = random_request(dice, conversations, longest);
+    if (has_beams) add_random_search(dice, limits.max_beam_width, request);
     if (const SoloRun solo =
             run_solo(request, 0, setup.pools, limits.max_seq_len, setup.max_short_length);
         !solo.fails) {
@@ -188,7 +204,8 @@ void run_random_wave(Dice& dice, const Setup& setup, Harness& harness,
   harness.finish();
 }
 
-void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds, bool is_hybrid = false) {
+void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds, bool is_hybrid = false,
+                        bool has_beams = false) {
   std::int64_t preemptions = 0;
   std::int64_t reused_blocks = 0;
   std::int64_t fetched_blocks = 0;
@@ -202,11 +219,13 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds, bool 
     if (is_hybrid) add_random_state(dice, setup);
     Harness harness(setup);
     std::vector<Tokens> conversations = {prompt_of(30, 0), prompt_of(12, 1)};
-    for (int wave = 0; wave < 3; ++wave) run_random_wave(dice, setup, harness, conversations);
+    for (int wave = 0; wave < 3; ++wave)
+      run_random_wave(dice, setup, harness, conversations, has_beams);
     harness.check_all_against_solo();
 
-    if (setup.config.scheduler_config.capacity_scheduler_policy !=
-        CapacitySchedulerPolicy::kMaxUtilization) {
+    // Beams that these small pools cannot hold take turns under any policy.
+    if (!has_beams && setup.config.scheduler_config.capacity_scheduler_policy !=
+                          CapacitySchedulerPolicy::kMaxUtilization) {
       REQUIRE(harness.preemptions() == 0);
     }
     preemptions += harness.preemptions();
@@ -227,7 +246,7 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds, bool 
   CHECK(fetched_blocks > 0);
   CHECK(damaged_blocks > 0);
   for (const auto& [drafted, accepted] : drafts) {
-    CHECK(accepted > 0);
+    CHECK((accepted > 0 || has_beams));  // which leave too few sequences to draft for
     CHECK(accepted < drafted);
   }
 }
@@ -246,6 +265,16 @@ TEST_CASE("so does a hybrid's, and every state slot comes back") {
 
 TEST_CASE("so does much of a hybrid's" * doctest::test_suite("slow")) {
   run_random_traffic(100, 5'000, true);
+}
+
+TEST_CASE("so does traffic with beams, processors and bans on n-grams") {
+  run_random_traffic(0, 40, false, true);
+  run_random_traffic(40, 40, true, true);
+}
+
+TEST_CASE("so does much traffic with beams" * doctest::test_suite("slow")) {
+  run_random_traffic(80, 600, false, true);
+  run_random_traffic(680, 600, true, true);
 }
 
 }  // namespace trtstack::testing

@@ -1,0 +1,266 @@
+#include "executor/decoding/beam_search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <tuple>
+#include <utility>
+
+namespace trtstack {
+namespace {
+
+constexpr float kNoChance = -std::numeric_limits<float>::infinity();
+
+// Whether anything but min_tokens can change the order of a beam's tokens.
+bool reorders_tokens(const RequestState& request) {
+  const SamplingConfig& config = request.spec.sampling_config;
+  return request.has_processor() || !request.rules.adjustments.empty() ||
+         !request.rules.bad_phrases.empty() || config.no_repeat_ngram_size ||
+         config.presence_penalty.value_or(0) != 0 || config.frequency_penalty.value_or(0) != 0;
+}
+
+}  // namespace
+
+// Keeps the best of the continuations that it is offered.
+class BeamSearch::Shortlist {
+ public:
+  struct Entry {
+    float sum = 0;
+    std::int32_t rank = 0;  // of the beam that it continues
+    TokenId token = 0;
+
+    bool operator<(const Entry& other) const {
+      return std::tie(other.sum, rank, token) < std::tie(sum, other.rank, other.token);
+    }
+  };
+
+  explicit Shortlist(std::size_t size) : size_(size) {}
+
+  void offer(const Entry& entry) {
+    if (!(entry.sum >= floor_)) return;
+    entries_.push_back(entry);
+    if (entries_.size() < 2 * size_) return;
+    const auto last = entries_.begin() + static_cast<std::ptrdiff_t>(size_ - 1);
+    std::nth_element(entries_.begin(), last, entries_.end());
+    floor_ = last->sum;
+    entries_.resize(size_);
+  }
+
+  std::span<const Entry> best_first() {
+    std::sort(entries_.begin(), entries_.end());
+    return std::span(entries_).first(std::min(size_, entries_.size()));
+  }
+
+ private:
+  std::size_t size_;
+  float floor_ = std::numeric_limits<float>::lowest();
+  std::vector<Entry> entries_;
+};
+
+BeamSearch::BeamSearch(RequestState& request, std::int32_t vocab_size)
+    : request_(request),
+      vocab_size_(vocab_size),
+      width_(request.spec.sampling_config.beam_width),
+      most_endings_(static_cast<std::int32_t>(std::min<std::size_t>(
+          request.rules.end_ids.size() + request.spec.stop_words.size(), vocab_size))),
+      reads_rows_(width_ + most_endings_ > std::min(kMaxAlternatives, vocab_size) ||
+                  reorders_tokens(request)),
+      running_{{.sequence = &request.sequences.front()}},
+      draws_(width_) {}
+
+std::int32_t BeamSearch::num_alternatives() const {
+  return std::max(reads_rows_ ? 0 : width_ + most_endings_,
+                  request_.spec.output_config.top_log_probs.value_or(0));
+}
+
+bool BeamSearch::needs_logits() const {
+  return reads_rows_ || request_.spec.output_config.return_generation_logits;
+}
+
+bool BeamSearch::take(Sequence& beam, Draw draw) {
+  draws_[beam.index] = std::move(draw);
+  beam.is_waiting = true;
+  return ++num_drawn_ == std::ssize(running_);
+}
+
+std::vector<const Sequence*> BeamSearch::running() const {
+  std::vector<const Sequence*> sequences;
+  sequences.reserve(running_.size());
+  for (const Beam& beam : running_) sequences.push_back(beam.sequence);
+  return sequences;
+}
+
+// Of all continuations, one that ends counts only among the best `width_`. The best `width_` of the
+// others go on.
+std::vector<Branch> BeamSearch::advance(std::span<const float> edited) {
+  Shortlist shortlist(width_ + running_.size() * most_endings_);
+  const std::size_t row = edited.size() / running_.size();
+  for (std::int32_t rank = 0; rank < std::ssize(running_); ++rank) {
+    offer_tokens(rank, edited.subspan(rank * row, row), shortlist);
+  }
+
+  ++length_;
+  std::vector<Beam> next;
+  std::int32_t place = 0;
+  for (const auto& [sum, rank, token] : shortlist.best_first()) {
+    const FinishReason reason = reason_to_end(*running_[rank].sequence, token);
+    if (reason == FinishReason::kNotFinished) {
+      next.push_back(extend(running_[rank], token, sum));
+    } else if (place < width_) {
+      ended_.emplace_back(extend(running_[rank], token, sum)).reason = reason;
+    }
+    ++place;
+    if (std::ssize(next) == width_) break;
+  }
+  std::ranges::stable_sort(ended_, std::greater{}, &Beam::score);
+  if (std::ssize(ended_) > width_) ended_.resize(width_);
+  running_ = std::move(next);
+  num_drawn_ = 0;
+  if (!can_improve()) running_.clear();
+  return assign_sequences();
+}
+
+// As in transformers, bias and penalties apply to log-probabilities, which are not normalized
+// again.
+void BeamSearch::offer_tokens(std::int32_t rank, std::span<const float> edited,
+                              Shortlist& shortlist) {
+  const Beam& beam = running_[rank];
+  const Draw& draw = draws_[beam.sequence->index];
+  scratch_.clear();
+  beam.sequence->sampling.add_draw({.tokens = beam.sequence->tokens}, 0, scratch_);
+  const Adjustments& adjustments = scratch_.adjustments;
+  if (!reads_rows_) {  // so the adjustments are bans
+    for (const auto& [token, log_prob] : std::span(draw.likeliest).first(width_ + most_endings_)) {
+      if (std::ranges::binary_search(adjustments, token, {}, &TokenAdjustment::token)) continue;
+      shortlist.offer({beam.sum + log_prob, rank, token});
+    }
+    return;
+  }
+  const std::span<const float> logits = *draw.logits;
+  log_probs_.resize(vocab_size_);
+  std::ranges::transform(edited.empty() ? logits : edited, log_probs_.begin(),
+                         [&](float logit) { return log_prob_of(logit, logits, draw.best); });
+  for (const TokenAdjustment& adjustment : adjustments) {
+    float& log_prob = log_probs_[adjustment.token];
+    log_prob = adjust_logit(log_prob, adjustment, scratch_.samples.front());
+  }
+  for (TokenId token = 0; token < vocab_size_; ++token) {
+    shortlist.offer({beam.sum + log_probs_[token], rank, token});
+  }
+}
+
+FinishReason BeamSearch::reason_to_end(Sequence& beam, TokenId token) const {
+  if (request_.rules.is_end(token)) return FinishReason::kEndId;
+  beam.tokens.push_back(token);
+  const bool stops = beam.sampling.reached_stop_word(beam.tokens);
+  beam.tokens.pop_back();
+  if (stops) return FinishReason::kStopWords;
+  return length_ == request_.spec.max_tokens ? FinishReason::kLength : FinishReason::kNotFinished;
+}
+
+// Until assign_sequences(), its sequence is its parent's.
+BeamSearch::Beam BeamSearch::extend(const Beam& parent, TokenId token, float sum) {
+  const Draw& draw = draws_[parent.sequence->index];
+  const OutputConfig& config = request_.spec.output_config;
+  const float log_prob =
+      reads_rows_ ? log_prob_of((*draw.logits)[token], *draw.logits, draw.best)
+                  : std::ranges::find(draw.likeliest, token, &Alternative::token)->log_prob;
+  Node node{.parent = parent.node, .scored = {.chosen = {token, log_prob}}};
+  for (const Alternative& top : std::span(draw.likeliest).first(config.top_log_probs.value_or(0))) {
+    node.scored.top.push_back({top.token, top.log_prob});
+  }
+  if (config.return_generation_logits) node.logits = draw.logits;
+  nodes_.push_back(std::move(node));
+  return {.node = static_cast<std::int32_t>(nodes_.size()) - 1,
+          .sum = sum,
+          .score = score_of(sum, length_),
+          .sequence = parent.sequence};
+}
+
+double BeamSearch::score_of(float sum, std::int32_t length) const {
+  return sum / std::pow(length, double{request_.spec.sampling_config.length_penalty.value_or(0)});
+}
+
+bool BeamSearch::can_improve() const {
+  if (running_.empty()) return false;
+  if (std::ssize(ended_) < width_) return true;
+  const SamplingConfig& config = request_.spec.sampling_config;
+  const std::int32_t early_stopping = config.early_stopping.value_or(1);
+  if (early_stopping == 1) return false;
+  const bool gains_by_length = early_stopping != 0 && config.length_penalty.value_or(0) > 0;
+  return score_of(running_.front().sum, gains_by_length ? request_.spec.max_tokens : length_) >
+         ended_.back().score;
+}
+
+std::vector<Branch> BeamSearch::assign_sequences() {
+  std::vector<Branch> branches;
+  std::vector<bool> is_taken(width_);
+  for (const Beam& beam : running_) {
+    const bool is_first = !is_taken[beam.sequence->index];
+    is_taken[beam.sequence->index] = true;
+    branches.push_back(
+        {beam.sequence, is_first ? beam.sequence : nullptr, nodes_[beam.node].scored.chosen.token});
+  }
+  std::size_t idle = 0;
+  for (std::size_t rank = 0; rank < branches.size(); ++rank) {
+    if (branches[rank].child != nullptr) continue;
+    while (is_taken[idle]) ++idle;
+    running_[rank].sequence = branches[rank].child = &request_.sequences[idle++];
+  }
+  return branches;
+}
+
+std::vector<Result> BeamSearch::results(FinishReason reason) const {
+  std::vector<Beam> beams = ended_;
+  beams.insert(beams.end(), running_.begin(), running_.end());
+  std::ranges::stable_sort(beams, std::greater{}, &Beam::score);
+  beams.resize(request_.spec.sampling_config.num_return_sequences.value_or(width_),
+               {.score = kNoChance});
+  std::vector<Result> results;
+  for (Beam& beam : beams) {
+    if (beam.reason == FinishReason::kNotFinished) beam.reason = reason;
+    const auto rank = static_cast<std::int32_t>(results.size());
+    results.emplace_back(result_of(beam)).sequence_index = rank;
+  }
+  return results;
+}
+
+Result BeamSearch::result_of(const Beam& beam) const {
+  const Request& spec = request_.spec;
+  const OutputConfig& config = spec.output_config;
+  std::vector<const Node*> path;
+  for (auto i = beam.node; i != kNone; i = nodes_[i].parent) path.push_back(&nodes_[i]);
+  std::ranges::reverse(path);
+
+  Result result{.finish_reason = beam.reason,
+                .decoding_iter = static_cast<std::int32_t>(path.size()),
+                .cum_log_prob = 0,
+                .beam_score = static_cast<float>(beam.score)};
+  Tokens tokens;
+  if (!spec.streaming && !config.exclude_input_from_output) tokens = spec.input_token_ids;
+  std::vector<float> log_probs;
+  std::vector<ScoredToken> scored;
+  std::vector<float> logits;
+  for (const Node* node : path) {
+    const auto [token, log_prob] = node->scored.chosen;
+    *result.cum_log_prob += log_prob;
+    if (config.top_log_probs) scored.push_back(node->scored);
+    if (request_.rules.is_end(token)) {
+      result.end_token = token;
+      break;
+    }
+    tokens.push_back(token);
+    log_probs.push_back(log_prob);
+    if (node->logits) logits.insert(logits.end(), node->logits->begin(), node->logits->end());
+  }
+  result.output_token_ids = std::move(tokens);
+  result.scored_tokens = std::move(scored);
+  if (config.return_log_probs) result.log_probs = std::move(log_probs);
+  if (config.return_generation_logits) {
+    result.generation_logits = Logits{vocab_size_, std::move(logits)};
+  }
+  return result;
+}
+
+}  // namespace trtstack
