@@ -14,6 +14,7 @@
 #include <string>
 #include <utility>
 
+#include "bindings/python_processor.h"
 #include "trtstack/config.h"
 #include "trtstack/profiler.h"
 #include "trtstack/request.h"
@@ -76,6 +77,10 @@ inline SamplingConfig to_sampling_config(const py::dict& fields) {
   read(fields, "presence_penalty", config.presence_penalty);
   read(fields, "frequency_penalty", config.frequency_penalty);
   read(fields, "num_return_sequences", config.num_return_sequences);
+  read(fields, "no_repeat_ngram_size", config.no_repeat_ngram_size);
+  read(fields, "beam_width", config.beam_width);
+  read(fields, "length_penalty", config.length_penalty);
+  read(fields, "early_stopping", config.early_stopping);
   return config;
 }
 
@@ -98,6 +103,23 @@ inline GuidedDecodingParams to_guided_decoding_params(const py::dict& fields) {
   return params;
 }
 
+inline std::optional<PythonProcessor> take_processor(const py::dict& fields, const char* name) {
+  py::object call = fields.attr("pop")(name, py::none());
+  if (call.is_none()) return {};
+  return PythonProcessor(std::move(call));
+}
+
+inline LogitsPostProcessorConfig to_processor_config(const py::dict& fields) {
+  LogitsPostProcessorConfig config;
+  for (const auto& [name, call] : py::dict(fields.attr("pop")("processor_map"))) {
+    config.processor_map[name.cast<std::string>()] = PythonProcessor(call.cast<py::object>());
+  }
+  if (const auto batched = take_processor(fields, "processor_batched")) {
+    config.processor_batched = *batched;
+  }
+  return config;
+}
+
 inline Request to_request(const py::dict& fields) {
   Request request;
   read(fields, "sampling_config", request.sampling_config, to_sampling_config);
@@ -114,6 +136,10 @@ inline Request to_request(const py::dict& fields) {
   read(fields, "return_all_generated_tokens", request.return_all_generated_tokens);
   read(fields, "cache_salt", request.cache_salt);
   read(fields, "guided_decoding_params", request.guided_decoding_params, to_guided_decoding_params);
+  read(fields, "logits_post_processor_name", request.logits_post_processor_name);
+  if (const auto processor = take_processor(fields, "logits_post_processor")) {
+    request.logits_post_processor = *processor;
+  }
   read(fields, "kv_transfer", request.kv_transfer);
   std::optional<std::int32_t> allotted_time_ms;
   read(fields, "allotted_time_ms", allotted_time_ms);
@@ -170,6 +196,9 @@ inline ExecutorConfig to_executor_config(const py::dict& fields) {
   read(fields, "kv_cache_config", config.kv_cache_config, to_kv_cache_config);
   read(fields, "guided_decoding_config", config.guided_decoding_config, to_guided_decoding_config);
   read(fields, "speculative_config", config.speculative_config, to_speculative_config);
+  read(fields, "logits_post_processor_config", config.logits_post_processor_config,
+       to_processor_config);
+  read(fields, "max_beam_width", config.max_beam_width);
   read(fields, "enable_chunked_context", config.enable_chunked_context);
   read(fields, "max_batch_size", config.max_batch_size);
   read(fields, "max_num_tokens", config.max_num_tokens);

@@ -98,6 +98,8 @@ inline py::dict to_python(const RequestPerfMetrics& metrics) {
                   "speculative_decoding"_a = drafts);
 }
 
+inline py::list to_python(std::vector<Response> responses);
+
 // What OutputConfig asked for; usually empty. Takes the logits out of `result`.
 inline py::dict take_optional_outputs(Result& result) {
   py::dict outputs;
@@ -112,6 +114,12 @@ inline py::dict take_optional_outputs(Result& result) {
   if (result.generation_logits) {
     outputs["generation_logits"] = to_python(std::move(*result.generation_logits));
   }
+  if (result.beam_score) outputs["beam_score"] = *result.beam_score;
+  if (result.beams.empty()) return outputs;
+  std::vector<Response> beams;
+  beams.reserve(result.beams.size());
+  for (Result& beam : result.beams) beams.push_back({.result = std::move(beam)});
+  outputs["beams"] = to_python(std::move(beams));
   return outputs;
 }
 
@@ -199,7 +207,8 @@ inline py::dict to_python(const RequestStatsPerIteration& iteration) {
 inline py::dict to_python(const ExecutorLimits& limits) {
   return py::dict("vocab_size"_a = limits.vocab_size, "max_seq_len"_a = limits.max_seq_len,
                   "max_batch_size"_a = limits.max_batch_size,
-                  "max_num_tokens"_a = limits.max_num_tokens);
+                  "max_num_tokens"_a = limits.max_num_tokens,
+                  "max_beam_width"_a = limits.max_beam_width);
 }
 
 }  // namespace trtstack::bindings

@@ -18,7 +18,7 @@ def request(**fields):
 
 def test_defaults():
     config, cache = trtllm.ExecutorConfig(), trtllm.KvCacheConfig()
-    assert (config.max_beam_width, config.batching_type) == (1, trtllm.BatchingType.INFLIGHT)
+    assert (config.max_beam_width, config.batching_type) == (None, trtllm.BatchingType.INFLIGHT)
     assert config.enable_chunked_context
     assert (config.iter_stats_max_iterations, config.request_stats_max_iterations) == (1000, 0)
     assert config.scheduler_config.capacity_scheduler_policy.name == "MAX_UTILIZATION"
@@ -64,14 +64,11 @@ def test_a_request_keeps_its_own_copies():
 @pytest.mark.parametrize(
     ("make", "name", "value"),
     [
-        (trtllm.SamplingConfig, "beam_width", 2),
-        (trtllm.SamplingConfig, "length_penalty", 0.5),
-        (trtllm.SamplingConfig, "no_repeat_ngram_size", 3),
+        (trtllm.SamplingConfig, "beam_search_diversity_rate", 0.5),
         (trtllm.OutputConfig, "return_encoder_output", True),
         (request, "lora_config", object()),
         (request, "external_draft_tokens_config", object()),
         (request, "kv_cache_retention_config", object()),
-        (trtllm.ExecutorConfig, "max_beam_width", 4),
         (trtllm.ExecutorConfig, "parallel_config", object()),
         (trtllm.KvCacheConfig, "sink_token_length", 4),
     ],
@@ -88,13 +85,13 @@ def test_every_foreign_field_has_a_rule():
     kinds = (trtllm.Request, trtllm.SamplingConfig, trtllm.OutputConfig, trtllm.ExecutorConfig)
     kinds += (trtllm.KvCacheConfig, trtllm.SchedulerConfig, trtllm.GuidedDecodingConfig)
     foreign = {f.name for kind in kinds for f in fields(kind) if "foreign" in f.metadata}
-    assert "beam_width" in foreign and foreign <= {*ENGINE_OPTIONS, *SAMPLING_OPTIONS}
+    assert "beam_width_array" in foreign and foreign <= {*ENGINE_OPTIONS, *SAMPLING_OPTIONS}
 
 
 def test_a_name_has_one_rule_unless_it_has_two_meanings():
     shared = ENGINE_OPTIONS.keys() & SAMPLING_OPTIONS.keys()
     differing = {name for name in shared if ENGINE_OPTIONS[name] is not SAMPLING_OPTIONS[name]}
-    assert differing == {"random_seed", "lora_config"}  # of a calibration or a request, say
+    assert differing == {"random_seed", "lora_config", "beam_width"}  # of an engine or a request
 
 
 def test_configs_that_only_tune_are_accepted():

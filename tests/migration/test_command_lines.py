@@ -33,9 +33,11 @@ def formats(folder):
 
 def test_trtllm_build(shell):
     idle = "--gemm_plugin float16 --max_input_len 924 --workers 2 --log_level error --fast_build"
-    neutral = "--lora_plugin disable --max_beam_width=1 --pp_size 1 --max_multimodal_len 0"
-    _, err = shell(f"build --checkpoint_dir MODEL --max_batch_size 8 {idle} {neutral}")
-    assert notices(err) == [idle.replace(" --", ", --")]
+    neutral = "--lora_plugin disable --pp_size 1 --max_multimodal_len 0"
+    _, err = shell(
+        f"build --checkpoint_dir MODEL --max_batch_size 8 --max_beam_width 4 {idle} {neutral}"
+    )
+    assert notices(err) == [idle.replace(" --", ", --") + ", --max-beam-width"]
     shell("build MODEL -o plain --max-batch-size 8")
     assert Engine.open("engine_outputs").config == Engine.open("plain").config
 
@@ -100,8 +102,8 @@ def test_a_second_step_refuses_what_a_copy_cannot_do(shell, flags, message):
     ("line", "named"),
     [
         (
-            "build MODEL -o e --lora_plugin auto --lora_dir a b --workers 2 --max_beam_width 4",
-            ["--lora_plugin", "--lora_dir", "--max_beam_width"],
+            "build MODEL -o e --lora_plugin auto --lora_dir a b --workers 2",
+            ["--lora_plugin", "--lora_dir"],
         ),
         ("build MODEL -o e --speculative_decoding_mode medusa", ["--speculative_decoding_mode"]),
         ("build MODEL -o e --ckpt-type jax --n_layer 2", ["--ckpt-type", "--n_layer"]),

@@ -83,10 +83,10 @@ def test_tensorrt_llms_fields_are_honoured(llm):
 
 def test_foreign_fields_can_be_set_later():
     params = SamplingParams()
-    params.max_new_tokens, params.use_beam_search = 5, False
+    params.max_new_tokens, params.top_p_decay = 5, 1
     assert params.max_tokens == params.max_new_tokens == 5
-    with pytest.raises(ValueError, match="use_beam_search is not supported"):
-        params.use_beam_search = True
+    with pytest.raises(ValueError, match="top_p_decay is not supported"):
+        params.top_p_decay = 0.5
 
 
 def test_logits_are_transformers(model):
@@ -106,15 +106,14 @@ def test_logits_are_transformers(model):
 @pytest.mark.parametrize(
     ("call", "name"),
     [
-        (lambda _: SamplingParams(n=4, use_beam_search=True), "use_beam_search"),
+        (lambda _: SamplingParams(beam_width_array=[2, 4]), "beam_width_array"),
         (lambda _: SamplingParams(best_of=4), "best_of"),
-        (lambda _: SamplingParams(logits_processor=print), "logits_processor"),
+        (lambda _: SamplingParams(logits_processors=[print]), "logits_processors"),
         (lambda _: GuidedDecodingParams(structural_tag="{}"), "structural_tag"),
         (lambda _: llmapi.LoRARequest("name", 1, "folder"), "LoRARequest"),
         (lambda _: llmapi.EagleDecodingConfig(max_draft_len=3), "EagleDecodingConfig"),
         (lambda llm: llm.generate(PROMPT, lora_request=object()), "lora_request"),
         (lambda _: LLM("absent", enable_lora=True), "enable_lora"),
-        (lambda _: LLM("absent", build_config=BuildConfig(max_beam_width=4)), "max_beam_width"),
         (lambda _: LLM("absent", pipeline_parallel_size=2), "pipeline_parallel_size"),
     ],
 )

@@ -141,6 +141,7 @@ def test_a_seeded_request_ignores_its_neighbours(smol):
         {"frequency_penalty": 2},
         {"presence_penalty": 2},
         {"repetition_penalty": 5},
+        {"no_repeat_ngram_size": 1},
         {"bad_words": ["dog"]},
         {"logit_bias": {"500": 100}},
     ],

@@ -32,6 +32,7 @@ _DISPENSABLE = (
     "gather_generation_logits",
     "moe_tp_size",
     "moe_ep_size",
+    "max_beam_width",
 )
 _OPERANDS = ("model", "model_path", "engine_dir", "input_text", "workspace")  # not flags of ours
 _IN_PYTHON = "use ModelRunnerCpp or LLM, in Python"

@@ -35,6 +35,10 @@ _note = functools.partial(click.echo, err=True)
 @option("--min-p", "Drop tokens this much below the likeliest.", type=float)
 @option("--seed", "Makes sampling repeatable.", "--random_seed", type=int)
 @option("--repetition-penalty", "Above 1 discourages repeats.", type=float)
+@option("--no-repeat-ngram-size", "Never repeat this many tokens in a row.", type=int)
+@option("--beam-width", "Search this many beams, and print the best.", "--num_beams", type=int)
+@option("--length-penalty", "Above 0 favours longer beams.", type=float)
+@option("--early-stopping", "TensorRT-LLM's.", type=int, hidden=True)
 @option("--stop", "End the answer here. May be repeated.", metavar="TEXT", multiple=True)
 @model_options
 @runtime_options
@@ -52,6 +56,8 @@ def command(
     A model (a hub name or a checkpoint folder) is built into the cache folder on first use.
     """
     given = {name: value for name, value in options.items() if value is not None}
+    if (beam_width := given.pop("beam_width", 1)) != 1:
+        given |= {"use_beam_search": True, "best_of": beam_width}
     SamplingParams(**given)  # a mistake shows before the engine loads
     if raw and system is not None:
         raise click.UsageError("--system needs the chat template, which --raw turns off")

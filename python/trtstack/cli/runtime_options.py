@@ -32,6 +32,7 @@ _RUNTIME_OPTIONS = [
         "Tokens in a batch; longer prefill is chunked.  [default: fitted to memory]",
     ),
     count("--max-seq-len", "Prompt plus output.  [default: the engine's]"),
+    count("--max-beam-width", "The most beams of a request.  [default: a whole batch]"),
     count("--threads", "Threads of a cpu engine.  [default: every core]"),
     option(
         "--scheduler-policy",

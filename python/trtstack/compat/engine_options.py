@@ -19,9 +19,8 @@ from trtstack.compat.rules import (
     switch_for,
 )
 
-BEAMS = "there is no beam search, so sample several sequences"
+BEAMS = "a search keeps the likeliest beams, and as many at every step"
 ADAPTERS = "merge the adapter into the checkpoint, and build that"
-PROCESSORS = "use logit_bias, bad words or structured output"
 DRAFTS = "speculate with n-grams or a draft engine"
 TEXT_ONLY = "only text decoders run here"
 RETENTION = "the least recently used blocks go first"
@@ -191,6 +190,7 @@ _HONOURED: Table = {
     **_all(
         "max_attention_window max_attention_window_size", same_as("max_attention_window", _windows)
     ),
+    "max_beam_width": same_as("max_beam_width"),
     "max_num_seqs": same_as("max_batch_size"),
     "max_num_batched_tokens": same_as("max_num_tokens"),
     "max_tokens_in_paged_kv_cache": same_as("kv_cache_tokens"),
@@ -277,13 +277,10 @@ _WITHOUT_EFFECT: Table = {
 }
 
 _REFUSED: Table = {
-    **refused("max_beam_width beam_width", BEAMS, 1),
+    **refused("beam_width", "ask for beams in a request, through LLM or Triton", 1),
     **refused("use_variable_beam_width_search", BEAMS, is_switch=True),
     **refused("lora_plugin dora_plugin lora_dir lora_target_modules lora_modules", ADAPTERS),
     **refused("enable_lora enable_prompt_adapter", ADAPTERS, is_switch=True),
-    **refused(
-        "batched_logits_processor logits_processor_map logits_post_processor_config", PROCESSORS
-    ),
     **refused("parallel_config", "one process runs every rank of the engine"),
     **refused(
         "pp_size pp pipeline_parallel_size cp_size context_parallel_size data_parallel_size",

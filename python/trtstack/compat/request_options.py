@@ -9,19 +9,33 @@ from trtstack.compat.engine_options import (
     BEAMS,
     DRAFTS,
     ENGINE_OPTIONS,
-    PROCESSORS,
     RETENTION,
     TEXT_ONLY,
     TRANSFER,
 )
-from trtstack.compat.rules import Rule, Table, Translation, no_effect, refused, same_as, switch_for
+from trtstack.compat.rules import (
+    Rule,
+    Settings,
+    Table,
+    Translation,
+    is_neutral,
+    no_effect,
+    refused,
+    same_as,
+    switch_for,
+)
 
 T = TypeVar("T")
 
 _ADAPTER = ENGINE_OPTIONS["lora_dir"]
-_ALSO_OF_ENGINES = """beam_width eagle_choices eagle_posterior_threshold eagle_use_dynamic_tree
+_ALSO_OF_ENGINES = """eagle_choices eagle_posterior_threshold eagle_use_dynamic_tree
     fail_fast_on_attention_window_too_large lookahead_config medusa_choices mm_embedding_offloading
     sink_token_length"""
+
+
+def _beams(width: object) -> Settings:
+    return {} if is_neutral(width, [1]) else {"use_beam_search": True, "best_of": width, "n": width}
+
 
 SAMPLING_OPTIONS: Table = {
     **{name: ENGINE_OPTIONS[name] for name in _ALSO_OF_ENGINES.split()},
@@ -32,18 +46,15 @@ SAMPLING_OPTIONS: Table = {
     "guided_decoding": same_as("structured_outputs"),
     "bad": same_as("bad_words", lambda words: [words] if isinstance(words, str) else words),
     "return_log_probs": switch_for(logprobs=0),
-    **no_effect("early_stopping top_p_min top_p_reset_ids skip_clone trace_headers"),
+    **dict.fromkeys(["beam_width", "num_beams"], Rule(_beams)),
+    **no_effect("top_p_min top_p_reset_ids skip_clone trace_headers"),
     **no_effect("spaces_between_special_tokens chat_template_content_format"),
-    **refused("num_beams", BEAMS, 1),
-    **refused("use_beam_search beam_search_diversity_rate beam_width_array", BEAMS),
-    **refused("length_penalty", BEAMS, 0, 1),
+    **refused("beam_search_diversity_rate beam_width_array", BEAMS),
     **refused("top_p_decay", "top_p is the same for every token", 1),
-    **refused("no_repeat_ngram_size", "use repetition_penalty", 0, 1 << 30),
     **refused("prompt_ignore_length", "presence_penalty leaves out the whole prompt"),
     **refused(
-        "logits_processor logits_processors logits_processor_names apply_batched_logits_processor "
-        "logits_post_processor logits_post_processor_name allowed_token_ids extra_args",
-        PROCESSORS,
+        "logits_processors allowed_token_ids extra_args",
+        "use logit_bias, or a logits_processor with TensorRT-LLM's arguments",
     ),
     **refused("eagle_config external_draft_tokens_config draft_tokens_list", DRAFTS),
     **refused("stopping_criteria", "use stop words, or stream and stop reading"),

@@ -26,6 +26,7 @@ from trtstack.executor.config import (
 )
 from trtstack.executor.executor import Executor
 from trtstack.executor.guided_decoding import GuidedDecodingConfig, GuidedDecodingParams
+from trtstack.executor.processors import LogitsPostProcessorConfig
 from trtstack.executor.request import OutputConfig, Request, SamplingConfig
 from trtstack.executor.response import (
     KvCacheMetrics,
@@ -65,6 +66,7 @@ __all__ = [
     "KvCacheStats",
     "KvTierStats",
     "KvTransfer",
+    "LogitsPostProcessorConfig",
     "ModelType",
     "OutputConfig",
     "Profiler",
@@ -93,7 +95,6 @@ _UNSUPPORTED_CLASSES = {
     "DecodingConfig",
     "ExternalDraftTokensConfig",
     "KvCacheRetentionConfig",
-    "LogitsPostProcessorConfig",
     "LoraConfig",
     "OrchestratorConfig",
     "ParallelConfig",

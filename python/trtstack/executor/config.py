@@ -9,6 +9,7 @@ from typing import Any
 from trtstack._executor import CapacitySchedulerPolicy, ContextChunkingPolicy, Profiler
 from trtstack.executor.guided_decoding import GuidedDecodingConfig
 from trtstack.executor.options import Options, foreign, optional_part, python_only
+from trtstack.executor.processors import LogitsPostProcessorConfig
 
 
 class ModelType(enum.Enum):
@@ -78,7 +79,7 @@ class SpeculativeConfig(Options):
 class ExecutorConfig(Options):
     """Limits left at None are the engine's, or follow the card; others may be higher or lower."""
 
-    max_beam_width: int = foreign(1)
+    max_beam_width: int | None = None  # None: as many beams as a batch holds
     scheduler_config: SchedulerConfig = field(default_factory=SchedulerConfig)
     kv_cache_config: KvCacheConfig = field(default_factory=KvCacheConfig)
     enable_chunked_context: bool = True
@@ -92,7 +93,9 @@ class ExecutorConfig(Options):
     parallel_config: object = foreign(None)
     _: KW_ONLY
     peft_cache_config: object = foreign(None)
-    logits_post_processor_config: object = foreign(None)
+    logits_post_processor_config: LogitsPostProcessorConfig | None = optional_part(
+        LogitsPostProcessorConfig
+    )
     decoding_config: object = foreign(None)
     # None: the engine's own tokenizer and EOS ids.
     guided_decoding_config: GuidedDecodingConfig | None = optional_part(GuidedDecodingConfig)
@@ -135,3 +138,4 @@ class ExecutorLimits:
     max_seq_len: int  # prompt plus output; never more than the KV pool can hold
     max_batch_size: int
     max_num_tokens: int
+    max_beam_width: int

@@ -16,6 +16,7 @@ from trtstack.executor.config import ExecutorConfig, ExecutorLimits, ModelType
 from trtstack.executor.finalizers import finalize
 from trtstack.executor.guided_decoding import complete_for_engine
 from trtstack.executor.kv_cache import KVCacheEventManager
+from trtstack.executor.processors import ProcessorCalls
 from trtstack.executor.request import Request
 from trtstack.executor.response import Response, response_from_native
 from trtstack.executor.stats import (
@@ -48,6 +49,9 @@ class Executor:
         config["guided_decoding_config"] = complete_for_engine(
             config["guided_decoding_config"], Path(os.fsdecode(model_path))
         )
+        self._processors = ProcessorCalls()
+        if processors := config["logits_post_processor_config"]:
+            config["logits_post_processor_config"] = self._processors.wrap_config(processors)
         self._opened = _executor.Executor(os.fsencode(model_path), config)
         self._pid = os.getpid()
         self.limits = ExecutorLimits(**self._native.limits())
@@ -73,6 +77,10 @@ class Executor:
         if self.is_inherited:
             raise RuntimeError(_INHERITED)
 
+    def check_can_wait(self) -> None:
+        self.check_not_inherited()
+        self._processors.check_outside()
+
     @property
     def _native(self) -> _executor.Executor:
         self.check_not_inherited()
@@ -80,6 +88,7 @@ class Executor:
 
     def shutdown(self, *, cancel: bool = False) -> None:
         """Refuses new requests, and waits for the accepted ones to finish or to be cancelled."""
+        self._processors.check_outside()
         _shut_down(self._opened, self._pid, cancel)
 
     def can_enqueue_requests(self) -> bool:
@@ -163,6 +172,8 @@ class Executor:
 
     def _to_native(self, request: Request) -> dict[str, Any]:
         fields = request._to_native()
+        if request.logits_post_processor is not None:
+            fields["logits_post_processor"] = self._processors.wrap(request.logits_post_processor)
         dense_bias: Any = request.embedding_bias
         if dense_bias is not None and len(dense_bias) != self.limits.vocab_size:
             raise ValueError(
@@ -172,6 +183,7 @@ class Executor:
         return fields
 
     def _await(self, request_id: int | None, deadline: float) -> list[Response]:
+        self._processors.check_outside()
         native = self._native
         while True:
             # Asked first: once the executor has stopped, the next wait sees all it will ever say.

@@ -10,6 +10,7 @@ from trtstack._executor import KvTransfer, validate_sampling_config
 from trtstack.compat.request_options import SAMPLING_OPTIONS, also_takes
 from trtstack.executor.guided_decoding import GuidedDecodingParams
 from trtstack.executor.options import Options, foreign, optional_part, python_only
+from trtstack.executor.processors import Processor
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,7 +24,7 @@ _NO_END_ID = -1  # how TensorRT-LLM's own runners spell None
 class SamplingConfig(Options):
     """Greedy unless `top_k`, `top_p`, a `min_p` above 0 or a temperature other than 1 is set."""
 
-    beam_width: int = foreign(1)
+    beam_width: int = 1  # above 1, beams are searched and nothing is sampled
     _: KW_ONLY
     top_k: int | None = None  # 0 keeps every token
     top_p: float | None = None
@@ -34,12 +35,12 @@ class SamplingConfig(Options):
     repetition_penalty: float | None = None  # counts the prompt and the generated tokens
     presence_penalty: float | None = None  # counts generated tokens
     frequency_penalty: float | None = None  # counts generated tokens
-    num_return_sequences: int | None = None
-    length_penalty: float | None = foreign(None)
-    no_repeat_ngram_size: int | None = foreign(None)
+    num_return_sequences: int | None = None  # None: 1, or every beam
+    length_penalty: float | None = None  # a beam's score is over length ** this; None: 0
+    no_repeat_ngram_size: int | None = None  # counts the prompt too
     beam_search_diversity_rate: float | None = foreign(None)
     beam_width_array: Sequence[int] | None = foreign(None)
-    early_stopping: int | None = foreign(None)  # of beams
+    early_stopping: int | None = None  # 1 or None, 0, 2: transformers' True, False, "never"
     top_p_decay: float | None = foreign(None)
     top_p_min: float | None = foreign(None)  # of the decay
     top_p_reset_ids: int | None = foreign(None)
@@ -70,6 +71,8 @@ class OutputConfig(Options):
 @also_takes(SAMPLING_OPTIONS, "max_new_tokens")
 @dataclass
 class Request(Options):
+    BATCHED_POST_PROCESSOR_NAME = "batched"
+
     input_token_ids: Sequence[int] | NDArray[np.integer[Any]]
     max_tokens: int
     _: KW_ONLY
@@ -92,7 +95,7 @@ class Request(Options):
     kv_cache_retention_config: object = foreign(None)
     prompt_tuning_config: object = foreign(None)
     lookahead_config: object = foreign(None)
-    logits_post_processor_name: str | None = foreign(None)
+    logits_post_processor_name: str | None = None
     encoder_input_token_ids: Sequence[int] | None = foreign(None)
     encoder_input_features: object = foreign(None)
     encoder_output_length: int | None = foreign(None)
@@ -101,7 +104,7 @@ class Request(Options):
     mrope_config: object = foreign(None)
     eagle_config: object = foreign(None)
     context_phase_params: object = foreign(None)
-    logits_post_processor: object = foreign(None)
+    logits_post_processor: Processor | None = None  # in place of a name
 
     # Not in TensorRT-LLM.
     end_ids: Sequence[int] | None = None  # more ids that act like end_id

@@ -1,4 +1,4 @@
-"""What the executor gives back. Lists marked "per beam" always hold one entry."""
+"""What the executor gives back. Without beam search, a list "per beam" holds one entry."""
 
 from __future__ import annotations
 
@@ -84,6 +84,10 @@ class Result:
     top_log_probs: ScoredTokens | None = None  # this response's tokens, then the end token
     prompt_log_probs: ScoredTokens | None = None  # from the second token on; first response
 
+    # Of a search: each beam as a sequence of its own, best first, with all of its output so far.
+    beams: list[Result] | None = None
+    beam_score: float | None = None  # of one of those
+
 
 @dataclass(slots=True)
 class Response:
@@ -139,7 +143,7 @@ def response_from_native(native: _Response) -> Response:
             request_id, Result(is_final, [tokens], finish_reasons, *native[6:11]), client_id
         )
 
-    outputs["tokens"] = tokens
+    outputs["tokens"], beams = tokens, outputs.pop("beams", None)
     shared = {
         name: functools.partial(_read_shared, make, outputs.pop(key))
         for key, (name, make) in _FIELDS.items()
@@ -153,7 +157,25 @@ def response_from_native(native: _Response) -> Response:
         result._shared = shared
         for name in shared:
             delattr(result, name)
+    if beams is not None:
+        _add_beams(result, [response_from_native(beam).result for beam in beams])
     return Response(request_id, result, client_id)
+
+
+def _add_beams(result: Result, beams: list[Result]) -> None:
+    result.beams = beams
+    for name in ("output_token_ids", "finish_reasons", "log_probs", "cum_log_probs"):
+        if getattr(beams[0], name) is not None:
+            setattr(result, name, [getattr(beam, name)[0] for beam in beams])
+    for beam in beams:
+        beam.context_logits, beam.prompt_log_probs = result.context_logits, result.prompt_log_probs
+        beam.request_perf_metrics = result.request_perf_metrics
+    if rows := [beam.generation_logits[0] for beam in beams if beam.generation_logits is not None]:
+        import numpy as np  # here, so that programs which ask for no arrays start sooner
+
+        longest = max(map(len, rows))
+        padded = [np.pad(each, [(0, longest - len(each)), (0, 0)]) for each in rows]
+        result.generation_logits = np.stack(padded)
 
 
 def _read_shared(make: Callable[[Any], object], values: SharedValues) -> object:
@@ -174,6 +196,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "tokens": ("output_token_ids", lambda tokens: [tokens]),
     "log_probs": ("log_probs", lambda values: [values]),
     "cum_log_prob": ("cum_log_probs", lambda value: [value]),
+    "beam_score": ("beam_score", float),
     "context_logits": ("context_logits", lambda rows: rows),
     "generation_logits": ("generation_logits", lambda rows: rows[None]),
     "scored_tokens": ("top_log_probs", lambda packed: ScoredTokens(*packed)),

@@ -14,6 +14,7 @@ class RuntimeOptions:
     max_batch_size: int | None = None
     max_num_tokens: int | None = None
     max_seq_len: int | None = None
+    max_beam_width: int | None = None
     threads: int | None = None
     scheduler_policy: str | None = None
     kv_cache_tokens: int | None = None
@@ -49,6 +50,7 @@ class RuntimeOptions:
             "max_batch_size": self.max_batch_size,
             "max_num_tokens": self.max_num_tokens,
             "max_seq_len": self.max_seq_len,
+            "max_beam_width": self.max_beam_width,
             "num_threads": self.threads,
             "kv_cache_config": executor.KvCacheConfig(
                 enable_block_reuse=self.kv_reuse,

@@ -51,6 +51,8 @@ class Deltas:
                 self._scorers[output.index] = scorer
             output.logprobs = scorer.score(update.scored_tokens)
             output.cumulative_logprob = scorer.total
+        elif result.cum_log_probs is not None:  # a beam's
+            output.cumulative_logprob = result.cum_log_probs[0]
         if self._prompt_logprobs is None and result.prompt_log_probs is not None:
             scorer = _Scorer(self._tokenizer, (), skip_special=True)
             scorer.decode(prepared.token_ids[0])

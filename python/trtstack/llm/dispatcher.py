@@ -51,7 +51,7 @@ class Job:
 
     def check_can_wait(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         """Raises if a caller that waited here, in `loop`, would never get the job's events."""
-        self.executor.check_not_inherited()
+        self.executor.check_can_wait()
         if threading.current_thread() is self.dispatcher_thread:
             raise RuntimeError(
                 "a `submit` callback cannot wait for this LLM, since it runs on the thread that "
@@ -175,7 +175,7 @@ def _short_ones_first(executor: Executor) -> Iterator[list[Response]]:
     put_off: dict[int, deque[Response]] = {}  # by request
     while (come := executor.await_responses(timedelta() if put_off else None)) or put_off:
         responses = []
-        for response in come:
+        for response in _beam_by_beam(come):
             if response.request_id in put_off or _length(response) > _MOST_TOKENS_AT_ONCE:
                 put_off.setdefault(response.request_id, deque()).append(response)
             else:
@@ -186,6 +186,14 @@ def _short_ones_first(executor: Executor) -> Iterator[list[Response]]:
             if not put_off[shortest]:
                 del put_off[shortest]
         yield responses
+
+
+def _beam_by_beam(responses: list[Response]) -> Iterator[Response]:
+    for response in responses:
+        if response.has_error() or (beams := response.result.beams) is None:
+            yield response
+        else:
+            yield from (Response(response.request_id, beam, response.client_id) for beam in beams)
 
 
 def _length(response: Response) -> int:

@@ -67,7 +67,7 @@ class RequestFuture(RequestOutput, AsyncGenerator[RequestOutput, None]):
         else:
             self.prompt, self.prompt_token_ids = prepared.prompt, prepared.token_ids
             self.outputs = empty_outputs(prepared)
-            prepared.request.streaming = streaming is not False or prepared.needs_each_token
+            prepared.request.streaming &= streaming is not False or prepared.needs_each_token
         if streaming is None:  # it may be a stream, which starts and raises when it is first read
             unstarted[id(self)] = self
         else:

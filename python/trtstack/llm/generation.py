@@ -54,7 +54,8 @@ class Generation:
         self._options = options or TextOptions()
         self._readers: dict[int, OutputReader] = {}  # by sequence
         self._ended: set[int] = set()
-        self._count = request.sampling_config.num_return_sequences or 1
+        sampling = request.sampling_config
+        self._count = sampling.num_return_sequences or sampling.beam_width
 
     def advance(self, request_id: int, result: Result) -> Update | None:
         """Returns what is new in one sequence, or None if a stop string has already ended it."""

@@ -141,7 +141,7 @@ class LLM:
                 prepared = self.prepare(
                     prompt, params, priority=rank, cache_salt=cache_salt, kv_transfer=kv_transfer
                 )
-            prepared.request.streaming = prepared.needs_each_token
+            prepared.request.streaming &= prepared.needs_each_token
             requests.append(prepared)
         with show_progress() if use_tqdm else nullcontext(lambda *_: None) as report:
             outputs = run_batch(

@@ -8,7 +8,7 @@ from typing import Any
 
 from trtstack.compat.engine_options import ENGINE_OPTIONS, settle_formats, unused_by_format
 from trtstack.compat.rules import Settings, Translation
-from trtstack.executor import ExecutorConfig
+from trtstack.executor import ExecutorConfig, LogitsPostProcessorConfig
 from trtstack.executor.options import Options
 from trtstack.executor.runtime_options import RuntimeOptions
 from trtstack.support.progress import show_notice
@@ -43,6 +43,11 @@ def sort_options(given: Mapping[str, Any]) -> LlmOptions:
         for name in _EXECUTOR
         if name in given and not isinstance(given[name], Mapping | SimpleNamespace)
     }
+    named = given.pop("logits_post_processor_map", given.pop("logits_processor_map", None))
+    if (batched := given.pop("batched_logits_processor", None)) is not None or named:
+        if "logits_post_processor_config" in own:
+            raise ValueError("with a logits_post_processor_config, put all processors in it")
+        own["logits_post_processor_config"] = LogitsPostProcessorConfig(named, batched)
     cache = own.get("kv_cache_config")  # that of trtstack.llmapi has fields of the build too
     given.setdefault("kv_cache_dtype", getattr(cache, "dtype", None))
     given.setdefault("tokens_per_block", getattr(cache, "tokens_per_block", None))

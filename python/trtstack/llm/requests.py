@@ -1,6 +1,7 @@
 """Turns a prompt and its `SamplingParams` into a request for the executor."""
 
 import copy
+import functools
 import json
 import operator
 import random
@@ -12,8 +13,10 @@ from typing import Any, TypeAlias
 
 from trtstack.conversation import TextOptions, Turn, bind
 from trtstack.executor import ExecutorLimits, KvTransfer, OutputConfig, Request
+from trtstack.executor.processors import Processor
 from trtstack.llm.generation import Update
 from trtstack.llm.sampling_params import SamplingParams
+from trtstack.support.progress import show_notice
 from trtstack.text import Tokenizer
 
 # Text, token ids, or a dict with "prompt" or "prompt_token_ids", and optionally "cache_salt".
@@ -107,6 +110,9 @@ class RequestFactory:
             cache_salt=_joined_salt(cache_salt, fields.get("cache_salt")),
             kv_transfer=kv_transfer,
         )
+        _add_processors(request, params)
+        if request.sampling_config.beam_width > 1:
+            self._adapt_to_beams(request, params)
         wanted = params.structured_outputs
         guide = wanted.to_guided_decoding_params() if wanted else None
         if (turn := fields.get("turn")) is not None:
@@ -121,6 +127,20 @@ class RequestFactory:
         if self.tokenizer is None:
             raise ValueError(f"{feature} need a tokenizer, and this engine serves token ids only")
         return self.tokenizer
+
+    def _adapt_to_beams(self, request: Request, params: SamplingParams) -> None:
+        """The search knows a stop string by its usual tokens. Spelt otherwise, it is cut later."""
+        request.streaming = False  # no token is certain until the end
+        request.stop_words = [
+            spelling
+            for word in params.stop_strings
+            for spelling in self.require_tokenizer("stop strings").spellings(word)
+        ]
+        neutral = {"temperature": (0, 1), "top_k": (-1, 0, 1), "top_p": (1,), "min_p": (0,)}
+        if unused := [
+            name for name in neutral if getattr(params, name) not in (None, *neutral[name])
+        ]:
+            _notice_once(f"accepted, with no effect on beam search: {', '.join(unused)}")
 
     def _token_ids(self, fields: Mapping[str, Any], params: SamplingParams) -> list[int]:
         if (given := fields.get("prompt_token_ids")) is not None:
@@ -159,6 +179,22 @@ class RequestFactory:
             for word in words
             for spelling in self.require_tokenizer("bad_words").spellings(word)
         ]
+
+
+_notice_once = functools.cache(show_notice)
+
+
+def _add_processors(request: Request, params: SamplingParams) -> None:
+    request.logits_post_processor_name = params.logits_post_processor_name
+    if params.apply_batched_logits_processor:
+        request.logits_post_processor_name = Request.BATCHED_POST_PROCESSOR_NAME
+    if processors := params.processors:
+        request.logits_post_processor = functools.partial(_run_in_order, processors)
+
+
+def _run_in_order(processors: list[Processor], *arguments: object) -> None:
+    for processor in processors:
+        processor(*arguments)
 
 
 def _text_options(params: SamplingParams, turn: Turn | None) -> TextOptions:

@@ -5,17 +5,18 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from trtstack.compat.request_options import SAMPLING_OPTIONS, also_takes
 from trtstack.executor import SamplingConfig
+from trtstack.executor.processors import Processor
 from trtstack.llm.structured_outputs import StructuredOutputsParams
 from trtstack.text.words import require_words
 
 _GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow the logits
 _SEED_BITS = 64
 _LEAST = {"min_tokens": 0, "top_k": -1, "max_tokens": 1, "logprobs": 0, "prompt_logprobs": 0}
-_LEAST |= {"truncate_prompt_tokens": 1, "end_id": -1}
+_LEAST |= {"truncate_prompt_tokens": 1, "end_id": -1, "best_of": 1}
 
 
 @also_takes(SAMPLING_OPTIONS)
@@ -56,7 +57,14 @@ class SamplingParams:
     truncate_prompt_tokens: int | None = None  # keeps the prompt's last tokens
 
     # TensorRT-LLM's
-    best_of: int | None = None  # only n
+    use_beam_search: bool = False  # gives the n best beams, and samples nothing
+    best_of: int | None = None  # beams to search; None: n
+    length_penalty: float | None = None  # a beam's score is over length ** this; None: 0
+    early_stopping: int | Literal["never"] | None = None  # as in transformers; None: True
+    no_repeat_ngram_size: int | None = None  # counts the prompt too
+    logits_processor: Processor | Sequence[Processor] | None = None  # several run in order
+    logits_post_processor_name: str | None = None  # in the LLM's logits_post_processor_map
+    apply_batched_logits_processor: bool = False  # the LLM's batched_logits_processor
     end_id: int | None = None  # in place of the model's EOS ids, unless it is one; -1 is none
     pad_id: int | None = None  # nothing is ever padded
     bad_token_ids: Sequence[int] | None = None
@@ -74,20 +82,38 @@ class SamplingParams:
     def stop_strings(self) -> list[str]:
         return [self.stop] if isinstance(self.stop, str) else list(self.stop or ())
 
+    @property
+    def processors(self) -> list[Processor]:
+        if isinstance(self.logits_processor, Sequence):
+            return list(self.logits_processor)
+        return [] if self.logits_processor is None else [self.logits_processor]
+
     def clone(self) -> Self:
         return copy.deepcopy(self)
 
     def validate(self) -> None:
         """Raises ValueError naming the first field that is out of range."""
         self._require_integer("n", least=1)
-        if self.best_of not in (None, self.n):
-            raise ValueError("best_of is not supported: ask for n sequences, and choose among them")
         for name in ("logprobs", "prompt_logprobs"):
             if getattr(self, name) is False:
                 setattr(self, name, None)
         for name, least in _LEAST.items():
             if getattr(self, name) is not None:
                 self._require_integer(name, least)
+        if self.best_of not in (None, self.n) and not self.use_beam_search:
+            raise ValueError(
+                "best_of is not supported: set use_beam_search, or ask for n sequences"
+            )
+        if (self.best_of or self.n) < self.n:
+            raise ValueError(f"n {self.n} exceeds best_of {self.best_of}")
+        if not all(map(callable, self.processors)):
+            raise ValueError("logits_processor must be a callable, or a list of them")
+        named = self.logits_post_processor_name is not None
+        if bool(self.processors) + named + bool(self.apply_batched_logits_processor) > 1:
+            raise ValueError(
+                "give only one of logits_processor, logits_post_processor_name and "
+                "apply_batched_logits_processor"
+            )
         if self.max_tokens is not None and (self.min_tokens or 0) > self.max_tokens:
             raise ValueError(f"min_tokens {self.min_tokens} exceeds max_tokens {self.max_tokens}")
         if not isinstance(self.seed, Integral | None):
@@ -112,7 +138,12 @@ class SamplingParams:
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,
             num_return_sequences=self.n,
+            no_repeat_ngram_size=self.no_repeat_ngram_size,
+            length_penalty=self.length_penalty,
+            early_stopping=2 if self.early_stopping == "never" else self.early_stopping,
         )
+        if self.use_beam_search:
+            config.beam_width, config.temperature = self.best_of or self.n, 0  # one beam is greedy
         if config.temperature is not None and config.temperature < _GREEDY_BELOW:
             config.temperature = 0
         return config

@@ -15,6 +15,7 @@ from trtstack.executor import (
     ContextChunkingPolicy,
     SchedulerConfig,
 )
+from trtstack.executor.processors import BatchedLogitsProcessor, LogitsProcessor
 from trtstack.llm import CompletionOutput, RequestError, RequestOutput, StructuredOutputsParams
 from trtstack.llmapi import configs
 from trtstack.llmapi.configs import (
@@ -28,6 +29,7 @@ from trtstack.llmapi.configs import (
 
 __all__ = [
     "LLM",
+    "BatchedLogitsProcessor",
     "BatchingType",
     "BuildConfig",
     "CalibConfig",
@@ -36,6 +38,7 @@ __all__ = [
     "ContextChunkingPolicy",
     "GuidedDecodingParams",
     "KvCacheConfig",
+    "LogitsProcessor",
     "PluginConfig",
     "QuantAlgo",
     "QuantConfig",

@@ -10,7 +10,6 @@ from trtstack.compat.engine_options import (
     ADAPTERS,
     DRAFTS,
     ENGINE_OPTIONS,
-    PROCESSORS,
     RETENTION,
     TRANSFER,
 )
@@ -104,7 +103,6 @@ _CLASSES = [
     ),
     *(_refused(f"{kind}DecodingConfig", DRAFTS) for kind in ("Medusa", "Eagle", "Eagle3", "MTP")),
     *(_refused(name, ADAPTERS) for name in ("LoRARequest", "LoraConfig")),
-    *(_refused(name, PROCESSORS) for name in ("LogitsProcessor", "BatchedLogitsProcessor")),
     _refused("KvCacheRetentionConfig", RETENTION),
     _refused("DisaggregatedParams", TRANSFER),
 ]

@@ -12,16 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtstack.compat.request_options import SAMPLING_OPTIONS
-from trtstack.compat.rules import Translation
+from trtstack.compat.rules import Table, Translation, refused, same_as
 from trtstack.executor import OutputConfig, Request, Result, SamplingConfig
 from trtstack.llm import LLM, RequestError
 from trtstack.llm.dispatcher import Event
+
+_OPTIONS: Table = {
+    **SAMPLING_OPTIONS,
+    **dict.fromkeys(["num_beams", "beam_width"], same_as("beam_width")),
+    **refused("logits_processor", "give from_dir a logits_processor_map, and use its names"),
+}
 
 
 class ModelRunnerCpp:
     """Given PyTorch's tensors, it returns such tensors, on their device. Otherwise, NumPy's."""
 
-    max_beam_width = 1
     max_prompt_embedding_table_size = 0
     remove_input_padding = True
 
@@ -29,6 +34,7 @@ class ModelRunnerCpp:
         self._llm = llm
         model, build = llm.engine.config["pretrained_config"], llm.engine.config["build_config"]
         self.max_batch_size = llm.limits.max_batch_size
+        self.max_beam_width = llm.limits.max_beam_width
         self.max_seq_len = min(max_seq_len or sys.maxsize, llm.limits.max_seq_len)
         self.max_sequence_length = self.max_input_len = self.max_seq_len
         self.vocab_size = self.vocab_size_padded = llm.limits.vocab_size
@@ -84,7 +90,7 @@ class ModelRunnerCpp:
         generator of such results. Keywords override the fields of `sampling_config`.
         """
         fields = {**vars(sampling_config or SimpleNamespace()), **given}
-        options = Translation(SAMPLING_OPTIONS).read(fields)
+        options = Translation(_OPTIONS).read(fields)
         batch = self._batch(batch_input_ids, options, streaming)
         return self._run(batch) if streaming else list(self._run(batch))[-1]
 
@@ -119,6 +125,9 @@ class ModelRunnerCpp:
         rows = [[None] * len(prompts) if each is None else each for each in words]
         if any(not isinstance(each, list) or len(each) != len(prompts) for each in rows):
             raise ValueError("stop words and bad words are a list of token lists for each prompt")
+        names = options.pop("logits_processor_names", None) or [None] * len(prompts)
+        if not isinstance(names, list | tuple) or len(names) != len(prompts):
+            raise ValueError("logits_processor_names must have a name, or None, for each prompt")
         pad_id = options.pop("pad_id", 0)
         options.pop("return_all_generated_tokens", None)  # every result has them all
         common = Request([], max_tokens, streaming=streaming, end_id=end_id, output_config=output)
@@ -129,9 +138,12 @@ class ModelRunnerCpp:
                 sampling_config=_sampling(options, index, len(prompts)),
                 stop_words=stop,
                 bad_words=bad,
+                logits_post_processor_name=names[index],
             )
             for index, (prompt, stop, bad) in enumerate(zip(prompts, *rows, strict=True))
         ]
+        for request in requests:
+            request.return_all_generated_tokens = request.sampling_config.beam_width > 1
         padding = pad_id if end_id is None else end_id
         return _Batch(requests, keys, self.max_seq_len, padding, _converter_like(inputs[0]))
 
@@ -147,7 +159,9 @@ class ModelRunnerCpp:
                     raise RuntimeError(f"prompt {index}: {event}")
                 batch.add(index, event.result)
                 unfinished -= event.finished
-                if not unfinished or (batch.requests[0].streaming and events.empty()):
+                if not unfinished or (
+                    batch.requests[0].streaming and events.empty() and batch.is_whole
+                ):
                     yield batch.outputs()
         finally:
             for job in jobs:
@@ -166,7 +180,11 @@ class _Batch:
         convert: Callable[[NDArray[Any]], Any],
     ) -> None:
         self.requests, self._keys, self._convert = requests, keys, convert
-        shape = (len(requests), requests[0].sampling_config.num_return_sequences or 1)
+        self.is_whole = True  # not between two beams of one step
+        configs = [request.sampling_config for request in requests]
+        self._counts = [config.num_return_sequences or config.beam_width for config in configs]
+        shape = (len(requests), max(self._counts))
+        self._padding = padding
         self._steps = (*shape, requests[0].max_tokens)
         self._context: dict[int, NDArray[np.float32]] = {}
         self._arrays: dict[str, NDArray[Any]] = {
@@ -183,6 +201,9 @@ class _Batch:
     def add(self, index: int, result: Result) -> None:
         arrays, row = self._arrays, (index, result.sequence_index)
         [tokens] = result.output_token_ids
+        if result.beam_score is not None:  # it replaces what was there
+            self.is_whole = result.sequence_index == self._counts[index] - 1
+            self._clear(*row)
         start = int(arrays["sequence_lengths"][row])
         arrays["output_ids"][row][start : start + len(tokens)] = tokens
         arrays["sequence_lengths"][row] += len(tokens)
@@ -196,6 +217,13 @@ class _Batch:
                 arrays["generation_logits"] = np.zeros((*self._steps, logits.shape[-1]), np.float32)
             step = start - len(self.requests[index].input_token_ids)
             arrays["generation_logits"][row][step : step + logits.shape[1]] = logits[0]
+
+    def _clear(self, index: int, sequence: int) -> None:
+        length = len(self.requests[index].input_token_ids)
+        self._arrays["output_ids"][index, sequence, length:] = self._padding
+        self._arrays["sequence_lengths"][index, sequence] = length
+        for name in self._arrays.keys() & {"log_probs", "generation_logits"}:
+            self._arrays[name][index, sequence] = 0
 
     def outputs(self) -> Any:
         def copy_of(name: str) -> Any:

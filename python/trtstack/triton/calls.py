@@ -169,13 +169,18 @@ class Calls:
             output = call.outputs[key] = SequenceOutput(call.rows[index], index)
         output.add(update)
         call.num_finished += update.finished
+        ready = [output]
+        if call.delivery is Delivery.BY_ROW and update.finished:
+            ready = [beam for (row, _), beam in call.outputs.items() if row == index]
         if call.num_finished == len(call.rows):
-            last = call.outputs.values() if call.delivery is Delivery.TOGETHER else [output]
+            last = call.outputs.values() if call.delivery is Delivery.TOGETHER else ready
             self._end(call, b"final", *call.tensors_of(*last))
-        elif call.delivery is Delivery.BY_STEP or (
-            call.delivery is Delivery.BY_SEQUENCE and update.finish_reason
+        elif (
+            call.delivery is Delivery.BY_STEP
+            or (call.delivery is Delivery.BY_SEQUENCE and update.finish_reason)
+            or (call.delivery is Delivery.BY_ROW and update.finished)
         ):
-            call.link.send(b"response", call.id, *call.tensors_of(output))
+            call.link.send(b"response", call.id, *call.tensors_of(*ready))
 
     def _fail(self, call: _Call, reason: str, code: Code) -> None:
         self._end(call, b"error", b"%d" % code, reason.encode(errors="replace"))

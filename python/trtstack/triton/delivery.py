@@ -15,6 +15,7 @@ _TOKEN_CLIENTS_INPUTS |= {"temperature", "runtime_top_k", "runtime_top_p"}
 
 class Delivery(enum.Enum):
     TOGETHER = enum.auto()
+    BY_ROW = enum.auto()  # with all of its beams
     BY_SEQUENCE = enum.auto()
     BY_STEP = enum.auto()
 
@@ -24,18 +25,22 @@ def choose_delivery(inputs: Inputs, num_sequences: int) -> Delivery:
     model, streams = inputs.model, inputs.rows[0].get("stream", False)
     if any(row.get("stream", False) != streams for row in inputs.rows):
         raise ValueError("the rows of one request must all stream, or none")
-    if streams and model.is_decoupled:
+    has_beams = inputs.rows[0].get("beam_width", 1) > 1
+    if any((row.get("beam_width", 1) > 1) != has_beams for row in inputs.rows):
+        raise ValueError("the rows of one request must all have a beam_width above 1, or none")
+    if streams and model.is_decoupled and not has_beams:
         return Delivery.BY_STEP
-    if streams and not model.gathers_streams:
+    if streams and not (model.is_decoupled or model.gathers_streams):
         raise ValueError("this repository was written with --no-decoupled, so it cannot stream")
-    if num_sequences == 1 or not (streams or _reads_one_sequence_a_response(inputs)):
+    count, parts = (len(inputs.rows), "rows") if has_beams else (num_sequences, "sequences")
+    if count == 1 or not (streams or _reads_one_sequence_a_response(inputs)):
         return Delivery.TOGETHER
     if not model.is_decoupled:
         raise ValueError(
-            f"this request needs a response for each of its {num_sequences} sequences, but "
+            f"this request needs a response for each of its {count} {parts}, but "
             f"{model.interface} can send only one: run `trtstack triton` with --decoupled"
         )
-    return Delivery.BY_SEQUENCE
+    return Delivery.BY_ROW if has_beams else Delivery.BY_SEQUENCE
 
 
 def _reads_one_sequence_a_response(inputs: Inputs) -> bool:

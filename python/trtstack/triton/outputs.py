@@ -51,6 +51,8 @@ class SequenceOutput:
             values["num_output_tokens"] = len(tokens)
         if (scores := last.log_probs) is not None:  # of the whole sequence, in a stream too
             total = sum(scores[0][: self._length])
+            if last.beam_score is not None and last.cum_log_probs and not updates[-1].stop_string:
+                total = last.cum_log_probs[0]  # with its end token's, which it was ranked by
             if row.fields.get("return_cumulative_logprob"):
                 values["cumulative_logprob"] = total
             if row.fields.get("return_log_probs"):

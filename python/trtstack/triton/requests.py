@@ -27,7 +27,10 @@ _SAMPLING_FIELDS = (
     "presence_penalty",
     "frequency_penalty",
     "num_return_sequences",
+    "no_repeat_ngram_size",
     "beam_width",
+    "length_penalty",
+    "early_stopping",
 )
 _OUTPUT_FIELDS = (
     "return_log_probs",
@@ -53,10 +56,13 @@ class Row:
 
 
 def count_sequences(rows: Sequence[Fields]) -> int:
-    count = sum(max(1, row.get("num_return_sequences", 1)) for row in rows)
+    count = sum(
+        max(1, row.get("num_return_sequences", 1), row.get("beam_width", 1)) for row in rows
+    )
     if count > max(len(rows), MAX_SEQUENCES):
         raise ValueError(
-            f"num_return_sequences makes {count} sequences in all; the limit is {MAX_SEQUENCES}"
+            f"num_return_sequences and beam_width make {count} sequences in all; "
+            f"the limit is {MAX_SEQUENCES}"
         )
     return count
 
@@ -81,8 +87,6 @@ def check_logits(rows: Sequence[Row], limits: ExecutorLimits) -> None:
 def read_row(given: Fields, model: Model, llm: LLM, exclude_input: bool) -> Row:
     """Raises ValueError for what cannot be served. `exclude_input` is the repository's default."""
     fields = decoded(given)
-    if fields.get("length_penalty", 0) not in (0, 1):  # the two defaults that clients send
-        raise ValueError("a length penalty is not supported: trtstack has no beam search")
     is_llm_api = "text_input" in fields and model.interface == TOKEN_MODEL
     request = Request(
         [],
@@ -111,8 +115,12 @@ def read_row(given: Fields, model: Model, llm: LLM, exclude_input: bool) -> Row:
         _refuse(fields, _OF_TEXT, "input_ids")
         _read_tokens(fields, llm, request)
     stream = fields.get("stream", False)
-    streams = stream and model.is_decoupled
-    request.streaming = streams or bool(text and text.stop)  # stop words are matched as text
+    has_beams = request.sampling_config.beam_width > 1  # of which no token is certain until the end
+    streams = stream and model.is_decoupled and not has_beams
+    if text and has_beams:
+        request.stop_words = spellings_of(text.stop, tokenizer_of(llm))
+    else:
+        request.streaming = streams or bool(text and text.stop)  # stop words are matched as text
     excluded = fields.get("exclude_input_in_output", exclude_input)
     return Row(fields, request, text, not (stream or excluded), streams, is_llm_api)
 

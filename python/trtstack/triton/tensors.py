@@ -49,7 +49,7 @@ def _sampling_params(dtype: str, *fields: str) -> tuple[Tensor, ...]:
     return tuple(Tensor(f"sampling_param_{field}", dtype, field=field) for field in fields)
 
 
-_BEAMS, _LORA, _TABLES = "beam search", "LoRA", "prompt tables"
+_LORA, _TABLES = "LoRA", "prompt tables"
 _DRAFTS, _ENCODERS = "drafts from clients", "encoder-decoder models"
 
 _SHARED_INPUTS = (
@@ -69,9 +69,9 @@ _SHARED_INPUTS = (
     Tensor("bad_words", "STRING", (-1,), most=MAX_WORDS),
     Tensor("embedding_bias_words", "STRING", (-1,), most=MAX_TOKEN_SETTINGS),
     Tensor("embedding_bias_weights", "FP32", (-1,), most=MAX_TOKEN_SETTINGS),
-    Tensor("early_stopping", "BOOL"),  # it changes nothing for one beam
-    Tensor("beam_search_diversity_rate", "FP32", lacks=_BEAMS, neutral=(0,)),
-    Tensor("no_repeat_ngram_size", "INT32", lacks="bans on n-grams", neutral=(0, 1 << 30)),
+    Tensor("early_stopping", "BOOL"),
+    Tensor("beam_search_diversity_rate", "FP32", lacks="diverse beam search", neutral=(0,)),
+    Tensor("no_repeat_ngram_size", "INT32"),
     Tensor("prompt_ignore_length", "INT32", lacks="penalties on part of a prompt", neutral=(0,)),
     Tensor("lora_task_id", "UINT64", lacks=_LORA),
     Tensor("lora_weights", "FP16", (-1, -1), lacks=_LORA),

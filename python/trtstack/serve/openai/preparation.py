@@ -16,7 +16,7 @@ from trtstack.text import Tokenizer
 _LEAST_TOP_P = 1e-9  # the likeliest token alone has more, in any vocabulary
 _SAME_NAMES = (
     *("n", "min_tokens", "temperature", "top_k", "top_p", "min_p", "seed", "bad_words"),
-    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty", "no_repeat_ngram_size"),
     *("stop", "stop_token_ids", "ignore_eos", "include_stop_str_in_output", "skip_special_tokens"),
 )
 

@@ -110,6 +110,7 @@ class GenerationRequest(ModelRequest):
     presence_penalty: float | None = Field(default=None, ge=-2, le=2)
     frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
     repetition_penalty: float | None = Field(default=None, ge=0.01, le=100)
+    no_repeat_ngram_size: int | None = Field(default=None, ge=0, lt=2**31)
     logit_bias: dict[_BiasKey, _Bias] | None = Field(
         default=None,
         max_length=limits.MAX_TOKEN_SETTINGS,
@@ -161,7 +162,6 @@ class GenerationRequest(ModelRequest):
     watermarking: Literal[False] | None = not_supported()
     lora_request: None = not_supported()
     # TensorRT-LLM's
-    no_repeat_ngram_size: Literal[0] | None = not_supported()
     return_context_logits: Literal[False] | None = not_supported()
     disaggregated_params: None = not_supported()
     # SGLang's
