@@ -103,6 +103,7 @@ inline py::list to_python(std::vector<Response> responses);
 // What OutputConfig asked for; usually empty. Takes the logits out of `result`.
 inline py::dict take_optional_outputs(Result& result) {
   py::dict outputs;
+  if (result.queue_seconds) outputs["queue_seconds"] = *result.queue_seconds;
   if (result.log_probs) outputs["log_probs"] = to_python(*result.log_probs);
   if (result.cum_log_prob) outputs["cum_log_prob"] = *result.cum_log_prob;
   if (!result.scored_tokens.empty()) outputs["scored_tokens"] = to_python(result.scored_tokens);

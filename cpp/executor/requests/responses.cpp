@@ -87,6 +87,10 @@ Response whole_response(Sequence& sequence, FinishReason reason, std::int32_t vo
   }
   if (!std::exchange(sequence.output.has_responded, true)) {
     write_prompt_output(request, vocab_size, result);
+    const RequestPerfMetrics& times = request.metrics;
+    if (times.first_scheduled_time) {
+      result.queue_seconds = Seconds(*times.first_scheduled_time - times.arrival_time).count();
+    }
   }
   if (request.spec.output_config.return_perf_metrics) result.perf_metrics = perf_metrics(sequence);
   return response;

@@ -64,6 +64,8 @@ struct Result {
   std::optional<TokenId> end_token;  // which of Request::end_ids ended the sequence
   std::int32_t decoding_iter = 0;
   std::int32_t num_cached_tokens = 0;  // prompt tokens that this request did not compute
+  // From the request's arrival to its first step. In each sequence's first response, if it had one.
+  std::optional<double> queue_seconds;
 
   // return_log_probs: one value for every generated token so far, sent or not.
   std::optional<SharedArray<float>> log_probs;

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from trtstack.cli import config_file
 from trtstack.compat.engine_options import ENGINE_OPTIONS, settle_formats, unused_by_format
 from trtstack.compat.request_options import SAMPLING_OPTIONS
 from trtstack.compat.rules import (
@@ -99,6 +100,8 @@ def rewrite(
     table = {**table_for(name), **(_BENCH_BUILD if mode == "build" else _BENCH_RUN if mode else {})}
     options = _options_of(find(name))
     line = _Line(words, options, table)
+    if "config" in options:
+        line.read_config(options, table)
 
     translation = Translation(table, line.spell)
     try:
@@ -162,7 +165,7 @@ class _Line:
         flag, equals, attached = word.partition("=")
         name = _SHORT.get(flag) or _name(flag)
         option, rule = options.get(name), table.get(name)
-        if rule is None or (option is not None and rule.ours != name):
+        if rule is None or (option is not None and rule.ours != name and name != "config"):
             takes_value = option is not None and not option.is_flag and not equals
             self.values[name] = _value(flag, rest) if takes_value else attached
             self.own.append((name, [word, self.values[name]] if takes_value else [word]))
@@ -172,6 +175,29 @@ class _Line:
             value = f"{value} {rest.popleft()}"
         self.foreign[name] = value
         self._typed[name] = flag if value is True else f"{flag} {value}"
+
+    def read_config(self, options: dict[str, click.Option], table: Table) -> None:
+        """Takes flags of ours out of the file, and leaves the rest to be translated."""
+        try:
+            entries = table["config"].read(self.foreign["config"]) or {}
+        except (KeyError, ValueError):  # there is none, or else the translation says what is wrong
+            return
+        typed = {options.get(name) for name, _ in self.own}
+        typed |= {options.get(table[name].ours or "") for name in self.foreign}
+        rest = self.foreign["config"] = {}
+        for key, value in entries.items():
+            option, rule = options.get(name := _name(key)), table.get(name)
+            if name == "config":
+                raise click.UsageError("a --config file cannot name another")
+            meant = option or options.get(rule.ours or "" if rule else "")
+            if value is None or (meant is not None and meant in typed):
+                continue
+            if name in config_file.OPERAND_KEYS:
+                self.operands = self.operands or config_file.texts_of(name, value, several=True)
+            elif option is not None and (rule is None or rule.ours != name):
+                self.own.append((name, config_file.words_for(option, name, value)))
+            else:
+                rest[name] = value
 
     def spell(self, name: str, _: object) -> str:
         return self._typed[name]

@@ -45,5 +45,15 @@ def count(
     return option(flag, text, *aliases, type=click.IntRange(least, most), metavar="N", **settings)
 
 
+step_timeout_option = option(
+    "--step-timeout",
+    "Seconds after which a step counts as hung, and the health check fails.  [default: 300]",
+    type=click.FloatRange(0, min_open=True),
+    default=300,
+    metavar="S",
+    envvar="TRTSTACK_STEP_TIMEOUT",
+)
+
+
 def with_options(command: Callable[..., Any], options: Reversible[Any]) -> Callable[..., Any]:
     return functools.reduce(lambda decorated, add: add(decorated), reversed(options), command)

@@ -2,12 +2,14 @@
 
 import itertools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import click
 
-from trtstack.cli.options import INPUT_FILE, Size, count, option
+from trtstack.cli.config_file import config_option
+from trtstack.cli.options import INPUT_FILE, Size, count, option, step_timeout_option
 from trtstack.cli.runtime_options import RuntimeOptions, model_options, runtime_options
 from trtstack.conversation import CONVENTIONS, REASONING_TAGS
 from trtstack.conversation.template import check_template
@@ -87,7 +89,12 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
     type=click.Choice(["auto", "vllm"]),
     default="auto",
 )
-@option("--access-log", "Print each request's path and status.", is_flag=True)
+@step_timeout_option
+@option("--access-log", "Log each request's id, status, times and numbers of tokens.", is_flag=True)
+@option("--log-prompts", "Log each request with its prompts, which are private.", is_flag=True)
+@option("--log-format", "[default: text]", type=click.Choice(["text", "json"]))
+@option("--otlp-traces-endpoint", "Send traces to this OTLP/HTTP collector.", metavar="URL")
+@config_option
 @model_options
 @runtime_options
 def command(
@@ -102,6 +109,7 @@ def command(
     require_extra("serve", "the server", "fastapi", "prometheus_client", "pydantic", "uvicorn")
     from trtstack.serve.listener import bind, serve
 
+    _check_collector(given["otlp_traces_endpoint"])
     keywords = {key: given.pop(key) for key in _LLM_OPTIONS} | given.pop("model_keywords")
     keywords["chat_template"] = (path := given.pop("chat_template")) and _read_template(path)
     names = _names(given.pop("served_model_name"), models)
@@ -127,6 +135,18 @@ def _names(given: tuple[str, ...], models: tuple[str, ...]) -> tuple[str, ...]:
     if len(models) > 1 and len(set(names)) < len(names):
         raise click.UsageError("two engines have one name: give each its own --served-model-name")
     return names
+
+
+def _check_collector(url: str | None) -> None:
+    if url is None:
+        return
+    if not re.match(r"https?://[^/]", url):
+        raise click.UsageError(
+            "--otlp-traces-endpoint must be the http:// or https:// address of a collector's "
+            "OTLP/HTTP port, which is usually 4318"
+        )
+    exporter = "opentelemetry.exporter.otlp.proto.http"
+    require_extra("otel", "--otlp-traces-endpoint", "opentelemetry.sdk", exporter)
 
 
 def _api_keys(given: tuple[str, ...], files: tuple[Path, ...]) -> tuple[str, ...]:

@@ -340,7 +340,7 @@ _REFUSED: Table = {
         "custom_tokenizer custom_module_dirs vocab_file tokenizer_type",
         "no code is loaded: give a folder with config.json and tokenizer.json",
     ),
-    **refused("otlp_traces_endpoint", "scrape /metrics"),
+    **refused("otlp_traces_endpoint", "only `trtstack serve` sends traces"),
     **refused(
         "server_role metadata_server_config_file cache_transceiver_config disagg_cluster_uri",
         TRANSFER,

@@ -88,6 +88,9 @@ class Result:
     beams: list[Result] | None = None
     beam_score: float | None = None  # of one of those
 
+    # From the request's arrival to its first step. In each sequence's first response.
+    queue_seconds: float | None = field(default=None, compare=False)
+
 
 @dataclass(slots=True)
 class Response:
@@ -194,6 +197,7 @@ def _perf_metrics(parts: dict[str, Any]) -> RequestPerfMetrics:
 # For each of the C++ module's outputs, the field of Result and how its value is made.
 _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "tokens": ("output_token_ids", lambda tokens: [tokens]),
+    "queue_seconds": ("queue_seconds", float),
     "log_probs": ("log_probs", lambda values: [values]),
     "cum_log_prob": ("cum_log_probs", lambda value: [value]),
     "beam_score": ("beam_score", float),

@@ -44,9 +44,12 @@ class Choices:
         self.n = prompts[0].params.n
         self.scored_prompts: dict[int, ScoredTokens] = {}
         self.finished = False
+        self.finish_reasons: set[str] = set()
         self._metrics = metrics
         self._arrival = arrival
         self._submitted = arrival
+        self._scheduled: float | None = None  # each of these is that of the first prompt to answer
+        self._first_token: float | None = None
         self._jobs: list[Job] = []
         self._unfinished = len(prompts) * self.n
         self._pieces: dict[int, Piece] = {}
@@ -98,6 +101,17 @@ class Choices:
         prompt_tokens = sum(len(prompt.token_ids) for prompt in self.prompts)
         return Usage(prompt_tokens, sum(self._cached_tokens.values()), self._generated_tokens)
 
+    def phases(self) -> dict[str, tuple[float, float]]:
+        """The start and the end of those that it has reached."""
+        if self._scheduled is None:
+            return {}
+        found = {"queue": (self._submitted, self._scheduled)}
+        if self._first_token is not None:
+            first = max(self._scheduled, self._first_token)
+            found["prefill"] = self._scheduled, first
+            found["decode"] = first, max(first, *self._last_token_times.values())
+        return found
+
     def _receive(self, prompt_index: int, event: Update | RequestError) -> None:
         if self._error is not None:
             return
@@ -137,6 +151,10 @@ class Choices:
         self._cached_tokens[prompt_index] = result.num_cached_tokens
         self._metrics.cached_tokens += result.num_cached_tokens
         self._metrics.prompt_tokens += len(self.prompts[prompt_index].token_ids)
+        self._metrics.prompt_length.observe(len(self.prompts[prompt_index].token_ids))
+        if result.queue_seconds is not None:
+            self._metrics.phases["queue"].observe(result.queue_seconds)
+            self._scheduled = self._scheduled or self._submitted + result.queue_seconds
 
     def _count_tokens(self, choice: int, count: int, result: Result) -> None:
         self._generated_tokens += count
@@ -147,6 +165,7 @@ class Choices:
         if previous is None:
             previous, count = min(now, self._first_token_time(result) or now), count - 1
             self._metrics.time_to_first_token.observe(previous - self._arrival)
+            self._first_token = self._first_token or previous
         if count:
             self._metrics.inter_token_latency.observe((now - previous) / count, count)
 
@@ -159,10 +178,15 @@ class Choices:
 
     def _count_end(self, finish_reason: str) -> None:
         self._metrics.finish_reasons[finish_reason] += 1
+        self.finish_reasons.add(finish_reason)
         self._unfinished -= 1
         if self._unfinished == 0:
             self.finished = True
             self._metrics.request_duration.observe(time.monotonic() - self._arrival)
+            self._metrics.output_length.observe(self._generated_tokens)
+            for name, (start, end) in self.phases().items():
+                if name != "queue":  # which each prompt has counted
+                    self._metrics.phases[name].observe(end - start)
 
 
 def _failure_of(error: RequestError) -> Failure:

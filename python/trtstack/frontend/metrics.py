@@ -16,9 +16,16 @@ from prometheus_client.registry import Collector
 
 from trtstack.executor import IterationStats
 from trtstack.frontend.admission import Admission
+from trtstack.frontend.vllm_metrics import as_vllm
 from trtstack.llm import LLM
 
 _SECONDS = [round(step * 10.0**power, 4) for power in range(-3, 3) for step in (1, 2, 3, 5, 7.5)]
+_TOKENS = [step * 10.0**power for power in range(6) for step in (1, 2, 5)]
+_PHASES = {
+    "queue": "From a prompt's arrival at the executor to its first step",
+    "prefill": "From a request's first step to its first token",
+    "decode": "From a request's first token to its last",
+}
 _TIER_TOTALS = {
     "hit_blocks": "Blocks fetched from the tier",
     "missed_blocks": "Blocks that the tier lacked",
@@ -31,16 +38,17 @@ _TIER_TOTALS = {
 class Histogram:
     """The library's own cannot count one value several times, and is slower."""
 
-    def __init__(self) -> None:
-        self._counts = [0] * (len(_SECONDS) + 1)
+    def __init__(self, bounds: Sequence[float] = _SECONDS) -> None:
+        self._bounds = bounds
+        self._counts = [0] * (len(bounds) + 1)
         self._sum = 0.0
 
-    def observe(self, seconds: float, times: int = 1) -> None:
-        self._counts[bisect.bisect_left(_SECONDS, seconds)] += times
-        self._sum += seconds * times
+    def observe(self, value: float, times: int = 1) -> None:
+        self._counts[bisect.bisect_left(self._bounds, value)] += times
+        self._sum += value * times
 
     def family(self, name: str, help_text: str) -> Metric:
-        bounds = [*map(str, _SECONDS), "+Inf"]
+        bounds = [*map(str, self._bounds), "+Inf"]
         buckets = list(zip(bounds, itertools.accumulate(self._counts), strict=True))
         return HistogramMetricFamily(f"trtstack_{name}", help_text, buckets, self._sum)
 
@@ -53,19 +61,28 @@ class Metrics:
         self.time_to_first_token = Histogram()
         self.inter_token_latency = Histogram()
         self.request_duration = Histogram()
+        self.phases = {name: Histogram() for name in _PHASES}
+        self.prompt_length, self.output_length = Histogram(_TOKENS), Histogram(_TOKENS)
         self.prompt_tokens = 0
         self.cached_tokens = 0
         self.generated_tokens = 0
-        self.finish_reasons: Counter[str] = Counter()
+        self.finish_reasons = Counter(stop=0, length=0, abort=0)
         self._llm = llm
         self._preemptions = 0
-        self._latest: IterationStats | None = None
+        self._latest = llm.executor.initial_stats()
 
     def poll(self) -> None:
         """Must run before the executor's buffer of statistics wraps."""
         for stats in self._llm.get_stats():
             self._preemptions += stats.inflight_batching_stats.num_paused_requests
             self._latest = stats
+
+    def labelled(self) -> Iterator[tuple[Metric, dict[str, str]]]:
+        """Each family, ours and then vLLM's, with the labels that say whose it is."""
+        ours = list(self.collect())
+        theirs = list(as_vllm(ours, self._latest.kv_cache_stats))
+        yield from ((family, {"model": self.model}) for family in ours)
+        yield from ((family, {"model_name": self.model, "engine": "0"}) for family in theirs)
 
     def collect(self) -> Iterator[Metric]:
         yield self.time_to_first_token.family(
@@ -77,14 +94,17 @@ class Metrics:
         yield self.request_duration.family(
             "request_duration_seconds", "From a request's arrival to its last token"
         )
+        for name, help_text in _PHASES.items():
+            yield self.phases[name].family(f"{name}_time_seconds", help_text)
+        yield self.prompt_length.family("prompt_length", "Tokens in a prompt")
+        yield self.output_length.family("output_length", "Tokens that a request generated")
         yield _total("prompt_tokens", "Prompt tokens", self.prompt_tokens)
         yield _total("cached_tokens", "Prompt tokens that were not computed", self.cached_tokens)
         yield _total("generated_tokens", "Generated tokens", self.generated_tokens)
         yield _totals("sequences", "Ended sequences", "finish_reason", self.finish_reasons)
         yield _total("preemptions", "Sequences paused for lack of KV blocks", self._preemptions)
-        if self._latest is not None:
-            yield from _executor_metrics(self._latest)
-            yield from _tier_metrics(self._latest)
+        yield from _executor_metrics(self._latest)
+        yield from _tier_metrics(self._latest)
 
 
 class ServerMetrics(Collector):
@@ -109,11 +129,10 @@ class ServerMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         families: dict[str, Metric] = {}
         for engine in self._engines:
-            for family in engine.collect():
+            for family, labels in engine.labelled():
                 samples, family.samples = family.samples, []
                 families.setdefault(family.name, family).samples += [
-                    sample._replace(labels={"model": engine.model, **sample.labels})
-                    for sample in samples
+                    sample._replace(labels=labels | sample.labels) for sample in samples
                 ]
         yield from families.values()
         yield _totals("errors", "Requests that got an error", "status", self.error_statuses)
@@ -128,6 +147,8 @@ def _executor_metrics(stats: IterationStats) -> Iterator[Metric]:
     yield _gauge("batch_size", "Sequences in the latest step", batch)
     yield _gauge("kv_blocks", "Blocks in the KV pool", kv.max_num_blocks)
     yield _gauge("kv_blocks_used", "Blocks that requests hold", kv.used_num_blocks)
+    usage = kv.used_num_blocks / max(1, kv.max_num_blocks)
+    yield _gauge("kv_usage_ratio", "The part of the KV pool that requests hold", usage)
     if kv.max_num_state_slots:
         yield _gauge("state_slots", "Slots of recurrent state", kv.max_num_state_slots)
         yield _gauge("state_slots_used", "Slots that requests hold", kv.used_num_state_slots)

@@ -1,6 +1,7 @@
 """The text API."""
 
 import functools
+import math
 import os
 import queue
 import random
@@ -289,12 +290,14 @@ class LLM:
     def get_tokenizer(self) -> LlmTokenizer | None:
         return self.tokenizer
 
-    def failure(self) -> str | None:
-        """Why the engine cannot serve, or None if it can. For health checks."""
+    def failure(self, step_timeout: float = math.inf) -> str | None:
+        """Why the engine cannot serve, or None if it can. A step past the timeout has hung."""
         if (dispatcher := self._dispatcher) is None:
             return "this LLM is closed"
         if not dispatcher.executor.can_enqueue_requests():
             return dispatcher.executor.failure() or "the executor has stopped"
+        if (age := dispatcher.executor.iteration_age()) > step_timeout:
+            return f"a step has run for {age:.3g} s, and the limit is {step_timeout:g}"
         return dispatcher.executor.failure()
 
     def get_stats(self, timeout: float | None = None) -> list[IterationStats]:

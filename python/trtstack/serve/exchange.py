@@ -25,6 +25,7 @@ from trtstack.serve.settings import MAX_VALUES
 from trtstack.serve.state import BYTES_PER_ID, ServerState
 from trtstack.serve.transport.encoded import to_json
 from trtstack.serve.transport.writer import JSON, Writer
+from trtstack.serve.watch.requests import note
 from trtstack.text import TooManyTokens
 
 R = TypeVar("R", bound=ModelRequest)
@@ -72,6 +73,7 @@ class Exchange(Response, Generic[R]):
         finally:
             del self._task
         if writer.started:
+            note(scope, error=error.status)
             self._state.count_error(error)
         else:
             await self._state.error_response(error, scope)(scope, receive, send)
@@ -118,6 +120,7 @@ class Exchange(Response, Generic[R]):
         served = state.models.find(parsed.model, parsed.TASK)
         if self._recalled is not None:
             hold(sequences=1, size=(size := size + self._recalled(parsed)))
+        note(self._request.scope, model=served.name)
         if isinstance(parsed, GenerationRequest):
             if parsed.sequences > MAX_SEQUENCES:
                 raise ApiError(
@@ -147,6 +150,7 @@ class Exchange(Response, Generic[R]):
         size = max(ticket.size, sum(map(_size, reply.prompts)))
         state.admission.hold(ticket, sequences=ticket.sequences, size=size)
         choices = Choices(reply.prompts, served.metrics, self._arrival)
+        note(self._request.scope, choices=choices)
         try:
             await state.preparers.run(size, lambda: choices.start(served.llm))
             self._choices = choices

@@ -7,7 +7,7 @@ import gc
 import signal
 import socket
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import uvicorn
 
@@ -16,6 +16,8 @@ from trtstack.serve.routes import create_app
 from trtstack.serve.settings import MAX_HEADER_BYTES, Settings
 from trtstack.serve.state import ServerState
 from trtstack.serve.transport.connections import Connection, Connections, raise_file_limit
+from trtstack.serve.watch.logs import logging_to_stderr
+from trtstack.serve.watch.requests import Record, Watched, log_request
 
 _KEEP_ALIVE_SECONDS = 120  # longer than routers keep an idle connection, so that they close it
 _STALLED_READER_MS = 120_000
@@ -54,8 +56,9 @@ def serve(
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     raise_file_limit()
     state = ServerState(llms, settings)
-    server = _Server(state, lambda: on_ready(url))
     with contextlib.ExitStack() as stack:
+        stack.enter_context(logging_to_stderr(as_json=settings.log_format == "json"))
+        server = _Server(state, lambda: on_ready(url), _listeners(settings, stack))
         # After draining, uvicorn raises the signal again, which must not end us just yet.
         hangs_up = signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN  # nohup ignores it
         for number in (signal.SIGTERM, signal.SIGHUP) if hangs_up else (signal.SIGTERM,):
@@ -66,18 +69,35 @@ def serve(
         server.run([listener])
 
 
+def _listeners(settings: Settings, stack: contextlib.ExitStack) -> list[Callable[[Record], None]]:
+    found: list[Callable[[Record], None]] = []
+    if settings.access_log or settings.log_prompts:
+        found.append(functools.partial(log_request, with_prompts=settings.log_prompts))
+    if settings.otlp_traces_endpoint is not None:
+        from trtstack.serve.watch.traces import Tracer
+
+        tracer = stack.enter_context(contextlib.closing(Tracer(settings.otlp_traces_endpoint)))
+        found.append(tracer.record)
+    return found
+
+
 class _Server(uvicorn.Server):
-    def __init__(self, state: ServerState, on_ready: Callable[[], object]) -> None:
-        settings = state.settings
+    def __init__(
+        self,
+        state: ServerState,
+        on_ready: Callable[[], object],
+        listeners: Sequence[Callable[[Record], None]],
+    ) -> None:
         self._connections = Connections(state.max_connections, state.overload_log)
         config = uvicorn.Config(
-            create_app(state),
+            Watched(create_app(state), listeners),
             http=functools.partial(Connection, self._connections),  # type: ignore[arg-type]
             h11_max_incomplete_event_size=MAX_HEADER_BYTES,
             lifespan="off",
             ws="none",
-            log_level="info" if settings.access_log else "warning",
-            access_log=settings.access_log,
+            log_config=None,
+            log_level="warning",
+            access_log=False,
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,

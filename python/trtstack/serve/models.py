@@ -60,9 +60,9 @@ class Models:
             "max_model_len": model.llm.limits.max_seq_len,
         }
 
-    def failure(self) -> str | None:
+    def failure(self, step_timeout: float) -> str | None:
         """Why one of the engines cannot serve, or None if all can."""
         for llm, metrics in self.engines.items():
-            if (failure := llm.failure()) is not None:
+            if (failure := llm.failure(step_timeout)) is not None:
                 return f"{metrics.model}: {failure}" if len(self.engines) > 1 else failure
         return None

@@ -88,7 +88,7 @@ def _add_status_routes(app: FastAPI, state: ServerState) -> None:
 
     @app.get("/health", responses=openapi.errors(503))
     async def health() -> Response:
-        if (failure := state.models.failure()) is not None:
+        if (failure := state.models.failure(state.settings.step_timeout)) is not None:
             return json_response(ApiError(failure, status=503).to_json(), 503)
         return json_response({"status": "ok"})
 

@@ -28,4 +28,8 @@ class Settings:
     max_queue_size: int = DEFAULT_QUEUE_SIZE
     response_store_size: int = 128 << 20
     drain_timeout: int = 30  # seconds
+    step_timeout: float = 300  # seconds
     access_log: bool = False
+    log_prompts: bool = False  # implies `access_log`
+    log_format: str = "text"
+    otlp_traces_endpoint: str | None = field(default=None, repr=False)
