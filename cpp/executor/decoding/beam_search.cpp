@@ -22,40 +22,47 @@ bool reorders_tokens(const RequestState& request) {
 
 }  // namespace
 
-// Keeps the best of the continuations that it is offered.
+// Of the continuations that it is offered, keeps the best `width` that end on an end id or a stop
+// word, and the best `width` that do not. So no number of stop words makes it longer.
 class BeamSearch::Shortlist {
  public:
   struct Entry {
     float sum = 0;
     std::int32_t rank = 0;  // of the beam that it continues
     TokenId token = 0;
+    FinishReason reason = FinishReason::kNotFinished;
 
     bool operator<(const Entry& other) const {
       return std::tie(other.sum, rank, token) < std::tie(sum, other.rank, other.token);
     }
   };
 
-  explicit Shortlist(std::size_t size) : size_(size) {}
+  explicit Shortlist(const BeamSearch& search) : search_(search) {}
 
-  void offer(const Entry& entry) {
-    if (!(entry.sum >= floor_)) return;
-    entries_.push_back(entry);
-    if (entries_.size() < 2 * size_) return;
-    const auto last = entries_.begin() + static_cast<std::ptrdiff_t>(size_ - 1);
-    std::nth_element(entries_.begin(), last, entries_.end());
-    floor_ = last->sum;
-    entries_.resize(size_);
+  void offer(float sum, std::int32_t rank, TokenId token) {
+    if (!(sum >= floor_)) return;
+    const FinishReason reason = search_.reason_to_stop(*search_.running_[rank].sequence, token);
+    std::vector<Entry>& entries = reason == FinishReason::kNotFinished ? going_on_ : stopping_;
+    entries.push_back({sum, rank, token, reason});
+    if (std::ssize(entries) < std::ptrdiff_t{2} * search_.width_) return;
+    const auto last = entries.begin() + (search_.width_ - 1);
+    std::nth_element(entries.begin(), last, entries.end());
+    if (reason == FinishReason::kNotFinished) floor_ = last->sum;
+    entries.resize(search_.width_);
   }
 
-  std::span<const Entry> best_first() {
-    std::sort(entries_.begin(), entries_.end());
-    return std::span(entries_).first(std::min(size_, entries_.size()));
+  std::vector<Entry> best_first() const {
+    std::vector<Entry> all = going_on_;
+    all.insert(all.end(), stopping_.begin(), stopping_.end());
+    std::sort(all.begin(), all.end());
+    return all;
   }
 
  private:
-  std::size_t size_;
+  const BeamSearch& search_;
   float floor_ = std::numeric_limits<float>::lowest();
-  std::vector<Entry> entries_;
+  std::vector<Entry> going_on_;
+  std::vector<Entry> stopping_;
 };
 
 BeamSearch::BeamSearch(RequestState& request, std::int32_t vocab_size)
@@ -94,7 +101,7 @@ std::vector<const Sequence*> BeamSearch::running() const {
 // Of all continuations, one that ends counts only among the best `width_`. The best `width_` of the
 // others go on.
 std::vector<Branch> BeamSearch::advance(std::span<const float> edited) {
-  Shortlist shortlist(width_ + running_.size() * most_endings_);
+  Shortlist shortlist(*this);
   const std::size_t row = edited.size() / running_.size();
   for (std::int32_t rank = 0; rank < std::ssize(running_); ++rank) {
     offer_tokens(rank, edited.subspan(rank * row, row), shortlist);
@@ -103,8 +110,10 @@ std::vector<Branch> BeamSearch::advance(std::span<const float> edited) {
   ++length_;
   std::vector<Beam> next;
   std::int32_t place = 0;
-  for (const auto& [sum, rank, token] : shortlist.best_first()) {
-    const FinishReason reason = reason_to_end(*running_[rank].sequence, token);
+  for (auto [sum, rank, token, reason] : shortlist.best_first()) {
+    if (reason == FinishReason::kNotFinished && length_ == request_.spec.max_tokens) {
+      reason = FinishReason::kLength;
+    }
     if (reason == FinishReason::kNotFinished) {
       next.push_back(extend(running_[rank], token, sum));
     } else if (place < width_) {
@@ -133,7 +142,7 @@ void BeamSearch::offer_tokens(std::int32_t rank, std::span<const float> edited,
   if (!reads_rows_) {  // so the adjustments are bans
     for (const auto& [token, log_prob] : std::span(draw.likeliest).first(width_ + most_endings_)) {
       if (std::ranges::binary_search(adjustments, token, {}, &TokenAdjustment::token)) continue;
-      shortlist.offer({beam.sum + log_prob, rank, token});
+      shortlist.offer(beam.sum + log_prob, rank, token);
     }
     return;
   }
@@ -146,17 +155,16 @@ void BeamSearch::offer_tokens(std::int32_t rank, std::span<const float> edited,
     log_prob = adjust_logit(log_prob, adjustment, scratch_.samples.front());
   }
   for (TokenId token = 0; token < vocab_size_; ++token) {
-    shortlist.offer({beam.sum + log_probs_[token], rank, token});
+    shortlist.offer(beam.sum + log_probs_[token], rank, token);
   }
 }
 
-FinishReason BeamSearch::reason_to_end(Sequence& beam, TokenId token) const {
+FinishReason BeamSearch::reason_to_stop(Sequence& beam, TokenId token) const {
   if (request_.rules.is_end(token)) return FinishReason::kEndId;
   beam.tokens.push_back(token);
   const bool stops = beam.sampling.reached_stop_word(beam.tokens);
   beam.tokens.pop_back();
-  if (stops) return FinishReason::kStopWords;
-  return length_ == request_.spec.max_tokens ? FinishReason::kLength : FinishReason::kNotFinished;
+  return stops ? FinishReason::kStopWords : FinishReason::kNotFinished;
 }
 
 // Until assign_sequences(), its sequence is its parent's.

@@ -76,7 +76,7 @@ class BeamSearch {
   class Shortlist;
 
   void offer_tokens(std::int32_t rank, std::span<const float> edited, Shortlist& shortlist);
-  FinishReason reason_to_end(Sequence& beam, TokenId token) const;
+  FinishReason reason_to_stop(Sequence& beam, TokenId token) const;
   Beam extend(const Beam& parent, TokenId token, float sum);
   double score_of(float sum, std::int32_t length) const;
   bool can_improve() const;
