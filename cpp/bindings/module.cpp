@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -26,6 +27,7 @@
 #include "bindings/trials.h"
 #include "runtime/engine/notices.h"
 #include "trtstack/executor.h"
+#include "trtstack/pooler.h"
 
 namespace trtstack::bindings {
 namespace {
@@ -61,7 +63,7 @@ auto without_gil(Work work) {
 // A forked child has none of the threads that the destructor would wait for.
 struct DeleteUnlessForked {
   pid_t owner = getpid();
-  void operator()(const Executor* executor) const {
+  void operator()(const auto* executor) const {
     if (getpid() == owner) without_gil([&] { delete executor; });  // its tiers may need the GIL
   }
 };
@@ -174,12 +176,35 @@ void bind_executor(py::module_& module) {
       .def("shutdown", &shutdown, "timeout_ms"_a);
 }
 
+void bind_pooler(py::module_& module) {
+  using Holder = std::unique_ptr<Pooler, DeleteUnlessForked>;
+  using Text = std::tuple<Tokens, std::int32_t, std::optional<std::int32_t>>;
+  const auto open = [](const std::string& engine_dir, const py::dict& fields) {
+    const ExecutorConfig config = strictly(to_executor_config, fields);
+    return without_gil([&] { return Holder(new Pooler(engine_dir, config)); });
+  };
+  const auto run = [](Pooler& pooler, const std::vector<Text>& given) {
+    std::vector<PooledText> texts;
+    texts.reserve(given.size());
+    for (const auto& [tokens, pooled, second] : given) texts.push_back({tokens, pooled, second});
+    const std::vector<float> rows = without_gil([&] { return pooler.run(texts); });
+    return py::bytes(reinterpret_cast<const char*>(rows.data()), sizeof(float) * rows.size());
+  };
+  py::class_<Pooler, Holder>(module, "Pooler")
+      .def(py::init(open), "engine_dir"_a, "config"_a)
+      .def("limits", [](const Pooler& pooler) { return to_python(pooler.limits()); })
+      .def("width", &Pooler::width)
+      .def("run", run, "texts"_a)
+      .def("stop", &Pooler::stop);
+}
+
 void bind_module(py::module_& module) {
   py::register_exception<QueueFullError>(module, "QueueFullError", PyExc_RuntimeError);
   bind_stores(module);
   bind_enums(module);
   bind_profiler(module);
   bind_executor(module);
+  bind_pooler(module);
   bind_self_test(module);
   bind_trials(module);
   bind_forecast(module);

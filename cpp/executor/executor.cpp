@@ -87,6 +87,9 @@ Executor::Executor(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner>
                    const ExecutorConfig& config) {
   validate_config(config);
   if (runner == nullptr) throw std::invalid_argument("an executor needs a runner");
+  if (runner->info().pooling || (draft_runner != nullptr && draft_runner->info().pooling)) {
+    throw std::invalid_argument("the engine embeds or scores texts: it cannot generate");
+  }
   const auto& speculation = config.speculative_config;
   if (draft_runner != nullptr && !speculation) {
     throw std::invalid_argument("a draft runner needs a speculative_config");

@@ -6,6 +6,7 @@
 #include "runtime/runner.h"
 #include "support/message.h"
 #include "trtstack/executor.h"
+#include "trtstack/pooler.h"
 
 namespace trtstack {
 namespace {
@@ -38,5 +39,8 @@ std::unique_ptr<Runner> open_draft_runner(const ExecutorConfig& config) {
 // Braces fix the order: the target's pool takes the memory that the draft engine has left.
 Executor::Executor(const std::filesystem::path& engine_dir, const ExecutorConfig& config)
     : Executor{open_draft_runner(config), open_runner(engine_dir, config), config} {}
+
+Pooler::Pooler(const std::filesystem::path& engine_dir, const ExecutorConfig& config)
+    : Pooler(open_runner(engine_dir, config)) {}
 
 }  // namespace trtstack

@@ -34,6 +34,13 @@ struct StatePoolInfo {
   std::int32_t size() const { return num_running + num_snapshots; }
 };
 
+// Of an engine that gives one row for a whole text, in place of logits. An encoder has no KV pools,
+// and takes each text as one slice.
+struct PoolingInfo {
+  std::int32_t width = 0;
+  TokenId second_text_bit = 0;  // for the tokens of a pair's second text, if the model asks
+};
+
 struct RunnerInfo {
   std::int32_t vocab_size = 0;
   std::int32_t tokens_per_block = 0;
@@ -50,6 +57,7 @@ struct RunnerInfo {
   // too, so it can use no KV of a short one.
   std::int32_t max_short_length = std::numeric_limits<std::int32_t>::max();
   StatePoolInfo state_pool;  // empty unless the model has recurrent layers
+  std::optional<PoolingInfo> pooling;
 };
 
 struct MemoryUsage {

@@ -33,7 +33,8 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   allow_next_kernel();
   wait_for_previous_kernel();
   const std::int64_t row_vectors = arguments.width / kVectorSize;
-  const std::int32_t token = arguments.tokens[blockIdx.x] - arguments.first_token;
+  const std::int32_t mark = arguments.tokens[blockIdx.x] & arguments.second_text_bit;
+  const std::int32_t token = arguments.tokens[blockIdx.x] - mark - arguments.first_token;
   const bool in_table = token >= 0 && token < arguments.table_rows;
   RowTile<T, kVectors> row(arguments.width);
   row.for_each([&](int i, int column, std::int64_t) {
@@ -54,6 +55,12 @@ __global__ void __launch_bounds__(kMaxRowThreads)
       const std::int64_t position_index = arguments.positions[blockIdx.x] * row_vectors + column;
       float added[kVectorSize];
       unpack_vector<T>(static_cast<const uint4*>(arguments.position_table)[position_index], added);
+#pragma unroll
+      for (int j = 0; j < kVectorSize; ++j) values[j] += added[j];
+    }
+    if (mark != 0) {
+      float added[kVectorSize];
+      load_floats(arguments.second_text_bias, column, added);
 #pragma unroll
       for (int j = 0; j < kVectorSize; ++j) values[j] += added[j];
     }

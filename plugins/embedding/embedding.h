@@ -24,7 +24,9 @@ struct EmbeddingArguments {
   std::int32_t first_token = 0;
   std::int32_t table_rows = INT32_MAX;
   float scale = 1;
-  bool fp8_table = false;  // whether those 8 bits are E4M3, and not int8
+  bool fp8_table = false;            // whether those 8 bits are E4M3, and not int8
+  std::int32_t second_text_bit = 0;  // it is no part of a token's id, but adds the bias
+  const float* second_text_bias = nullptr;
 };
 
 void launch_embedding(const EmbeddingArguments& arguments, cudaStream_t stream);

@@ -19,7 +19,7 @@ class StepSampler {
               Context& context)
       : logits_(logits),
         logits_width_(whole_logits_width(plan)),
-        vocab_size_(plan.vocab_size),
+        returned_width_(plan.returned_width()),
         membership_(membership),
         context_(context) {
     for (int worker = 0; worker < context.pool.size(); ++worker) {
@@ -78,13 +78,13 @@ class StepSampler {
     results.returned_logits.clear();
     for (const std::int32_t output : batch.returned_logits) {
       results.returned_logits.insert(results.returned_logits.end(), logits_of(output),
-                                     logits_of(output) + vocab_size_);
+                                     logits_of(output) + returned_width_);
     }
   }
 
   const float* logits_;
   int logits_width_;
-  int vocab_size_;
+  int returned_width_;
   std::optional<Membership> membership_;
   Context& context_;
   std::vector<Sampler> samplers_;  // for each worker

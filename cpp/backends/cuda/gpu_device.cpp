@@ -123,7 +123,7 @@ void GpuDevice::warm_up(std::span<const Kernel> kernels) {
 }
 
 void GpuDevice::capture_graphs(std::span<const Kernel> kernels, const Batch* only_for) {
-  if (timer_) return;
+  if (timer_ || plan_->outputs.pooled) return;  // pooling never decodes
   const SelectedCandidates::InUse in_use(candidates_);
   const ProfilerRange range("capture graphs");
   Batch empty;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "encoder/slices.h"
 #include "paged_attention/paged_attention.h"
 #include "recurrent/state_step.h"
 #include "runtime/batch.h"
@@ -43,6 +44,7 @@ struct DeviceStep {
   std::size_t block_table_words = 0;           // those indices are below this
   std::vector<GroupStep> groups;
   StateStep states;  // of a plan with recurrent state
+  Slices slices;     // of a plan with no KV groups
 
   // What is read before and after them.
   const ForwardedToken* forwarded_tokens = nullptr;

@@ -59,6 +59,7 @@ class StepInputs {
     stage_rows(batch, step);
     if (has_long_rope_) stage_rope_rows(batch, step);
     if (has_states_) stage_states(batch, step);
+    if (num_groups_ == 0) stage_slices(batch, step);
     step.groups.resize(num_groups_);
     for (std::size_t group = 0; group < num_groups_; ++group) {
       stage_group(batch, group, step);
@@ -85,6 +86,7 @@ class StepInputs {
                         padded(limits.max_outputs * kWord) + padded(2 * kWord);
     for (const PagedAttention& group : attention_)
       bytes += padded(group.max_work_list_words() * kWord);
+    if (num_groups_ == 0) bytes += padded((limits.max_tokens + 1) * kWord);
     if (has_states_) {
       bytes += 2 * padded((limits.max_tokens + 1) * kWord) +
                padded(limits.max_tokens * sizeof(StateRun));
@@ -143,6 +145,16 @@ class StepInputs {
       }
     }
     step.rope_rows = rows.device;
+  }
+
+  // A padding row is a slice of its own.
+  void stage_slices(const Batch& batch, DeviceStep& step) {
+    const std::size_t count = batch.slices.size() + step.num_tokens - batch.tokens.size();
+    const auto starts = buffer_.fixed<std::int32_t>(count + 1);
+    const auto padding =
+        std::ranges::transform(batch.slices, starts.host.begin(), &SequenceSlice::first_token).out;
+    std::iota(padding, starts.host.end(), static_cast<std::int32_t>(batch.tokens.size()));
+    step.slices = {static_cast<int>(count), starts.device};
   }
 
   // A padding row is a slice of one run, which starts from zero and keeps nothing.

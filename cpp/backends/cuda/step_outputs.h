@@ -19,6 +19,7 @@ class StepOutputs {
       : allocator_(allocator),
         logits_(logits),
         vocab_size_(plan.vocab_size),
+        returned_width_(plan.returned_width()),
         logits_width_(whole_logits_width(plan)),
         returns_logits_(plan.rank == 0) {
     constexpr std::string_view kPurpose = "sampling (lower max_batch_size)";
@@ -42,7 +43,7 @@ class StepOutputs {
     Slot& slot = slots_[slot_index];
     if (!returns_logits_ || batch.returned_logits.size() <= slot.logits_capacity) return;
     const std::size_t rows = std::bit_ceil(batch.returned_logits.size());
-    slot.logits = allocator_.pinned(rows * vocab_size_ * sizeof(float));
+    slot.logits = allocator_.pinned(rows * returned_width_ * sizeof(float));
     slot.logits_capacity = rows;
   }
 
@@ -114,19 +115,22 @@ class StepOutputs {
 
   void return_logits(const Batch& batch, cudaStream_t stream, Slot& slot) {
     const std::size_t rows = batch.returned_logits.size();
-    const std::size_t row_bytes = vocab_size_ * sizeof(float);
-    for (std::size_t i = 0; i < rows; ++i) {
-      check(cudaMemcpyAsync(slot.logits.get() + i * row_bytes,
-                            logits_ + batch.returned_logits[i] * logits_width_, row_bytes,
-                            cudaMemcpyDeviceToHost, stream),
+    const std::size_t row_bytes = returned_width_ * sizeof(float);
+    const std::vector<std::int32_t>& wanted = batch.returned_logits;
+    const bool is_dense = logits_width_ == returned_width_;  // adjacent rows then go in one copy
+    for (std::size_t i = 0, end = 1; i < rows; i = end++) {
+      while (is_dense && end < rows && wanted[end] == wanted[end - 1] + 1) ++end;
+      check(cudaMemcpyAsync(slot.logits.get() + i * row_bytes, logits_ + wanted[i] * logits_width_,
+                            (end - i) * row_bytes, cudaMemcpyDeviceToHost, stream),
             "downloading logits");
     }
-    slot.views.logits = {reinterpret_cast<const float*>(slot.logits.get()), rows * vocab_size_};
+    slot.views.logits = {reinterpret_cast<const float*>(slot.logits.get()), rows * returned_width_};
   }
 
   Allocator& allocator_;
   const float* logits_;
   std::int32_t vocab_size_;
+  std::int32_t returned_width_;
   std::int64_t logits_width_;
   bool returns_logits_;  // one rank is enough
   DeviceBuffer results_;

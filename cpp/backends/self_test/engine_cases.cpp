@@ -42,7 +42,9 @@ Case case_of(const Operation& operation, const Plan& plan, DataType type) {
   if (const auto* attention = std::get_if<AttentionOp>(&op)) {
     test.kv_group = plan.kv_groups.at(attention->kv_group);
   }
-  if (plan.kv_groups.front().kind == CacheKind::kLatent) test.latent_groups = plan.kv_groups;
+  if (!plan.kv_groups.empty() && plan.kv_groups.front().kind == CacheKind::kLatent) {
+    test.latent_groups = plan.kv_groups;
+  }
   if (auto* grouped = std::get_if<GroupedLinearOp>(&op)) cut_groups(*grouped);
   if (std::holds_alternative<AllReduceOp>(op)) test.ranks = plan.world_size;
   return test;
@@ -106,10 +108,10 @@ std::vector<Case> tensorrt_cases(const Plan& plan) {
                   test.operations.size() > 1
             : test.only<ElementwiseOp>() != nullptr || test.only<ColumnsOp>() != nullptr;
     const auto* experts = test.only<ExpertsOp>();
-    const bool is_refused =
-        (experts != nullptr && !experts->gated) ||
-        is_any_of<GroupedLinearOp, LatentAttentionOp, IndexerOp, MergeStreamsOp, UpdateStreamsOp,
-                  PickExpertsOp, ClampedGateOp, ConvolutionOp, ScanOp, GateOp>(test);
+    const bool is_refused = (experts != nullptr && !experts->gated) ||
+                            is_any_of<GroupedLinearOp, LatentAttentionOp, IndexerOp, MergeStreamsOp,
+                                      UpdateStreamsOp, PickExpertsOp, ClampedGateOp, ConvolutionOp,
+                                      ScanOp, GateOp, EncoderAttentionOp, PoolOp>(test);
     return !test.is_sampler && (test.type != plan.tensorrt->dtype || is_tensorrts_own ||
                                 is_refused || needs_cuda_target(test));
   });
@@ -127,7 +129,8 @@ std::vector<Case> cases_of(std::span<const Plan> plans) {
   const auto add = [&](std::optional<Case> test) {
     if (test && names.insert(case_name(*test)).second) cases.push_back(std::move(*test));
   };
-  add(sampler_case(type, first.vocab_size));  // first, since other cases sample too
+  const bool samples = !first.outputs.pooled;
+  if (samples) add(sampler_case(type, first.vocab_size));  // first, since other cases sample too
   for (const Plan& plan : plans) {
     const std::vector<Operation>& operations = plan.operations;
     for (std::size_t i = 0; i < operations.size(); ++i) {
@@ -137,7 +140,7 @@ std::vector<Case> cases_of(std::span<const Plan> plans) {
       if (i > 0) add(case_of_pair(operations[i - 1], operations[i], type));
     }
   }
-  add(forwarding_case());
+  if (samples) add(forwarding_case());
   return cases;
 }
 

@@ -124,6 +124,9 @@ Steps embedding_steps(const Case& test) {
   Batch embedded = plain_batch(kEmbeddedPositions);
   Random random(2);
   for (std::int32_t& token : embedded.tokens) token = random.below(test.vocab_size);
+  if (const auto* op = test.only<EmbeddingOp>(); op != nullptr && op->second_text_bias) {
+    for (std::int32_t& token : embedded.tokens) token += random.below(2) * EmbeddingOp::kSecondText;
+  }
   if (!test.is_sampler) return {{embedded}};
   Batch sampled = sampled_batch(2);
   for (SampleSpec& spec : sampled.samples) spec.given_token = test.vocab_size / 2 + spec.output;
@@ -135,6 +138,21 @@ Steps selection_steps() {
   Batch batch = plain_batch(40);
   batch.output_rows = {0, 6, 7, 39};
   return {{batch}};
+}
+
+// Whole texts, which start and end on either side of the tiles' edges. The last step is padded.
+Steps text_steps(int longest) {
+  Steps steps;
+  for (const auto& lengths : {std::vector{3, longest, 1, 17}, std::vector{1, 1, 1}}) {
+    Batch& batch = steps.batches.emplace_back();
+    for (const int length : lengths) {
+      const auto first = static_cast<int>(batch.tokens.size());
+      batch.slices.push_back({first, length});
+      batch.output_rows.push_back(first + length / 8);
+      batch.tokens.resize(first + length);
+    }
+  }
+  return steps;
 }
 
 // Each setting alone, with several seeds.
@@ -190,6 +208,9 @@ Steps steps_for(const Case& test, bool is_emulated) {
     return recurrent_steps(is_emulated ? 11 : 600);
   }
   if (test.only<PickExpertsOp>() != nullptr) return embedding_steps(test);
+  if (test.only<EncoderAttentionOp>() != nullptr || test.only<PoolOp>() != nullptr) {
+    return text_steps(is_emulated ? 133 : 1100);
+  }
   if (test.only<SelectRowsOp>() != nullptr) return selection_steps();
   const auto* elementwise = test.only<ElementwiseOp>();
   if (elementwise != nullptr && elementwise->reads_positions()) return {{plain_batch(70)}};

@@ -74,10 +74,11 @@ enum class ActivationFormat : std::uint8_t {
   kInt8Static,
   kFloat8Blocks,  // a scale for each row and group of the weight's columns, found at run time
   kFloat4Blocks,  // the weight's own FP4 format; any `activation_scale` is NVFP4's global one
+  kInt8Rows,      // as kInt8Blocks, but a processor may take one scale for a whole row
 };
 constexpr auto names_of(ActivationFormat /*tag*/) {
-  return std::array{"unquantized", "int8_blocks",   "float8_rows",  "float8_static",
-                    "int8_static", "float8_blocks", "float4_blocks"};
+  return std::array{"unquantized", "int8_blocks",   "float8_rows",   "float8_static",
+                    "int8_static", "float8_blocks", "float4_blocks", "int8_rows"};
 }
 
 // A matrix [rows, columns] that maps `columns` inputs to `rows` outputs:

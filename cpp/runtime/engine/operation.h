@@ -12,6 +12,7 @@
 #include "runtime/engine/operations/convolution.h"
 #include "runtime/engine/operations/elementwise.h"
 #include "runtime/engine/operations/embedding.h"
+#include "runtime/engine/operations/encoder_attention.h"
 #include "runtime/engine/operations/experts.h"
 #include "runtime/engine/operations/gate.h"
 #include "runtime/engine/operations/grouped_linear.h"
@@ -20,6 +21,7 @@
 #include "runtime/engine/operations/linear.h"
 #include "runtime/engine/operations/norm.h"
 #include "runtime/engine/operations/pick_experts.h"
+#include "runtime/engine/operations/pool.h"
 #include "runtime/engine/operations/scan.h"
 #include "runtime/engine/operations/select_rows.h"
 #include "runtime/engine/operations/streams.h"
@@ -42,6 +44,8 @@ using AnyOp = std::variant<
     UpdateStreamsOp,
     PickExpertsOp,
     ClampedGateOp,
+    EncoderAttentionOp,
+    PoolOp,
     ConvolutionOp,
     ScanOp,
     GateOp,

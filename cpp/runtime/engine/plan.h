@@ -53,8 +53,14 @@ constexpr auto names_of(PlanInput /*tag*/) {
 // What a step can take from a plan. Each is the name of a value, or of a TensorRT engine's tensor.
 struct PlanOutputs {
   std::string logits = "logits";
+  // In their place, for an engine that embeds or scores: it lies where they would, and is returned
+  // as they are.
+  std::optional<std::string> pooled;
 
-  static void fields(auto& outputs, auto&& field) { field("logits", outputs.logits); }
+  static void fields(auto& outputs, auto&& field) {
+    field("logits", outputs.logits, kDefaulted);
+    field("pooled", outputs.pooled);
+  }
 };
 
 struct Plan {
@@ -76,6 +82,9 @@ struct Plan {
   std::vector<PlanInput> inputs;           // version 1 lists none
   PlanOutputs outputs;
   std::size_t state_bytes = 0;  // of a slot of recurrent state, in which operations have parts
+
+  // Of a row of StepResult::logits.
+  std::int32_t returned_width() const { return outputs.pooled ? logits_width : vocab_size; }
 };
 
 }  // namespace trtstack

@@ -47,7 +47,11 @@ void check_plan_sizes(const Plan& plan) {
           "'state_bytes' must be a multiple of ", kAlignment, ", up to ", kMaxStateBytes);
   require(plan.state_bytes == 0 || plan.target != "tensorrt",
           "the tensorrt target has no recurrent state");
-  require(!plan.kv_groups.empty(), "the plan has no KV group");
+  require(!plan.outputs.pooled ||
+              (plan.world_size == 1 && plan.state_bytes == 0 && plan.target != "tensorrt"),
+          "a pooled output needs one rank of the cpu or cuda target, and no recurrent state");
+  require(plan.outputs.pooled || !plan.kv_groups.empty(), "the plan has no KV group");
+  if (plan.kv_groups.empty()) return;
   const CacheKind kind = plan.target == "tensorrt" ? CacheKind::kPagedKv : plan.kv_groups[0].kind;
   for (const KvGroup& group : plan.kv_groups) {
     require(group.kind == kind, "its KV groups must all be of the kind ", name_of(kind));
@@ -77,7 +81,7 @@ void check_logits(const Plan& plan, const Value& logits) {
               operands_of(plan.operations.back()).outputs.front() == logits,
           "the plan must end in its logits, and only they may be outside the arena");
   require(logits.rows == Rows::kOutputs && logits.dtype == DataType::kFloat32 &&
-              logits.width >= plan.num_logits,
+              (plan.outputs.pooled || logits.width >= plan.num_logits),
           "the logits must be float32 output rows, as wide as the vocabulary");
 }
 

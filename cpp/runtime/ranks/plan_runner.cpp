@@ -26,6 +26,12 @@ StepProfile shape_of(const Batch& batch) {
   return step;
 }
 
+PoolingInfo pooling_of(const Plan& plan) {
+  const auto* first = std::get_if<EmbeddingOp>(&plan.operations.front().op);
+  const bool marks_pairs = first != nullptr && first->second_text_bias;
+  return {plan.logits_width, marks_pairs ? EmbeddingOp::kSecondText : 0};
+}
+
 }  // namespace
 
 // The public constructor delegates here, so that the destructor runs if its body throws.
@@ -62,6 +68,7 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
            .max_block_copies = limits_.max_slices * static_cast<std::int32_t>(kv.blocks.size()),
            .max_steps_in_flight = ranks_.front()->device().max_steps_in_flight(),
            .state_pool = states};
+  if (plan.outputs.pooled) info_.pooling = pooling_of(plan);
   if (plan.max_short_length) info_.max_short_length = *plan.max_short_length;
   for (std::size_t group = 0; group < kv.blocks.size(); ++group) {
     info_.kv_pools.push_back(

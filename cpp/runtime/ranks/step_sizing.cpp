@@ -70,7 +70,7 @@ StepLimits choose_step_limits(const Engine& engine, const ExecutorConfig& config
           halved_to_fit(slices, kMinOutputs, bytes_per_output(engine, room), left / kBatchPart);
     }
     // Without chunking, fewer tokens would refuse prompts on one card that another takes.
-    if (chooses_tokens && config.enable_chunked_context) {
+    if (chooses_tokens && config.enable_chunked_context && !engine.plans[rank].kv_groups.empty()) {
       tokens = halved_to_fit(tokens, kMinDefaultTokens, bytes_per_row(engine.plans[rank], room),
                              left / kTokensPart);
     }

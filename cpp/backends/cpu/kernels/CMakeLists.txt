@@ -1,5 +1,5 @@
 target_sources(trtstack_cpu PRIVATE kernel_set.cpp portable.cpp portable_word_attention.cpp
-               probes.cpp)
+               portable_encoder.cpp probes.cpp)
 set_source_files_properties(probes.cpp TARGET_DIRECTORY trtstack_cpu
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
@@ -11,7 +11,7 @@ function(trtstack_add_kernel_set name vectors)
   add_library(${objects} OBJECT probes.cpp ${arg_SOURCES})
   if(name STREQUAL vectors)
     target_sources(${objects} PRIVATE float_product.cpp quantize.cpp scan.cpp vector_kernels.cpp
-                   word_attention.cpp)
+                   word_attention.cpp encoder_attention.cpp)
   endif()
   target_link_libraries(${objects} PRIVATE trtstack_headers)
   target_compile_definitions(${objects} PRIVATE TRTSTACK_SIMD=${name} TRTSTACK_SIMD_${vectors})

@@ -204,6 +204,8 @@ struct PairKernels {
   void (*multiply)(const FloatProduct& product);
 };
 
+struct EncoderKernels;
+
 struct KernelSet {
   const char* name;
   const char* rounding;  // sets that have the same one give the same bits, but for `pairs`
@@ -225,6 +227,7 @@ struct KernelSet {
   PairKernels pairs;  // null, but in the sets that have the instructions
   const Probes* probes;
   const WordKernels* words;
+  const EncoderKernels* encoder;
 };
 
 extern const KernelSet kPortableKernels;

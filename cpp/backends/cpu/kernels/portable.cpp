@@ -7,6 +7,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "backends/cpu/kernels/encoder_kernels.h"
 #include "backends/cpu/kernels/kernel_set.h"
 #include "backends/cpu/number_formats.h"
 #include "backends/cpu/packed_matrix.h"
@@ -218,6 +219,7 @@ const KernelSet kPortableKernels{
     .scan = scan,
     .probes = &portable::kProbes,
     .words = &kPortableWordKernels,
+    .encoder = &kPortableEncoderKernels,
 };
 
 }  // namespace trtstack::cpu

@@ -215,6 +215,7 @@ float exponentiate(const float* x, int count, float shift, float* output) {
 
 extern const Probes kProbes;
 extern const WordKernels kWordKernels;
+extern const EncoderKernels kEncoderKernels;
 extern const KernelSet kKernels;
 constinit const KernelSet kKernels{
     .name = kName,
@@ -231,6 +232,7 @@ constinit const KernelSet kKernels{
     .scan = scan,
     .probes = &kProbes,
     .words = &kWordKernels,
+    .encoder = &kEncoderKernels,
 };
 
 }  // namespace trtstack::cpu::TRTSTACK_SIMD

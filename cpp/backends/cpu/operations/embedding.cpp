@@ -12,15 +12,17 @@ Kernel bind_operation(const EmbeddingOp& op, Context& context) {
   std::optional<PackedMatrix> position_table;
   if (op.position_table) position_table.emplace(*op.position_table, *context.memory);
   return [table, position_table, first_token = op.first_token, scale = op.scale, output = op.output,
-          &context] {
+          second_bias = context.memory->address<float>(op.second_text_bias), &context] {
     const HostStep& step = context.step;
     context.for_rows(step.num_rows(output), output.width, [&](int row) {
       float* embedding = context.row_of(output, row);
       std::fill_n(embedding, output.width, 0.0F);
-      const int index = step.tokens[row] - first_token;
+      const int mark = second_bias != nullptr ? step.tokens[row] & EmbeddingOp::kSecondText : 0;
+      const int index = step.tokens[row] - mark - first_token;
       if (index >= 0 && index < table.rows) table.add_row(index, embedding);
       for (int i = 0; i < output.width; ++i) embedding[i] *= scale;
       if (position_table) position_table->add_row(step.positions[row], embedding);
+      for (int i = 0; mark != 0 && i < output.width; ++i) embedding[i] += second_bias[i];
     });
   };
 }

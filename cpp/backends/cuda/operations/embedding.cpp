@@ -25,7 +25,9 @@ Kernel bind_operation(const EmbeddingOp& op, Context& context) {
       .first_token = op.first_token,
       .table_rows = op.table.rows,
       .scale = op.scale,
-      .fp8_table = is_fp8};
+      .fp8_table = is_fp8,
+      .second_text_bit = op.second_text_bias ? EmbeddingOp::kSecondText : 0,
+      .second_text_bias = context.memory.address<float>(op.second_text_bias)};
   return [arguments, &step = context.step]() mutable {
     arguments.rows = step.num_tokens;
     arguments.tokens = step.tokens;
