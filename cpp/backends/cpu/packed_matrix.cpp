@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "backends/cpu/kernels/encoder_kernels.h"
 #include "support/message.h"
 
 namespace trtstack::cpu {
@@ -36,8 +37,15 @@ void check_format(const Weight& weight, const PackedMatrix& matrix) {
                                           weight.group_size % kBlockColumns != 0))) {
     refuse(weight, "zero_points need integers, in groups of whole blocks");
   }
-  if (weight.activations !=
-      (is_integer ? ActivationFormat::kInt8Blocks : ActivationFormat::kUnquantized)) {
+  if (weight.activations == ActivationFormat::kInt8Mixed) {
+    if (weight.element != DataType::kInt8 || !weight.scales || weight.zero_points ||
+        weight.permutation || weight.pre_quant_scale || weight.columns % kMixedColumns != 0 ||
+        weight.columns > kMaxMixedColumns) {
+      refuse(weight, message("int8_mixed needs plain int8 with a scale for each row, in runs of ",
+                             kMixedColumns, " columns"));
+    }
+  } else if (weight.activations !=
+             (is_integer ? ActivationFormat::kInt8Blocks : ActivationFormat::kUnquantized)) {
     refuse(weight, is_integer ? "its activations must be int8_blocks"
                               : "its activations must be unquantized");
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/kernels/encoder_kernels.h"
+
 namespace trtstack::cpu {
 namespace {
 
@@ -30,6 +32,18 @@ int patch_panels(const PackedMatrix& matrix, int band_rows) {
   return matrix.is_integer() && band_rows <= kMaxStreamedRows ? kStreamedPanels : kPatchPanels;
 }
 
+void mix_columns(float* x, int count) {
+  for (int distance = kMixedStride; distance < kMixedColumns; distance *= 2) {
+    for (float* first = x; first < x + count; first += 2 * distance) {
+      for (int i = 0; i < distance; ++i) {
+        const float difference = first[i] - first[i + distance];
+        first[i] += first[i + distance];
+        first[i + distance] = difference;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Projection::Projection(const Weight& weight, const Epilogue& epilogue, std::size_t max_rows,
@@ -38,8 +52,9 @@ Projection::Projection(const Weight& weight, const Epilogue& epilogue, std::size
       epilogue_(epilogue),
       pre_quant_scale_(context.memory->address<float>(weight.pre_quant_scale)),
       rounds_to_pairs_(matrix_.is_paired && context.kernels.pairs.multiply != nullptr),
-      copies_input_(weight.permutation || rounds_to_pairs_ || pre_quant_scale_ != nullptr ||
-                    (gathers && !matrix_.is_integer())),
+      mixes_input_(weight.activations == ActivationFormat::kInt8Mixed),
+      copies_input_(weight.permutation || mixes_input_ || rounds_to_pairs_ ||
+                    pre_quant_scale_ != nullptr || (gathers && !matrix_.is_integer())),
       context_(context) {
   if (const auto* permutation = context.memory->address<std::int32_t>(weight.permutation)) {
     permutation_.assign(permutation, permutation + matrix_.columns);
@@ -136,6 +151,7 @@ const float* Projection::copy_row(const float* x, int row) const {
   if (pre_quant_scale_ != nullptr) {
     for (int c = 0; c < matrix_.columns; ++c) copy[c] *= pre_quant_scale_[c];
   }
+  if (mixes_input_) mix_columns(copy, matrix_.columns);
   if (rounds_to_pairs_) context_.kernels.pairs.round(copy, matrix_.columns, copy);
   return copy;
 }

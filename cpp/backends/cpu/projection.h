@@ -107,6 +107,7 @@ class Projection {
   std::vector<std::int32_t> permutation_;  // a copy: indices from a changed file could crash a step
   const float* pre_quant_scale_;
   bool rounds_to_pairs_;  // then a copied row holds them, in its first half
+  bool mixes_input_;
   bool copies_input_;
   Context& context_;
   int max_band_rows_ = 0;

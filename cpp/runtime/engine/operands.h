@@ -74,11 +74,13 @@ enum class ActivationFormat : std::uint8_t {
   kInt8Static,
   kFloat8Blocks,  // a scale for each row and group of the weight's columns, found at run time
   kFloat4Blocks,  // the weight's own FP4 format; any `activation_scale` is NVFP4's global one
-  kInt8Rows,      // as kInt8Blocks, but a processor may take one scale for a whole row
+  // As kInt8Blocks, after a Hadamard transform of the columns that the weight's undo. It spreads
+  // the outliers, so that a processor may take one scale for a whole row.
+  kInt8Mixed,
 };
 constexpr auto names_of(ActivationFormat /*tag*/) {
   return std::array{"unquantized", "int8_blocks",   "float8_rows",   "float8_static",
-                    "int8_static", "float8_blocks", "float4_blocks", "int8_rows"};
+                    "int8_static", "float8_blocks", "float4_blocks", "int8_mixed"};
 }
 
 // A matrix [rows, columns] that maps `columns` inputs to `rows` outputs:

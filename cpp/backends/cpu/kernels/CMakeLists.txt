@@ -24,7 +24,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(zmm -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
   trtstack_add_kernel_set(avx2 avx2 SOURCES avx2_integers.cpp OPTIONS ${ymm})
   trtstack_add_kernel_set(avx_vnni avx2 SOURCES dot_product.cpp OPTIONS ${ymm} -mavxvnni)
-  trtstack_add_kernel_set(avx512 avx512 SOURCES dot_product.cpp OPTIONS ${zmm})
+  trtstack_add_kernel_set(avx512 avx512 SOURCES dot_product.cpp mixed_product.cpp OPTIONS ${zmm})
   trtstack_add_kernel_set(avx512_bf16 avx512 SOURCES bfloat16_product.cpp
                           OPTIONS ${zmm} -mavx512bf16)
   trtstack_add_kernel_set(amx avx512 SOURCES amx_products.cpp

@@ -52,6 +52,7 @@ namespace {
                                   PairKernels pairs = {}) {
   set.name = name;
   set.probes = &probes;
+  if (multiply_integers != set.multiply_integers) set.mixed = nullptr;  // its own are faster
   set.multiply_integers = multiply_integers;
   set.pairs = pairs;
   return set;

@@ -205,10 +205,12 @@ struct PairKernels {
 };
 
 struct EncoderKernels;
+struct MixedKernels;
 
 struct KernelSet {
   const char* name;
-  const char* rounding;  // sets that have the same one give the same bits, but for `pairs`
+  const char*
+      rounding;  // sets that have the same one give the same bits, but for `pairs` and `mixed`
   void (*quantize)(const Quantization& work);
   void (*multiply_integers)(const IntegerProduct& product);
   void (*multiply_floats)(const FloatProduct& product);
@@ -228,6 +230,7 @@ struct KernelSet {
   const Probes* probes;
   const WordKernels* words;
   const EncoderKernels* encoder;
+  const MixedKernels* mixed;  // null where mixed rows are rounded in blocks, like any others
 };
 
 extern const KernelSet kPortableKernels;

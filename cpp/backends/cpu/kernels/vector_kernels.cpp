@@ -216,6 +216,7 @@ float exponentiate(const float* x, int count, float shift, float* output) {
 extern const Probes kProbes;
 extern const WordKernels kWordKernels;
 extern const EncoderKernels kEncoderKernels;
+extern const MixedKernels kMixedKernels;
 extern const KernelSet kKernels;
 constinit const KernelSet kKernels{
     .name = kName,
@@ -233,6 +234,9 @@ constinit const KernelSet kKernels{
     .probes = &kProbes,
     .words = &kWordKernels,
     .encoder = &kEncoderKernels,
+#ifdef TRTSTACK_SIMD_avx512
+    .mixed = &kMixedKernels,
+#endif
 };
 
 }  // namespace trtstack::cpu::TRTSTACK_SIMD

@@ -1,10 +1,12 @@
 #include "backends/cpu/context.h"
+#include "backends/cpu/mixed_projection.h"
 #include "backends/cpu/projection.h"
 
 namespace trtstack::cpu {
 
 template <>
 Kernel bind_operation(const LinearOp& op, Context& context) {
+  if (MixedProjection::takes(op, context)) return MixedProjection(op, context);
   const Epilogue epilogue{context.memory->address<float>(op.bias), op.activation, op.gated,
                           op.soft_cap};
   const Projection projection(op.weight, epilogue, context.memory->arena_rows, false, context);
