@@ -14,6 +14,7 @@ FP4_QFORMATS = ("nvfp4", "mxfp4")
 
 _CHOICES: dict[str, tuple[object, ...]] = {
     "target": ("cpu", "cuda", "tensorrt"),
+    "task": ("auto", "generate", "embed", "score"),
     "dtype": ("auto", "float32", "bfloat16", "float16"),
     "qformat": (
         "full_prec",
@@ -78,6 +79,7 @@ class BuildOptions:
     moe_tp_size: int | None = None
     moe_ep_size: int | None = None
     fp4_inputs: bool = False
+    task: str = "auto"  # what the checkpoint's files say
 
     @property
     def stored_format(self) -> str:

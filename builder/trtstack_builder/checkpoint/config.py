@@ -12,12 +12,15 @@ from trtstack_builder.options import INT32_MAX
 FLOAT32_MAX = 3.4e38
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json_value(path: Path) -> Any:
     try:
-        content = json.loads(path.read_bytes())
+        return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise BuildError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(content, dict):
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    if not isinstance(content := read_json_value(path), dict):
         raise BuildError(f"{path} must hold a JSON object")
     return content
 

@@ -43,7 +43,7 @@ def write_rank_files(
         progress("Writing the engine", 0, 1)
         shared = {
             "inputs": [value.name for value in graph.inputs],
-            "outputs": {"logits": graph.outputs[0].name},
+            "outputs": {"pooled" if build.pooling else "logits": graph.outputs[0].name},
         } | without_none({"max_short_length": build.dims.max_short_length})
         return {
             name: files[i].finish({"target": target.name} | plans[i] | shared | _place_of(i, ranks))

@@ -36,7 +36,7 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 }
 _SQUARED_RELU: tuple[str, dict[str, str]] = ("trtstack.SquaredRelu", {})  # which few targets have
 _EVERY_ACTIVATION = ACTIVATIONS | {"relu2": _SQUARED_RELU}
-_HEAD = "lm_head.weight"
+HEAD = "lm_head.weight"
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,7 @@ class Dimensions:
     latent: LatentSizes | None = None
     recurrent: RecurrentSizes | None = None
     expert_input_size: int = 0  # where it is not the hidden size
+    is_encoder: bool = False  # whether it reads a whole text at once, and caches nothing
 
     def kv_shape(self, *, is_global: bool) -> tuple[int, int]:
         return (is_global and self.global_kv_shape) or (self.num_kv_heads, self.head_size)
@@ -147,7 +148,7 @@ class Network:
 
     def embed_tokens(self, name: str, *, tied: bool) -> ir.Value:
         shape = (self.dims.vocab_size, self.dims.hidden_size)
-        table = self._declare(f"{name}.weight", shape, twin=_HEAD if tied else None)
+        table = self._declare(f"{name}.weight", shape, twin=HEAD if tied else None)
         declare_split(table, by_outputs("vocabulary"))
         self._tied_table = table if tied else None
         return self._emit("Gather", name, [table, self.input_ids], g.TOKENS, shape[1])
@@ -388,11 +389,15 @@ class Network:
             **optional,
         )
 
+    def wanted(self, x: ir.Value) -> ir.Value:
+        """The rows of those tokens that want logits."""
+        return self._emit("Gather", "wanted", [x, self._output_rows], g.OUTPUTS, g.width_of(x))
+
     def logits(self, x: ir.Value) -> ir.Value:
         """The head, for only those tokens that want it."""
         vocab_size, width = self.dims.vocab_size, g.width_of(x)
-        wanted = self._emit("Gather", "wanted", [x, self._output_rows], g.OUTPUTS, width)
-        weight = self._tied_table or self._declare(_HEAD, (vocab_size, width))
+        wanted = self.wanted(x)
+        weight = self._tied_table or self._declare(HEAD, (vocab_size, width))
         declare_split(weight, by_outputs("vocabulary"))
         return self._emit("Gemm", "lm_head", [wanted, weight], g.OUTPUTS, vocab_size, transB=1)
 

@@ -15,6 +15,7 @@ class Embedding(Operation):
     input_ids = Input[ir.Value]()
     position_table = Input[ir.Value | None]()
     positions = Input[ir.Value | None]()
+    second_text_bias = Input[ir.Value | None]()  # for the tokens of a pair's second text
     scale = Setting[float | None]()
     first_token = Setting[int | None]()  # of a rank's table; other ranks' tokens give zeros
 
@@ -25,6 +26,7 @@ class Embedding(Operation):
             "first_token": self.first_token,
             "scale": self.scale,
             "position_table": self.position_table,
+            "second_text_bias": plan.constant(self.second_text_bias),
         }
 
     def flow(self) -> Flow:

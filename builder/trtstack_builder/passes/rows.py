@@ -7,7 +7,9 @@ from trtstack_builder.operations import Operation, SelectRows
 
 
 def hoist_row_selection(graph: ir.Graph) -> None:
-    [gather] = SelectRows.all_in(graph)
+    if not (gathers := SelectRows.all_in(graph)):  # a mean or a maximum takes every row
+        return
+    [gather] = gathers
     tail = _row_wise_tail(graph, gather)
     selected: dict[ir.Value, ir.Value] = {}
     for node in tail:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from trtstack_builder import passes
+from trtstack_builder.checkpoint.pooling import Pooling
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.tensors import (
     Naming,
@@ -25,11 +26,13 @@ from trtstack_builder.importers.scheme import Scheme
 from trtstack_builder.importers.tensors import QuantizedTensors
 from trtstack_builder.models import find_family
 from trtstack_builder.models.network import Dimensions, Network
+from trtstack_builder.models.pooling import PoolingNetwork, family_config, without_head
 from trtstack_builder.options import FP4_QFORMATS, BuildOptions
 from trtstack_builder.passes.formats import assign_formats
 from trtstack_builder.passes.kv_cache import fit_kv_cache
 from trtstack_builder.passes.shard_sizes import deal_shares, granularity_of
 from trtstack_builder.pipeline.matrices import Matrix, matrices_of
+from trtstack_builder.pipeline.pooling import (check_pooling_options, find_pooling, pooling_limits, round_attention, with_pooling_files)
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.formats import MatrixFormat, Role
 from trtstack_builder.targets.cpu.target import CpuTarget
@@ -72,6 +75,7 @@ class PreparedBuild:
     matrices: tuple[Matrix, ...]
     scheme: Scheme | None  # the checkpoint's, which random weights follow too
     hollow: Hollow | None = None
+    pooling: Pooling | None = None  # of an engine that embeds or scores
 
     @property
     def is_prequantized(self) -> bool:
@@ -126,12 +130,17 @@ def _prepare(
     opens: bool,
     hollow: Hollow | None = None,
 ) -> PreparedBuild:
-    family = find_family(source.config, notify, ignore_model_code=options.ignore_model_code)
+    pooling, template = find_pooling(source, options)
+    named = family_config(source.config, pooling) if pooling else source.config
+    family = find_family(named, notify, ignore_model_code=options.ignore_model_code)
     dims = family.read_dimensions(source.config, options.max_seq_len)
+    if pooling:
+        check_pooling_options(options, dims)
+        family = replace(family, naming=without_head(family.naming, pooling))
     is_overruled = options.random_weights and options.qformat != "full_prec"
     scheme = None if is_overruled and not (hollow and hollow.imported) else find_scheme(source)
     tensors = _tensors(source, family.naming, scheme, options, notify)
-    network = Network(dims, tensors, notify)
+    network = (PoolingNetwork(dims, tensors, notify, pooling) if pooling else Network(dims, tensors, notify))
     graph = network.finish(family.define(network, source.config))
     source.note_adapter(notify)
     text = (
@@ -156,6 +165,9 @@ def _prepare(
     }
     target = _TARGETS[options.target](options, dims)
     limits = _limits(options, target, dims)
+    if pooling:
+        limits = pooling_limits(limits, options, dims, pooling)
+        text = with_pooling_files(text, pooling, template)
     granularity = granularity_of(target, dims, options, is_prequantized=bool(scheme))
     has_act_order = scheme is not None and scheme.input_transform == "act-order"
     has_mlp = any(split_of(matrix).inputs == ("mlp",) for matrix in graph.initializers.values())
@@ -164,6 +176,7 @@ def _prepare(
 
     precision = target.precision(tensors.open() if opens else "float16")
     passes.fuse(graph)
+    round_attention(graph, precision)
     if isinstance(target, TensorRtTarget):
         refuse_what_is_lacking(graph)
     if imported and not opens:
@@ -187,7 +200,7 @@ def _prepare(
     assign_formats(graph, choose_format, notify)
     matrices = matrices_of(graph, scheme.element_of if scheme and imported else None)
     model = source, family.architecture, dims, graph, tensors, text
-    return PreparedBuild(*model, options, target, precision, shares, limits, matrices, scheme)
+    return PreparedBuild(*model, options, target, precision, shares, limits, matrices, scheme, pooling=pooling)
 
 
 def _tensors(

@@ -32,6 +32,7 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
 }
 # The --qformats that are the same on every target that has them.
 BLOCK_QFORMATS = ("lut4", "mxfp4", "nvfp4", "fp8_block")
+MIXED_COLUMNS = 128  # int8_mixed takes runs of so many
 # Most groups' extreme weight goes to the first level, so the other side need not reach as far.
 LUT4_TABLE: Table = (-64, -51, -40, -31, -24, -17, -11, -5, 0, 5, 11, 17, 24, 32, 41, 53)
 

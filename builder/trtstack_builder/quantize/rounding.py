@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtstack_builder.graph.parameter import Floats
-from trtstack_builder.quantize.formats import NUMPY_TYPES, MatrixFormat
+from trtstack_builder.quantize.formats import MIXED_COLUMNS, NUMPY_TYPES, MatrixFormat
 from trtstack_builder.quantize.table_rounding import nearest_levels, search_scales
 from trtstack_builder.quantize.weight import TABLE_ELEMENTS
 
@@ -23,9 +23,20 @@ def round_rows(
     """Returns values [rows, columns] and, for the scaled formats, scales [rows, groups]."""
     if not fmt.is_scaled:
         return rows.astype(NUMPY_TYPES[fmt.element]), None
+    if fmt.activations == "int8_mixed":
+        rows = _unmixing(rows)
     scales = choose_scales(rows, fmt, column_costs)
     groups = rows.reshape(*scales.shape, -1)
     return nearest_codes(divide(groups, scales[..., None]), fmt).reshape(rows.shape), scales
+
+
+def _unmixing(rows: Floats) -> Floats:
+    """The weights that give the same products with inputs that the CPU has mixed."""
+    pair = np.array([[0.5, 0.5], [0.5, -0.5]], np.float32)
+    inverse = np.kron(np.kron(pair, pair), pair)
+    runs = rows.reshape(-1, len(inverse), MIXED_COLUMNS // len(inverse))
+    mixed: Floats = inverse @ runs
+    return mixed.reshape(rows.shape)
 
 
 def choose_scales(rows: Floats, fmt: MatrixFormat, column_costs: Floats | None) -> Floats:

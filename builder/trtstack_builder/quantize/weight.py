@@ -14,6 +14,7 @@ ElementType = Literal[
 ActivationFormat = Literal[
     "unquantized",
     "int8_blocks",
+    "int8_mixed",
     "float8_rows",
     "float8_static",
     "int8_static",

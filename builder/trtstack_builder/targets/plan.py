@@ -13,6 +13,7 @@ from trtstack_builder.models.network import Dimensions
 from trtstack_builder.operations import AllReduce, Attention, Linear, Norm, Operation, operations_in
 from trtstack_builder.operations.latent_cache import LatentReader
 from trtstack_builder.operations.operation import KvSlots, layout_of
+from trtstack_builder.operations.pool import Pool
 from trtstack_builder.quantize.formats import NUMPY_TYPES
 from trtstack_builder.targets.arena import ALIGNMENT, Lifetime, plan_arena
 from trtstack_builder.targets.target import Precision
@@ -51,6 +52,8 @@ def lower(
 
 def logits_width_of(graph: ir.Graph, weights: dict[str, Json]) -> int:
     """The head may have been padded."""
+    if isinstance(graph.outputs[0].producer(), Pool):
+        return g.width_of(graph.outputs[0])
     [head] = (node for node in Linear.all_in(graph) if node.is_head)
     return int(weights[str(head.weight.name)]["rows"])
 

@@ -36,6 +36,7 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 )
 @_choice("--target", "auto|cpu|cuda|tensorrt", "auto takes cuda where there is a usable GPU.")
 @option("--gpu", "Refuse, before any download, unless it fits this card.", metavar="NAME")
+@_choice("--task", "auto|generate|embed|score", "auto takes what the checkpoint is made for.")
 @_choice("--dtype", "auto|float32|bfloat16|float16", "auto takes the checkpoint's type.")
 @_choice(
     "--qformat",

@@ -125,6 +125,16 @@ class Engine:
         return dict(self.config.get("sampling_defaults", {}))
 
     @property
+    def task(self) -> str:
+        """What it is for: "generate", "embed" or "score"."""
+        match self.config.get("pooling"):
+            case None:
+                return "generate"
+            case {"task": "embed" | "score" as task}:
+                return str(task)
+        raise self.damaged("pooling in config.json has no valid task")
+
+    @property
     def files(self) -> list[str]:
         """The engine's own files. Whatever else lies in its folder is no part of it."""
         return [name for name, entry in self.config["files"].items() if not entry.get("optional")]
@@ -135,6 +145,7 @@ class Engine:
         own = {
             "target": ("auto", self.target),
             "dtype": ("auto", model.get("dtype")),
+            "task": ("auto", self.task),
             "qformat": (self.qformat,),
             "kv_cache_dtype": ("auto", model["quantization"].get("kv_cache_quant_algo")),
             "tp_size": (self.world_size,),

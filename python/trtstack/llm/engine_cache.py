@@ -23,7 +23,10 @@ from trtstack_machine.file_hashes import has_sha256, sha256_of
 from trtstack_machine.gpu import probe_gpus, resolve_target
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_SMALL_FILES = ("*.json", "*.jinja", "*.model", "merges.txt", "additional_chat_templates/*.jinja")
+_SMALL_FILES = (
+    *("*.json", "*.jinja", "*.model", "merges.txt", "additional_chat_templates/*.jinja"),
+    "[0-9]_*/config.json",  # of sentence-transformers' modules
+)
 
 
 def find_or_build_engine(model: str | os.PathLike[str], **build_options: Any) -> Path:

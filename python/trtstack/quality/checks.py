@@ -44,6 +44,10 @@ def _lack_of(options: BuildOptions) -> str | None:
 
 
 def check_model(preview: PreparedBuild, quality: QualityOptions) -> None:
+    if preview.pooling:
+        raise BuildError(
+            "calibration, --eval, --max-kl and --max-size are for a model that generates text"
+        )
     if preview.is_prequantized and (quality.asks_for_calibration or quality.budget_flag):
         raise BuildError(
             "the checkpoint is already quantized, so calibration, --max-kl and --max-size cannot "

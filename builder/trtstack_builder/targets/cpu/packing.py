@@ -52,7 +52,7 @@ def _check_supported(weight: QuantizedWeight) -> None:
     if weight.zero_points is not None and weight.element not in _INTEGER_OFFSETS:
         raise ValueError(f"a {weight.element} weight cannot have zero points")
     activations = "int8_blocks" if weight.element in BLOCK_ELEMENTS else "unquantized"
-    if weight.activations != activations:
+    if weight.activations not in (activations, "int8_mixed"):
         raise ValueError(
             f"the cpu target runs {weight.element} weights on {activations} activations, "
             f"not {weight.activations}"
@@ -137,7 +137,8 @@ def _split_scales(
     """A float16 scale for each block, and a float32 one for each row where those cannot do."""
     with np.errstate(over="ignore"):
         halves = scales.astype(np.float16)
-    if weight.group_size % BLOCK_COLUMNS == 0 and np.array_equal(halves, scales):
+    is_exact = np.array_equal(halves, scales) and weight.activations != "int8_mixed"
+    if weight.group_size % BLOCK_COLUMNS == 0 and is_exact:
         return np.repeat(halves, weight.group_size // BLOCK_COLUMNS, axis=1), None
     if weight.group_size == weight.columns:
         return np.ones((weight.rows, blocks), np.float16), scales[:, 0]

@@ -5,7 +5,7 @@ from typing import cast
 
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.quantize.formats import BLOCK_QFORMATS, MatrixFormat, Role, block_format
+from trtstack_builder.quantize.formats import BLOCK_QFORMATS, MIXED_COLUMNS, MatrixFormat, Role, block_format
 from trtstack_builder.quantize.weight import (
     FP4_GROUP_SIZES,
     ElementType,
@@ -26,6 +26,7 @@ class CpuTarget:
 
     def __init__(self, options: BuildOptions, dims: Dimensions) -> None:
         self._options = options
+        self._is_encoder = dims.is_encoder
 
     def precision(self, checkpoint_dtype: str) -> Precision:
         asked = self._options.dtype
@@ -45,6 +46,10 @@ class CpuTarget:
             return MatrixFormat(dtype)
         if qformat == "fp8" and role != "vocabulary":
             return MatrixFormat("float8_e4m3")
+        # An encoder waits on arithmetic, never on memory, and scales for blocks cost a quarter.
+        is_mixed = self._is_encoder and qformat == "int8" and role == "linear"
+        if is_mixed and columns % MIXED_COLUMNS == 0:
+            return MatrixFormat("int8", activations="int8_mixed")
         if columns % _GROUP_SIZE:
             caveat = (
                 f"groups of {_GROUP_SIZE} do not divide {columns} columns, "

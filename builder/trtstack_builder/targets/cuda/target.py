@@ -146,7 +146,8 @@ def _first_misfit(dims: Dimensions) -> tuple[str, int, str] | None:
         head_sizes, condition = _HEAD_SIZES_WITH_SINKS, " with attention sinks"
     if dims.latent and (misfit := _first_latent_misfit(dims.head_size, dims.latent)):
         return misfit
-    for size in () if dims.latent else (dims.head_size, dims.kv_shape(is_global=True)[1]):
+    is_paged = not (dims.latent or dims.is_encoder)
+    for size in (dims.head_size, dims.kv_shape(is_global=True)[1]) if is_paged else ():
         if size not in head_sizes:
             return "head size", size, f"supports {', '.join(map(str, head_sizes))}{condition}"
     if dims.recurrent and dims.recurrent.key_size not in (0, _STATE_KEY_SIZE):
