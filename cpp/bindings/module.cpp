@@ -195,6 +195,7 @@ void bind_pooler(py::module_& module) {
       .def("limits", [](const Pooler& pooler) { return to_python(pooler.limits()); })
       .def("width", &Pooler::width)
       .def("run", run, "texts"_a)
+      .def("num_steps", &Pooler::num_steps)
       .def("stop", &Pooler::stop);
 }
 

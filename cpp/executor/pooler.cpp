@@ -19,7 +19,7 @@ std::int32_t common_blocks(const RunnerInfo& info) {
   return blocks;
 }
 
-void check_text(const PooledText& text, const ExecutorLimits& limits, const PoolingInfo& pooling) {
+void check_text(const PooledText& text, const ExecutorLimits& limits) {
   const auto refuse_unless = [](bool holds, const auto&... fault) {
     if (!holds) throw std::invalid_argument(message(fault...));
   };
@@ -30,15 +30,13 @@ void check_text(const PooledText& text, const ExecutorLimits& limits, const Pool
   refuse_unless(lowest >= 0 && highest < limits.vocab_size,
                 "a text has a token id outside the vocabulary of ", limits.vocab_size);
   refuse_unless(text.pooled >= 0 && text.pooled < length, "'pooled' lies outside its text");
-  refuse_unless(!text.second_text || pooling.second_text_bit != 0,
-                "'second_text' is for a model with token types");
 }
 
 // Fills steps with texts in order, and gathers their rows. Only a decoder's texts are ever cut.
 class TextPacker {
  public:
-  TextPacker(Runner& runner, const std::atomic<bool>& stopped)
-      : runner_(runner), info_(runner.info()), stopped_(stopped) {
+  TextPacker(Runner& runner, const std::atomic<bool>& stopped, std::atomic<std::int64_t>& num_steps)
+      : runner_(runner), info_(runner.info()), stopped_(stopped), num_steps_(num_steps) {
     batch_.block_tables.resize(info_.kv_pools.size());
   }
 
@@ -113,6 +111,7 @@ class TextPacker {
     const std::span<const float> rows = runner_.collect().logits;
     rows_.insert(rows_.end(), rows.begin(), rows.end());
     --in_flight_;
+    ++num_steps_;
   }
 
   void drain() {
@@ -123,6 +122,7 @@ class TextPacker {
   Runner& runner_;
   const RunnerInfo& info_;
   const std::atomic<bool>& stopped_;
+  std::atomic<std::int64_t>& num_steps_;
   Batch batch_;
   std::int32_t in_flight_ = 0;
   BlockId next_block_ = 0;
@@ -149,8 +149,8 @@ Pooler::~Pooler() = default;
 std::int32_t Pooler::width() const { return runner_->info().pooling->width; }
 
 std::vector<float> Pooler::run(std::span<const PooledText> texts) {
-  for (const PooledText& text : texts) check_text(text, limits_, *runner_->info().pooling);
-  TextPacker packer(*runner_, stopped_);
+  for (const PooledText& text : texts) check_text(text, limits_);
+  TextPacker packer(*runner_, stopped_, num_steps_);
   for (const PooledText& text : texts) packer.add(text);
   return packer.finish();
 }

@@ -19,7 +19,7 @@ class Runner;
 struct PooledText {
   Tokens tokens;
   std::int32_t pooled = 0;  // the position that is taken, or where a mean or a maximum starts
-  std::optional<std::int32_t> second_text;  // where a pair's starts, for a model with token types
+  std::optional<std::int32_t> second_text;  // where a pair's starts, if token types are to say
 };
 
 // One thread at a time may call run(). Of the config, only the limits, the threads and the size of
@@ -41,6 +41,8 @@ class Pooler {
   // not depend on the others. Throws std::invalid_argument for a bad text, before it runs any.
   std::vector<float> run(std::span<const PooledText> texts);
 
+  // From any thread: how many steps have ended.
+  std::int64_t num_steps() const { return num_steps_; }
   // From any thread: run() now throws std::runtime_error in place of its next step.
   void stop() { stopped_ = true; }
 
@@ -48,6 +50,7 @@ class Pooler {
   std::unique_ptr<Runner> runner_;
   ExecutorLimits limits_;
   std::atomic<bool> stopped_ = false;
+  std::atomic<std::int64_t> num_steps_ = 0;
 };
 
 }  // namespace trtstack

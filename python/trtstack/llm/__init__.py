@@ -6,6 +6,7 @@ from trtstack.llm.future import RequestFuture
 from trtstack.llm.generation import Update
 from trtstack.llm.llm import LLM
 from trtstack.llm.outputs import CompletionOutput, Logprob, RequestError, RequestOutput
+from trtstack.llm.pooling import EmbeddingRequestOutput, ScoringRequestOutput
 from trtstack.llm.requests import PreparedRequest
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.llm.structured_outputs import StructuredOutputsParams
@@ -13,6 +14,7 @@ from trtstack.llm.structured_outputs import StructuredOutputsParams
 __all__ = [
     "LLM",
     "CompletionOutput",
+    "EmbeddingRequestOutput",
     "Job",
     "Logprob",
     "PreparedRequest",
@@ -20,6 +22,7 @@ __all__ = [
     "RequestFuture",
     "RequestOutput",
     "SamplingParams",
+    "ScoringRequestOutput",
     "StructuredOutputsParams",
     "TextOptions",
     "Update",

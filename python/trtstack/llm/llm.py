@@ -15,7 +15,7 @@ from trtstack.compat.request_options import SAMPLING_OPTIONS, check_neutral
 from trtstack.conversation import ChatFormat, TextOptions
 from trtstack.engine import Engine, EngineError, is_engine
 from trtstack.engine.hashes import verify_hashes
-from trtstack.executor import Executor, GuidedDecodingConfig, IterationStats, KvTransfer, Request
+from trtstack.executor import Executor, ExecutorConfig, GuidedDecodingConfig, IterationStats, KvTransfer, Request
 from trtstack.executor.finalizers import finalize
 from trtstack.llm.batch import run_batch
 from trtstack.llm.cached_engines import hold
@@ -25,6 +25,7 @@ from trtstack.llm.engine_cache import find_or_build_engine
 from trtstack.llm.future import RequestFuture
 from trtstack.llm.options import sort_options
 from trtstack.llm.outputs import OnlyOutput, RequestError, RequestOutput, as_request_error
+from trtstack.llm.pooling import (EmbeddingOutput, EmbeddingRequestOutput, PoolingModel, PoolingOptions, ScoringOutput, ScoringRequestOutput, pairs_of, plain_prompt)
 from trtstack.llm.requests import PreparedRequest, Prompt, RequestFactory, as_batch
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.llm.tokenizer import LlmTokenizer, open_tokenizer
@@ -37,7 +38,7 @@ Message: TypeAlias = Mapping[str, Any]
 
 
 class LLM:
-    """Generates text. Any thread or event loop may call it; their requests share each step.
+    """Generates, embeds or scores. Any thread or event loop may call it; they share each step.
 
     `model` is an engine directory, or a hub name or checkpoint folder to build one from. `options`
     are the build's (`target`, `qformat`, `dtype`, `kv_cache_dtype`, `revision`,
@@ -77,6 +78,12 @@ class LLM:
             if tokenizer is not None and config.guided_decoding_config is None:
                 definition = self.tokenizer.backend.to_str()
                 config.guided_decoding_config = GuidedDecodingConfig(tokenizer_str=definition)
+        self._unstarted = weakref.WeakValueDictionary[int, RequestFuture]()
+        self._dispatcher: Dispatcher | None = None
+        self.pooling: PoolingModel | None = None  # for front ends, if the engine embeds or scores
+        if self.engine.task != "generate":
+            self._open_pooling(config)
+            return
         executor = Executor(self.engine.path, executor_config=config)
         if Engine.open(self.engine.path).config != self.engine.config:
             executor.shutdown(cancel=True)  # or the old tokenizer would meet the new weights
@@ -86,9 +93,19 @@ class LLM:
         self._factory = RequestFactory(
             self.tokenizer, self.engine.eos_token_ids, self.limits, seeds
         )
-        self._unstarted = weakref.WeakValueDictionary[int, RequestFuture]()
-        self._dispatcher: Dispatcher | None = Dispatcher(executor, self.tokenizer)
+        self._dispatcher = Dispatcher(executor, self.tokenizer)
         self._finalizer = finalize(self, self._dispatcher.close)
+
+    def _open_pooling(self, config: ExecutorConfig) -> None:
+        if unused := self._options.chat.keys() - {"trust_special_tokens"}:
+            raise ValueError(f"{min(unused)} is for an engine that generates")
+        self.pooling = PoolingModel(self.engine, self.tokenizer, config)
+        self.limits = self.pooling.pooler.limits
+        self._factory = RequestFactory(self.tokenizer, (), self.limits)
+        self._finalizer = finalize(self, self.pooling.pooler.close)
+        if Engine.open(self.engine.path).config != self.engine.config:
+            self.close()
+            raise EngineError(f"{self.engine.path} was rebuilt while it was opening: open it again")
 
     def __enter__(self) -> Self:
         return self
@@ -128,6 +145,7 @@ class LLM:
 
         If a prompt is refused or fails, the others are cancelled and a RequestError names it.
         """
+        self._require("generate")
         names = (foreign.pop("inputs", None), foreign.pop("prompt_token_ids", None), prompts)
         given: Any = next((each for each in names if each is not None), None)
         check_neutral("generate", foreign)
@@ -162,6 +180,7 @@ class LLM:
         **template_options: Any,
     ) -> list[RequestOutput]:
         """`generate` for one conversation or several. Other keywords go to `chat_prompt`."""
+        self._require("generate")
         foreign = {k: template_options.pop(k) for k in template_options.keys() & SAMPLING_OPTIONS}
         check_neutral("chat", foreign)
         several = (
@@ -180,6 +199,41 @@ class LLM:
             cache_salt=cache_salt,
             kv_transfer=kv_transfer,
         )
+
+    def embed(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        *,
+        truncate_prompt_tokens: int | None = None,
+        dimensions: int | None = None,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        use_tqdm: bool = False,
+    ) -> list[EmbeddingRequestOutput]:
+        """Returns one output for each text, in order. One that is too long raises RequestError.
+
+        `truncate_prompt_tokens` keeps its first so many tokens instead, or with -1 all that fit.
+        `prompt`, or the checkpoint's of that `prompt_name`, goes before each text.
+        """
+        options = PoolingOptions(truncate_prompt_tokens, dimensions, prompt_name, prompt)
+        inputs = list(map(plain_prompt, as_batch(prompts)[0]))
+        pooled = self._pooling_for("embed").run(inputs, options, use_tqdm)
+        return [EmbeddingRequestOutput(EmbeddingOutput(row), ids) for row, ids in pooled]
+
+    def score(
+        self,
+        queries: str | Iterable[str],
+        documents: str | Iterable[str],
+        *,
+        truncate_prompt_tokens: int | None = None,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        use_tqdm: bool = False,
+    ) -> list[ScoringRequestOutput]:
+        """Scores each document for the one query, or for its own. Keywords are as in `embed`."""
+        options = PoolingOptions(truncate_prompt_tokens, None, prompt_name, prompt)
+        pooled = self._pooling_for("score").run(pairs_of(queries, documents), options, use_tqdm)
+        return [ScoringRequestOutput(ScoringOutput(score), ids) for [score], ids in pooled]
 
     def chat_prompt(self, messages: Sequence[Message], **options: Any) -> dict[str, Any]:
         """The prompt for any of the other methods. Keywords are those of `ChatFormat.prompt`."""
@@ -292,6 +346,8 @@ class LLM:
 
     def failure(self, step_timeout: float = math.inf) -> str | None:
         """Why the engine cannot serve, or None if it can. A step past the timeout has hung."""
+        if self.pooling is not None:
+            return self.pooling.pooler.failure(step_timeout)
         if (dispatcher := self._dispatcher) is None:
             return "this LLM is closed"
         if not dispatcher.executor.can_enqueue_requests():
@@ -302,6 +358,8 @@ class LLM:
 
     def get_stats(self, timeout: float | None = None) -> list[IterationStats]:
         """Takes the executor's statistics for the steps since the previous call. It never waits."""
+        if self.pooling is not None:
+            return []
         return self._open_dispatcher().executor.get_latest_iteration_stats()
 
     async def get_stats_async(self, timeout: float | None = None) -> AsyncIterator[Any]:
@@ -328,7 +386,18 @@ class LLM:
             for event in events:
                 yield event
 
+    def _require(self, task: str) -> None:
+        if (own := self.engine.task) != task:
+            advice = f": if the model can, build it with task={task!r}" if own == "generate" else ""
+            raise ValueError(f"this engine can {own}, but not {task}{advice}")
+
+    def _pooling_for(self, task: str) -> PoolingModel:
+        self._require(task)
+        assert self.pooling is not None
+        return self.pooling
+
     def _open_dispatcher(self) -> Dispatcher:
+        self._require("generate")
         if (dispatcher := self._dispatcher) is None:
             raise RuntimeError("this LLM is closed")
         return dispatcher

@@ -19,10 +19,15 @@ class TooManyTokens(ValueError):
         )
 
 
+def most_characters(max_tokens: int) -> int:
+    """No text of so many tokens is taken to be longer."""
+    return _CHARACTERS_PER_TOKEN * max_tokens + _SPARE_CHARACTERS
+
+
 def check_text(tokenizer: tokenizers.Tokenizer, text: str, max_tokens: int | None) -> None:
     """Counts a slice at a time, since the library needs hundreds of bytes for each token."""
     limit = math.inf if max_tokens is None else max_tokens
-    if len(text) > (longest := _CHARACTERS_PER_TOKEN * limit + _SPARE_CHARACTERS):
+    if len(text) > (longest := math.inf if max_tokens is None else most_characters(max_tokens)):
         raise TooManyTokens(f"{len(text)} characters, and the limit is {longest}", limit)
     try:
         size = len(text.encode())

@@ -3,18 +3,21 @@
 import functools
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from trtstack.llm import LLM, Job, RequestError, Update
+from trtstack.llm.pooling import PoolingModel
 from trtstack.triton.delivery import Delivery, choose_delivery
 from trtstack.triton.inputs import Inputs, read_inputs
 from trtstack.triton.link import Code, Link
 from trtstack.triton.outputs import SequenceOutput
+from trtstack.triton.pooling import pooled_tensors, read_text
 from trtstack.triton.processing import PROCESSORS, check_processing, stack_rows
 from trtstack.triton.requests import Row, check_logits, count_sequences, read_row
 from trtstack.triton.responses import stack_sequences
 from trtstack.triton.settings import Settings
+from trtstack.triton.tensors import POOLING_MODELS
 
 _QUICK_BYTES = 16 << 10  # a request of no more is prepared at once, on its link's thread
 _PREPARING_THREADS = 2
@@ -32,7 +35,7 @@ class _Call:
     inputs: Inputs = field(init=False)
     delivery: Delivery = Delivery.TOGETHER
     rows: list[Row] = field(default_factory=list)
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[Job | Future[bytes]] = field(default_factory=list)
     outputs: dict[tuple[int, int], SequenceOutput] = field(default_factory=dict)
     num_finished: int = 0
     cancelled: bool = False
@@ -118,6 +121,12 @@ class Calls:
             return
         is_quick = inputs.size <= _QUICK_BYTES
         self._admit(call, count_sequences(inputs.rows))
+        task = inputs.model.interface if inputs.model.interface in POOLING_MODELS else "generate"
+        if task != self._llm.engine.task:  # the model is left from another engine
+            raise ValueError(f"the engine can {self._llm.engine.task}, but not {task}")
+        if self._llm.pooling is not None:
+            yield from self._pool(call, self._llm.pooling, is_quick)
+            return
         if process := PROCESSORS.get(inputs.model.interface):
             check_processing(inputs, self._llm.limits.vocab_size)
             results = []
@@ -135,6 +144,23 @@ class Calls:
             yield is_quick
             receive = functools.partial(self._receive, call, index)
             call.jobs.append(self._llm.submit(row.request, receive, text=row.text))
+
+    def _pool(self, call: _Call, model: PoolingModel, is_quick: bool) -> Iterator[bool]:
+        texts = []
+        for index, fields in enumerate(call.inputs.rows):
+            yield is_quick
+            texts.append(read_text(fields, call.inputs, model, index))
+
+        def answer(future: Future[bytes]) -> None:
+            if future.cancelled():
+                return self._end(call, b"final")
+            try:
+                self._end(call, b"final", *pooled_tensors(future.result(), texts, call.inputs, model))
+            except Exception as error:  # the client must not wait for ever
+                self._fail(call, str(error), Code.INTERNAL)
+
+        call.jobs.append(future := model.submit(texts))
+        future.add_done_callback(answer)
 
     def _admit(self, call: _Call, sequences: int) -> None:
         with self._lock:

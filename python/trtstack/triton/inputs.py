@@ -11,7 +11,7 @@ import numpy as np
 
 from trtstack.triton import arrays
 from trtstack.triton.limits import MAX_BYTES
-from trtstack.triton.tensors import PUBLIC_MODELS, Signature, Tensor
+from trtstack.triton.tensors import POOLING_MODELS, PUBLIC_MODELS, Signature, Tensor
 
 Fields: TypeAlias = dict[str, Any]
 
@@ -42,10 +42,11 @@ class Inputs:
 @functools.lru_cache(64)
 def _model_of(parameters: bytes) -> Model:
     values = json.loads(parameters)
-    if (name := values.get("interface")) not in PUBLIC_MODELS:
-        raise ValueError(f"the parameter `interface` is {name!r}, not in {list(PUBLIC_MODELS)}")
+    models = PUBLIC_MODELS | POOLING_MODELS
+    if (name := values.get("interface")) not in models:
+        raise ValueError(f"the parameter `interface` is {name!r}, not in {list(models)}")
     flags = (values.get(flag) == "true" for flag in ("response_per_sequence", "gather_streams"))
-    return Model(name, PUBLIC_MODELS[name], values["num_outputs"], values["decoupled"], *flags)
+    return Model(name, models[name], values["num_outputs"], values["decoupled"], *flags)
 
 
 def read_inputs(parameters: bytes, outputs: bytes, tensors: Sequence[bytes], most: int) -> Inputs:

@@ -15,7 +15,7 @@ from trtstack.engine.hashes import verify_hashes
 from trtstack.support.progress import Notice, show_notice
 from trtstack.triton import folders
 from trtstack.triton.settings import Settings
-from trtstack.triton.tensors import HOST_MODEL, PUBLIC_MODELS, TOKEN_MODEL, Signature, Tensor
+from trtstack.triton.tensors import HOST_MODEL, POOLING_MODELS, PUBLIC_MODELS, TOKEN_MODEL, Signature, Tensor
 
 _UNUSED = Signature((Tensor("unused", "BOOL", required=True),), (Tensor("nothing", "BOOL"),))
 
@@ -59,7 +59,9 @@ def write_repository(
         settings = dataclasses.replace(settings, engine_dir=str(source))
     rows = settings.runtime.max_batch_size or engine.config["build_config"]["max_batch_size"]
     configs = {host: _config(_UNUSED, 0, False, settings.parameters())}
-    for model in PUBLIC_MODELS:
+    if engine.task in POOLING_MODELS:
+        configs[export.name_of(engine.task)] = _pooling_config(engine.task, rows, settings, export)
+    for model in PUBLIC_MODELS if engine.task == "generate" else ():
         configs[export.name_of(model)] = _public_config(model, rows, export, repository)
     for name, config in configs.items():
         folders.check_model(repository / name, config)
@@ -85,6 +87,19 @@ def _stage(folder: Path, version: str, config: str) -> None:
     (folder / version / ".keep").touch()  # git and object stores drop an empty folder
     (folder / folders.CONFIG).write_text(config)
     shutil.copyfile(Path(_executor.__file__).with_name(folders.BACKEND), folder / folders.BACKEND)
+
+
+def _pooling_config(model: str, rows: int, settings: Settings, export: Export) -> str:
+    flags = {
+        "--decoupled": export.decoupled,
+        "--response-per-sequence": export.response_per_sequence,
+        "--llm-api": export.llm_api,
+        "--exclude-input-in-output": settings.exclude_input_in_output,
+    }
+    if given := [flag for flag, is_set in flags.items() if is_set]:
+        raise ValueError(f"{given[0]} is for an engine that generates")
+    parameters = {"interface": model, "executor": export.name_of(HOST_MODEL)}
+    return _config(POOLING_MODELS[model], rows, False, parameters)
 
 
 def _public_config(model: str, rows: int, export: Export, repository: Path) -> str:

@@ -41,7 +41,7 @@ _OUTPUT_FIELDS = (
 _LLM_API_MAX_TOKENS = 32  # its default
 _OF_TEXT = ("stop_words", "bad_words", "embedding_bias_words")
 _OF_TOKENS = ("input_ids", "stop_words_list", "bad_words_list", "embedding_bias")
-_LONG_TEXTS = ("text_input", "guided_decoding_guide")  # the engine has limits for these
+_LONG_TEXTS = ("text_input", "query", "guided_decoding_guide")  # the engine has limits for these
 _GUIDE_TYPES = {kind.name.lower(): kind for kind in GuidedDecodingParams.GuideType}
 
 

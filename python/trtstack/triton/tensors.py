@@ -209,3 +209,21 @@ PUBLIC_MODELS = {
     "preprocessing": _PREPROCESSING,
     "postprocessing": _POSTPROCESSING,
 }
+
+_POOLED_INPUTS = (
+    Tensor("text_input", "STRING", required=True),
+    Tensor("truncate", "BOOL"),
+    Tensor("prompt_name", "STRING"),
+)
+_COUNT = Tensor("num_input_tokens", "INT32")
+# An engine that embeds or scores has only the model of that name.
+POOLING_MODELS = {
+    "embed": Signature(
+        (*_POOLED_INPUTS, Tensor("dimensions", "INT32")),
+        (Tensor("embedding", "FP32", (-1,)), _COUNT),
+    ),
+    "score": Signature(
+        (Tensor("query", "STRING", required=True), *_POOLED_INPUTS),
+        (Tensor("score", "FP32"), _COUNT),
+    ),
+}

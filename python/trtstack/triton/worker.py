@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from trtstack.executor import Request
+from trtstack.executor.pooler import PooledText
 from trtstack.llm import LLM, RequestError, Update
 from trtstack.triton.calls import Calls
 from trtstack.triton.link import PROTOCOL, Link, frame_of
@@ -54,6 +55,7 @@ class _Watch:
         self._link = link
         self._silence = b"%d" % _MOST_SILENCE
         self._pulse = frame_of(b"alive", self._silence)
+        self._num_steps = 0  # of a pooler
         self._ended = threading.Event()
         threading.Thread(target=self._beat, daemon=True).start()
 
@@ -91,6 +93,10 @@ class _Watch:
                 self._try_a_step(llm, timeout)
 
     def _read_stats(self, llm: LLM) -> bool:
+        if llm.pooling is not None:
+            before, self._num_steps = self._num_steps, llm.pooling.pooler.num_steps()
+            self._pulse = frame_of(b"alive", self._silence)
+            return self._num_steps > before
         if steps := llm.get_stats():
             self._pulse = frame_of(b"alive", self._silence, *packed_readings(steps[-1]))
         return bool(steps)
@@ -98,10 +104,13 @@ class _Watch:
     def _try_a_step(self, llm: LLM, timeout: int) -> None:
         events: queue.SimpleQueue[Update | RequestError] = queue.SimpleQueue()
         try:
+            if llm.pooling is not None:
+                llm.pooling.submit([PooledText([0])]).result(timeout)
+                return
             llm.submit(Request([0], 1, priority=1), events.put)
             if isinstance(events.get(timeout=timeout), RequestError) and (failure := llm.failure()):
                 self.fail(failure)
-        except queue.Empty:
+        except (queue.Empty, TimeoutError):
             self.fail(f"a step of one token took over {timeout} s, which is its hang_timeout")
         except (ValueError, RuntimeError) as error:
             self.fail(llm.failure() or str(error))
