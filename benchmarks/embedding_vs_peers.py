@@ -78,7 +78,9 @@ class Peers:
 @click.option("--threads", type=click.IntRange(1), default=lambda: _executor.cpu_info()["threads"])
 @click.option("--texts", "count", type=click.IntRange(32, 1000), default=200)
 @click.option("--repeats", type=click.IntRange(1), default=5)
-def main(model: str, onnx: str, folder: Path, python: Path, threads: int, count: int, repeats: int) -> None:
+def main(
+    model: str, onnx: str, folder: Path, python: Path, threads: int, count: int, repeats: int
+) -> None:
     texts = mixed_texts(count)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "texts.json").write_text(json.dumps(texts))

@@ -1,5 +1,6 @@
 """Checkpoints and engines, each made once a session. Copy one before changing it."""
 
+import functools
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ import shutil
 import pytest
 
 from api import scripted_model
+from support import retrievers
 from support.checkpoints import save_tiny_checkpoint
 from trtstack.cli import main
 from trtstack_builder import BuildOptions, build_engine
@@ -33,6 +35,18 @@ def tiny_checkpoint(tmp_path_factory):
         if key not in saved:
             saved[key] = save_tiny_checkpoint(tmp_path_factory.mktemp(family), family, **settings)
         return saved[key]
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def tiny_retriever(tmp_path_factory):
+    """tiny_retriever("embedder" or "reranker", the arguments of its save_ function) -> folder."""
+
+    @functools.cache
+    def get(kind, *arguments, **settings):
+        save = getattr(retrievers, f"save_{kind}")
+        return save(tmp_path_factory.mktemp(kind), *arguments, **settings)
 
     return get
 

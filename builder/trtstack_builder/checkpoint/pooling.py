@@ -110,7 +110,9 @@ def _read_modules(files: SmallFiles) -> dict[str, Config]:
     if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
         raise BuildError(f"{path} must hold a list of objects")
     names = [str(entry.get("type")) for entry in entries]
-    kinds = tuple(n.rpartition(".")[2] if n.startswith("sentence_transformers.") else n for n in names)
+    kinds = tuple(
+        n.rpartition(".")[2] if n.startswith("sentence_transformers.") else n for n in names
+    )
     if kinds not in _CHAINS:
         supported = "; ".join(", ".join(chain) for chain in _CHAINS)
         raise BuildError(
@@ -121,7 +123,9 @@ def _read_modules(files: SmallFiles) -> dict[str, Config]:
     for kind, entry in zip(kinds[1:], entries[1:], strict=True):
         folder = entry.get("path")
         if not isinstance(folder, str) or not folder.replace("_", "").isalnum():
-            raise BuildError(f"{_MODULES}: {kind} has the path {folder!r}, which is no plain folder")
+            raise BuildError(
+                f"{_MODULES}: {kind} has the path {folder!r}, which is no plain folder"
+            )
         name = f"{folder}/config.json"
         if kind != "Normalize":
             files.folder.insist_on(name)
@@ -132,7 +136,9 @@ def _read_modules(files: SmallFiles) -> dict[str, Config]:
 
 
 def _embedder(modules: dict[str, Config], settings: Config, is_encoder: bool) -> Pooling:
-    pooling = modules.get("Pooling", Config({"pooling_mode": "mean" if is_encoder else "lasttoken"}))
+    pooling = modules.get(
+        "Pooling", Config({"pooling_mode": "mean" if is_encoder else "lasttoken"})
+    )
     old = [mode for name, mode in _OLD_MODES.items() if pooling.flag(name, False)]
     mode = pooling.get("pooling_mode", old or "mean")
     pooling = pooling.with_fields(
@@ -174,7 +180,9 @@ def _scorer(
     activation = _ACTIVATIONS.get(named.rpartition(".")[2])
     if activation is None or not named.startswith("torch."):
         raise file.error(name, f"is not supported (supported: {', '.join(_ACTIVATIONS)})")
-    return Pooling("score", "cls" if is_encoder else "lasttoken", False, activation, answers=answers)
+    return Pooling(
+        "score", "cls" if is_encoder else "lasttoken", False, activation, answers=answers
+    )
 
 
 def _prompts(settings: Config) -> tuple[dict[str, str], str | None]:
@@ -203,5 +211,7 @@ def _chat_variables(transformer: Config) -> dict[str, Any] | None:
 
 def _tokenizer_length(source: Source) -> int | None:
     """transformers writes a huge number for none."""
-    length = SmallFiles(source.tokenizer_files).json("tokenizer_config.json").get("model_max_length")
+    length = (
+        SmallFiles(source.tokenizer_files).json("tokenizer_config.json").get("model_max_length")
+    )
     return length if type(length) is int and 0 < length <= INT32_MAX else None

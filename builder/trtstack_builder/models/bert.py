@@ -88,7 +88,9 @@ class _Encoder:
         for layer in range(dims.num_layers):
             name = f"{self.prefix}encoder.layer.{layer}"
             x = output(f"{name}.attention.output", x, attention(f"{name}.attention.self", x))
-            y = net.linear(f"{name}.intermediate.dense", x, dims.intermediate_size, WHOLE, bias=True)
+            y = net.linear(
+                f"{name}.intermediate.dense", x, dims.intermediate_size, WHOLE, bias=True
+            )
             x = output(f"{name}.output", x, net.activate(activation, y))
         return x
 

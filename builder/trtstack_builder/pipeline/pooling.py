@@ -42,7 +42,7 @@ def find_pooling(source: Source, options: BuildOptions) -> tuple[Pooling | None,
         return pooling, None
     if source.config.get("model_type") != "qwen3":
         raise BuildError(
-            "--task score needs a classifier, a LogitScore module in modules.json, or Qwen3-Reranker"
+            "--task score needs a classifier, a LogitScore in modules.json, or Qwen3-Reranker"
         )
     text = read_text_assets(source, source.config.size("vocab_size"), lambda notice: None)
     definition = text.files.get("tokenizer.json")

@@ -32,7 +32,13 @@ from trtstack_builder.passes.formats import assign_formats
 from trtstack_builder.passes.kv_cache import fit_kv_cache
 from trtstack_builder.passes.shard_sizes import deal_shares, granularity_of
 from trtstack_builder.pipeline.matrices import Matrix, matrices_of
-from trtstack_builder.pipeline.pooling import (check_pooling_options, find_pooling, pooling_limits, round_attention, with_pooling_files)
+from trtstack_builder.pipeline.pooling import (
+    check_pooling_options,
+    find_pooling,
+    pooling_limits,
+    round_attention,
+    with_pooling_files,
+)
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.formats import MatrixFormat, Role
 from trtstack_builder.targets.cpu.target import CpuTarget
@@ -140,7 +146,11 @@ def _prepare(
     is_overruled = options.random_weights and options.qformat != "full_prec"
     scheme = None if is_overruled and not (hollow and hollow.imported) else find_scheme(source)
     tensors = _tensors(source, family.naming, scheme, options, notify)
-    network = (PoolingNetwork(dims, tensors, notify, pooling) if pooling else Network(dims, tensors, notify))
+    network = (
+        PoolingNetwork(dims, tensors, notify, pooling)
+        if pooling
+        else Network(dims, tensors, notify)
+    )
     graph = network.finish(family.define(network, source.config))
     source.note_adapter(notify)
     text = (
@@ -200,7 +210,9 @@ def _prepare(
     assign_formats(graph, choose_format, notify)
     matrices = matrices_of(graph, scheme.element_of if scheme and imported else None)
     model = source, family.architecture, dims, graph, tensors, text
-    return PreparedBuild(*model, options, target, precision, shares, limits, matrices, scheme, pooling=pooling)
+    return PreparedBuild(
+        *model, options, target, precision, shares, limits, matrices, scheme, pooling=pooling
+    )
 
 
 def _tensors(

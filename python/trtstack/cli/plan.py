@@ -125,7 +125,7 @@ def _report(fit: "Fit") -> dict[str, Any]:
         "ceiling_tokens_per_second": speed_ceilings(
             layout.plans, rates, pools.chats, fit.chat_tokens
         )
-        if fit.fits and pools and rates
+        if fit.fits and pools and rates and layout.engine.task == "generate"
         else None,
     }
 

@@ -15,7 +15,14 @@ from trtstack.compat.request_options import SAMPLING_OPTIONS, check_neutral
 from trtstack.conversation import ChatFormat, TextOptions
 from trtstack.engine import Engine, EngineError, is_engine
 from trtstack.engine.hashes import verify_hashes
-from trtstack.executor import Executor, ExecutorConfig, GuidedDecodingConfig, IterationStats, KvTransfer, Request
+from trtstack.executor import (
+    Executor,
+    ExecutorConfig,
+    GuidedDecodingConfig,
+    IterationStats,
+    KvTransfer,
+    Request,
+)
 from trtstack.executor.finalizers import finalize
 from trtstack.llm.batch import run_batch
 from trtstack.llm.cached_engines import hold
@@ -25,7 +32,16 @@ from trtstack.llm.engine_cache import find_or_build_engine
 from trtstack.llm.future import RequestFuture
 from trtstack.llm.options import sort_options
 from trtstack.llm.outputs import OnlyOutput, RequestError, RequestOutput, as_request_error
-from trtstack.llm.pooling import (EmbeddingOutput, EmbeddingRequestOutput, PoolingModel, PoolingOptions, ScoringOutput, ScoringRequestOutput, pairs_of, plain_prompt)
+from trtstack.llm.pooling import (
+    EmbeddingOutput,
+    EmbeddingRequestOutput,
+    PoolingModel,
+    PoolingOptions,
+    ScoringOutput,
+    ScoringRequestOutput,
+    pairs_of,
+    plain_prompt,
+)
 from trtstack.llm.requests import PreparedRequest, Prompt, RequestFactory, as_batch
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.llm.tokenizer import LlmTokenizer, open_tokenizer

@@ -106,7 +106,9 @@ def _cut_longest_first(parts: list[list[int]], room: int) -> list[list[int]]:
 class TemplatedTexts:
     """The chat template frames the texts. One that spells a control token does not get it."""
 
-    def __init__(self, tokenizer: Tokenizer, lower_case: bool, variables: Mapping[str, Any]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, lower_case: bool, variables: Mapping[str, Any]
+    ) -> None:
         if not tokenizer.has_chat_template:
             raise ValueError("the model's texts go through a chat template, but it has none")
         self._tokenizer, self._lower_case = tokenizer, lower_case

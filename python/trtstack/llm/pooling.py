@@ -78,7 +78,9 @@ class PoolingModel:
         try:
             self._settings = settings = _Settings(**engine.config["pooling"])
         except TypeError as error:
-            raise engine.damaged(f"pooling in config.json is not of this release: {error}") from None
+            raise engine.damaged(
+                f"pooling in config.json is not of this release: {error}"
+            ) from None
         if (settings.mode, settings.activation) not in {
             (mode, activation)
             for mode in ("cls", "mean", "max", "lasttoken")
@@ -157,7 +159,9 @@ class PoolingModel:
         if asked is None or asked == -1:
             return Limit(most, cuts=asked is not None)
         if type(asked) is not int or not 1 <= asked <= most:
-            raise ValueError(f"truncate_prompt_tokens must be -1 or from 1 to {most}, not {asked!r}")
+            raise ValueError(
+                f"truncate_prompt_tokens must be -1 or from 1 to {most}, not {asked!r}"
+            )
         return Limit(asked, cuts=True)
 
     def _prompt(self, options: PoolingOptions) -> str:

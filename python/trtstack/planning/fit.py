@@ -59,6 +59,8 @@ class Fit:
         cards = f"{ranks} x {self.card.name}" if ranks > 1 else f"one {self.card.name}"
         if self.pools is None or not self.fits:
             return f"does not fit {cards}: {self.problem}"
+        if self.layout.engine.task != "generate":
+            return f"fits {cards}"
         return (
             f"fits {cards}, with a KV cache of {self.pools.kv_tokens:,} tokens: "
             f"{self.pools.chats:,} chats of {self.chat_tokens:,} at once"

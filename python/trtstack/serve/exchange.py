@@ -21,6 +21,7 @@ from trtstack.serve.errors import ApiError
 from trtstack.serve.models import ServedModel
 from trtstack.serve.openai.protocol import GenerationRequest, ModelRequest
 from trtstack.serve.reply import Reply
+from trtstack.serve.retrieval import PooledReply
 from trtstack.serve.settings import MAX_VALUES
 from trtstack.serve.state import BYTES_PER_ID, ServerState
 from trtstack.serve.transport.encoded import to_json
@@ -29,6 +30,7 @@ from trtstack.serve.watch.requests import note
 from trtstack.text import TooManyTokens
 
 R = TypeVar("R", bound=ModelRequest)
+_Prepared = Reply | PooledReply | bytes
 
 _LONGEST_BODY_ON_THE_LOOP = 4096  # bytes, to be parsed there
 
@@ -36,7 +38,7 @@ _LONGEST_BODY_ON_THE_LOOP = 4096  # bytes, to be parsed there
 class Exchange(Response, Generic[R]):
     """One request, as a response that reads the body and writes its own status line.
 
-    `work` runs on a thread. It returns a `Reply` to generate, or else the JSON to send.
+    `work` runs on a thread. It returns a `Reply` or `PooledReply` to run, or the JSON to send.
     `recalled` gives the bytes of what the server has kept for a request, which count as its own.
     """
 
@@ -95,6 +97,10 @@ class Exchange(Response, Generic[R]):
                 served, result = await self._prepare(ticket, receive)
                 if isinstance(result, Reply):
                     await self._generate(ticket, served, result, writer)
+                elif isinstance(result, PooledReply):
+                    size = ticket.size + BYTES_PER_ID * (result.num_tokens + result.num_values)
+                    self._state.admission.hold(ticket, sequences=1, size=size)
+                    await result.write(writer, self._state.writers, self._arrival)
                 else:
                     self._state.admission.hold(ticket, sequences=1, size=len(result))
                     await writer.write(JSON, iter([result]), 0, last=True)
@@ -102,7 +108,7 @@ class Exchange(Response, Generic[R]):
                 if self._watcher is not None:
                     self._watcher.cancel()
 
-    async def _prepare(self, ticket: Ticket, receive: Receive) -> tuple[ServedModel, Reply | bytes]:
+    async def _prepare(self, ticket: Ticket, receive: Receive) -> tuple[ServedModel, _Prepared]:
         state = self._state
         hold = functools.partial(state.admission.hold, ticket)
         body = await read_body(
@@ -134,14 +140,14 @@ class Exchange(Response, Generic[R]):
         work = functools.partial(self._do_work, served, parsed)
         return served, await state.preparers.run(size * ticket.sequences, work)
 
-    def _do_work(self, served: ServedModel, parsed: R) -> Reply | bytes:
+    def _do_work(self, served: ServedModel, parsed: R) -> _Prepared:
         try:
             result = self._work(served, parsed)
         except TooManyTokens as error:
             raise ApiError(str(error), code="context_length_exceeded") from None
         except ValueError as error:
             raise ApiError(str(error)) from None
-        return result if isinstance(result, Reply) else to_json(result)
+        return result if isinstance(result, Reply | PooledReply) else to_json(result)
 
     async def _generate(
         self, ticket: Ticket, served: ServedModel, reply: Reply, writer: Writer

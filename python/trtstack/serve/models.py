@@ -29,7 +29,7 @@ class Models:
         for name, llm in llms.items():
             if llm not in self.engines:
                 self.engines[llm] = Metrics(llm, name)
-            self._by_name[name] = ServedModel(name, llm, self.engines[llm])
+            self._by_name[name] = ServedModel(name, llm, self.engines[llm], (llm.engine.task,))
 
     def __iter__(self) -> Iterator[ServedModel]:
         return iter(self._by_name.values())

@@ -9,9 +9,11 @@ from trtstack.serve.agents.messages.protocol import CountTokensRequest, Messages
 from trtstack.serve.agents.responses.protocol import ResponsesRequest
 from trtstack.serve.openai.chat_protocol import ChatRequest, TokenizeRequest
 from trtstack.serve.openai.protocol import CompletionRequest, DetokenizeRequest, Model
+from trtstack.serve.retrieval import EmbeddingRequest, RerankRequest, ScoreRequest
 
 _REQUESTS: list[type[Model]] = [ChatRequest, CompletionRequest, TokenizeRequest, DetokenizeRequest]
 _REQUESTS += [ResponsesRequest, MessagesRequest, CountTokensRequest]
+_REQUESTS += [EmbeddingRequest, RerankRequest, ScoreRequest]
 _REFERENCE = "#/components/schemas/{model}"
 _TEXT, _OPTIONAL_TEXT = {"type": "string"}, {"type": ["string", "null"]}
 _ERROR = {"message": _TEXT, "type": _TEXT, "param": _OPTIONAL_TEXT, "code": _OPTIONAL_TEXT}

@@ -107,7 +107,9 @@ class PooledReply:
         """Cancelling this cancels the texts that have not run."""
         try:
             result = await asyncio.wrap_future(self._pooling.submit(self._texts))
-            rows = await workers.run(len(result), lambda: self._pooling.finish(result, self._options))
+            rows = await workers.run(
+                len(result), lambda: self._pooling.finish(result, self._options)
+            )
         except (RuntimeError, RequestError) as error:
             raise ApiError(str(error), status=500) from None
         self._model.metrics.prompt_tokens += self.num_tokens

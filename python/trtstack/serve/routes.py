@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from starlette.exceptions import HTTPException
 
 from trtstack import __version__
-from trtstack.serve import openapi
+from trtstack.serve import openapi, retrieval
 from trtstack.serve.agents.routes import add_agent_routes
 from trtstack.serve.errors import ApiError
 from trtstack.serve.exchange import Exchange, R
@@ -56,6 +56,9 @@ def _add_model_routes(app: FastAPI, state: ServerState) -> None:
         CompletionRequest,
         "render_completion",
     )
+    add("/v1/embeddings", retrieval.EmbeddingReply, retrieval.EmbeddingRequest, "embeddings")
+    add("/v1/rerank", retrieval.RerankReply, retrieval.RerankRequest, "rerank")
+    add("/v1/score", retrieval.ScoreReply, retrieval.ScoreRequest, "score")
     add("/tokenize", tokenization.tokenize, TokenizeRequest, "tokenize")
     add("/detokenize", tokenization.detokenize, DetokenizeRequest, "detokenize")
 

@@ -155,7 +155,9 @@ class Calls:
             if future.cancelled():
                 return self._end(call, b"final")
             try:
-                self._end(call, b"final", *pooled_tensors(future.result(), texts, call.inputs, model))
+                self._end(
+                    call, b"final", *pooled_tensors(future.result(), texts, call.inputs, model)
+                )
             except Exception as error:  # the client must not wait for ever
                 self._fail(call, str(error), Code.INTERNAL)
 

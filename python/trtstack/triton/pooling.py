@@ -19,7 +19,8 @@ def read_text(given: Fields, inputs: Inputs, model: PoolingModel, row: int) -> P
     try:
         [prepared] = model.prepare([text], _options(fields))
     except ValueError as error:
-        raise ValueError(f"row {row}: {str(error).removeprefix('input 0: ')}") from None
+        reason = str(error).removeprefix("input 0: ")
+        raise ValueError(f"row {row}: {reason.replace('_prompt_tokens=-1', '=true')}") from None
     return prepared
 
 

@@ -15,7 +15,14 @@ from trtstack.engine.hashes import verify_hashes
 from trtstack.support.progress import Notice, show_notice
 from trtstack.triton import folders
 from trtstack.triton.settings import Settings
-from trtstack.triton.tensors import HOST_MODEL, POOLING_MODELS, PUBLIC_MODELS, TOKEN_MODEL, Signature, Tensor
+from trtstack.triton.tensors import (
+    HOST_MODEL,
+    POOLING_MODELS,
+    PUBLIC_MODELS,
+    TOKEN_MODEL,
+    Signature,
+    Tensor,
+)
 
 _UNUSED = Signature((Tensor("unused", "BOOL", required=True),), (Tensor("nothing", "BOOL"),))
 

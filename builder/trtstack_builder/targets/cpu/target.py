@@ -5,7 +5,13 @@ from typing import cast
 
 from trtstack_builder.models.network import Dimensions
 from trtstack_builder.options import BuildOptions
-from trtstack_builder.quantize.formats import BLOCK_QFORMATS, MIXED_COLUMNS, MatrixFormat, Role, block_format
+from trtstack_builder.quantize.formats import (
+    BLOCK_QFORMATS,
+    MIXED_COLUMNS,
+    MatrixFormat,
+    Role,
+    block_format,
+)
 from trtstack_builder.quantize.weight import (
     FP4_GROUP_SIZES,
     ElementType,
