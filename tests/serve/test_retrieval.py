@@ -39,8 +39,9 @@ def test_embeddings_with_the_official_client(server, engines):
         )
         options = {"dimensions": 8, "truncate_prompt_tokens": -1, "prompt_name": "query"}
         assert np.array_equal([reply.data[0].embedding], embeddings(llm, TOO_LONG, **options))
-        with pytest.raises(openai.BadRequestError, match=r"input 1: .*context_length_exceeded"):
+        with pytest.raises(openai.BadRequestError, match="input 1: ") as refusal:
             client.embeddings.create(model="embed", input=["a", TOO_LONG])
+        assert refusal.value.code == "context_length_exceeded"
     assert server.metric("prompt_tokens_total", model="embed") > 2 * sum(map(len, ids))
     assert server.complete("a", max_tokens=1)["choices"]
 

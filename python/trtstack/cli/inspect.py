@@ -79,7 +79,7 @@ def _share(plan: Json, engine_bytes: int) -> Json:
     attentions = (op for op in plan.get("operations", ()) if op["op"] in ATTENTIONS)
     return {
         "num_heads": (plan.get("tensorrt") or next(attentions))["num_heads"],
-        "num_kv_heads": plan["kv_groups"][0]["num_kv_heads"],
+        "num_kv_heads": next((group["num_kv_heads"] for group in plan["kv_groups"]), 0),
         "first_logit": plan.get("first_logit", 0),
         "num_logits": plan.get("num_logits", plan["vocab_size"]),
         "engine_bytes": engine_bytes,
@@ -127,17 +127,19 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
     arena = f"{_megabytes(sizes['arena_bytes'])} at max_num_tokens"
     state = sizes.get("state_bytes")
     kv_types = ", ".join(dict.fromkeys(group["dtype"] for group in plan["kv_groups"]))
-    if plan["kv_groups"][0].get("kind") == "latent":
+    if any(group.get("kind") == "latent" for group in plan["kv_groups"][:1]):
         kv_types = f"latent, {kv_types}"
     windows = "".join(
         "; {num_layers} layers keep a window of {window}".format_map(group)
         for group in plan["kv_groups"]
         if "window" in group
     )
+    kv = f"{kv_types}, {sizes['kv_bytes_per_token']:,} bytes a token{windows}"
     yield from aligned(
         [
             ("Model", origin + (", with random weights" if source.get("random_weights") else "")),
             ("Shape", shape.format_map(model)),
+            *([("Task", engine.task)] if engine.task != "generate" else []),
             ("Target", f"{engine.target}, built by trtstack {report['version']}"),
             ("Format", _format_line(engine, model)),
             ("FP8 tensor cores", report["fp8_tensor_cores"]),
@@ -146,7 +148,7 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
                 ", ".join(f"{key} {value}" for key, value in report["build_config"].items()),
             ),
             ("Files", f"{_megabytes(sizes['engine_bytes'])}: {', '.join(report['files'])}"),
-            ("KV cache", f"{kv_types}, {sizes['kv_bytes_per_token']:,} bytes a token{windows}"),
+            ("KV cache", kv if kv_types else "none"),
             *([("Recurrent state", f"{state:,} bytes a sequence")] if state else []),
             ("Arena", "TensorRT's own" if "tensorrt" in plan else arena),
             ("EOS ids", ", ".join(map(str, engine.eos_token_ids)) or "none"),

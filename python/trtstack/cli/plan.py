@@ -150,7 +150,8 @@ def _rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     kv = f"{report['kv_bytes_per_token'] / 1024:,.1f} KiB a token"
     if windowed := report["windowed_kv_tokens"]:
         kv += f"; the layers with a sliding window hold {windowed:,} tokens"
-    rows.append(("KV cache", kv))
+    if report["kv_bytes_per_token"]:
+        rows.append(("KV cache", kv))
     if state := report["state_bytes_per_sequence"]:
         slots = f", for {report['state_slots']:,} at once" if report["state_slots"] else ""
         rows.append(("State", f"{state / 2**20:,.1f} MiB a sequence{slots}"))

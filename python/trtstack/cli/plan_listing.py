@@ -6,7 +6,7 @@ from typing import Any
 from trtstack.cli.tables import aligned
 
 Json = dict[str, Any]
-ATTENTIONS = ("attention", "latent_attention")
+ATTENTIONS = ("attention", "latent_attention", "encoder_attention")
 
 
 def plan_lines(plan: Json, whole: bool) -> Iterator[str]:
@@ -28,6 +28,10 @@ def _details(op: Json, plan: Json) -> Iterator[str]:
         yield from _attention(op, plan["kv_groups"][op["kv_group"]])
     if op["op"] in ("latent_attention", "indexer"):
         yield from _latent(op, plan["kv_groups"])
+    if op["op"] == "encoder_attention":
+        yield f"{op['num_heads']} heads"
+    if op["op"] == "pool":
+        yield op.get("rule", "of one token")
     if op["op"] == "scan":
         value_size = plan["values"][op["output"]]["width"] // op["num_heads"]
         yield f"{op['rule']}, {op['num_heads']} heads of {op['key_size']} x {value_size}"

@@ -46,6 +46,8 @@ def command(
             f"{engine.path} is a {engine.target} engine, which has no kernels to choose among: "
             "only one built with `--target cuda` does"
         )
+    if engine.task != "generate":
+        raise ValueError(f"only an engine that generates can be tuned, and {engine.path} does not")
     try:
         folder = open_cache_folder("tuning")
     except OSError as error:

@@ -3,8 +3,10 @@
 import collections
 import copy
 import dataclasses
+import math
 import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
@@ -63,6 +65,7 @@ class Pooler:
         self._jobs = collections.deque[_Job]()
         self._changed = threading.Condition()
         self._failure: str | None = None
+        self._busy_since = math.inf
         self._is_closed = False
         self._thread = threading.Thread(target=self._serve, name="trtstack-pooler", daemon=True)
         self._thread.start()
@@ -88,8 +91,10 @@ class Pooler:
     def num_steps(self) -> int:
         return self._native.num_steps()
 
-    def failure(self) -> str | None:
-        """Why the latest step failed, if it did."""
+    def failure(self, step_timeout: float = math.inf) -> str | None:
+        """Why the latest step failed, if it did. One past the timeout has hung."""
+        if (age := time.monotonic() - self._busy_since) > step_timeout:
+            return f"a step has run for {age:.3g} s, and the limit is {step_timeout:g}"
         return "this LLM is closed" if self._is_closed else self._failure
 
     def close(self) -> None:
@@ -106,6 +111,7 @@ class Pooler:
 
     def _serve(self) -> None:
         while (taken := self._take()) is not None:
+            self._busy_since = time.monotonic()
             try:
                 rows, self._failure = self._native.run([text for _, text in taken]), None
             except (ValueError, RuntimeError, MemoryError) as error:
@@ -113,6 +119,8 @@ class Pooler:
                 for job, _ in taken:
                     job.end(RuntimeError(self.failure()))
                 continue
+            finally:
+                self._busy_since = math.inf
             size = _FLOAT_BYTES * self.width
             for index, (job, _) in enumerate(taken):
                 job.rows.append(rows[index * size : (index + 1) * size])

@@ -69,7 +69,7 @@ class Metrics:
         self.finish_reasons = Counter(stop=0, length=0, abort=0)
         self._llm = llm
         self._preemptions = 0
-        self._latest = llm.executor.initial_stats()
+        self._latest = None if llm.pooling else llm.executor.initial_stats()
 
     def poll(self) -> None:
         """Must run before the executor's buffer of statistics wraps."""
@@ -80,7 +80,7 @@ class Metrics:
     def labelled(self) -> Iterator[tuple[Metric, dict[str, str]]]:
         """Each family, ours and then vLLM's, with the labels that say whose it is."""
         ours = list(self.collect())
-        theirs = list(as_vllm(ours, self._latest.kv_cache_stats))
+        theirs = list(as_vllm(ours, self._latest.kv_cache_stats if self._latest else None))
         yield from ((family, {"model": self.model}) for family in ours)
         yield from ((family, {"model_name": self.model, "engine": "0"}) for family in theirs)
 
@@ -103,8 +103,9 @@ class Metrics:
         yield _total("generated_tokens", "Generated tokens", self.generated_tokens)
         yield _totals("sequences", "Ended sequences", "finish_reason", self.finish_reasons)
         yield _total("preemptions", "Sequences paused for lack of KV blocks", self._preemptions)
-        yield from _executor_metrics(self._latest)
-        yield from _tier_metrics(self._latest)
+        if self._latest is not None:
+            yield from _executor_metrics(self._latest)
+            yield from _tier_metrics(self._latest)
 
 
 class ServerMetrics(Collector):

@@ -30,7 +30,7 @@ _NAMES = {
 _LABELS = {"finish_reason": "finished_reason"}
 
 
-def as_vllm(families: Iterable[Metric], kv: KvCacheStats) -> Iterator[Metric]:
+def as_vllm(families: Iterable[Metric], kv: KvCacheStats | None) -> Iterator[Metric]:
     """The caller adds the model's label."""
     for family in families:
         for name in _NAMES.get(family.name.removeprefix("trtstack_"), ()):
@@ -40,6 +40,8 @@ def as_vllm(families: Iterable[Metric], kv: KvCacheStats) -> Iterator[Metric]:
                 suffix = sample.name.removeprefix(family.name)
                 renamed.add_sample(renamed.name + suffix, labels, sample.value)
             yield renamed
+    if kv is None:
+        return
     sizes = {"block_size": kv.tokens_per_block, "num_gpu_blocks": kv.max_num_blocks}
     info = GaugeMetricFamily("vllm:cache_config_info", "The KV cache's size", labels=list(sizes))
     info.add_metric([str(size) for size in sizes.values()], 1)

@@ -18,7 +18,7 @@ _FP8_BLOCK = 128
 def bytes_per_output(plans: Sequence[Json]) -> int:
     vocabulary = plans[0]["vocab_size"]
     own = _STEP_INPUT_BYTES + _RESULT_BYTES + _SEGMENT_BYTES * -(-vocabulary // _SEGMENT_TOKENS)
-    widest = max(plan["values"][plan["outputs"]["logits"]]["width"] for plan in plans)
+    widest = max(p["values"][name]["width"] for p in plans for name in p["outputs"].values())
     return int(own + (4 * (len(plans) * widest + vocabulary) if len(plans) > 1 else 0))
 
 
