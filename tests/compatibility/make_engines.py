@@ -14,6 +14,7 @@ import tokenizers
 from tokenizers import decoders, models, pre_tokenizers
 
 from support.checkpoints import edit_json, save_tiny_checkpoint
+from support.retrievers import TEXTS, save_embedder, their_embeddings
 from trtstack import LLM, SamplingParams
 from trtstack_builder import BuildOptions, build_engine, passes
 
@@ -99,8 +100,24 @@ def observe(engine, conversation=CONVERSATION):
     return {"tokens": tokens, "logprobs": [round(row[token].logprob, 4) for token, row in scored]}
 
 
+def make_encoder(engine):
+    """Its embeddings are sentence-transformers'."""
+    sizes = {"num_hidden_layers": 1, "intermediate_size": 128}
+    with tempfile.TemporaryDirectory() as scratch:
+        checkpoint = save_embedder(Path(scratch), "Bert", "mean", **sizes)
+        build_engine(checkpoint, engine, BuildOptions(qformat="int8"))
+        rows = their_embeddings(checkpoint, TEXTS[:2]).astype(float).round(4)
+    source = {"model": "tiny-bert", "revision": None, "random_weights": False}
+    edit_json(engine / "config.json", source=source)
+    expected = dict(zip(TEXTS[:2], rows.tolist(), strict=True))
+    engine.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+
+
 def main(destination, names):
     for name in names:
+        if name == "encoder-int8":
+            make_encoder(destination / name)
+            continue
         family, config, options = RECIPES[name]
         with tempfile.TemporaryDirectory() as scratch:
             checkpoint = Path(scratch, family)

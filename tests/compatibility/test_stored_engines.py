@@ -13,6 +13,8 @@ from compatibility.make_engines import (
     observe,
 )
 from robustness.stored import STORED
+from support.retrievers import cosines, embeddings
+from trtstack import LLM
 
 FOLDERS = [STORED / name for name in ENGINES]
 FOLDERS += [STORED.with_name("version-2") / name for name in VERSION_2_ENGINES]
@@ -39,6 +41,15 @@ def test_a_stored_longrope_engine_keeps_its_factors(version):
         expected = json.loads((folder / f"{name}.json").read_text())["logprobs"]
         seen = observe(folder / "longrope", conversation)["logprobs"]
         np.testing.assert_allclose(seen, expected, atol=0.02)
+
+
+def test_a_stored_encoder_embeds_as_it_did(trtstack):
+    engine = STORED.with_name("version-2") / "encoder-int8"
+    expected = json.loads(engine.with_suffix(".json").read_text())
+    with LLM(engine) as llm:
+        assert cosines(embeddings(llm, [*expected]), np.array([*expected.values()])).min() > 0.9995
+    status, output, _ = trtstack("inspect", engine, "--verify")
+    assert status == 0 and "Verified" in output and "encoder_attention" in output
 
 
 @each_engine

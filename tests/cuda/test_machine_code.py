@@ -26,6 +26,7 @@ HOPPER = {90}
 HOT_KERNELS = [
     ("attention_prefill", ALL_CARDS, MMA_SYNC),
     ("attention_wgmma_prefill", HOPPER, WGMMA),
+    ("encoder_attention", ALL_CARDS, MMA_SYNC),
     ("attention_decode", ALL_CARDS, MMA_SYNC),
     ("sm80.*weight_only_kernel", ALL_CARDS, MMA_SYNC),
     ("sm90.*weight_only_kernel", HOPPER, {"HG?MMA", "UTMALDG"}),

@@ -153,3 +153,8 @@ def test_files_that_the_build_refuses(file, change, message, bert, copy_of, engi
     path.write_text(json.dumps(change(json.loads(path.read_text()))))
     with pytest.raises(BuildError, match=message):
         engine_for(model)
+
+
+def test_a_plan_has_no_kv_cache_and_no_chats(bert, trtstack):
+    status, output, _ = trtstack("plan", bert, "--gpu", "h100")
+    assert status == 0 and "fits one" in output and "KV" not in output
