@@ -209,8 +209,7 @@ struct MixedKernels;
 
 struct KernelSet {
   const char* name;
-  const char*
-      rounding;  // sets that have the same one give the same bits, but for `pairs` and `mixed`
+  const char* rounding;  // sets with the same one give the same bits, but for `pairs` and `mixed`
   void (*quantize)(const Quantization& work);
   void (*multiply_integers)(const IntegerProduct& product);
   void (*multiply_floats)(const FloatProduct& product);
