@@ -10,6 +10,7 @@ function(trtstack_add_kernel_benchmark name)
   add_dependencies(gpu_benchmarks ${name})
 endfunction()
 
+trtstack_add_kernel_benchmark(adapters_benchmark SOURCES adapters_benchmark.cpp PLUGINS adapters)
 trtstack_add_kernel_benchmark(all_reduce_benchmark SOURCES all_reduce_benchmark.cpp
   PLUGINS gpu_device norm paged_attention)
 trtstack_add_kernel_benchmark(attention_benchmark SOURCES attention_benchmark.cu

@@ -14,6 +14,7 @@
 #include <string>
 #include <utility>
 
+#include "bindings/python_adapters.h"
 #include "bindings/python_processor.h"
 #include "trtstack/config.h"
 #include "trtstack/profiler.h"
@@ -120,6 +121,15 @@ inline LogitsPostProcessorConfig to_processor_config(const py::dict& fields) {
   return config;
 }
 
+inline LoraConfig to_lora_config(const py::dict& fields) {
+  LoraConfig config;
+  SharedAdapter adapter;
+  read(fields, "task", config.task);
+  read(fields, "weights", adapter);
+  config.weights = adapter.weights;
+  return config;
+}
+
 inline Request to_request(const py::dict& fields) {
   Request request;
   read(fields, "sampling_config", request.sampling_config, to_sampling_config);
@@ -141,6 +151,7 @@ inline Request to_request(const py::dict& fields) {
     request.logits_post_processor = *processor;
   }
   read(fields, "kv_transfer", request.kv_transfer);
+  read(fields, "lora_config", request.lora_config, to_lora_config);
   std::optional<std::int32_t> allotted_time_ms;
   read(fields, "allotted_time_ms", allotted_time_ms);
   if (allotted_time_ms) request.allotted_time = std::chrono::milliseconds(*allotted_time_ms);
@@ -190,6 +201,15 @@ inline SpeculativeConfig to_speculative_config(const py::dict& fields) {
   return config;
 }
 
+inline PeftCacheConfig to_peft_cache_config(const py::dict& fields) {
+  PeftCacheConfig config;
+  read(fields, "host_cache_size", config.host_cache_size);
+  read(fields, "device_cache_size", config.device_cache_size);
+  read(fields, "device_cache_percent", config.device_cache_percent);
+  if (fields.contains("load")) config.load = to_adapter_loader(fields.attr("pop")("load"));
+  return config;
+}
+
 inline ExecutorConfig to_executor_config(const py::dict& fields) {
   ExecutorConfig config;
   read(fields, "scheduler_config", config.scheduler_config, to_scheduler_config);
@@ -199,6 +219,7 @@ inline ExecutorConfig to_executor_config(const py::dict& fields) {
   read(fields, "logits_post_processor_config", config.logits_post_processor_config,
        to_processor_config);
   read(fields, "max_beam_width", config.max_beam_width);
+  read(fields, "peft_cache_config", config.peft_cache_config, to_peft_cache_config);
   read(fields, "enable_chunked_context", config.enable_chunked_context);
   read(fields, "max_batch_size", config.max_batch_size);
   read(fields, "max_num_tokens", config.max_num_tokens);

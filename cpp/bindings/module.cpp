@@ -202,6 +202,7 @@ void bind_pooler(py::module_& module) {
 void bind_module(py::module_& module) {
   py::register_exception<QueueFullError>(module, "QueueFullError", PyExc_RuntimeError);
   bind_stores(module);
+  bind_adapters(module);
   bind_enums(module);
   bind_profiler(module);
   bind_executor(module);

@@ -179,6 +179,13 @@ inline py::dict to_python(const SpecDecodingStats& stats) {
                   "num_accepted_tokens"_a = stats.num_accepted_tokens);
 }
 
+inline py::dict to_python(const PeftCacheStats& stats) {
+  return py::dict("host_bytes"_a = stats.host_bytes, "max_host_bytes"_a = stats.max_host_bytes,
+                  "device_bytes"_a = stats.device_bytes,
+                  "max_device_bytes"_a = stats.max_device_bytes, "num_loads"_a = stats.num_loads,
+                  "num_uploads"_a = stats.num_uploads);
+}
+
 inline py::dict to_python(const IterationStats& stats) {
   return py::dict("timestamp"_a = stats.timestamp, "iter"_a = stats.iter,
                   "iter_latency_ms"_a = stats.iter_latency_ms,
@@ -191,6 +198,7 @@ inline py::dict to_python(const IterationStats& stats) {
                   "kv_cache_stats"_a = to_python(stats.kv_cache_stats),
                   "inflight_batching_stats"_a = to_python(stats.inflight_batching_stats),
                   "kv_tier_stats"_a = to_python(stats.kv_tier_stats),
+                  "peft_cache_stats"_a = to_python(stats.peft_cache_stats),
                   "spec_decoding_stats"_a = to_python(stats.spec_decoding_stats));
 }
 

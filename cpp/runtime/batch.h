@@ -1,10 +1,12 @@
 // One step of work for a runner, and its outcome. Flat arrays, so that a step is one upload.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "runtime/adapter_layout.h"
 #include "runtime/sampling_spec.h"
 #include "trtstack/request.h"
 
@@ -24,6 +26,7 @@ struct SequenceSlice {
   // that holds the slice's last token.
   std::int32_t first_block = 0;
   bool is_long = false;  // see RunnerInfo::max_short_length
+  AdapterPlace adapter = kNoAdapter;
 };
 
 // Batch::tokens[token] is not known to the host yet: it is what the step before this one drew
@@ -67,6 +70,10 @@ struct Batch {
   std::vector<TokenAdjustment> adjustments;
   std::vector<std::uint32_t> masks;
   std::vector<std::int32_t> returned_logits;  // indices into output_rows
+
+  bool has_adapters() const {
+    return std::ranges::any_of(slices, [](const auto& own) { return own.adapter != kNoAdapter; });
+  }
 
   // Empties every array and keeps its capacity.
   void clear() {

@@ -90,6 +90,23 @@ class BlockAccess {
   virtual void write(const BlockShard& shard, std::span<const std::byte> source) = 0;
 };
 
+// For each rank, a multiple of kAdapterAlignment bytes.
+using PackedAdapter = std::vector<std::vector<std::byte>>;
+
+// Puts adapters into the pool that each rank has. A place means the same on every rank.
+class AdapterAccess {
+ public:
+  virtual ~AdapterAccess() = default;
+
+  // For the runner's thread. Returns the bytes of a rank's pool, which it allocates if need be.
+  virtual std::size_t open_pool() = 0;
+  // One other thread may call these two while steps run, once the pool is open.
+  // It throws std::invalid_argument for an adapter that does not fit the engine.
+  virtual PackedAdapter pack(const Adapter& adapter) const = 0;
+  // No step in flight names those bytes. It returns once the copy is complete.
+  virtual void upload(const PackedAdapter& adapter, AdapterPlace place) = 0;
+};
+
 // Used by one thread at a time. Steps run, and are collected, in the order of submission. A step
 // writes the K and V of its tokens into the blocks of its tables, so a block may be given to
 // another owner only once every step that names it has been collected. After an exception from
@@ -102,6 +119,8 @@ class Runner {
   virtual MemoryUsage memory_usage() const = 0;
   // It lives as long as the runner. Null where blocks cannot leave the pools.
   virtual BlockAccess* block_access() { return nullptr; }
+  // Likewise. Null where it takes no adapters.
+  virtual AdapterAccess* adapter_access() { return nullptr; }
   // Frees the memory of a block that no step in flight names, until it is next written.
   virtual void give_back(std::int32_t /*group*/, BlockId /*block*/) {}
 

@@ -86,7 +86,7 @@ int choose_tile_rows(const ExpertsArguments& arguments) {
 
 void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream,
                     const std::optional<SigmoidRule>& sigmoid, const ExpertsEpilogue& epilogue,
-                    const ExpertsGate& gate) {
+                    const ExpertsGate& gate, const ExpertsAmendment& amendment) {
   const ExpertsShape& shape = arguments.shape;
   require_valid(shape);
   if (sigmoid) require_valid(*sigmoid, shape);
@@ -139,12 +139,24 @@ void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream,
                               .is_gate_up = false,
                               .gating = {}};
   experts::launch_routing(arguments, sigmoid, routing, stream);
-  if (in_fp8) {
-    experts::launch_fp8_products(gate_up, down, routing, max_slots, arguments.workspace, stream);
+  const auto multiply = [&](const experts::Product& product) {
+    in_fp8 ? experts::launch_fp8_product(product, gate_up, routing, max_slots, arguments.workspace,
+                                         stream)
+           : experts::launch_product(product, routing, stream);
+    if (!amendment.enqueue) return;
+    amendment.enqueue({product.is_gate_up, product.n, product.k, product.input, product.output,
+                       routing.tiles, routing.max_tiles, routing.tile_rows, routing.slot_rows});
+  };
+  if (amendment.enqueue) {
+    experts::Product ungated = gate_up;
+    ungated.output = in_fp8 ? arguments.workspace : amendment.sums;
+    ungated.gating = {.gate = {.is_gated = false}, .width = gate_up.n};
+    multiply(ungated);
+    experts::launch_gating(gate_up, ungated.output, routing, stream);
   } else {
-    experts::launch_product(gate_up, routing, stream);
-    experts::launch_product(down, routing, stream);
+    multiply(gate_up);
   }
+  multiply(down);
   experts::launch_combination(arguments, epilogue, gate.weighs_input, routing, results, stream);
 }
 

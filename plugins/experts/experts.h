@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "activation/activation.h"
 #include "block_fp8_gemm/block_fp8_gemm.h"
 #include "common/half_type.h"
+#include "common/slot_tile.h"
 #include "experts/shape.h"
 #include "weight_only_gemm/weight_only_gemm.h"
 
@@ -103,9 +105,29 @@ struct ExpertsGate {
   bool is_gated = true;
 };
 
+// One of the two products, once it is enqueued.
+struct SlotProduct {
+  bool is_gate_up;  // whose input is the layer's, and whose output is still to be gated
+  int n;
+  int k;
+  const void* input;
+  void* output;  // [slots, n]
+  const SlotTile* tiles;
+  int max_tiles;
+  int tile_rows;
+  const std::int32_t* slot_rows;  // the row that each slot came from
+};
+
+// Lets adapters change each product. Rows that they leave alone keep their bits.
+struct ExpertsAmendment {
+  void* sums = nullptr;  // room for the first product's output
+  std::function<void(const SlotProduct&)> enqueue;
+};
+
 // Throws std::invalid_argument for a shape, a format or an alignment that the kernels cannot take.
 void launch_experts(const ExpertsArguments& arguments, cudaStream_t stream,
                     const std::optional<SigmoidRule>& sigmoid = {},
-                    const ExpertsEpilogue& epilogue = {}, const ExpertsGate& gate = {});
+                    const ExpertsEpilogue& epilogue = {}, const ExpertsGate& gate = {},
+                    const ExpertsAmendment& amendment = {});
 
 }  // namespace trtstack::cuda

@@ -39,31 +39,28 @@ __global__ void __launch_bounds__(block_fp8::kRoundingThreads)
 
 }  // namespace
 
-void launch_fp8_products(const Product& gate_up, const Product& down, const Routing& routing,
-                         int max_slots, void* workspace, cudaStream_t stream) {
+void launch_fp8_product(const Product& product, const Product& gate_up, const Routing& routing,
+                        int max_slots, void* workspace, cudaStream_t stream) {
   auto* pairs = static_cast<std::uint16_t*>(workspace);
-  const auto run = [&](const Product& product, const void* input, void* output) {
-    const block_fp8::RoundedInput rounded(pairs + std::int64_t{max_slots} * gate_up.n, product.k,
-                                          max_slots);
-    dispatch(product.type, [&]<typename T>() {
-      launch(product.is_gate_up ? round_experts_input<T, false> : round_experts_input<T, true>,
-             block_fp8::rounding_shape(routing.max_tiles * routing.tile_rows, product.k), stream,
-             rounded, static_cast<const T*>(input), routing, gate_up.gating);
-    });
-    block_fp8::multiply({.type = product.type,
-                         .rows = max_slots,
-                         .n = product.n,
-                         .k = product.k,
-                         .output = output,
-                         .output_stride = product.n},
-                        rounded,
-                        block_fp8::Groups{product.weights.fp8_description,
-                                          product.weights.format == WeightFormat::kBlockE4m3,
-                                          routing.tiles, routing.max_tiles, routing.tile_rows},
-                        stream);
-  };
-  run(gate_up, gate_up.input, pairs);
-  run(down, pairs, down.output);
+  const void* input = product.is_gate_up ? product.input : pairs;
+  const block_fp8::RoundedInput rounded(pairs + std::int64_t{max_slots} * gate_up.n, product.k,
+                                        max_slots);
+  dispatch(product.type, [&]<typename T>() {
+    launch(product.is_gate_up ? round_experts_input<T, false> : round_experts_input<T, true>,
+           block_fp8::rounding_shape(routing.max_tiles * routing.tile_rows, product.k), stream,
+           rounded, static_cast<const T*>(input), routing, gate_up.gating);
+  });
+  block_fp8::multiply({.type = product.type,
+                       .rows = max_slots,
+                       .n = product.n,
+                       .k = product.k,
+                       .output = product.is_gate_up ? pairs : product.output,
+                       .output_stride = product.n},
+                      rounded,
+                      block_fp8::Groups{product.weights.fp8_description,
+                                        product.weights.format == WeightFormat::kBlockE4m3,
+                                        routing.tiles, routing.max_tiles, routing.tile_rows},
+                      stream);
 }
 
 }  // namespace experts

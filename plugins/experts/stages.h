@@ -65,10 +65,13 @@ struct Product {
 void launch_routing(const ExpertsArguments& arguments, const std::optional<SigmoidRule>& sigmoid,
                     const Routing& routing, cudaStream_t stream);
 void launch_product(const Product& product, const Routing& routing, cudaStream_t stream);
-// Both products, with FP8 inputs. Nothing is written to gate_up.output. The workspace has
-// fp8_experts_workspace_bytes().
-void launch_fp8_products(const Product& gate_up, const Product& down, const Routing& routing,
-                         int max_slots, void* workspace, cudaStream_t stream);
+// The same with FP8 inputs. The workspace has fp8_experts_workspace_bytes(). The first product
+// leaves its sums at its start, in place of its output, and the second gates them.
+void launch_fp8_product(const Product& product, const Product& gate_up, const Routing& routing,
+                        int max_slots, void* workspace, cudaStream_t stream);
+// Makes gate_up.output of its `sums` [slots, n].
+void launch_gating(const Product& gate_up, const void* sums, const Routing& routing,
+                   cudaStream_t stream);
 // `results` is [slots, hidden_size]. With `is_weighed`, the choices' weights are already in them.
 void launch_combination(const ExpertsArguments& arguments, const ExpertsEpilogue& epilogue,
                         bool is_weighed, const Routing& routing, const void* results,

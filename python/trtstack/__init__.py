@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 __all__ = [
     "LLM",
     "CompletionOutput",
+    "LoRARequest",
     "Logprob",
     "RequestError",
     "RequestOutput",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         LLM,
         CompletionOutput,
         Logprob,
+        LoRARequest,
         RequestError,
         RequestOutput,
         SamplingParams,

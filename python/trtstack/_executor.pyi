@@ -1,7 +1,7 @@
 """The C++ executor. Dicts are keyed by the field names in cpp/include/trtstack."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Never, TypeAlias, TypedDict, type_check_only
 
 _Fields: TypeAlias = dict[str, Any]
@@ -90,6 +90,9 @@ class Profiler(metaclass=_Pybind11Type):
 class SharedValues(metaclass=_Pybind11Type):
     def __init__(self, *args: Never, **kwargs: Never) -> None: ...  # only the module makes one
     def __call__(self) -> Any: ...  # what an array that is not shared would have arrived as
+
+class Adapter(metaclass=_Pybind11Type):
+    def __init__(self, matrices: Iterable[Any], /) -> None: ...  # of trtstack.adapters.fitting
 
 class Executor(metaclass=_Pybind11Type):
     def __init__(self, engine_dir: bytes, config: _Fields) -> None: ...

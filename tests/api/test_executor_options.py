@@ -66,7 +66,7 @@ def test_a_request_keeps_its_own_copies():
     [
         (trtllm.SamplingConfig, "beam_search_diversity_rate", 0.5),
         (trtllm.OutputConfig, "return_encoder_output", True),
-        (request, "lora_config", object()),
+        (request, "prompt_tuning_config", object()),
         (request, "external_draft_tokens_config", object()),
         (request, "kv_cache_retention_config", object()),
         (trtllm.ExecutorConfig, "parallel_config", object()),
@@ -84,6 +84,7 @@ def test_absent_options_are_refused_by_name(make, name, value):
 def test_every_foreign_field_has_a_rule():
     kinds = (trtllm.Request, trtllm.SamplingConfig, trtllm.OutputConfig, trtllm.ExecutorConfig)
     kinds += (trtllm.KvCacheConfig, trtllm.SchedulerConfig, trtllm.GuidedDecodingConfig)
+    kinds += (trtllm.PeftCacheConfig,)
     foreign = {f.name for kind in kinds for f in fields(kind) if "foreign" in f.metadata}
     assert "beam_width_array" in foreign and foreign <= {*ENGINE_OPTIONS, *SAMPLING_OPTIONS}
 
@@ -91,7 +92,7 @@ def test_every_foreign_field_has_a_rule():
 def test_a_name_has_one_rule_unless_it_has_two_meanings():
     shared = ENGINE_OPTIONS.keys() & SAMPLING_OPTIONS.keys()
     differing = {name for name in shared if ENGINE_OPTIONS[name] is not SAMPLING_OPTIONS[name]}
-    assert differing == {"random_seed", "lora_config", "beam_width"}  # of an engine or a request
+    assert differing == {"random_seed", "beam_width"}  # of an engine or a request
 
 
 def test_configs_that_only_tune_are_accepted():
@@ -100,15 +101,14 @@ def test_configs_that_only_tune_are_accepted():
             dynamic_batch_config=trtllm.DynamicBatchConfig(True, False, 128)
         ),
         kv_cache_config=trtllm.KvCacheConfig(onboard_blocks=False),
-        peft_cache_config=trtllm.PeftCacheConfig(),
         extended_runtime_perf_knob_config=trtllm.ExtendedRuntimePerfKnobConfig(),
     )
     assert config._to_native() == trtllm.ExecutorConfig()._to_native()
 
 
 def test_absent_classes_are_refused_by_name():
-    with pytest.raises(AttributeError, match="LoraConfig is not supported"):
-        trtllm.LoraConfig(task_id=1)
+    with pytest.raises(AttributeError, match="PromptTuningConfig is not supported"):
+        trtllm.PromptTuningConfig()
 
 
 @pytest.mark.parametrize(

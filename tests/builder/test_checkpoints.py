@@ -138,7 +138,7 @@ def test_an_adapter_is_not_passed_over_in_silence(config_only, build, refusal):
     ((folder := config_only()) / "adapter_config.json").write_text("{}")
     assert any("not applied" in notice for notice in build(folder, random_weights=True).notices)
     (folder / "config.json").unlink()
-    assert "is an adapter" in refusal(folder)
+    assert "cannot be merged: peft_type" in refusal(folder)
 
 
 def test_two_files_of_other_names_are_not_guessed_between(config_only, refusal):

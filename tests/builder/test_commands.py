@@ -58,7 +58,7 @@ def test_build_takes_tensorrt_llm_spellings(trtstack, tiny_llama, tmp_path):
         ("--quantize_lm_head", "--quantize_lm_head is not supported"),
         ("--pp_size 2", "--pp_size 2 is not supported"),
         ("--model_dir other", "give the model once"),
-        ("--lora_plugin auto", "--lora_plugin auto is not supported"),
+        ("--lora_ckpt_source nemo", "--lora_ckpt_source nemo is not supported"),
     ],
 )
 def test_build_refuses_on_one_line(flags, named, trtstack, tiny_llama, tmp_path):

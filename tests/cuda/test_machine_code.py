@@ -33,6 +33,7 @@ HOT_KERNELS = [
     ("dense_kernel(?!.*e4m3)", ALL_CARDS - HOPPER, MMA_SYNC),
     ("dense_kernel.*e4m3", {89, 120}, FP8_MMA_SYNC),
     ("dense_kernel.*e4m3", {100}, WIDENED_FP8_MMA_SYNC),
+    ("adapter_product", ALL_CARDS, {"HMMA"}),
     ("experts_product", ALL_CARDS, MMA_SYNC),
     ("block_fp8_kernel", HOPPER, {"QGMMA", "UTMALDG"}),
     ("few_rows_kernel", HOPPER, WGMMA),

@@ -15,6 +15,7 @@ from docs import pages
 from docs.pages import INSTALLS, MANUAL, PAGES, ROOT
 from docs.reader import Reader, can_run
 from support import checkpoints
+from support.adapters import ALL, save_adapter
 from support.checkpoints import SMOLLM2
 from trtstack.cli import cli
 from trtstack.engine import Engine
@@ -77,6 +78,11 @@ def small_model(tiny_checkpoint, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def small_adapter(small_model, tmp_path_factory):
+    return save_adapter(tmp_path_factory.mktemp("adapter"), small_model, **ALL)
+
+
 @pytest.fixture
 def reader(trtstack, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -89,8 +95,9 @@ def reader(trtstack, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def reader_in_a_clone(reader, small_model, engine_for, tmp_path):
-    """Has what the pages suppose: the repository's texts, and engines."""
+def reader_in_a_clone(reader, small_model, small_adapter, engine_for, tmp_path):
+    """Has what the pages suppose: the repository's texts, engines and an adapter."""
+    shutil.copytree(small_adapter, tmp_path / "adapter")
     for name in ("engine", "small-engine"):
         shutil.copytree(engine_for(small_model, qformat="int8"), tmp_path / name)
     for name in ("LICENSE", "README.md"):

@@ -38,3 +38,13 @@ def test_asyncio_service(run_example, engine_for):
     with LLM(engine_for(SMOLLM2, qformat="int4")) as llm:
         [result] = llm.generate("The capital of France is", params)
     assert repr(result.prompt + result.outputs[0].text) in output
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_train_adapter(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTSTACK_CACHE", str(tmp_path / "cache"))
+    command = [sys.executable, EXAMPLES / "train_adapter.py", tmp_path / "pirate"]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert sum(line.startswith("[int4_awq]") for line in lines) == 3
+    assert ["Arr!" in line for line in lines if line.startswith("  ")] == [False, True] * 6

@@ -102,8 +102,8 @@ def test_a_second_step_refuses_what_a_copy_cannot_do(shell, flags, message):
     ("line", "named"),
     [
         (
-            "build MODEL -o e --lora_plugin auto --lora_dir a b --workers 2",
-            ["--lora_plugin", "--lora_dir"],
+            "build MODEL -o e --lora_dir a b --lora_ckpt_source nemo --workers 2",
+            ["--lora_ckpt_source"],
         ),
         ("build MODEL -o e --speculative_decoding_mode medusa", ["--speculative_decoding_mode"]),
         ("build MODEL -o e --ckpt-type jax --n_layer 2", ["--ckpt-type", "--n_layer"]),

@@ -92,7 +92,7 @@ def test_end_id_and_stop_words_end_their_own_rows(scripted_engine):
     ("given", "message"),
     [
         ({"num_beams": 2}, "max_beam_width is 1"),
-        ({"lora_uids": ["0"]}, "lora_uids is not supported"),
+        ({"lora_uids": ["0"]}, "lora_uids has 0, which is no index"),
         ({"top_k": [1, 2, 3]}, "top_k has 3 values for 2 prompts"),
         ({"max_new_tokens": 9}, "exceed the limit of 13"),
         ({"bad_words_list": [[[1]]]}, "for each prompt"),

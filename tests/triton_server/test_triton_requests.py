@@ -228,7 +228,7 @@ def test_guided_decoding(triton):
         ("ensemble", ASK | {"top_p": 2}, "top_p"),
         ("ensemble", ASK | {"beam_width": 129}, "beam_width"),
         ("ensemble", ASK | {"length_penalty": 2}, "length_penalty"),
-        ("ensemble", ASK | {"lora_task_id": 1}, "lora_task_id"),
+        ("ensemble", ASK | {"lora_task_id": 1}, "LoRA task 1 not found"),
         ("ensemble", ASK | {"beam_search_diversity_rate": 0.5}, "diversity_rate"),
         ("tensorrt_llm", RAW | {"draft_input_ids": [1]}, "draft_input_ids"),
         ("tensorrt_llm", RAW | {"decoder_input_ids": [1, 2]}, "decoder_input_ids"),

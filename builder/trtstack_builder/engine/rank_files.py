@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from trtstack_builder.engine.engine_file import EngineFile, HollowFile, Json
+from trtstack_builder.engine.sources import record_sources
 from trtstack_builder.errors import Notify, Progress
 from trtstack_builder.options import BuildOptions
 from trtstack_builder.passes.shard import Rank, shard
@@ -40,6 +41,9 @@ def write_rank_files(
         else:
             parts = zip(ranks, writer.write(graph, ranks, files), files, strict=True)
             plans = [lower(rank.graph, rank.dims, precision, own, f) for rank, own, f in parts]
+            for plan, rank, file in zip(plans, ranks, files, strict=True):
+                if build.pooling is None:  # only requests that generate take adapters
+                    plan["sources"] = record_sources(graph, rank, build.naming, file)
         progress("Writing the engine", 0, 1)
         shared = {
             "inputs": [value.name for value in graph.inputs],

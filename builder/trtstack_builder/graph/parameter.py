@@ -1,6 +1,7 @@
 """The graph's initializers, which are read a few rows at a time and only when they are packed."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,31 @@ from trtstack_builder.quantize.weight import QuantizedWeight
 
 Floats = NDArray[np.float32]
 RowReader = Callable[[int, int], Floats]  # (start, stop) -> those rows
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A matrix is some rows of the checkpoint's, times a factor for each row and column."""
+
+    tensors: tuple[tuple[str, int], ...]  # with their numbers of rows
+    rows: NDArray[np.intp]  # among all of theirs, counted one tensor after another
+    row_factors: Floats | None = None
+    column_factors: Floats | None = None
+
+    def with_rows(self, rows: slice | NDArray[np.intp]) -> "Origin":
+        factors = None if self.row_factors is None else self.row_factors[rows]
+        return replace(self, rows=self.rows[rows], row_factors=factors)
+
+    def times(self, rows: Floats | None, columns: Floats | None) -> "Origin":
+        def product(old: Floats | None, new: Floats | None) -> Floats | None:
+            return new if old is None else old if new is None else old * new
+
+        return Origin(
+            self.tensors,
+            self.rows,
+            product(self.row_factors, rows),
+            product(self.column_factors, columns),
+        )
 
 
 class Parameter(ir.LazyTensor):
@@ -26,6 +52,10 @@ class Parameter(ir.LazyTensor):
         self.sources: tuple[str, ...] = (name,)  # the checkpoint's tensors whose rows it holds
         # Set, before any pass, on a matrix that is already quantized. `read_rows` decodes it.
         self.prequantized: Callable[[], QuantizedWeight] | None = None
+        # For adapters. One that is not the checkpoint's own has another, or None.
+        self.origin: Callable[[], Origin | None] = lambda: Origin(
+            ((name, dims[0]),), np.arange(dims[0])
+        )
 
     @property
     def rows(self) -> int:
@@ -80,10 +110,7 @@ def row_range(name: str, whole: Parameter, first: int, count: int) -> Parameter:
         return whole.read_rows(first + start, first + stop)
 
     part = Parameter(name, (count, *whole.dims[1:]), read_rows)
-    part.sources = whole.sources
-    if (read := whole.prequantized) is not None:
-        part.prequantized = lambda: read().with_rows(slice(first, first + count))
-    return part
+    return _as_rows_of(part, whole, slice(first, first + count))
 
 
 def reordered(whole: Parameter, order: NDArray[np.intp]) -> Parameter:
@@ -95,11 +122,7 @@ def reordered(whole: Parameter, order: NDArray[np.intp]) -> Parameter:
         first = start - start % size
         return whole.read_rows(first, stop + -stop % size)[rows[start:stop] - first]
 
-    result = Parameter(str(whole.name), whole.dims, read_rows)
-    result.sources = whole.sources
-    if (read := whole.prequantized) is not None:
-        result.prequantized = lambda: read().with_rows(rows)
-    return result
+    return _as_rows_of(Parameter(str(whole.name), whole.dims, read_rows), whole, rows)
 
 
 def picked(name: str, whole: Parameter, rows: NDArray[np.intp]) -> Parameter:
@@ -110,8 +133,12 @@ def picked(name: str, whole: Parameter, rows: NDArray[np.intp]) -> Parameter:
         runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
         return np.concatenate([whole.read_rows(int(run[0]), int(run[-1]) + 1) for run in runs])
 
-    part = Parameter(name, (len(rows), *whole.dims[1:]), read_rows)
+    return _as_rows_of(Parameter(name, (len(rows), *whole.dims[1:]), read_rows), whole, rows)
+
+
+def _as_rows_of(part: Parameter, whole: Parameter, rows: slice | NDArray[np.intp]) -> Parameter:
     part.sources = whole.sources
+    part.origin = lambda: (origin := whole.origin()) and origin.with_rows(rows)
     if (read := whole.prequantized) is not None:
         part.prequantized = lambda: read().with_rows(rows)
     return part
@@ -150,7 +177,21 @@ def _interleave(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
 def _merged(name: str, parts: Sequence[Parameter], read: RowReader, join: JoinRows) -> Parameter:
     merged = Parameter(name, (sum(part.rows for part in parts), *parts[0].dims[1:]), read)
     merged.sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
+    merged.origin = lambda: _joined([part.origin() for part in parts], join)
     readers = [(str(part.name), part.prequantized) for part in parts if part.prequantized]
     if len(readers) == len(parts):
         merged.prequantized = lambda: merge_weights([(n, get()) for n, get in readers], join)
     return merged
+
+
+def _joined(origins: Sequence[Origin | None], join: JoinRows) -> Origin | None:
+    """Matrices are fused before any factors are folded in."""
+    tensors: tuple[tuple[str, int], ...] = ()
+    rows = []
+    for origin in origins:
+        if origin is None:
+            return None
+        assert origin.row_factors is None and origin.column_factors is None
+        rows.append(origin.rows + sum(count for _, count in tensors))
+        tensors += origin.tensors
+    return Origin(tensors, join(rows))

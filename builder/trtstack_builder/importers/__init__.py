@@ -69,7 +69,7 @@ def _read(config: Config, usual_method: str) -> Scheme | None:
 
 def _is_left_over(source: Source) -> bool:
     """Whether weights at hand show a side file to be another checkpoint's. None are fetched."""
-    if source.commit is None:
+    if source.files.commit is None:
         with suppress(BuildError):
             tensors = (t for path in source.weight_files() for t in raw_tensors(path).values())
             return all(tensor.dtype in ("F32", "F16", "BF16") for tensor in tensors)

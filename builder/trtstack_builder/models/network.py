@@ -127,11 +127,17 @@ class Network:
     """Appends operations to a graph. A layer's `name` is its name in the checkpoint."""
 
     def __init__(
-        self, dims: Dimensions, tensors: Tensors, notify: Notify = lambda notice: None
+        self,
+        dims: Dimensions,
+        tensors: Tensors,
+        notify: Notify = lambda notice: None,
+        *,
+        unties_head: bool = False,
     ) -> None:
         self.dims = dims
         self.notify = notify
         self._tensors = tensors
+        self._unties_head = unties_head  # whose `tensors` then make one of the table
         self._tied_table: ir.Value | None = None
         self._caches: list[ir.Value] = []
         self._rotations: dict[Rope, tuple[list[ir.Value], dict[str, Any]]] = {}
@@ -150,7 +156,7 @@ class Network:
         shape = (self.dims.vocab_size, self.dims.hidden_size)
         table = self._declare(f"{name}.weight", shape, twin=HEAD if tied else None)
         declare_split(table, by_outputs("vocabulary"))
-        self._tied_table = table if tied else None
+        self._tied_table = table if tied and not self._unties_head else None
         return self._emit("Gather", name, [table, self.input_ids], g.TOKENS, shape[1])
 
     def look_up(self, name: str, width: int) -> ir.Value:

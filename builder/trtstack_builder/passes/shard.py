@@ -227,7 +227,7 @@ class _RankBuilder:
             self._cuts[name] = ColumnCut(
                 columns, is_presorted=self._presorts and split.inputs in MLPS
             )
-            return Parameter(name, (whole.rows, len(columns)), _never_read)
+            return _described(whole, (whole.rows, len(columns)))
         if not split.outputs:
             return whole
         count = self._own_width(split.outputs, whole.rows // split.rows_each) * split.rows_each
@@ -235,7 +235,7 @@ class _RankBuilder:
         if not g.is_matrix(value):
             return Parameter(name, (count,), partial(_read_some, whole, rows))
         self._cuts[name] = RowCut(rows)
-        return Parameter(name, (count, whole.columns), _never_read)
+        return _described(whole, (count, whole.columns))
 
     def _rows_of(self, value: ir.Value, reader: Operation) -> Indices:
         split, tokens = split_of(value), self._share.vocabulary
@@ -252,6 +252,12 @@ class _RankBuilder:
 
 def _read_some(whole: Parameter, rows: Callable[[], Indices], start: int, stop: int) -> Floats:
     return whole.read_rows(0, whole.rows)[rows()][start:stop]
+
+
+def _described(whole: Parameter, dims: tuple[int, int]) -> Parameter:
+    part = Parameter(str(whole.name), dims, _never_read)
+    part.sources = whole.sources
+    return part
 
 
 def _never_read(start: int, stop: int) -> Floats:

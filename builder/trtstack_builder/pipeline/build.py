@@ -97,7 +97,7 @@ def _write(
     source, text, options = prepared.source, prepared.text, prepared.options
     directory.check_free_space(destination, prepared.stored_bytes)
     kept, random = onnx_file_names(options), options.random_weights
-    weights = [] if random else source.weight_files()
+    weights = [] if random else source.all_weight_files()
     folders = source.folder, source.tokenizer_files.path
     sources = [*folders, source.config_path, *text.sources, *weights, *tuning.texts]
     origin: Json = {"readable_by": audience_of(sources)}

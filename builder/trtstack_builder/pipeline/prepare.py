@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from trtstack_builder import passes
+from trtstack_builder.checkpoint.merged import MergedTensors
 from trtstack_builder.checkpoint.pooling import Pooling
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.tensors import (
@@ -80,6 +81,7 @@ class PreparedBuild:
     limits: Json  # config.json's build_config
     matrices: tuple[Matrix, ...]
     scheme: Scheme | None  # the checkpoint's, which random weights follow too
+    naming: Naming
     hollow: Hollow | None = None
     pooling: Pooling | None = None  # of an engine that embeds or scores
 
@@ -146,12 +148,15 @@ def _prepare(
     is_overruled = options.random_weights and options.qformat != "full_prec"
     scheme = None if is_overruled and not (hollow and hollow.imported) else find_scheme(source)
     tensors = _tensors(source, family.naming, scheme, options, notify)
+    merged = tensors if isinstance(tensors, MergedTensors) else None
     network = (
         PoolingNetwork(dims, tensors, notify, pooling)
         if pooling
-        else Network(dims, tensors, notify)
+        else Network(dims, tensors, notify, unties_head=bool(merged and merged.unties_head))
     )
     graph = network.finish(family.define(network, source.config))
+    if merged:
+        merged.check()
     source.note_adapter(notify)
     text = (
         TextAssets({}, [], {}, []) if hollow else read_text_assets(source, dims.vocab_size, notify)
@@ -211,7 +216,16 @@ def _prepare(
     matrices = matrices_of(graph, scheme.element_of if scheme and imported else None)
     model = source, family.architecture, dims, graph, tensors, text
     return PreparedBuild(
-        *model, options, target, precision, shares, limits, matrices, scheme, pooling=pooling
+        *model,
+        options,
+        target,
+        precision,
+        shares,
+        limits,
+        matrices,
+        scheme,
+        family.naming,
+        pooling=pooling,
     )
 
 
@@ -220,6 +234,13 @@ def _tensors(
 ) -> Tensors:
     if options.random_weights:
         return RandomTensors(source.config)
+    if source.adapter is not None:
+        if scheme is not None:
+            raise BuildError(
+                f"an adapter cannot be merged into {source.files.name}, which is quantized: build "
+                "that, and give its engine the adapter as it runs"
+            )
+        return MergedTensors(StoredTensors(source, naming), source.adapter.path, naming)
     if scheme is None:
         return StoredTensors(source, naming)
     return QuantizedTensors(source, naming, scheme, notify)

@@ -122,4 +122,5 @@ def _multiply(value: ir.Value, rows: Floats | None = None, columns: Floats | Non
             chunk = (chunk.T * rows[start:stop]).T
         return chunk if columns is None else chunk * columns
 
-    value.const_value = Parameter(str(old.name), old.dims, read_rows)
+    value.const_value = new = Parameter(str(old.name), old.dims, read_rows)
+    new.origin = lambda: (origin := old.origin()) and origin.times(rows, columns)

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/adapted_rows.h"
 #include "backends/cpu/host_memory.h"
 #include "backends/cpu/kernels/kernel_set.h"
 #include "backends/cpu/rope_table.h"
@@ -23,6 +24,7 @@ class SharedMemoryCollective;
 struct HostStep {
   const Batch* batch = nullptr;
   std::uint64_t number = 0;
+  bool has_adapters = false;
   // For each token:
   std::vector<std::int32_t> tokens;  // with the forwarded ones filled in
   std::vector<std::int32_t> positions;
@@ -33,6 +35,10 @@ struct HostStep {
       return std::ranges::lower_bound(batch->state_runs, token, {}, &StateRun::first_token);
     };
     return {from(slice.first_token), from(slice.first_token + slice.num_tokens)};
+  }
+
+  AdapterPlace adapter_of(const Value& value, int row) const {
+    return slices[value.rows == Rows::kTokens ? row : batch->output_rows[row]]->adapter;
   }
 
   int num_rows(const Value& value) const {
@@ -66,6 +72,17 @@ struct Context {
     return memory->address<float>(value) + row * value.width;
   }
 
+  // Gives `adapted` the rows of `value` whose adapters change that operation's one matrix. Returns
+  // whether there are any.
+  bool find_adapted_rows(std::size_t operation, const Value& value) {
+    if (!step.has_adapters) return false;
+    adapted.start(memory->adapters, operation);
+    for (int row = 0; row < step.num_rows(value); ++row) {
+      adapted.add(row, step.adapter_of(value, row), 0);
+    }
+    return !adapted.empty();
+  }
+
   // An operation's part of a slot. Null for kNoState.
   float* state_of(StateSlot slot, std::size_t offset) const {
     if (slot == kNoState) return nullptr;
@@ -82,6 +99,7 @@ struct Context {
   bool norm_is_done = false;                     // the next operation, by the all-reduce before it
   StepLimits limits;
   HostStep step;
+  AdaptedRows adapted{kernels, pool};                      // of the product being computed
   std::vector<std::span<const std::byte>> linear_weights;  // in the order that a step reads them
   bool multiplies_pairs = false;  // some product runs on the set's PairKernels
 

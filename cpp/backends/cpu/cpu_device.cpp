@@ -128,6 +128,8 @@ class CpuDevice final : public Device {
     std::ranges::copy(source, address_of(group, block));
   }
 
+  std::optional<AdapterFormat> adapter_format() const override { return cpu::adapter_format(); }
+
   Ceilings begin_profiling() override {
     is_profiling_ = true;
     return probe_ceilings(context_, membership_);
@@ -150,6 +152,7 @@ class CpuDevice final : public Device {
     HostStep& step = context_.step;
     step.batch = &batch;
     ++step.number;
+    step.has_adapters = batch.has_adapters();
     step.tokens = batch.tokens;
     for (const ForwardedToken& forwarded : batch.forwarded_tokens) {
       step.tokens.at(forwarded.token) = sampler_->results().samples[forwarded.sample].token;

@@ -120,8 +120,8 @@ void Projection::compute(const ProjectedRows& rows, int first_item, int end_item
     const int row = item / num_panels * band;
     const int panel = item % num_panels;
     const int panels = std::min({patch_panels(matrix_, band), num_panels - panel, end_item - item});
-    const Patch patch{rows.first_scratch_row + row, std::min(band, rows.count - row), panel,
-                      panels};
+    Patch patch{rows.first_scratch_row + row, std::min(band, rows.count - row), panel, panels};
+    if (rows.first_adapted_row) patch.first_adapted_row = *rows.first_adapted_row + row;
     const float* input =
         rows.input == nullptr ? nullptr : rows.input + std::ptrdiff_t{row} * input_width();
     compute(patch, input, rows.output + std::ptrdiff_t{row} * output_width());
@@ -294,14 +294,19 @@ int Projection::width_of(const Patch& patch) const {
 }
 
 void Projection::adjust(const Patch& patch, Products products) const {
-  if (matrix_.row_scales == nullptr && epilogue_.bias == nullptr && !epilogue_.soft_cap) return;
   const int first = patch.first_panel * kPanelRows;
   const int count = width_of(patch);
+  for (int r = 0; matrix_.row_scales != nullptr && r < patch.num_rows; ++r) {
+    float* y = products.data + r * products.stride;
+    for (int i = 0; i < count; ++i) y[i] *= matrix_.row_scales[first + i];
+  }
+  if (patch.first_adapted_row) {
+    context_.adapted.expand({*patch.first_adapted_row, patch.num_rows, first,
+                             patch.num_panels * kPanelRows, products.data, products.stride});
+  }
+  if (epilogue_.bias == nullptr && !epilogue_.soft_cap) return;
   for (int r = 0; r < patch.num_rows; ++r) {
     float* y = products.data + r * products.stride;
-    if (matrix_.row_scales != nullptr) {
-      for (int i = 0; i < count; ++i) y[i] *= matrix_.row_scales[first + i];
-    }
     if (epilogue_.bias != nullptr) {
       for (int i = 0; i < count; ++i) y[i] += epilogue_.bias[first + i];
     }

@@ -27,6 +27,7 @@ struct ProjectedRows {
   float* output;
   int count;
   int first_scratch_row;
+  std::optional<int> first_adapted_row;  // among the context's AdaptedRows, if those apply
 };
 
 // Each input row is prepared once. The product then divides into items, each a band of rows times a
@@ -75,6 +76,7 @@ class Projection {
     int num_rows;
     int first_panel;
     int num_panels;
+    std::optional<int> first_adapted_row;
   };
 
   // Where a patch's products go.

@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "adapters/adapters.h"
 #include "backends/cuda/memory.h"
 #include "backends/cuda/step.h"
 #include "common/half_type.h"
@@ -35,6 +36,16 @@ struct Context {
   DeviceBuffer fp8_values;   // the input of the next FP8 product
   DeviceBuffer fp8_scales;
   DeviceBuffer experts_workspace;
+  DeviceBuffer expert_sums;  // before their gates, in a step with adapters
+
+  // Completes an operation's product for this step, which has adapters.
+  AdapterProduct for_step(AdapterProduct adapted, Rows rows) const {
+    adapted.type = type;
+    adapted.rows = step.count(rows);
+    adapted.pool = memory.adapters;
+    adapted.places = rows == Rows::kTokens ? step.token_adapters : step.output_adapters;
+    return adapted;
+  }
 
   // The slots are placed after the kernels are bound, and until then no step names any.
   StatePart state_part(std::size_t offset) const {

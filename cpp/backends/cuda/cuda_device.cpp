@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "backends/cuda/adapter_uploader.h"
 #include "backends/cuda/card.h"
 #include "backends/cuda/ceilings.h"
 #include "backends/cuda/gpu_device.h"
@@ -37,6 +38,19 @@ class CudaDevice final : public GpuDevice {
     return binder_->bind_all();
   }
 
+  std::optional<AdapterFormat> adapter_format() const override {
+    return binder_ ? std::optional(adapter_format_for(binder_->type())) : std::nullopt;
+  }
+  void prepare_for_adapters() override {
+    check(cudaSetDevice(card()), "choosing the device");
+    check(cudaStreamSynchronize(step().stream), "finishing a step");  // and its collectives
+    if (binder_) binder_->allocate_for_adapters();
+    uploader_ = std::make_unique<AdapterUploader>(allocator());
+  }
+  void write_adapter(std::byte* destination, std::span<const std::byte> source) override {
+    uploader_->write(destination, source);
+  }
+
   Ceilings begin_profiling() override {
     time_steps();
     return probe_ceilings(allocator(), step().stream);
@@ -64,6 +78,7 @@ class CudaDevice final : public GpuDevice {
 
   DeviceBuffer constants_;
   std::optional<KernelBinder> binder_;
+  std::unique_ptr<AdapterUploader> uploader_;
 };
 
 }  // namespace

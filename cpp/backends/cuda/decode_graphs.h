@@ -20,6 +20,7 @@ class DecodeGraphs {
   void capture(int max_rows, cudaStream_t stream, const std::function<void(int)>& prepare,
                const std::function<void()>& enqueue, const Batch* only_for = nullptr) {
     graphs_.clear();
+    adapted_.clear();
     if (only_for != nullptr && only_for->tokens.size() != only_for->slices.size()) return;
     const int largest = std::min(max_rows, kLargestBucket);
     for (int rows = 1;; rows = std::min(next_bucket(rows), largest)) {
@@ -39,8 +40,17 @@ class DecodeGraphs {
     return graph->first;
   }
 
-  void launch(int bucket, cudaStream_t stream) const {
-    check(cudaGraphLaunch(graphs_.at(bucket).get(), stream), "launching a graph");
+  // A step with adapters has more kernels. A bucket's graph for those is made when it is first
+  // needed, so that an engine that serves none pays nothing.
+  bool has_adapted(int bucket) const { return adapted_.contains(bucket); }
+  void capture_adapted(int bucket, cudaStream_t stream, const std::function<void()>& enqueue) {
+    adapted_.emplace(bucket, capture_one(stream, enqueue));
+    check(cudaStreamSynchronize(stream), "uploading a graph");
+  }
+
+  void launch(int bucket, bool has_adapters, cudaStream_t stream) const {
+    const ExecutableGraph& graph = (has_adapters ? adapted_ : graphs_).at(bucket);
+    check(cudaGraphLaunch(graph.get(), stream), "launching a graph");
   }
 
  private:
@@ -74,6 +84,7 @@ class DecodeGraphs {
   }
 
   std::map<int, ExecutableGraph> graphs_;
+  std::map<int, ExecutableGraph> adapted_;
 };
 
 }  // namespace trtstack::cuda

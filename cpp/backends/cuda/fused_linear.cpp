@@ -55,6 +55,7 @@ std::optional<FusedLinear> FusedLinear::after(const NormOp& norm, Context& conte
 }
 
 bool FusedLinear::is_chosen(std::string_view family, std::string_view candidate, int rows) const {
+  if (context_.step.has_adapters()) return false;  // they come between the product and the rest
   const Site site(family, rows,
                   {{"n", op_.weight.rows},
                    {"k", op_.weight.columns},

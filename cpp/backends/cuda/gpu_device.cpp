@@ -148,6 +148,12 @@ void GpuDevice::make_room(const Batch& batch, std::span<const Kernel> kernels) {
   } else if (has_moved) {
     warm_up(kernels);
   }
+  const std::optional<int> bucket = graphs_.bucket_for(batch);
+  if (bucket && batch.has_adapters() && !graphs_.has_adapted(*bucket)) {
+    check(cudaStreamSynchronize(step_.stream), "finishing a step");  // and its collectives
+    inputs_->stage(batch, bucket, next_slot(), step_);
+    graphs_.capture_adapted(*bucket, step_.stream, [&] { run(kernels); });
+  }
   meet_ranks();
 }
 
@@ -183,7 +189,7 @@ void GpuDevice::submit(const Batch& batch, std::span<const Kernel> kernels) {
     copy_blocks();
     forward_tokens(batch);
     if (bucket) {
-      graphs_.launch(*bucket, step_.stream);
+      graphs_.launch(*bucket, step_.has_adapters(), step_.stream);
     } else {
       run(kernels);
     }

@@ -60,6 +60,7 @@ class GpuDevice : public Device {
   // Later steps are timed, and use no graphs: events lie between their kernels.
   void time_steps();
 
+  int card() const { return card_; }
   Allocator& allocator() { return allocator_; }
   const DeviceStep& step() const { return step_; }
   SelectedCandidates& candidates() { return candidates_; }

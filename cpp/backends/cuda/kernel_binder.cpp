@@ -148,6 +148,18 @@ std::size_t KernelBinder::workspace_bytes_per_row(const Plan& plan) {
   return bytes;
 }
 
+void KernelBinder::allocate_for_adapters() {
+  std::size_t widest = 0;
+  for (const Operation& operation : context_.plan.operations) {
+    if (const auto* op = std::get_if<ExpertsOp>(&operation.op)) {
+      const std::size_t slots = std::min<std::size_t>(op->top_k, op->experts.size());
+      widest = std::max(widest, slots * op->experts.front().gate_up.rows);
+    }
+  }
+  context_.expert_sums = context_.allocator.device(
+      bytes_of(data_type_of(context_.type), context_.memory.arena_rows * widest), kWorkspace);
+}
+
 std::vector<Kernel> KernelBinder::bind_all() {
   std::vector<Kernel> kernels;
   const auto bind = [this](const auto& op) { return bind_operation(op, context_); };

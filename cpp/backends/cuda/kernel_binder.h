@@ -18,6 +18,9 @@ class KernelBinder {
   static std::size_t workspace_bytes_per_row(const Plan& plan);
 
   std::vector<Kernel> bind_all();
+  // What only a step with adapters needs.
+  void allocate_for_adapters();
+  HalfType type() const { return context_.type; }
   // One for each KV group.
   std::span<PagedAttention> attention() { return context_.attention; }
 

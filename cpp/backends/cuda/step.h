@@ -43,6 +43,9 @@ struct DeviceStep {
   const std::int32_t* block_tables = nullptr;  // the work lists hold indices into it
   std::size_t block_table_words = 0;           // those indices are below this
   std::vector<GroupStep> groups;
+  // Of each token and of each output. Null in a step with no adapters, which has graphs of its own.
+  const AdapterPlace* token_adapters = nullptr;
+  const AdapterPlace* output_adapters = nullptr;
   StateStep states;  // of a plan with recurrent state
   Slices slices;     // of a plan with no KV groups
 
@@ -54,6 +57,7 @@ struct DeviceStep {
   const TokenAdjustment* adjustments = nullptr;
   const std::uint32_t* masks = nullptr;
 
+  bool has_adapters() const { return token_adapters != nullptr; }
   int count(Rows rows) const { return rows == Rows::kTokens ? num_tokens : num_outputs; }
 };
 

@@ -57,6 +57,7 @@ class StepInputs {
     step.block_table_words = buffer_.floating_bytes() / kWord;
     step.forwarded_tokens = copy_in(batch.forwarded_tokens);
     stage_rows(batch, step);
+    stage_adapters(batch, step);
     if (has_long_rope_) stage_rope_rows(batch, step);
     if (has_states_) stage_states(batch, step);
     if (num_groups_ == 0) stage_slices(batch, step);
@@ -81,9 +82,9 @@ class StepInputs {
   }
 
   std::size_t most_fixed_bytes(const StepLimits& limits) const {
-    const std::size_t token_arrays = (has_long_rope_ ? 3 : 2) + num_groups_ - attention_.size();
+    const std::size_t token_arrays = (has_long_rope_ ? 4 : 3) + num_groups_ - attention_.size();
     std::size_t bytes = token_arrays * padded(limits.max_tokens * kWord) +
-                        padded(limits.max_outputs * kWord) + padded(2 * kWord);
+                        2 * padded(limits.max_outputs * kWord) + padded(2 * kWord);
     for (const PagedAttention& group : attention_)
       bytes += padded(group.max_work_list_words() * kWord);
     if (num_groups_ == 0) bytes += padded((limits.max_tokens + 1) * kWord);
@@ -133,6 +134,22 @@ class StepInputs {
     counts.host[0] = static_cast<std::int32_t>(batch.tokens.size());
     counts.host[1] = static_cast<std::int32_t>(batch.output_rows.size());
     step.real_counts = counts.device;
+  }
+
+  void stage_adapters(const Batch& batch, DeviceStep& step) {
+    step.token_adapters = step.output_adapters = nullptr;
+    if (!batch.has_adapters()) return;
+    const auto tokens = buffer_.fixed<AdapterPlace>(step.num_tokens);
+    const auto outputs = buffer_.fixed<AdapterPlace>(step.num_outputs);
+    std::ranges::fill(tokens.host, kNoAdapter);
+    std::ranges::fill(outputs.host, kNoAdapter);
+    for (const SequenceSlice& slice : batch.slices) {
+      std::ranges::fill(tokens.host.subspan(slice.first_token, slice.num_tokens), slice.adapter);
+    }
+    std::ranges::transform(batch.output_rows, outputs.host.begin(),
+                           [&](std::int32_t row) { return tokens.host[row]; });
+    step.token_adapters = tokens.device;
+    step.output_adapters = outputs.device;
   }
 
   void stage_rope_rows(const Batch& batch, DeviceStep& step) {

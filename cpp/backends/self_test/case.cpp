@@ -35,7 +35,7 @@ std::string case_name(const Case& test) {
     name += (name.empty() ? "" : "; into a ") +
             std::visit([&](const auto& op) { return describe(op, test); }, operation.op);
   }
-  return message(name, " (", name_of(test.type), ")");
+  return message(name, note(test.has_adapters, "with adapters"), " (", name_of(test.type), ")");
 }
 
 Case sampler_case(DataType type, std::int32_t vocab_size) {

@@ -22,6 +22,7 @@ struct Case {
   std::int32_t vocab_size = 64;     // on each rank
   std::int32_t ranks = 1;
   std::vector<KvGroup> latent_groups;  // those that its operation names
+  bool has_adapters = false;
 
   template <class Op>
   const Op* only() const {

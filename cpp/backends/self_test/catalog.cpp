@@ -1,5 +1,6 @@
 #include "backends/self_test/catalog.h"
 
+#include "backends/self_test/adapters.h"
 #include "backends/self_test/operations.h"
 
 namespace trtstack::self_test {
@@ -39,6 +40,7 @@ std::vector<Case> catalog(int cards) {
   for (const DataType type : {DataType::kFloat16, DataType::kBFloat16}) {
     Catalog catalog{type, cards, cases};
     for_each_operation_type([&]<class Op>(const Op& /*op*/) { add_cases<Op>(catalog); });
+    add_adapter_cases(catalog);
   }
   cases.push_back(forwarding_case());
   return cases;

@@ -1,6 +1,7 @@
 // The cases that stand for an engine.
 #include <set>
 
+#include "backends/self_test/adapters.h"
 #include "backends/self_test/case.h"
 
 namespace trtstack::self_test {
@@ -108,7 +109,7 @@ std::vector<Case> tensorrt_cases(const Plan& plan) {
                   test.operations.size() > 1
             : test.only<ElementwiseOp>() != nullptr || test.only<ColumnsOp>() != nullptr;
     const auto* experts = test.only<ExpertsOp>();
-    const bool is_refused = (experts != nullptr && !experts->gated) ||
+    const bool is_refused = test.has_adapters || (experts != nullptr && !experts->gated) ||
                             is_any_of<GroupedLinearOp, LatentAttentionOp, IndexerOp, MergeStreamsOp,
                                       UpdateStreamsOp, PickExpertsOp, ClampedGateOp, ConvolutionOp,
                                       ScanOp, GateOp, EncoderAttentionOp, PoolOp>(test);
@@ -116,6 +117,17 @@ std::vector<Case> tensorrt_cases(const Plan& plan) {
                                 is_refused || needs_cuda_target(test));
   });
   return cases;
+}
+
+// One for the kernel, and one for what experts do only in a step with adapters.
+std::vector<Case> adapter_cases(const Plan& plan, DataType type) {
+  std::vector<Case> cases;
+  Catalog catalog{type, 1, cases};
+  add_adapter_cases(catalog);
+  const bool has_experts = std::ranges::any_of(plan.operations, [](const Operation& operation) {
+    return std::holds_alternative<ExpertsOp>(operation.op);
+  });
+  return has_experts ? std::vector{cases.front(), cases.back()} : std::vector{cases.front()};
 }
 
 }  // namespace
@@ -140,7 +152,9 @@ std::vector<Case> cases_of(std::span<const Plan> plans) {
       if (i > 0) add(case_of_pair(operations[i - 1], operations[i], type));
     }
   }
-  if (samples) add(forwarding_case());
+  if (!samples) return cases;
+  for (Case& test : adapter_cases(first, type)) add(std::move(test));
+  add(forwarding_case());
   return cases;
 }
 

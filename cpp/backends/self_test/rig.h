@@ -7,7 +7,9 @@
 #include <memory>
 #include <vector>
 
+#include "backends/self_test/adapters.h"
 #include "backends/self_test/random_plan.h"
+#include "runtime/ranks/adapter_packing.h"
 #include "runtime/ranks/device.h"
 #include "runtime/ranks/rank_threads.h"
 #include "support/arithmetic.h"
@@ -140,6 +142,13 @@ class Rig {
     if (plan.state_bytes > 0) memory.states = allocate(plan.state_bytes * num_blocks);
     kernels = device->bind(plan, limits_, memory);
     device->warm_up(kernels);
+    if (!test_.has_adapters) return;
+    device->prepare_for_adapters();
+    std::byte* place = memory.adapters = allocate(kAdapterPoolBytes);
+    for (const Adapter& adapter : random_adapters(plan)) {
+      device->write_adapter(place, pack_adapter(adapter, plan, device->adapter_format().value()));
+      place += kAdapterSpacing * kAdapterAlignment;
+    }
   }
 
   void close() {

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "backends/self_test/adapters.h"
 #include "backends/self_test/random_plan.h"
 #include "support/arithmetic.h"
 
@@ -195,6 +196,7 @@ Steps sampler_steps(std::int32_t vocab_size, bool is_emulated) {
 }  // namespace
 
 Steps steps_for(const Case& test, bool is_emulated) {
+  if (test.has_adapters) return adapter_steps(test, is_emulated);
   if (test.only<EmbeddingOp>() != nullptr) return embedding_steps(test);
   if (test.is_sampler) return sampler_steps(test.vocab_size, is_emulated);
   if (test.kv_group && std::holds_alternative<AttentionOp>(test.operations.front().op))

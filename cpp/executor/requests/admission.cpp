@@ -206,6 +206,8 @@ void validate_config(const ExecutorConfig& config) {
                  config.kv_cache_config.event_buffer_max_size, 0);
   check_float("kv_cache_config.free_gpu_memory_fraction",
               config.kv_cache_config.free_gpu_memory_fraction, kPart);
+  check_float("peft_cache_config.device_cache_percent",
+              config.peft_cache_config.device_cache_percent, kPart);
   if (config.speculative_config) {
     check_between("speculative_config.max_draft_len", config.speculative_config->max_draft_len, 1,
                   kMaxDraftLength);
@@ -242,6 +244,7 @@ void admit(Request& request, const ExecutorLimits& limits, const ExecutorConfig&
   const std::int32_t max_alternatives = std::min(kMaxAlternatives, limits.vocab_size);
   check_between("top_log_probs", request.output_config.top_log_probs, 0, max_alternatives);
   check_between("prompt_log_probs", request.output_config.prompt_log_probs, 0, max_alternatives);
+  if (request.lora_config && request.lora_config->task.empty()) refuse("lora_config has no task");
   check_float("priority", request.priority, kUnitInterval);
   if (request.allotted_time) check_at_least("allotted_time_ms", request.allotted_time->count(), 0);
 

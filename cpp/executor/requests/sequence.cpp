@@ -78,8 +78,15 @@ std::optional<KvCacheOwner> owner_of(std::string_view scope) {
     return has_it;
   };
   take("long:");
+  KvCacheOwner owner;
+  if (take("adapter:")) {
+    owner.lora_id =
+        std::stoull(std::string(scope.substr(0, 2 * sizeof(std::uint64_t))), nullptr, 16);
+    scope.remove_prefix(scope.find(':') + 1);
+  }
   if (!take("salt:")) return {};
-  return KvCacheOwner{.cache_salt = std::string(scope)};
+  owner.cache_salt = scope;
+  return owner;
 }
 
 bool RunsBefore::operator()(const Sequence* a, const Sequence* b) const {

@@ -28,6 +28,11 @@ class DraftState {
   virtual ~DraftState() = default;
 };
 
+// An adapter stays in the runner's pool for as long as a request holds this.
+struct PlacedAdapter {
+  AdapterPlace place = kNoAdapter;
+};
+
 enum class Phase : std::uint8_t {
   kQueued,     // new or preempted; holds nothing
   kFollowing,  // has a place in the batch, and waits for its prefix to be computed or fetched
@@ -91,7 +96,8 @@ struct RequestState {
   CacheScope scope;
   bool owns_scope = false;  // with reuse off, its sequences still share blocks among themselves
   std::optional<Clock::time_point> deadline;
-  std::shared_ptr<const Grammar> grammar;  // a guided request is queued only once it has this
+  std::shared_ptr<const Grammar> grammar;        // a guided request is queued only once it has this
+  std::shared_ptr<const PlacedAdapter> adapter;  // likewise; its contents are then in the scope
 
   std::vector<Sequence> sequences;
   std::int32_t num_unfinished = 0;

@@ -23,6 +23,7 @@ void add_tokens(const StepSlice& slice, TokenSpan drafts, Batch& batch) {
                           .start_position = slice.start,
                           .first_block = size_of(batch.block_tables.front()),
                           .is_long = sequence.is_long});
+  if (const auto& adapter = sequence.request->adapter) batch.slices.back().adapter = adapter->place;
   if (sequence.draws_in_flight > 0) {
     batch.forwarded_tokens.push_back({size_of(batch.tokens), sequence.latest_sample});
     batch.tokens.push_back(0);

@@ -45,7 +45,9 @@ StepLoop::StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner>
                 channels.inbox, requests_),
       masks_(channels.inbox, requests_),
       host_draws_(config.logits_post_processor_config.processor_batched, limits_.vocab_size,
-                  scheduler_, requests_) {
+                  scheduler_, requests_),
+      adapters_(config.peft_cache_config, runner_->adapter_access(), channels.inbox, requests_,
+                [this](RequestState& request) { queue_when_guided(request); }) {
   if (config.speculative_config) {
     speculator_ = std::make_unique<Speculator>(*config.speculative_config, std::move(draft_runner),
                                                cache_, limits_, runner_->info());
@@ -71,6 +73,7 @@ void StepLoop::run() {
     News news = channels_.inbox.take();
     for (Command& command : news.commands) obey(command);
     requests_.end_overdue(Clock::now());
+    adapters_.advance();
 
     bool has_worked = true;
     try {
@@ -92,6 +95,7 @@ void StepLoop::run() {
     requests_.free_ended(submitted_, collected_);
 
     if (is_idle && news.is_closed && !requests_.awaits_store()) return;
+    has_worked |= adapters_.advance();  // requests that were freed may have left it room
     const bool has_shrunk = shrink_pools();
     if ((is_idle || !has_worked) && !has_shrunk) sleep();
   }
@@ -119,11 +123,7 @@ void StepLoop::obey(Command& command) {
   if (auto* arrivals = std::get_if<Arrivals>(&command)) {
     for (auto& arrival : *arrivals) {
       RequestState& request = requests_.add(std::move(arrival));
-      if (request.spec.guided_decoding_params) {
-        grammars_.add(request);
-      } else {
-        requests_.queue(request);
-      }
+      request.spec.lora_config ? adapters_.add(request) : queue_when_guided(request);
     }
   } else if (const auto* cancel = std::get_if<Cancel>(&command)) {
     requests_.cancel(cancel->id, cancel->sequence_index);
@@ -132,6 +132,10 @@ void StepLoop::obey(Command& command) {
   } else {
     requests_.cancel_all();
   }
+}
+
+void StepLoop::queue_when_guided(RequestState& request) {
+  request.spec.guided_decoding_params ? grammars_.add(request) : requests_.queue(request);
 }
 
 // With two steps in flight, this submits step N + 1 and then waits for step N. Returns whether it
@@ -227,6 +231,7 @@ void StepLoop::record_stats(const PlannedStep& step) {
         .inflight_batching_stats = step.stats,
         .kv_tier_stats = tiers_ != nullptr ? tiers_->stats() : std::vector<KvTierStats>(),
         .spec_decoding_stats = speculator_ != nullptr ? speculator_->stats() : SpecDecodingStats(),
+        .peft_cache_stats = adapters_.stats(),
     });
   }
   if (channels_.request_stats.is_enabled()) {

@@ -11,6 +11,7 @@
 #include "executor/decoding/host_draws.h"
 #include "executor/guided/grammar_compiler.h"
 #include "executor/guided/mask_workers.h"
+#include "executor/requests/adapter_cache.h"
 #include "executor/requests/request_table.h"
 #include "executor/speculation/speculator.h"
 #include "executor/steps/planned_step.h"
@@ -36,6 +37,7 @@ class StepLoop {
   static constexpr std::int32_t kMaxStepsInFlight = 2;
 
   void obey(Command& command);
+  void queue_when_guided(RequestState& request);
   bool iterate();
   bool needs_results_of(const PlannedStep& in_flight);
   bool submit_step();
@@ -64,6 +66,7 @@ class StepLoop {
   GrammarCompiler grammars_;
   MaskWorkers masks_;
   HostDraws host_draws_;
+  AdapterCache adapters_;
 
   Batch batch_;
   std::array<PlannedStep, kMaxStepsInFlight> steps_;

@@ -82,6 +82,7 @@ struct ExecutorConfig {
   std::int32_t iter_stats_max_iterations = 1000;
   std::int32_t request_stats_max_iterations = 0;
   std::shared_ptr<Profiler> profiler;  // null: no operation is timed
+  PeftCacheConfig peft_cache_config;
 };
 
 // The limits that a running executor enforces.

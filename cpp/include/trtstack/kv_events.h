@@ -24,7 +24,7 @@ struct KvCacheStoredBlock {
 // Whose requests may reuse a block.
 struct KvCacheOwner {
   std::string cache_salt;
-  std::optional<std::uint64_t> lora_id;
+  std::optional<std::uint64_t> lora_id;  // from the hash of an adapter's contents
 };
 
 struct KvCacheStoredData {

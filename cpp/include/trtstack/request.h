@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "trtstack/adapter.h"
 #include "trtstack/logits_processor.h"
 
 namespace trtstack {
@@ -100,6 +101,7 @@ struct Request {
   std::optional<std::string> logits_post_processor_name;
   LogitsPostProcessor logits_post_processor;
   KvTransfer kv_transfer = KvTransfer::kLocal;
+  std::optional<LoraConfig> lora_config;
 };
 
 }  // namespace trtstack

@@ -54,6 +54,17 @@ struct SpecDecodingStats {
   std::int64_t num_accepted_tokens = 0;
 };
 
+// The adapters' two caches. The device's sizes are a rank's, and 0 until the first adapter comes.
+struct PeftCacheStats {
+  std::size_t host_bytes = 0;
+  std::size_t max_host_bytes = 0;
+  std::size_t device_bytes = 0;
+  std::size_t max_device_bytes = 0;
+  // Totals since the executor started.
+  std::int64_t num_loads = 0;
+  std::int64_t num_uploads = 0;
+};
+
 // The state after one iteration, once its finished requests have released their blocks.
 struct IterationStats {
   std::string timestamp;
@@ -70,6 +81,7 @@ struct IterationStats {
   InflightBatchingStats inflight_batching_stats;
   std::vector<KvTierStats> kv_tier_stats;
   SpecDecodingStats spec_decoding_stats;
+  PeftCacheStats peft_cache_stats;
 };
 
 enum class RequestStage : std::uint8_t {

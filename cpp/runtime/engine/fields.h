@@ -20,7 +20,7 @@ enum FieldUse : std::uint8_t {
   kWritten,    // a value that the operation writes
 };
 
-// Stands for the member of a field that is stored only for `trtstack inspect`.
+// Stands for the member of a field that is stored only for Python to read.
 inline constexpr struct Descriptive {
 } kDescriptive;
 

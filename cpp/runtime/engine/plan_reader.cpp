@@ -185,6 +185,7 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
     check_tensorrt_plan(plan, engine);
   } else {
     read_operations(stored, referents, plan);
+    stored("sources", kDescriptive);
     const Value logits = named(referents.values, plan.outputs.pooled.value_or(plan.outputs.logits));
     check_logits(plan, logits);
     plan.logits_width = logits.width;

@@ -58,6 +58,7 @@ struct MemoryMap {
   // These are replaced after the kernels are bound, so a kernel reads them when it runs.
   std::vector<KvPool> kv_pools;
   std::byte* states = nullptr;  // [slots, Plan::state_bytes]
+  std::byte* adapters = nullptr;
 
   template <class T = void>
   const T* address(const Constant& constant) const {
@@ -73,6 +74,16 @@ struct MemoryMap {
   auto address(const std::optional<Array>& array) const {
     return array ? address<T>(*array) : nullptr;
   }
+};
+
+// How a device's kernels read an adapter's A and B.
+struct AdapterFormat {
+  int panel_rows = 1;          // they lie as [panel, column, row of the panel]
+  int rank_multiple = 1;       // of each part
+  bool keeps_float32 = false;  // beside a float32 weight
+  // Stores values * factor as one row of a panel.
+  void (*write_row)(std::span<const float> values, float factor, bool in_float32,
+                    std::byte* first) = nullptr;
 };
 
 struct Processor {
@@ -129,6 +140,14 @@ class Device {
   virtual void read_block(std::int32_t group, BlockId block, std::span<std::byte> destination) = 0;
   virtual void write_block(std::int32_t group, BlockId block,
                            std::span<const std::byte> source) = 0;
+
+  // These serve AdapterAccess, after bind(). There is no format where kernels take no adapters.
+  virtual std::optional<AdapterFormat> adapter_format() const { return std::nullopt; }
+  // Before the first adapter, between two steps' submissions.
+  virtual void prepare_for_adapters() {}
+  virtual void write_adapter(std::byte* destination, std::span<const std::byte> source) {
+    std::ranges::copy(source, destination);
+  }
 
   // These serve the self-test, between steps. The defaults suit a device whose memory is the
   // host's.

@@ -42,6 +42,7 @@ PlanRunner::PlanRunner(Engine engine, const ExecutorConfig& config)
       threads_(group_),
       ranks_(engine_.plans.size()),
       block_access_(engine_, ranks_, info_),
+      adapter_pools_(engine_, ranks_, threads_),
       profiler_(config.profiler) {}
 
 PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devices,
@@ -54,6 +55,7 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
   limits_ = choose_step_limits(engine_, config, survey_ranks());
   threads_.run([this](int rank) { ranks_[rank]->load(engine_, group_); });
   if (profiler_) begin_profiling();
+  adapter_pools_.set_aside(config.peft_cache_config);
   const Plan& plan = engine_.plans.front();
   std::vector<KvRoom> rooms = measure_ranks();
   const StatePoolInfo states = take_state_pool(engine_, config.kv_cache_config, limits_, rooms);

@@ -8,6 +8,7 @@
 
 #include "runtime/engine/engine.h"
 #include "runtime/engine/file_hashes.h"
+#include "runtime/ranks/adapter_pools.h"
 #include "runtime/ranks/device.h"
 #include "runtime/ranks/kv_sizing.h"
 #include "runtime/ranks/pool_access.h"
@@ -29,6 +30,7 @@ class PlanRunner final : public Runner {
   const RunnerInfo& info() const override { return info_; }
   MemoryUsage memory_usage() const override;
   BlockAccess* block_access() override { return &block_access_; }
+  AdapterAccess* adapter_access() override { return &adapter_pools_; }
   void give_back(std::int32_t group, BlockId block) override;
   void submit(const Batch& batch) override;
   StepResult collect() override;
@@ -50,6 +52,7 @@ class PlanRunner final : public Runner {
   std::vector<std::unique_ptr<Rank>> ranks_;
   RunnerInfo info_;
   PoolAccess block_access_;
+  AdapterPools adapter_pools_;
   std::shared_ptr<Profiler> profiler_;
   std::deque<StepProfile> profiled_steps_;  // those in flight
 };

@@ -51,6 +51,16 @@ class Rank {
     device_->warm_up(kernels_);
   }
 
+  void place_adapter_pool(std::size_t bytes) {
+    adapters_.reset();
+    adapters_ = device_->allocate(bytes, "adapters (lower their device_cache_size)");
+    memory_.adapters = adapters_.get();
+  }
+
+  void write_adapter(std::span<const std::byte> bytes, AdapterPlace place) const {
+    device_->write_adapter(memory_.adapters + place * kAdapterAlignment, bytes);
+  }
+
   void submit(const Batch& batch) { device_->submit(batch, kernels_); }
 
   Device& device() const { return *device_; }
@@ -89,6 +99,7 @@ class Rank {
   DeviceBuffer logits_;
   std::vector<DeviceBuffer> kv_pools_;
   DeviceBuffer states_;
+  DeviceBuffer adapters_;
   MemoryMap memory_;
   std::vector<Kernel> kernels_;
 };

@@ -1,5 +1,6 @@
 """Rewrites a command line of TensorRT-LLM's or vLLM's as ours, before click reads it."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -36,6 +37,7 @@ _DISPENSABLE = (
     "max_beam_width",
 )
 _OPERANDS = ("model", "model_path", "engine_dir", "input_text", "workspace")  # not flags of ours
+_TAKE_SEVERAL = ("lora_dir", "lora_target_modules", "lora_task_uids")
 _IN_PYTHON = "use ModelRunnerCpp or LLM, in Python"
 
 _RUN: Table = {
@@ -46,6 +48,7 @@ _RUN: Table = {
     **refused("no_add_special_tokens", _IN_PYTHON, is_switch=True),
     **refused("run_profiling", "use `trtstack bench`", is_switch=True),
     "engine_dir": same_as("engine_dir"),
+    **{name: same_as(name) for name in ("lora_dir", "lora_task_uids")},
     "input_text": Rule(lambda text: {"input_text": text, "raw": True}),
     "top_p": Rule(lambda share: {} if is_neutral(share, [0]) else {"top_p": share}, ours="top_p"),
     **no_effect("streaming use_py_session no_prompt_template", is_switch=True),
@@ -120,6 +123,7 @@ def rewrite(
     elif name == "serve":
         _as_serve(line)
     elif name == "run":
+        _choose_adapter(settings)
         if line.operands and operands.keys() >= {"engine_dir", "input_text"}:
             raise click.UsageError(f"--input_text takes one prompt: for several, {_IN_PYTHON}")
         line.operands += [operands[key] for key in ("engine_dir", "input_text") if key in operands]
@@ -169,11 +173,16 @@ class _Line:
             takes_value = option is not None and not option.is_flag and not equals
             self.values[name] = _value(flag, rest) if takes_value else attached
             self.own.append((name, [word, self.values[name]] if takes_value else [word]))
+            while name == "lora_modules" and rest and re.match(r"{|[^-].*=", rest[0]):
+                self.own.append((name, [flag, rest.popleft()]))
             return
         value = attached if equals else True if rule.is_switch else _value(flag, rest)
         while rule.ours == "max_attention_window" and rest and rest[0].isdecimal():
             value = f"{value} {rest.popleft()}"
-        self.foreign[name] = value
+        several = [value]
+        while name in _TAKE_SEVERAL and rest and not re.match(r"-\D", rest[0]):
+            several.append(rest.popleft())
+        self.foreign[name] = several if name in _TAKE_SEVERAL else value
         self._typed[name] = flag if value is True else f"{flag} {value}"
 
     def read_config(self, options: dict[str, click.Option], table: Table) -> None:
@@ -240,6 +249,15 @@ def _as_build(settings: Settings, line: _Line) -> list[str]:
     for name in unused:
         settings.pop(name, None)
     return list(map(_flag, unused))
+
+
+def _choose_adapter(settings: Settings) -> None:
+    """run.py's uid is an index into its folders, or -1 for none."""
+    folders = {str(uid): path for uid, path in enumerate(settings.pop("lora_dir", ()))}
+    uid, *more = settings.pop("lora_task_uids", ["-1"])
+    if more or uid not in (*folders, "-1"):
+        raise click.UsageError("--lora_task_uids takes one index into --lora_dir, or -1")
+    settings |= {"lora": folders[uid]} if uid in folders else {}
 
 
 def _as_serve(line: _Line) -> None:

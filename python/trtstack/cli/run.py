@@ -13,7 +13,7 @@ import click
 from trtstack.cli import report_error
 from trtstack.cli.options import option
 from trtstack.cli.runtime_options import RuntimeOptions, model_options, runtime_options
-from trtstack.llm import LLM, RequestError, SamplingParams
+from trtstack.llm import LLM, LoRARequest, RequestError, SamplingParams
 
 _RANDOM_SAMPLING_OPTIONS = ("top_k", "top_p", "min_p", "seed")
 _note = functools.partial(click.echo, err=True)
@@ -40,6 +40,7 @@ _note = functools.partial(click.echo, err=True)
 @option("--length-penalty", "Above 0 favours longer beams.", type=float)
 @option("--early-stopping", "TensorRT-LLM's.", type=int, hidden=True)
 @option("--stop", "End the answer here. May be repeated.", metavar="TEXT", multiple=True)
+@option("--lora", "Answer with this LoRA adapter: a PEFT folder.", metavar="DIR")
 @model_options
 @runtime_options
 def command(
@@ -47,6 +48,7 @@ def command(
     prompt: str | None,
     raw: bool,
     system: str | None,
+    lora: str | None,
     model_keywords: dict[str, Any],
     runtime: RuntimeOptions,
     **options: Any,
@@ -74,7 +76,8 @@ def command(
                 raise ValueError(f"--system needs a chat template, and {engine_or_model} has none")
             _note("This model has no chat template, so it continues the text.")
             raw = True
-        conversation = _Conversation(llm, _sampling_params(llm, given), raw, system)
+        adapter = None if lora is None else LoRARequest(lora, 0, lora)
+        conversation = _Conversation(llm, _sampling_params(llm, given), raw, system, adapter)
         if prompt is None:
             _chat(conversation)
         else:
@@ -87,6 +90,7 @@ class _Conversation:
     params: SamplingParams
     raw: bool  # each prompt stands alone
     system: str | None
+    adapter: LoRARequest | None
     turns: list[dict[str, str]] = field(default_factory=list)
 
     def answer(self, text: str) -> None:
@@ -96,7 +100,8 @@ class _Conversation:
         prompt = text if self.raw else self.llm.chat_prompt([*opening, *self.turns, question])
         answer, length = "", 0
         try:
-            with contextlib.closing(self.llm.stream(prompt, self.params)) as stream:
+            stream = self.llm.stream(prompt, self.params, lora_request=self.adapter)
+            with contextlib.closing(stream):
                 for delta in stream:
                     output = delta.outputs[0]
                     answer += output.text

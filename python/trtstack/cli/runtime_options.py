@@ -76,6 +76,20 @@ _RUNTIME_OPTIONS = [
     option("--speculate-ngram", "Speculative decoding by prompt lookup.", is_flag=True),
     _folder("--draft-engine", "Speculative decoding with this smaller engine."),
     count("--max-draft-len", "The most tokens drafted in a step.  [default: 8]"),
+    option(
+        "--lora-host-cache-size", "Host memory for LoRA adapters.  [default: 1GiB]", type=Size()
+    ),
+    option(
+        "--lora-cache-size",
+        "Memory for the adapters in use, on each rank.  [default: from what the KV cache leaves]",
+        type=Size(),
+    ),
+    option(
+        "--lora-cache-fraction",
+        "The same, as a share of free memory.",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        metavar="X",
+    ),
     option("--max-attention-window", "TensorRT-LLM's.", type=json.loads, hidden=True),
 ]
 

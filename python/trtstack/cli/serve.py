@@ -1,6 +1,7 @@
 """`trtstack serve`."""
 
 import itertools
+import json
 import os
 import re
 from pathlib import Path
@@ -89,6 +90,18 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
     type=click.Choice(["auto", "vllm"]),
     default="auto",
 )
+@option(
+    "--lora-modules",
+    "LoRA adapters of the first engine, which requests give as `model`. It takes several.",
+    metavar="NAME=DIR",
+    multiple=True,
+)
+@option(
+    "--allowed-lora-dir",
+    "Let clients load adapters from within this folder, and unload any.",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    metavar="DIR",
+)
 @step_timeout_option
 @option("--access-log", "Log each request's id, status, times and numbers of tokens.", is_flag=True)
 @option("--log-prompts", "Log each request with its prompts, which are private.", is_flag=True)
@@ -114,6 +127,7 @@ def command(
     keywords["chat_template"] = (path := given.pop("chat_template")) and _read_template(path)
     names = _names(given.pop("served_model_name"), models)
     keys = _api_keys(given.pop("api_key"), given.pop("api_key_file"))
+    given["lora_modules"] = _adapter_paths(given["lora_modules"])
     chosen = {key: value for key, value in given.items() if value is not None}
     settings = Settings(api_keys=keys, **chosen)
     with bind(host, port) as listener, open_engines(models, keywords, runtime) as llms:
@@ -147,6 +161,22 @@ def _check_collector(url: str | None) -> None:
         )
     exporter = "opentelemetry.exporter.otlp.proto.http"
     require_extra("otel", "--otlp-traces-endpoint", "opentelemetry.sdk", exporter)
+
+
+def _adapter_paths(given: tuple[str, ...]) -> dict[str, str]:
+    """vLLM also takes one as JSON."""
+    paths: dict[str, str] = {}
+    for text in given:
+        name, _, path = text.partition("=")
+        if text.startswith("{"):
+            try:
+                name, path = (str(json.loads(text)[key]) for key in ("name", "path"))
+            except (ValueError, KeyError):
+                path = ""
+        if not (name and path) or name in paths:
+            raise click.UsageError(f"--lora-modules takes NAME=DIR, each NAME once, not {text}")
+        paths[name] = path
+    return paths
 
 
 def _api_keys(given: tuple[str, ...], files: tuple[Path, ...]) -> tuple[str, ...]:

@@ -20,11 +20,18 @@ from trtstack.compat.rules import (
 )
 
 BEAMS = "a search keeps the likeliest beams, and as many at every step"
-ADAPTERS = "merge the adapter into the checkpoint, and build that"
+ADAPTERS = "the only adapters are LoRA's"
 DRAFTS = "speculate with n-grams or a draft engine"
 TEXT_ONLY = "only text decoders run here"
 RETENTION = "the least recently used blocks go first"
 TRANSFER = "prefill and decode workers share KV through a store: see docs/scaling.md"
+
+# By their ids in TensorRT-LLM.
+LORA_MODULES = """
+    attn_qkv attn_q attn_k attn_v attn_dense mlp_h_to_4h mlp_4h_to_h mlp_gate cross_attn_qkv
+    cross_attn_q cross_attn_k cross_attn_v cross_attn_dense moe_h_to_4h moe_4h_to_h moe_gate
+    moe_router mlp_router mlp_gate_up
+    """.split()  # noqa: SIM905
 
 _DTYPES = {"half": "float16", "float": "float32"}
 _QFORMATS = {
@@ -147,6 +154,11 @@ _HONOURED: Table = {
     "plugin_config": _parts(dtype="plugin_dtype"),
     "kv_cache_config": _parts(dtype="kv_cache_dtype", max_tokens="kv_cache_tokens"),
     "event_buffer_max_size": Rule(lambda size: {"event_buffer_max_size": size} if size else {}),
+    "peft_cache_config": _parts(
+        host_cache_size="lora_host_cache_size",
+        device_cache_size="lora_cache_size",
+        device_cache_percent="lora_cache_fraction",
+    ),
     "speculative_config": Rule(_speculation),
     # The build
     "dtype": _renaming("dtype", _DTYPES),
@@ -191,6 +203,8 @@ _HONOURED: Table = {
         "max_attention_window max_attention_window_size", same_as("max_attention_window", _windows)
     ),
     "max_beam_width": same_as("max_beam_width"),
+    "lora_cache_host_memory_bytes": same_as("lora_host_cache_size"),
+    "lora_cache_gpu_memory_fraction": same_as("lora_cache_fraction"),
     "max_num_seqs": same_as("max_batch_size"),
     "max_num_batched_tokens": same_as("max_num_tokens"),
     "max_tokens_in_paged_kv_cache": same_as("kv_cache_tokens"),
@@ -241,9 +255,20 @@ _WITHOUT_EFFECT: Table = {
         max_input_len max_output_len max_encoder_input_len opt_num_tokens opt_batch_size
         max_draft_len max_logprobs target_input_len target_output_len dynamic_batch_config
         context_chunking_policy enable_partial_reuse copy_on_partial_reuse swap_space
-        max_lora_rank max_loras max_cpu_loras lora_ckpt_source num_medusa_layers medusa_hidden_act
+        num_medusa_layers medusa_hidden_act
         decoder_type use_runtime_defaults onboard_blocks secondary_offload_min_priority
-        peft_cache_config trtllm_modules_to_hf_modules
+    """),
+    # Every engine takes adapters of any rank, on any modules, and their caches count bytes.
+    **dict.fromkeys(
+        ("lora_plugin", "dora_plugin"), Rule(lambda v: {} if is_neutral(v, [False]) else None)
+    ),
+    **no_effect("enable_lora fully_sharded_loras", is_switch=True),
+    **no_effect("""
+        lora_dir lora_target_modules max_lora_rank max_loras max_cpu_loras lora_dtype
+        trtllm_modules_to_hf_modules swap_gate_up_proj_lora_b_weight num_host_module_layer
+        num_device_module_layer optimal_adapter_size max_adapter_size num_put_workers
+        num_ensure_workers num_copy_streams max_pages_per_block_host max_pages_per_block_device
+        lora_cache_optimal_adapter_size lora_cache_max_adapter_size
     """),
     # One process builds and runs every rank, and --tp-size divides all that can be divided.
     **no_effect("""
@@ -279,8 +304,9 @@ _WITHOUT_EFFECT: Table = {
 _REFUSED: Table = {
     **refused("beam_width", "ask for beams in a request, through LLM or Triton", 1),
     **refused("use_variable_beam_width_search", BEAMS, is_switch=True),
-    **refused("lora_plugin dora_plugin lora_dir lora_target_modules lora_modules", ADAPTERS),
-    **refused("enable_lora enable_prompt_adapter", ADAPTERS, is_switch=True),
+    **refused("lora_ckpt_source", "give an adapter as PEFT saves it", "hf"),
+    **refused("lora_prefetch_dir", "send each task's weights with its first request"),
+    **refused("enable_prompt_adapter", ADAPTERS, is_switch=True),
     **refused("parallel_config", "one process runs every rank of the engine"),
     **refused(
         "pp_size pp pipeline_parallel_size cp_size context_parallel_size data_parallel_size",

@@ -12,7 +12,7 @@ _MODULES = {
     "runtime.model_runner_cpp": "runtime",
     "logger": "runtime.scripts:logger",
     "profiler": "runtime.scripts:timers",
-    **dict.fromkeys(["_utils", "builder", "version"], "runtime.scripts"),
+    **dict.fromkeys(["_utils", "builder", "version", "models.convert_utils"], "runtime.scripts"),
     **dict.fromkeys(["_tensorrt_engine", "hlapi", "sampling_params", "plugin"], "llmapi"),
     **dict.fromkeys(["lora_manager", "lora_helper", "disaggregated_params", "hlapi.llm"], "llmapi"),
     **dict.fromkeys(["llmapi.llm", "llmapi.llm_args", "llmapi.llm_utils"], "llmapi"),
@@ -25,8 +25,7 @@ FROM_EXECUTOR = {
     "GenerationResult": "llm:RequestFuture",
     "DynamicBatchConfig": "llmapi:DynamicBatchConfig",
     "ExtendedRuntimePerfKnobConfig": "llmapi:ExtendedRuntimePerfKnobConfig",
-    "LoRARequest": "llmapi:LoRARequest",
-    "PeftCacheConfig": "llmapi:PeftCacheConfig",
+    "LoRARequest": "llm:LoRARequest",
     **dict.fromkeys(["RequestError", "CppExecutorError"], "llm:RequestError"),
 }
 TOP_MODULES = {"executor", "llmapi", "runtime", *(name for name in _MODULES if "." not in name)}

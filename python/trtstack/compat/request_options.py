@@ -27,7 +27,6 @@ from trtstack.compat.rules import (
 
 T = TypeVar("T")
 
-_ADAPTER = ENGINE_OPTIONS["lora_dir"]
 _ALSO_OF_ENGINES = """eagle_choices eagle_posterior_threshold eagle_use_dynamic_tree
     fail_fast_on_attention_window_too_large lookahead_config medusa_choices mm_embedding_offloading
     sink_token_length"""
@@ -58,11 +57,7 @@ SAMPLING_OPTIONS: Table = {
     ),
     **refused("eagle_config external_draft_tokens_config draft_tokens_list", DRAFTS),
     **refused("stopping_criteria", "use stop words, or stream and stop reading"),
-    **refused(
-        "lora_request lora_config lora_task_uids prompt_adapter_request prompt_tuning_config",
-        ADAPTERS,
-    ),
-    "lora_uids": Rule(lambda uids: _ADAPTER.read([uid for uid in uids if str(uid) != "-1"])),
+    **refused("prompt_adapter_request prompt_tuning_config", ADAPTERS),
     **refused(
         "return_encoder_output additional_model_outputs encoder_input_ids encoder_input_features "
         "encoder_output_lengths cross_attention_masks mrope_params position_ids prompt_table "

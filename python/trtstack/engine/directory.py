@@ -19,7 +19,7 @@ FORMAT_NAME = "trtstack-engine"
 FORMAT_VERSIONS = (1, 2)
 TEXT_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
-_HEADER = struct.Struct("<8sIIQQQQ")
+HEADER = struct.Struct("<8sIIQQQQ")
 _REBUILD = "rebuild it with `trtstack build`"
 _START_AFRESH = f"delete the engine and {_REBUILD}"  # a build would not write over it
 
@@ -195,8 +195,8 @@ class Engine:
             )
         name = rank_file(rank)
         with (self.path / name).open("rb") as file:
-            header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
-            magic, version, _, _, _, offset, size = _HEADER.unpack(header)
+            header = file.read(HEADER.size).ljust(HEADER.size, b"\0")
+            magic, version, _, _, _, offset, size = HEADER.unpack(header)
             ends_with_plan = offset + size == os.fstat(file.fileno()).st_size
             if magic != b"TRTSTACK" or version not in FORMAT_VERSIONS or not ends_with_plan:
                 raise self.damaged(f"{name} has a bad header")

@@ -15,6 +15,7 @@ from trtstack._executor import (
 )
 from trtstack.compat import modules
 from trtstack.executor import kv_cache
+from trtstack.executor.adapters import LoraConfig, PeftCacheConfig
 from trtstack.executor.config import (
     BatchingType,
     ExecutorConfig,
@@ -42,6 +43,7 @@ from trtstack.executor.stats import (
     IterationStats,
     KvCacheStats,
     KvTierStats,
+    PeftCacheStats,
     RequestStats,
     RequestStatsPerIteration,
     SpecDecodingStats,
@@ -67,8 +69,11 @@ __all__ = [
     "KvTierStats",
     "KvTransfer",
     "LogitsPostProcessorConfig",
+    "LoraConfig",
     "ModelType",
     "OutputConfig",
+    "PeftCacheConfig",
+    "PeftCacheStats",
     "Profiler",
     "QueueFullError",
     "Request",
@@ -95,7 +100,6 @@ _UNSUPPORTED_CLASSES = {
     "DecodingConfig",
     "ExternalDraftTokensConfig",
     "KvCacheRetentionConfig",
-    "LoraConfig",
     "OrchestratorConfig",
     "ParallelConfig",
     "PromptTuningConfig",

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from trtstack._executor import CapacitySchedulerPolicy, ContextChunkingPolicy, Profiler
+from trtstack.executor.adapters import PeftCacheConfig
 from trtstack.executor.guided_decoding import GuidedDecodingConfig
 from trtstack.executor.options import Options, foreign, optional_part, python_only
 from trtstack.executor.processors import LogitsPostProcessorConfig
@@ -92,10 +93,10 @@ class ExecutorConfig(Options):
     max_num_tokens: int | None = None
     parallel_config: object = foreign(None)
     _: KW_ONLY
-    peft_cache_config: object = foreign(None)
     logits_post_processor_config: LogitsPostProcessorConfig | None = optional_part(
         LogitsPostProcessorConfig
     )
+    peft_cache_config: PeftCacheConfig | None = optional_part(PeftCacheConfig)
     decoding_config: object = foreign(None)
     # None: the engine's own tokenizer and EOS ids.
     guided_decoding_config: GuidedDecodingConfig | None = optional_part(GuidedDecodingConfig)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 from trtstack import _executor
+from trtstack.adapters import AdapterReader
 from trtstack.engine import Engine
 from trtstack.executor.config import ExecutorConfig, ExecutorLimits, ModelType
 from trtstack.executor.finalizers import finalize
@@ -52,6 +53,10 @@ class Executor:
         self._processors = ProcessorCalls()
         if processors := config["logits_post_processor_config"]:
             config["logits_post_processor_config"] = self._processors.wrap_config(processors)
+        self._adapters = AdapterReader(Path(os.fsdecode(model_path)))
+        config["peft_cache_config"] = (config["peft_cache_config"] or {}) | {
+            "load": self._adapters.load
+        }
         self._opened = _executor.Executor(os.fsencode(model_path), config)
         self._pid = os.getpid()
         self.limits = ExecutorLimits(**self._native.limits())
@@ -101,6 +106,10 @@ class Executor:
     def iteration_age(self) -> float:
         """Seconds that the iteration in progress has run, or 0 while idle. It grows in a hang."""
         return self._native.iteration_age()
+
+    def check_adapter(self, folder: str | os.PathLike[str]) -> None:
+        """Raises ValueError for a PEFT folder whose settings or shapes the engine cannot take."""
+        self._adapters.check(Path(folder))
 
     def enqueue_request(self, request: Request) -> int:
         return self.enqueue_requests([request])[0]
@@ -174,6 +183,8 @@ class Executor:
         fields = request._to_native()
         if request.logits_post_processor is not None:
             fields["logits_post_processor"] = self._processors.wrap(request.logits_post_processor)
+        if request.lora_config is not None:
+            fields["lora_config"] = request.lora_config._for_engine(self._adapters)
         dense_bias: Any = request.embedding_bias
         if dense_bias is not None and len(dense_bias) != self.limits.vocab_size:
             raise ValueError(

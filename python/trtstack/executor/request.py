@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from trtstack._executor import KvTransfer, validate_sampling_config
 from trtstack.compat.request_options import SAMPLING_OPTIONS, also_takes
+from trtstack.executor.adapters import LoraConfig
 from trtstack.executor.guided_decoding import GuidedDecodingParams
 from trtstack.executor.options import Options, foreign, optional_part, python_only
 from trtstack.executor.processors import Processor
@@ -89,7 +90,7 @@ class Request(Options):
     return_all_generated_tokens: bool = False
     allotted_time_ms: int | None = None
     cache_salt_id: int | None = python_only(None)
-    lora_config: object = foreign(None)
+    lora_config: LoraConfig | None = optional_part(LoraConfig)
     guided_decoding_params: GuidedDecodingParams | None = optional_part(GuidedDecodingParams)
     external_draft_tokens_config: object = foreign(None)
     kv_cache_retention_config: object = foreign(None)

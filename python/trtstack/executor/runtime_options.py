@@ -30,6 +30,9 @@ class RuntimeOptions:
     speculate_ngram: bool = False
     draft_engine: str | None = None
     max_draft_len: int | None = None
+    lora_host_cache_size: int | None = None
+    lora_cache_size: int | None = None
+    lora_cache_fraction: float | None = None
     max_attention_window: list[int] | None = None
 
     def __post_init__(self) -> None:
@@ -66,6 +69,13 @@ class RuntimeOptions:
                 store_ttl_s=self.kv_store_ttl,
             ),
         }
+        adapters = executor.PeftCacheConfig(
+            host_cache_size=self.lora_host_cache_size,
+            device_cache_size=self.lora_cache_size,
+            device_cache_percent=self.lora_cache_fraction,
+        )
+        if adapters != executor.PeftCacheConfig():
+            keywords["peft_cache_config"] = adapters
         if self.scheduler_policy is not None:
             policy = executor.CapacitySchedulerPolicy[self.scheduler_policy.upper()]
             keywords["scheduler_config"] = executor.SchedulerConfig(policy)

@@ -83,6 +83,19 @@ class SpecDecodingStats(_Stats):
 
 
 @dataclass(slots=True)
+class PeftCacheStats(_Stats):
+    """The adapters' two caches. The device's sizes are a rank's, and 0 until an adapter comes."""
+
+    host_bytes: int
+    max_host_bytes: int
+    device_bytes: int
+    max_device_bytes: int
+    # Totals since the executor started.
+    num_loads: int
+    num_uploads: int
+
+
+@dataclass(slots=True)
 class IterationStats(_Stats):
     """The state after one iteration, once its finished requests have released their blocks."""
 
@@ -100,6 +113,7 @@ class IterationStats(_Stats):
     inflight_batching_stats: InflightBatchingStats
     kv_tier_stats: list[KvTierStats]
     spec_decoding_stats: SpecDecodingStats
+    peft_cache_stats: PeftCacheStats
 
 
 @dataclass(slots=True)
@@ -124,6 +138,7 @@ def iteration_stats_from_native(fields: dict[str, Any]) -> IterationStats:
         inflight_batching_stats=InflightBatchingStats(**fields.pop("inflight_batching_stats")),
         kv_tier_stats=[KvTierStats(**tier) for tier in fields.pop("kv_tier_stats")],
         spec_decoding_stats=SpecDecodingStats(**fields.pop("spec_decoding_stats")),
+        peft_cache_stats=PeftCacheStats(**fields.pop("peft_cache_stats")),
         **fields,
     )
 

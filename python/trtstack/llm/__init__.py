@@ -5,6 +5,7 @@ from trtstack.llm.dispatcher import Job
 from trtstack.llm.future import RequestFuture
 from trtstack.llm.generation import Update
 from trtstack.llm.llm import LLM
+from trtstack.llm.lora_request import LoRARequest
 from trtstack.llm.outputs import CompletionOutput, Logprob, RequestError, RequestOutput
 from trtstack.llm.pooling import EmbeddingRequestOutput, ScoringRequestOutput
 from trtstack.llm.requests import PreparedRequest
@@ -16,6 +17,7 @@ __all__ = [
     "CompletionOutput",
     "EmbeddingRequestOutput",
     "Job",
+    "LoRARequest",
     "Logprob",
     "PreparedRequest",
     "RequestError",

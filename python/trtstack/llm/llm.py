@@ -30,6 +30,7 @@ from trtstack.llm.deltas import Deltas
 from trtstack.llm.dispatcher import Dispatcher, Event, Job, Receiver
 from trtstack.llm.engine_cache import find_or_build_engine
 from trtstack.llm.future import RequestFuture
+from trtstack.llm.lora_request import LoRARequest
 from trtstack.llm.options import sort_options
 from trtstack.llm.outputs import OnlyOutput, RequestError, RequestOutput, as_request_error
 from trtstack.llm.pooling import (
@@ -155,6 +156,7 @@ class LLM:
         priority: int | Sequence[int] | None = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
         **foreign: Any,
     ) -> list[RequestOutput]:
         """Returns one output for each prompt, in order. A lower `priority` runs sooner.
@@ -168,13 +170,19 @@ class LLM:
         batch, is_one = as_batch(given)
         all_params = _one_each("sampling_params", sampling_params, len(batch))
         priorities = _one_each("priority", 0 if priority is None else priority, len(batch))
+        adapters = _one_each("lora_request", lora_request, len(batch))
         requests = []
         for index, (prompt, params, rank) in enumerate(
             zip(batch, all_params, priorities, strict=True)
         ):
             with as_request_error(f"prompt {index}: "):
                 prepared = self.prepare(
-                    prompt, params, priority=rank, cache_salt=cache_salt, kv_transfer=kv_transfer
+                    prompt,
+                    params,
+                    priority=rank,
+                    cache_salt=cache_salt,
+                    kv_transfer=kv_transfer,
+                    lora_request=adapters[index],
                 )
             prepared.request.streaming &= prepared.needs_each_token
             requests.append(prepared)
@@ -193,6 +201,7 @@ class LLM:
         priority: int | Sequence[int] = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
         **template_options: Any,
     ) -> list[RequestOutput]:
         """`generate` for one conversation or several. Other keywords go to `chat_prompt`."""
@@ -214,6 +223,7 @@ class LLM:
             priority=priority,
             cache_salt=cache_salt,
             kv_transfer=kv_transfer,
+            lora_request=lora_request,
         )
 
     def embed(
@@ -269,6 +279,7 @@ class LLM:
         priority: int = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
+        lora_request: LoRARequest | None = None,
     ) -> Generator[RequestOutput, None, None]:
         """Yields what is new in one sequence. Closing or dropping it cancels the request."""
         prepared = self.prepare(
@@ -277,6 +288,7 @@ class LLM:
             priority=priority,
             cache_salt=cache_salt,
             kv_transfer=kv_transfer,
+            lora_request=lora_request,
         )
         deltas = Deltas(prepared, self.tokenizer)
         events: queue.SimpleQueue[Event] = queue.SimpleQueue()
@@ -299,6 +311,7 @@ class LLM:
         priority: int = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
+        lora_request: LoRARequest | None = None,
         **foreign: Any,
     ) -> RequestFuture:
         """`stream` for `async for`, and a future of the whole output.
@@ -314,6 +327,7 @@ class LLM:
             priority=priority,
             cache_salt=cache_salt,
             kv_transfer=kv_transfer,
+            lora_request=lora_request,
         )
         streaming = self._streams_by_default if streaming is None else streaming
         return RequestFuture(prepare, self._open_dispatcher, streaming, self._unstarted)
@@ -326,11 +340,21 @@ class LLM:
         priority: int = 0,
         cache_salt: str | None = None,
         kv_transfer: KvTransfer = KvTransfer.LOCAL,
+        lora_request: LoRARequest | None = None,
     ) -> PreparedRequest:
         """Tokenizes and checks a prompt, and makes the streaming request that `submit` takes."""
         params = self.get_default_sampling_params() if sampling_params is None else sampling_params
         with as_request_error():
-            return self._factory.prepare(prompt, params, priority, cache_salt, kv_transfer)
+            prepared = self._factory.prepare(prompt, params, priority, cache_salt, kv_transfer)
+            if lora_request is not None:
+                if not isinstance(lora_request, LoRARequest):
+                    raise ValueError(f"lora_request must be a LoRARequest, not {lora_request!r}")
+                prepared.request.lora_config = lora_request.to_lora_config()
+        return prepared
+
+    def check_adapter(self, lora_request: LoRARequest) -> None:
+        """Raises ValueError for one that this engine cannot take. It reads no weights."""
+        self._open_dispatcher().executor.check_adapter(lora_request.folder())
 
     def submit(
         self,

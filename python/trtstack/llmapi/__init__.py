@@ -13,10 +13,17 @@ from trtstack.executor import (
     BatchingType,
     CapacitySchedulerPolicy,
     ContextChunkingPolicy,
+    PeftCacheConfig,
     SchedulerConfig,
 )
 from trtstack.executor.processors import BatchedLogitsProcessor, LogitsProcessor
-from trtstack.llm import CompletionOutput, RequestError, RequestOutput, StructuredOutputsParams
+from trtstack.llm import (
+    CompletionOutput,
+    LoRARequest,
+    RequestError,
+    RequestOutput,
+    StructuredOutputsParams,
+)
 from trtstack.llmapi import configs
 from trtstack.llmapi.configs import (
     BuildConfig,
@@ -38,7 +45,9 @@ __all__ = [
     "ContextChunkingPolicy",
     "GuidedDecodingParams",
     "KvCacheConfig",
+    "LoRARequest",
     "LogitsProcessor",
+    "PeftCacheConfig",
     "PluginConfig",
     "QuantAlgo",
     "QuantConfig",

@@ -7,9 +7,9 @@ from typing import Any
 
 from trtstack import executor
 from trtstack.compat.engine_options import (
-    ADAPTERS,
     DRAFTS,
     ENGINE_OPTIONS,
+    LORA_MODULES,
     RETENTION,
     TRANSFER,
 )
@@ -96,13 +96,13 @@ def _refused(name: str, advice: str) -> type:
 _CLASSES = [
     *map(_config, ["BuildCacheConfig", "CudaGraphConfig", "DynamicBatchConfig", "MoeConfig"]),
     *map(_config, ["ExtendedRuntimePerfKnobConfig", "TorchCompileConfig"]),
-    *map(_config, ["AttentionDpConfig", "PeftCacheConfig"]),
+    *map(_config, ["AttentionDpConfig", "LoraConfig"]),
     *(
         _config(f"{kind}DecodingConfig", decoding_type=kind)
         for kind in ("NGram", "DraftTarget", "Lookahead", "Auto")
     ),
     *(_refused(f"{kind}DecodingConfig", DRAFTS) for kind in ("Medusa", "Eagle", "Eagle3", "MTP")),
-    *(_refused(name, ADAPTERS) for name in ("LoRARequest", "LoraConfig")),
+    type("LoraManager", (), {"LORA_MODULE_IDS": {name: i for i, name in enumerate(LORA_MODULES)}}),
     _refused("KvCacheRetentionConfig", RETENTION),
     _refused("DisaggregatedParams", TRANSFER),
 ]

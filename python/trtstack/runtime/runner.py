@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from trtstack.compat.request_options import SAMPLING_OPTIONS
 from trtstack.compat.rules import Table, Translation, refused, same_as
-from trtstack.executor import OutputConfig, Request, Result, SamplingConfig
-from trtstack.llm import LLM, RequestError
+from trtstack.executor import LoraConfig, OutputConfig, Request, Result, SamplingConfig
+from trtstack.llm import LLM, LoRARequest, RequestError
 from trtstack.llm.dispatcher import Event
 
 _OPTIONS: Table = {
@@ -32,6 +32,7 @@ class ModelRunnerCpp:
 
     def __init__(self, llm: LLM, max_seq_len: int | None = None) -> None:
         self._llm = llm
+        self._adapters: dict[str, LoraConfig | None] = {"-1": None}  # by their uids
         model, build = llm.engine.config["pretrained_config"], llm.engine.config["build_config"]
         self.max_batch_size = llm.limits.max_batch_size
         self.max_beam_width = llm.limits.max_beam_width
@@ -55,6 +56,7 @@ class ModelRunnerCpp:
         gather_generation_logits: bool = False,
         enable_chunked_context: bool = True,  # always: no result depends on it
         lookahead_config: object = None,  # nor on this
+        lora_dir: str | Sequence[str] | None = None,
         **options: Any,
     ) -> Self:
         """Other keywords are those of `LLM`."""
@@ -64,7 +66,19 @@ class ModelRunnerCpp:
         runner = cls(LLM(engine_dir, skip_tokenizer_init=True, **options), longest)
         runner.gather_generation_logits |= gather_generation_logits
         runner._check_windows(max_attention_window_size, runner.max_seq_len)
+        for uid, path in enumerate([lora_dir] if isinstance(lora_dir, str) else lora_dir or ()):
+            runner._llm.check_adapter(adapter := LoRARequest(str(uid), uid, path))
+            runner._adapters[adapter.name] = adapter.to_lora_config()
         return runner
+
+    def _adapters_of(self, uids: Sequence[object] | None, count: int) -> list[LoraConfig | None]:
+        """A uid for each prompt, or one for all."""
+        if uids and len(uids) not in (1, count):
+            raise ValueError(f"lora_uids has {len(uids)} entries for {count} prompts")
+        if unknown := set(map(str, uids or ())) - self._adapters.keys():
+            raise ValueError(f"lora_uids has {min(unknown)}, which is no index into lora_dir")
+        adapters = [self._adapters[str(uid)] for uid in uids or ["-1"]]
+        return adapters * (count // len(adapters))
 
     def _check_windows(self, windows: int | list[int] | None, longest: int) -> None:
         if windows:
@@ -128,6 +142,7 @@ class ModelRunnerCpp:
         names = options.pop("logits_processor_names", None) or [None] * len(prompts)
         if not isinstance(names, list | tuple) or len(names) != len(prompts):
             raise ValueError("logits_processor_names must have a name, or None, for each prompt")
+        adapters = self._adapters_of(options.pop("lora_uids", None), len(prompts))
         pad_id = options.pop("pad_id", 0)
         options.pop("return_all_generated_tokens", None)  # every result has them all
         common = Request([], max_tokens, streaming=streaming, end_id=end_id, output_config=output)
@@ -139,6 +154,7 @@ class ModelRunnerCpp:
                 stop_words=stop,
                 bad_words=bad,
                 logits_post_processor_name=names[index],
+                lora_config=adapters[index],
             )
             for index, (prompt, stop, bad) in enumerate(zip(prompts, *rows, strict=True))
         ]

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from pathlib import Path
 from typing import Any, TypeVar
 
 from trtstack import __version__ as __version__
@@ -39,6 +40,22 @@ def str_dtype_to_torch(name: str) -> Any:
     import torch
 
     return getattr(torch, name)
+
+
+def torch_to_numpy(tensor: Any) -> Any:
+    """NumPy's files cannot hold bfloat16, so that is widened."""
+    is_brain_float = tensor.dtype is str_dtype_to_torch("bfloat16")
+    return (tensor.float() if is_brain_float else tensor).detach().cpu().numpy()
+
+
+def get_model_path(folder: str | Path, name: str = "model") -> str:
+    return str(Path(folder, f"{name}.safetensors"))
+
+
+def load_state_dict(path: str | Path) -> dict[str, Any]:
+    from safetensors.torch import load_file
+
+    return load_file(path)
 
 
 def decode_words_list(

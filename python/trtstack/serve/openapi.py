@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
+from trtstack.serve.adapters import LoadAdapterRequest, UnloadAdapterRequest
 from trtstack.serve.agents.messages.protocol import CountTokensRequest, MessagesRequest
 from trtstack.serve.agents.responses.protocol import ResponsesRequest
 from trtstack.serve.openai.chat_protocol import ChatRequest, TokenizeRequest
@@ -14,13 +15,14 @@ from trtstack.serve.retrieval import EmbeddingRequest, RerankRequest, ScoreReque
 _REQUESTS: list[type[Model]] = [ChatRequest, CompletionRequest, TokenizeRequest, DetokenizeRequest]
 _REQUESTS += [ResponsesRequest, MessagesRequest, CountTokensRequest]
 _REQUESTS += [EmbeddingRequest, RerankRequest, ScoreRequest]
+_REQUESTS += [LoadAdapterRequest, UnloadAdapterRequest]
 _REFERENCE = "#/components/schemas/{model}"
 _TEXT, _OPTIONAL_TEXT = {"type": "string"}, {"type": ["string", "null"]}
 _ERROR = {"message": _TEXT, "type": _TEXT, "param": _OPTIONAL_TEXT, "code": _OPTIONAL_TEXT}
 _ERRORS = {
     400: "The request is refused",
     401: "The API key is missing or wrong",
-    403: "A web page of another origin sent it",
+    403: "A web page of another origin sent it, or the operator has not allowed it",
     404: "There is no such model, or stored response",
     408: "The body came too slowly",
     413: "The body is too large",

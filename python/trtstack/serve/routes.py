@@ -1,7 +1,7 @@
 """The routes."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from starlette.exceptions import HTTPException
 
 from trtstack import __version__
-from trtstack.serve import openapi, retrieval
+from trtstack.serve import adapters, openapi, retrieval
 from trtstack.serve.agents.routes import add_agent_routes
 from trtstack.serve.errors import ApiError
 from trtstack.serve.exchange import Exchange, R
@@ -61,6 +61,10 @@ def _add_model_routes(app: FastAPI, state: ServerState) -> None:
     add("/v1/score", retrieval.ScoreReply, retrieval.ScoreRequest, "score")
     add("/tokenize", tokenization.tokenize, TokenizeRequest, "tokenize")
     add("/detokenize", tokenization.detokenize, DetokenizeRequest, "detokenize")
+    allowed = state.models, state.settings.allowed_lora_dir
+    load, unload = partial(adapters.load, *allowed), partial(adapters.unload, *allowed)
+    add("/v1/load_lora_adapter", load, adapters.LoadAdapterRequest, "load_lora_adapter")
+    add("/v1/unload_lora_adapter", unload, adapters.UnloadAdapterRequest, "unload_lora_adapter")
 
 
 def _rendered(reply: Reply) -> list[dict[str, Any]]:

@@ -1,6 +1,8 @@
 """What an operator chooses, and the limits that HTTP adds to `frontend.limits`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from trtstack.frontend.limits import DEFAULT_QUEUE_SIZE
 
@@ -33,3 +35,5 @@ class Settings:
     log_prompts: bool = False  # implies `access_log`
     log_format: str = "text"
     otlp_traces_endpoint: str | None = field(default=None, repr=False)
+    lora_modules: Mapping[str, str] = field(default_factory=dict)  # paths, by name
+    allowed_lora_dir: Path | None = None  # with its links resolved

@@ -10,6 +10,7 @@ from trtstack.frontend.metrics import ServerMetrics
 from trtstack.frontend.workers import Workers
 from trtstack.llm import LLM
 from trtstack.serve import credentials
+from trtstack.serve.adapters import add_adapters
 from trtstack.serve.errors import ANTHROPIC_PATH, ApiError
 from trtstack.serve.models import Models
 from trtstack.serve.settings import MAX_HELD_BYTES, Settings
@@ -24,6 +25,7 @@ _ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}
 class ServerState:
     def __init__(self, llms: Mapping[str, LLM], settings: Settings) -> None:
         self.models = Models(llms)
+        add_adapters(self.models, settings.lora_modules)
         self.settings = settings
         self.credentials = credentials.Credentials(settings.api_keys)
         batches = sum(llm.limits.max_batch_size for llm in self.models.engines)

@@ -7,6 +7,7 @@ from typing import Any
 from trtstack.executor import (
     ExecutorLimits,
     GuidedDecodingParams,
+    LoraConfig,
     OutputConfig,
     Request,
     SamplingConfig,
@@ -105,6 +106,7 @@ def read_row(given: Fields, model: Model, llm: LLM, exclude_input: bool) -> Row:
         end_id=fields.get("end_id"),
         guided_decoding_params=_guide(fields),
         cache_salt=fields.get("cache_salt"),
+        lora_config=_adapter(fields),
     )
     request.output_config.return_log_probs |= fields.get("return_cumulative_logprob", False)
     text = None
@@ -178,6 +180,17 @@ def _guide(fields: Fields) -> GuidedDecodingParams | None:
     if kind not in _GUIDE_TYPES:
         raise ValueError(f"guided_decoding_guide_type is {kind!r}, not one of {list(_GUIDE_TYPES)}")
     return GuidedDecodingParams(_GUIDE_TYPES[kind], guide or None)
+
+
+def _adapter(fields: Fields) -> LoraConfig | None:
+    """Clients send empty tensors for none."""
+    weights, config = (fields.get(f"lora_{name}") for name in ("weights", "config"))
+    weights, config = (x if x is not None and x.size else None for x in (weights, config))
+    if "lora_task_id" in fields:
+        return LoraConfig(fields["lora_task_id"], weights, config)
+    if weights is not None or config is not None:
+        raise ValueError("lora_weights and lora_config need a lora_task_id")
+    return None
 
 
 def _read_text(fields: Fields, llm: LLM, request: Request) -> TextOptions:

@@ -49,7 +49,7 @@ def _sampling_params(dtype: str, *fields: str) -> tuple[Tensor, ...]:
     return tuple(Tensor(f"sampling_param_{field}", dtype, field=field) for field in fields)
 
 
-_LORA, _TABLES = "LoRA", "prompt tables"
+_TABLES = "prompt tables"
 _DRAFTS, _ENCODERS = "drafts from clients", "encoder-decoder models"
 
 _SHARED_INPUTS = (
@@ -73,9 +73,9 @@ _SHARED_INPUTS = (
     Tensor("beam_search_diversity_rate", "FP32", lacks="diverse beam search", neutral=(0,)),
     Tensor("no_repeat_ngram_size", "INT32"),
     Tensor("prompt_ignore_length", "INT32", lacks="penalties on part of a prompt", neutral=(0,)),
-    Tensor("lora_task_id", "UINT64", lacks=_LORA),
-    Tensor("lora_weights", "FP16", (-1, -1), lacks=_LORA),
-    Tensor("lora_config", "INT32", (-1, 3), lacks=_LORA),
+    Tensor("lora_task_id", "UINT64"),
+    Tensor("lora_weights", "FP16", (-1, -1)),
+    Tensor("lora_config", "INT32", (-1, 3)),
     Tensor("prompt_embedding_table", "FP16", (-1, -1), lacks=_TABLES),
     Tensor("prompt_vocab_size", "INT32", lacks=_TABLES, neutral=(0,)),
 )

@@ -16,7 +16,8 @@ namespace {
 
 class Experts {
  public:
-  Experts(const ExpertsOp& op, Context& context) : op_(op), context_(context) {
+  Experts(const ExpertsOp& op, Context& context)
+      : op_(op), index_(context.index), context_(context) {
     const std::size_t max_slots =
         context.memory->arena_rows * std::min<std::size_t>(op.top_k, op.experts.size());
     Epilogue gate{.bias = context.memory->address<float>(op.gate_up_bias),
@@ -164,28 +165,49 @@ class Experts {
     return weighed;
   }
 
+  // Starts the adapters' products for each expert's gate_up (0) or down (1). Returns whether any
+  // slot has one.
+  bool adapt(int matrix) {
+    if (!context_.step.has_adapters) return false;
+    AdaptedRows& adapted = context_.adapted;
+    adapted.start(context_.memory->adapters, index_);
+    float* gathered = context_.expert_outputs.data();  // as input_of() uses it
+    const int width = op_.input.width;
+    for (int slot = 0; slot < std::ssize(slots_); ++slot) {
+      const AdapterPlace place = context_.step.adapter_of(op_.input, slots_[slot].row);
+      if (!adapted.add(slot, place, 2 * slots_[slot].expert + matrix) || matrix == 1) continue;
+      const float* x = input_of(slot);
+      if (!op_.weighs_input) std::copy_n(x, width, gathered + std::ptrdiff_t{slot} * width);
+    }
+    if (adapted.empty()) return false;
+    matrix == 0 ? adapted.shrink(gathered, width)
+                : adapted.shrink(context_.expert_hidden.data(), down_.front().input_width());
+    return true;
+  }
+
   void run_experts(int num_rows) {
     const bool are_few = num_rows <= Projection::kMaxOwnRows;
     float* hidden = context_.expert_hidden.data();
     multiply(
         gate_up_, [this](int slot) { return input_of(slot); }, nullptr, hidden,
-        are_few && !op_.weighs_input);
+        are_few && !op_.weighs_input, adapt(0));
     const std::ptrdiff_t width = down_.front().input_width();
     multiply(
         down_, [=](int slot) { return hidden + slot * width; }, hidden,
-        context_.expert_outputs.data(), are_few);
+        context_.expert_outputs.data(), are_few, adapt(1));
   }
 
   // One loop covers the items of all active experts, so the threads meet once. find_input(slot)
   // gives a row of `input`, which is null if they lie apart.
   template <class FindInput>
   void multiply(const std::vector<Projection>& projections, const FindInput& find_input,
-                const float* input, float* output, bool workers_prepare) {
+                const float* input, float* output, bool workers_prepare, bool is_adapted) {
     const auto projected = [&](int expert) -> ProjectedRows {
       const std::ptrdiff_t first = first_slots_[expert];
       const Projection& projection = projections[expert];
       return {input == nullptr ? nullptr : input + first * projection.input_width(),
-              output + first * projection.output_width(), rows_of(expert), first_slots_[expert]};
+              output + first * projection.output_width(), rows_of(expert), first_slots_[expert],
+              is_adapted ? std::optional(first_slots_[expert]) : std::nullopt};
     };
     if (!workers_prepare) {
       const auto num_slots = static_cast<int>(slots_.size());
@@ -242,6 +264,7 @@ class Experts {
   }
 
   ExpertsOp op_;
+  std::size_t index_;
   Context& context_;
   std::vector<Projection> gate_up_;  // for each of this rank's experts
   std::vector<Projection> down_;

@@ -12,10 +12,14 @@ Kernel bind_operation(const LinearOp& op, Context& context) {
   const Projection projection(op.weight, epilogue, context.memory->arena_rows, false, context);
   context.linear_weights.push_back(projection.weight_bytes());
   return [projection, next = context.linear_weights.size(), input = op.input, output = op.output,
-          &context] {
+          index = context.index, &context] {
     const int num_rows = context.step.num_rows(input);
     if (num_rows == 0) return;
-    const ProjectedRows rows{context.row_of(input, 0), context.row_of(output, 0), num_rows, 0};
+    ProjectedRows rows{context.row_of(input, 0), context.row_of(output, 0), num_rows, 0};
+    if (context.find_adapted_rows(index, input)) {
+      context.adapted.shrink(rows.input, input.width);
+      rows.first_adapted_row = 0;
+    }
     const auto input_of = [first = rows.input, width = std::ptrdiff_t{input.width}](int row) {
       return first + row * width;
     };

@@ -28,11 +28,18 @@ Kernel bind_operation(const EmbeddingOp& op, Context& context) {
       .fp8_table = is_fp8,
       .second_text_bit = op.second_text_bias ? EmbeddingOp::kSecondText : 0,
       .second_text_bias = context.memory.address<float>(op.second_text_bias)};
-  return [arguments, &step = context.step]() mutable {
+  AdapterProduct adapted{.n = op.output.width,
+                         .k = op.table.rows,
+                         .operation = static_cast<int>(context.index),
+                         .first_token = op.first_token,
+                         .scale = op.scale,
+                         .output = arguments.output};
+  return [arguments, adapted, &context, &step = context.step]() mutable {
     arguments.rows = step.num_tokens;
-    arguments.tokens = step.tokens;
+    arguments.tokens = adapted.tokens = step.tokens;
     arguments.positions = step.positions;
     launch_embedding(arguments, step.stream);
+    if (step.has_adapters()) launch_adapters(context.for_step(adapted, Rows::kTokens), step.stream);
   };
 }
 

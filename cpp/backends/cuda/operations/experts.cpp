@@ -73,6 +73,24 @@ ExpertWeights weights_of(const ExpertsOp& op, Weight Expert::* matrix, Context& 
   return weights;
 }
 
+ExpertsAmendment adapters_of(const ExpertsOp& op, int operation, const Context& context) {
+  return {context.expert_sums.get(), [&op, operation, &context](const SlotProduct& slots) {
+            AdapterProduct adapted = context.for_step({.n = slots.n,
+                                                       .k = slots.k,
+                                                       .operation = operation,
+                                                       .matrix = slots.is_gate_up ? 0 : 1,
+                                                       .input = slots.input,
+                                                       .output = slots.output,
+                                                       .tiles = slots.tiles,
+                                                       .tile_rows = slots.tile_rows,
+                                                       .slot_rows = slots.slot_rows,
+                                                       .gathers = slots.is_gate_up},
+                                                      op.input.rows);
+            adapted.rows = slots.max_tiles * slots.tile_rows;
+            launch_adapters(adapted, context.step.stream);
+          }};
+}
+
 }  // namespace
 
 std::size_t workspace_bytes_per_row(const ExpertsOp& op, int sm) {
@@ -113,10 +131,12 @@ Kernel bind_operation(const ExpertsOp& op, Context& context) {
                          clamp.up_offset,
                          op.weighs_input,
                          op.gated};
-  return [arguments, sigmoid, epilogue, gate, tables, kind = op.input.rows, &step]() mutable {
+  return [arguments, sigmoid, epilogue, gate, tables, kind = op.input.rows, &step, &op, &context,
+          index = static_cast<int>(context.index)]() mutable {
     arguments.rows = step.count(kind);
     arguments.real_rows = step.real_counts + (kind == Rows::kTokens ? 0 : 1);
-    launch_experts(arguments, step.stream, sigmoid, epilogue, gate);
+    launch_experts(arguments, step.stream, sigmoid, epilogue, gate,
+                   step.has_adapters() ? adapters_of(op, index, context) : ExpertsAmendment{});
   };
 }
 

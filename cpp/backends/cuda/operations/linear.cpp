@@ -143,7 +143,16 @@ Kernel bind_operation(const LinearOp& op, Context& context) {
   require(!problem.float32_output || !activates, "a float32 output cannot have an activation");
   require(!op.soft_cap || problem.float32_output, "only a float32 output can be soft-capped");
   const std::optional<FusedLinear> fused = FusedLinear::at(context.index, context);
-  return [=, &step = context.step, cap = op.soft_cap,
+  // The kernel before may have left the input in FP8 alone.
+  const AdapterProduct adapted{.n = op.weight.rows,
+                               .k = op.weight.columns,
+                               .operation = static_cast<int>(context.index),
+                               .input = input_is_in_fp8 ? fp8_input.data : memory.address(op.input),
+                               .fp8_scales = input_is_in_fp8 ? fp8_input.fp8_scales : nullptr,
+                               .bias = problem.bias,
+                               .output = problem.output,
+                               .float32_output = problem.float32_output};
+  return [=, &context, &step = context.step, cap = op.soft_cap,
           multiply = choose_product(op, fp8_input, context)]() mutable {
     transform.rows = quantization.rows = problem.rows = activation.rows = step.count(kind);
     if (transforms) launch_column_transform(transform, step.stream);
@@ -152,6 +161,7 @@ Kernel bind_operation(const LinearOp& op, Context& context) {
     }
     if (!(fused && fused->run(problem, activation))) {
       multiply(problem, step.stream);
+      if (step.has_adapters()) launch_adapters(context.for_step(adapted, kind), step.stream);
       if (activates) launch_activation(activation, step.stream);
     }
     if (cap) {

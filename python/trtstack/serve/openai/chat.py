@@ -34,6 +34,7 @@ class ChatReply(ChoicesReply):
             request,
             [prompt],
             default_max_tokens=None,
+            lora_request=model.lora_request,
             logprobs=(request.top_logprobs or 0) if request.logprobs else None,
         )
         if request.stream and prepared.text is not None:

@@ -41,6 +41,7 @@ class CompletionReply(ChoicesReply):
             request,
             [_encoded(llm, prompt, add_special_tokens) for prompt in request.prompts],
             default_max_tokens=_DEFAULT_MAX_TOKENS,
+            lora_request=model.lora_request,
             logprobs=request.logprobs,
             prompt_logprobs=request.logprobs if request.echo else None,
         )

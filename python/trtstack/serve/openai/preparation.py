@@ -7,7 +7,7 @@ from typing import Any
 from trtstack.conversation import schema_as_hint
 from trtstack.executor import KvTransfer
 from trtstack.frontend.workers import stop_if_abandoned
-from trtstack.llm import LLM, PreparedRequest, SamplingParams, StructuredOutputsParams
+from trtstack.llm import LLM, LoRARequest, PreparedRequest, SamplingParams, StructuredOutputsParams
 from trtstack.serve import settings
 from trtstack.serve.errors import ApiError
 from trtstack.serve.openai.protocol import GenerationRequest, KvTransferParams, ResponseFormat
@@ -78,6 +78,7 @@ def prepare(
     prompts: Sequence[Mapping[str, Any]],
     *,
     default_max_tokens: int | None,
+    lora_request: LoRARequest | None,
     **fields: Any,
 ) -> list[PreparedRequest]:
     """`prompts` have their ids. `fields` are those of SamplingParams that a route sets."""
@@ -107,6 +108,7 @@ def prepare(
             priority=request.priority or 0,
             cache_salt=request.cache_salt,
             kv_transfer=kv_transfer,
+            lora_request=lora_request,
         )
 
     prepared = [prepare_one(prompt) for prompt in prompts]
