@@ -79,3 +79,10 @@ def test_rerank_and_score(server, engines):
 def test_refusals(route, body, message, server):
     response = server.http.post(f"/v1/{route}", json=body)
     assert response.status_code == 400 and message in response.json()["error"]["message"]
+
+
+def test_an_embedder_is_served_alone(engines):
+    with Server(engines["embed"]) as server:
+        assert len(server.http.post("/v1/embeddings", json={"input": TEXTS}).json()["data"]) == 5
+        assert server.http.get("/health").status_code == 200
+        assert server.metric("prompt_tokens_total") > 0

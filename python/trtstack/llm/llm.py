@@ -114,8 +114,9 @@ class LLM:
         self._finalizer = finalize(self, self._dispatcher.close)
 
     def _open_pooling(self, config: ExecutorConfig) -> None:
-        if unused := self._options.chat.keys() - {"trust_special_tokens"}:
-            raise ValueError(f"{min(unused)} is for an engine that generates")
+        for name, value in self._options.chat.items():
+            if name != "trust_special_tokens" and value not in (None, "auto"):
+                raise ValueError(f"{name} is for an engine that generates")
         self.pooling = PoolingModel(self.engine, self.tokenizer, config)
         self.limits = self.pooling.pooler.limits
         self._factory = RequestFactory(self.tokenizer, (), self.limits)
