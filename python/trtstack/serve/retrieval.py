@@ -39,7 +39,7 @@ class PoolingRequest(ModelRequest):
     truncation_direction: Literal["right", "Right"] | None = not_supported()
     add_special_tokens: Literal[True] | None = not_supported()
     use_activation: Literal[True] | None = not_supported()
-    priority: Literal[0] | None = not_supported()
+    priority: int | None = not_supported(ge=0, le=0)
 
     def options(self, dimensions: int | None = None) -> PoolingOptions:
         return PoolingOptions(
