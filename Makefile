@@ -65,7 +65,7 @@ test-all: lint $(NVIDIA_PACKAGES)
 	$(CTEST) --test-dir $(BUILD) -L 'host|$(CUDA_LABELS)'
 	$(PYTEST) -m "$(SELECTED_TESTS)" $(call ignoring,$(UNTESTABLE))
 
-test-full: $(VENV)/.mooncake
+test-full: $(VENV)/.mooncake build/dynamo
 	TRTSTACK_SLOW_TESTS=1 $(MAKE) test SELECTED_TESTS= CUDA_LABELS='cuda|gpu|slow' \
 	  EXTRA_TARGETS='benchmarks $(if $(filter ON,$(HAVE_NVCC)),gpu_tests)' \
 	  CUDA_ARCHITECTURES=-UTRTSTACK_CUDA_ARCHITECTURES SANITIZERS='address,undefined thread'
@@ -85,6 +85,13 @@ $(VENV)/.tools: $(VENV)/.compilers requirements-dev.txt
 $(VENV)/.mooncake: $(VENV)/.tools
 	scripts/install-system-packages iproute2 libcurl4 libibverbs1 libnuma1
 	$(IN_VENV) pip install --quiet --no-compile mooncake-transfer-engine-non-cuda==0.3.13.post1
+	touch $@
+
+# Dynamo's two packages alone: its pins would replace packages that the server needs.
+build/dynamo: $(VENV)/.mooncake
+	$(IN_VENV) pip install --quiet --no-compile kubernetes-validate msgspec
+	$(IN_VENV) pip install --quiet --no-compile --no-deps --upgrade --target $@ \
+	  ai-dynamo==1.6.1 ai-dynamo-runtime==1.6.1
 	touch $@
 
 # An editable install, and beside it the C++ tests and examples.

@@ -15,6 +15,17 @@ import redis
 
 from support.server import MODEL
 
+# Runs a command in a network namespace that has only loopback.
+ISOLATED = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "sh",
+]
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from cluster.prompts import FIELDS, REUSABLE, answer, cached, prompt
-from cluster.services import Service, wait_until
+from cluster.services import ISOLATED, Service, wait_until
 from support.server import Server
 from trtstack.executor.stores.mooncake import Store
 
@@ -29,9 +29,8 @@ def test_a_failed_read_is_no_miss():
 
 
 def run_isolated(check, *arguments):
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"']
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    command = [*isolated, "sh", sys.executable, __file__, check.__name__, *arguments]
+    command = [*ISOLATED, sys.executable, __file__, check.__name__, *arguments]
     subprocess.run(command, env=environment, check=True)
 
 

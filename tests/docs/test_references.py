@@ -15,6 +15,7 @@ COMMANDS = {name: cli.get_command(None, name) for name in cli.list_commands(None
 FLAGS_OF_OTHER_PROGRAMS = {
     "--batch-inputs",
     "--exit-timeout-secs",
+    "--migration-limit",
     "--model-control-mode",
 }
 FILES_THAT_THE_READER_WRITES = {"seed_oss", "apertus", "xielu"}

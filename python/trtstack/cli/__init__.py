@@ -17,7 +17,7 @@ import click
 from trtstack import __version__
 
 _SUBCOMMANDS = (
-    *("plan", "build", "tune", "run", "serve", "triton"),
+    *("plan", "build", "tune", "run", "serve", "triton", "dynamo"),
     *("eval", "bench", "inspect", "seal", "cache", "doctor"),
 )
 

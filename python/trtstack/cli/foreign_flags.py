@@ -78,6 +78,7 @@ _TABLES: dict[str, Table] = {
     "build": {},
     "run": _RUN,
     "serve": {},
+    "dynamo": {},
     "triton": _TRITON,
     "bench": {"num_requests": same_as("requests")},
 }

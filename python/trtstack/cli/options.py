@@ -45,6 +45,13 @@ def count(
     return option(flag, text, *aliases, type=click.IntRange(least, most), metavar="N", **settings)
 
 
+drain_timeout_option = count(
+    "--drain-timeout",
+    "Seconds that requests get to finish after SIGTERM.  [default: 30]",
+    least=0,
+    most=86400,
+    default=30,
+)
 step_timeout_option = option(
     "--step-timeout",
     "Seconds after which a step counts as hung, and the health check fails.  [default: 300]",

@@ -10,7 +10,14 @@ from typing import Any
 import click
 
 from trtstack.cli.config_file import config_option
-from trtstack.cli.options import INPUT_FILE, Size, count, option, step_timeout_option
+from trtstack.cli.options import (
+    INPUT_FILE,
+    Size,
+    count,
+    drain_timeout_option,
+    option,
+    step_timeout_option,
+)
 from trtstack.cli.runtime_options import RuntimeOptions, model_options, runtime_options
 from trtstack.conversation import CONVENTIONS, REASONING_TAGS
 from trtstack.conversation.template import check_template
@@ -59,12 +66,7 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
     "Memory for the responses that /v1/responses stores; 0 stores none.  [default: 128MiB]",
     type=Size(),
 )
-@count(
-    "--drain-timeout",
-    "Seconds that requests get to finish after SIGTERM.  [default: 30]",
-    least=0,
-    most=86400,
-)
+@drain_timeout_option
 @option("--chat-template", "A Jinja file to use in place of the model's template.", type=INPUT_FILE)
 @option(
     "--tool-call-parser",

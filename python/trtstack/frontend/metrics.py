@@ -14,7 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from trtstack.executor import IterationStats
+from trtstack.executor import IterationStats, KvCacheStats
 from trtstack.frontend.admission import Admission
 from trtstack.frontend.vllm_metrics import as_vllm
 from trtstack.llm import LLM
@@ -77,10 +77,15 @@ class Metrics:
             self._preemptions += stats.inflight_batching_stats.num_paused_requests
             self._latest = stats
 
+    @property
+    def kv_cache(self) -> KvCacheStats | None:
+        """As of the latest poll. An engine that embeds or scores has none."""
+        return self._latest.kv_cache_stats if self._latest else None
+
     def labelled(self) -> Iterator[tuple[Metric, dict[str, str]]]:
         """Each family, ours and then vLLM's, with the labels that say whose it is."""
         ours = list(self.collect())
-        theirs = list(as_vllm(ours, self._latest.kv_cache_stats if self._latest else None))
+        theirs = list(as_vllm(ours, self.kv_cache))
         yield from ((family, {"model": self.model}) for family in ours)
         yield from ((family, {"model_name": self.model, "engine": "0"}) for family in theirs)
 
