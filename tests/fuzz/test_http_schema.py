@@ -37,4 +37,5 @@ def test_no_request_breaks_the_server_or_its_schema(tmp_path):
         assert server.metric("generated_tokens_total") > 0  # some requests got as far as the engine
         server.wait_for_metric("kv_blocks_used", 0)
         # uvicorn logs the probe that has a NUL in a header.
-        assert set(server.log().splitlines()) <= {"WARNING:  Invalid HTTP request received."}
+        untimed = {line.partition(" ")[2] for line in server.log().splitlines()}
+        assert untimed <= {"WARNING Invalid HTTP request received."}
