@@ -6,7 +6,8 @@ import random
 import pytest
 
 from api.executor_helpers import open_executor
-from trtstack import LLM, SamplingParams
+from support.adapters import save_adapter
+from trtstack import LLM, LoRARequest, SamplingParams
 from trtstack.executor import KvCacheConfig, Request, kv_cache
 
 BLOCK = 16
@@ -123,3 +124,17 @@ def test_an_llm_gives_tensorrt_llms_dicts(engine):
     [block] = stored["data"]["blocks"]
     assert block["tokens"] == [{"type": "unique_token", "token_id": 7, "token_extra_id": 0}] * BLOCK
     assert (stored["data"]["parent_hash"], block["cache_level"], block["priority"]) == (None, 0, 35)
+
+
+@pytest.mark.slow
+def test_blocks_of_an_adapter_are_told_apart(engine, tiny_llama, tmp_path):
+    folders = [save_adapter(tmp_path / str(seed), tiny_llama, seed=seed) for seed in (1, 2)]
+    adapters = [None, *(LoRARequest(f.name, int(f.name), str(f)) for f in folders)]
+    with LLM(engine, num_threads=1, event_buffer_max_size=16) as llm:
+        for adapter in adapters * 2:
+            llm.generate(
+                [[7] * 17], SamplingParams(max_tokens=1), lora_request=adapter, cache_salt="a"
+            )
+        blocks = [b for event in llm.get_kv_cache_events()[1:] for b in event["data"]["blocks"]]
+    assert [block["cache_salt"] for block in blocks] == ["a"] * 3 and blocks[0]["lora_id"] is None
+    assert all(len({block[name] for block in blocks}) == 3 for name in ("block_hash", "lora_id"))
