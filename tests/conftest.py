@@ -52,6 +52,14 @@ def tiny_retriever(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def seeing_checkpoint(tmp_path_factory):
+    """seeing_checkpoint(name) -> a tiny one of `support.vision.MODELS`, with its processor."""
+    from support.vision import save_seeing_checkpoint
+
+    return functools.cache(lambda name: save_seeing_checkpoint(tmp_path_factory.mktemp(name), name))
+
+
+@pytest.fixture(scope="session")
 def tiny_llama(tiny_checkpoint):
     return tiny_checkpoint("llama")
 

@@ -80,6 +80,7 @@ class BuildOptions:
     moe_ep_size: int | None = None
     fp4_inputs: bool = False
     task: str = "auto"  # what the checkpoint's files say
+    max_image_tokens: int | None = None  # of one image; 0 leaves the vision tower out
 
     @property
     def stored_format(self) -> str:
@@ -109,6 +110,8 @@ class BuildOptions:
                 raise BuildError(
                     f"{flag_of(name)} must be a whole number from 1 to {most}, not {value!r}"
                 )
+        if not (type(most := self.max_image_tokens or 0) is int and 0 <= most <= INT32_MAX):
+            raise BuildError(f"--max-image-tokens must be a whole number from 0, not {most!r}")
         if self.tokens_per_block is not None:
             _check_choice("tokens_per_block", self.tokens_per_block, _BLOCK_SIZES)
         if self.awq_block_size is not None:

@@ -56,6 +56,9 @@ std::unique_ptr<Runner> open_runner(const std::filesystem::path& engine_dir,
     const Selection selection = tuning::selection_for(*devices.front());
     for (const auto& device : devices) device->tunable()->select(selection);
   }
+  if (const auto& vision = engine.plans.front().vision) {
+    devices.push_back(open_device(*vision, config));
+  }
   return std::make_unique<PlanRunner>(std::move(engine), std::move(devices), config);
 }
 

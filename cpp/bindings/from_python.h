@@ -12,6 +12,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "bindings/python_adapters.h"
@@ -130,6 +131,19 @@ inline LoraConfig to_lora_config(const py::dict& fields) {
   return config;
 }
 
+inline Image to_image(const py::dict& fields) {
+  Image image;
+  read(fields, "first_token", image.first_token);
+  read(fields, "width", image.width);
+  read(fields, "height", image.height);
+  const py::object pixels = fields.attr("pop")("pixels", py::none());
+  if (!py::isinstance<py::bytes>(pixels)) throw std::invalid_argument("pixels must be bytes");
+  const auto bytes = pixels.cast<std::string_view>();
+  const auto* first = reinterpret_cast<const std::uint8_t*>(bytes.data());
+  image.pixels.assign(first, first + bytes.size());
+  return image;
+}
+
 inline Request to_request(const py::dict& fields) {
   Request request;
   read(fields, "sampling_config", request.sampling_config, to_sampling_config);
@@ -152,6 +166,9 @@ inline Request to_request(const py::dict& fields) {
   }
   read(fields, "kv_transfer", request.kv_transfer);
   read(fields, "lora_config", request.lora_config, to_lora_config);
+  for (const py::handle image : fields.attr("pop")("images", py::tuple())) {
+    request.images.push_back(strictly(to_image, image.cast<py::dict>()));
+  }
   std::optional<std::int32_t> allotted_time_ms;
   read(fields, "allotted_time_ms", allotted_time_ms);
   if (allotted_time_ms) request.allotted_time = std::chrono::milliseconds(*allotted_time_ms);

@@ -21,6 +21,7 @@ class Executor::Impl {
         std::make_unique<StepLoop>(std::move(draft_runner), std::move(runner), config, channels);
     limits = loop->limits();
     initial_stats = loop->idle_stats();
+    tower_ = loop->tower();
     thread_ = std::jthread([this, loop = std::move(loop)]() mutable {
       loop->run();
       loop.reset();  // shutdown gives the engine's memory back
@@ -47,6 +48,7 @@ class Executor::Impl {
     for (std::size_t i = 0; i < requests.size(); ++i) {
       try {
         admit(requests[i], limits, config_);
+        admit_images(requests[i], tower_, limits);
       } catch (const std::invalid_argument& error) {
         refusals.push_back(
             error_update(ids[i], requests[i].client_id, {ErrorKind::kRefused, error.what()}));
@@ -54,8 +56,12 @@ class Executor::Impl {
       }
       accepted.push_back(std::make_unique<RequestState>(
           ids[i], std::move(requests[i]), config_.kv_cache_config.enable_block_reuse));
-      if (RequestState& request = *accepted.back(); request.spec.sampling_config.beam_width > 1) {
+      RequestState& request = *accepted.back();
+      if (request.spec.sampling_config.beam_width > 1) {
         request.beams = std::make_shared<BeamSearch>(request, limits.vocab_size);
+      }
+      if (tower_ && !request.spec.images.empty()) {
+        request.images = std::make_unique<PromptImages>(request.spec, *tower_);
       }
     }
 
@@ -76,6 +82,7 @@ class Executor::Impl {
 
  private:
   ExecutorConfig config_;
+  std::optional<TowerInfo> tower_;
   std::atomic<RequestId> next_id_ = 1;
   std::jthread thread_;  // last, so that it is joined first
 };

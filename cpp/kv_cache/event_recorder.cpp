@@ -28,8 +28,8 @@ std::uint64_t event_hash_of(const RadixNode& node, std::optional<std::uint64_t> 
 }  // namespace
 
 EventRecorder::EventRecorder(const std::vector<KvPoolInfo>& pools, std::int32_t max_seq_len,
-                             OwnerOf owner_of)
-    : owner_of_(std::move(owner_of)) {
+                             OwnerOf owner_of, TokenOf token_of)
+    : owner_of_(std::move(owner_of)), token_of_(std::move(token_of)) {
   for (std::size_t group = 0; group < pools.size() && streams_.size() < kMostStreams; ++group) {
     const std::int32_t window = std::min(pools[group].window.value_or(max_seq_len), max_seq_len);
     if (std::ranges::count(streams_, window, &Stream::window_size) > 0) continue;
@@ -53,7 +53,9 @@ void EventRecorder::on_published(RadixNode& node) {
     if (run == nullptr || run->blocks.back().block_hash != parent_hash) {
       run = stream.add(KvCacheStoredData{.parent_hash = parent_hash, .owner = *owner});
     }
-    run->blocks.push_back({node.in_events.hash, node.edge->first});
+    Tokens tokens = node.edge->first;
+    std::ranges::transform(tokens, tokens.begin(), token_of_);
+    run->blocks.push_back({node.in_events.hash, std::move(tokens)});
   }
 }
 

@@ -18,8 +18,11 @@ class EventRecorder {
  public:
   // Unset for a scope that no later request can share.
   using OwnerOf = std::function<std::optional<KvCacheOwner>(const std::string& scope)>;
+  // The tree's keys need not be token ids.
+  using TokenOf = std::function<TokenId(TokenId key)>;
 
-  EventRecorder(const std::vector<KvPoolInfo>& pools, std::int32_t max_seq_len, OwnerOf owner_of);
+  EventRecorder(const std::vector<KvPoolInfo>& pools, std::int32_t max_seq_len, OwnerOf owner_of,
+                TokenOf token_of);
 
   // A node for a whole block, told of after its parent, and perhaps again.
   void on_published(RadixNode& node);
@@ -47,6 +50,7 @@ class EventRecorder {
   };
 
   OwnerOf owner_of_;
+  TokenOf token_of_;
   std::vector<Stream> streams_;
   std::uint64_t next_id_ = 0;
 };

@@ -30,7 +30,7 @@ bool KvCache::fork(SequenceKv& parent, SequenceKv& child) {
   const std::int32_t num_whole = parent.published_ / tokens_per_block_;
   const bool has_tail = parent.committed_ > parent.published_;
   for (std::size_t g = 0; g < parent.tables_.size(); ++g) {
-    const auto& [pool, window] = prefixes_.group(g);
+    const auto& [pool, window, lookahead] = prefixes_.group(g);
     const Table& table = parent.tables_[g];
     const std::int32_t cost = std::max(table.reserved, table.num_held()) - (window ? 0 : num_whole);
     if (cost > std::max(0, unreserved_blocks(g)) || (has_tail && pool.num_available() == 0)) {

@@ -19,6 +19,7 @@ namespace trtstack {
 struct CacheGroup {
   BlockPool pool;
   std::optional<std::int32_t> window;
+  std::int32_t lookahead = 0;
 };
 
 // The cached start of some tokens. Valid until the cache is next changed.
@@ -38,7 +39,8 @@ class PrefixCache {
         tree_(pools.size()) {
     groups_.reserve(pools.size());
     for (const KvPoolInfo& pool : pools)
-      groups_.push_back({BlockPool(pool.num_blocks, pool.num_kept_blocks), pool.window});
+      groups_.push_back(
+          {BlockPool(pool.num_blocks, pool.num_kept_blocks), pool.window, pool.lookahead});
   }
 
   std::size_t num_groups() const { return groups_.size(); }

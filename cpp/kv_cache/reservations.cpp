@@ -11,10 +11,12 @@ std::int32_t KvCache::blocks_for(std::int32_t num_tokens) const {
   return num_tokens == 0 ? 0 : (num_tokens - 1) / tokens_per_block_ + 1;
 }
 
-// A window needs a block more than it fills, since it seldom starts on a boundary.
+// A window needs a block more than it fills, since it seldom starts on a boundary. Tokens that
+// cannot be computed apart must not depend on borrowing.
 std::int32_t KvCache::blocks_to_reserve(std::size_t group, std::int32_t length) const {
-  const auto& window = prefixes_.group(group).window;
-  return window ? std::min(blocks_for(length), blocks_for(*window) + 1) : blocks_for(length);
+  const auto& [pool, window, lookahead] = prefixes_.group(group);
+  if (!window) return blocks_for(length);
+  return std::min(blocks_for(length), blocks_for(*window) + blocks_for(lookahead) + 1);
 }
 
 std::int32_t KvCache::max_sequence_length() const {
@@ -39,7 +41,7 @@ void KvCache::update_charge(std::size_t group, Table& table) {
 }
 
 std::int32_t KvCache::unreserved_blocks(std::size_t group) const {
-  const auto& [pool, window] = prefixes_.group(group);
+  const auto& [pool, window, lookahead] = prefixes_.group(group);
   return (window ? pool.size() : pool.num_available()) - charged_[group];
 }
 
@@ -57,7 +59,7 @@ void KvCache::clear_headroom() { std::ranges::fill(headroom_, 0); }
 // reserved to the brim it would take a step for each block, so it waits for a part to be free.
 std::int32_t KvCache::blocks_to_spare(std::size_t group, std::int32_t reserved_length) const {
   constexpr std::int32_t kBorrowedPart = 8;
-  const auto& [pool, window] = prefixes_.group(group);
+  const auto& [pool, window, lookahead] = prefixes_.group(group);
   if (!window || charged_[group] == 0) return headroom_[group];
   const std::int32_t past_window =
       blocks_for(reserved_length) - blocks_to_reserve(group, reserved_length);
@@ -68,7 +70,7 @@ bool KvCache::fits(const PrefixMatch& match, std::int32_t reserved_length) const
   const auto num_shared = static_cast<std::int32_t>(match.path.size());
   const std::int32_t num_copies = match.partial.node != nullptr ? 1 : 0;
   for (std::size_t g = 0; g < prefixes_.num_groups(); ++g) {
-    const auto& [pool, window] = prefixes_.group(g);
+    const auto& [pool, window, lookahead] = prefixes_.group(g);
     std::int32_t revived = 0;  // evictable now, held from here on
     for (auto i = prefixes_.first_visible_block(g, match.num_tokens); i < num_shared; ++i) {
       if (!pool.is_held(match.path[i]->blocks[g])) ++revived;

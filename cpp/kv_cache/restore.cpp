@@ -11,7 +11,7 @@ bool KvCache::begin_restore(SequenceKv& kv, const std::string& scope, const Pref
   const std::int32_t length = num_blocks * tokens_per_block_;
   for (std::size_t g = 0; g < prefixes_.num_groups(); ++g) {
     // A window's reservation may still be waiting for a step to be collected.
-    const auto& [pool, window] = prefixes_.group(g);
+    const auto& [pool, window, lookahead] = prefixes_.group(g);
     if (window && num_blocks - first_visible_block(g, length) > pool.num_available()) return false;
   }
   adopt(kv, scope, match, reserved_length);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -57,6 +59,17 @@ struct StateRun {
   StateSlot destination = kNoState;
 };
 
+// Consecutive tokens of one slice that are of one image. Where they see each other both ways, the
+// run goes to the image's end.
+struct ImageRun {
+  std::int32_t first_token = 0;  // index into Batch::tokens
+  std::int32_t num_tokens = 0;
+  std::shared_ptr<const float> rows;  // [num_tokens, the plan's image_width]
+};
+
+// For a RoPE with axes: a token's time, row and column. In text the three are equal.
+using RopePosition = std::array<std::int32_t, 3>;
+
 struct Batch {
   Tokens tokens;
   std::vector<ForwardedToken> forwarded_tokens;
@@ -64,6 +77,8 @@ struct Batch {
   std::vector<std::vector<BlockId>> block_tables;  // [KV group][all slices' tables, end to end]
   std::vector<BlockCopy> block_copies;
   std::vector<StateRun> state_runs;  // for a model with recurrent state, they cover the tokens
+  std::vector<ImageRun> image_runs;  // in order
+  std::vector<RopePosition> rope_positions;  // of the first tokens; the rest have their positions
 
   std::vector<std::int32_t> output_rows;  // ascending indices into tokens: the rows with logits
   std::vector<SampleSpec> samples;        // any number for one output row
@@ -75,6 +90,11 @@ struct Batch {
     return std::ranges::any_of(slices, [](const auto& own) { return own.adapter != kNoAdapter; });
   }
 
+  RopePosition rope_position(std::size_t token, std::int32_t position) const {
+    return token < rope_positions.size() ? rope_positions[token]
+                                         : RopePosition{position, position, position};
+  }
+
   // Empties every array and keeps its capacity.
   void clear() {
     tokens.clear();
@@ -83,6 +103,8 @@ struct Batch {
     for (auto& table : block_tables) table.clear();
     block_copies.clear();
     state_runs.clear();
+    image_runs.clear();
+    rope_positions.clear();
     output_rows.clear();
     samples.clear();
     adjustments.clear();

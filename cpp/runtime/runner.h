@@ -23,6 +23,7 @@ struct KvPoolInfo {
   std::optional<std::int32_t> window;
   // Where a block takes memory only once it is written: more than these are for running sequences.
   std::int32_t num_kept_blocks = std::numeric_limits<std::int32_t>::max();
+  std::int32_t lookahead = 0;  // so many tokens may have to be computed in one step
 };
 
 // The slots of a model's recurrent state, each of which holds that of all layers after some token.
@@ -39,6 +40,18 @@ struct StatePoolInfo {
 struct PoolingInfo {
   std::int32_t width = 0;
   TokenId second_text_bit = 0;  // for the tokens of a pair's second text, if the model asks
+};
+
+// What a vision tower takes and gives.
+struct TowerInfo {
+  std::int32_t token_size = 0;  // pixels along a token's side
+  std::int32_t max_tokens = 0;  // of an image
+  std::int32_t max_side = 0;    // in tokens
+  std::int32_t width = 0;       // of a token's features
+  TokenId token = 0;            // in Batch::tokens, for each of an image's
+  bool is_two_way = false;      // an image's tokens see each other, so no slice may end among them
+  bool has_axes = false;        // a batch needs its rope_positions
+  std::string identity;         // of the processor: see BlockAccess
 };
 
 struct RunnerInfo {
@@ -58,6 +71,7 @@ struct RunnerInfo {
   std::int32_t max_short_length = std::numeric_limits<std::int32_t>::max();
   StatePoolInfo state_pool;  // empty unless the model has recurrent layers
   std::optional<PoolingInfo> pooling;
+  std::optional<TowerInfo> tower;
 };
 
 struct MemoryUsage {
@@ -128,6 +142,12 @@ class Runner {
   virtual void submit(const Batch& batch) = 0;
   // Waits for the oldest step in flight.
   virtual StepResult collect() = 0;
+
+  // With RunnerInfo::tower, whatever steps are in flight. This gives up any unfinished image.
+  virtual void begin_image(const Image& /*image*/) {}
+  // Goes on with it until `turn` is used up, of which a full step's work is 1. Returns its features
+  // once it is done: [tokens, TowerInfo::width].
+  virtual std::optional<std::vector<float>> encode_image(double& /*turn*/) { return std::nullopt; }
 };
 
 // Opens an engine directory on the back end that it was built for.

@@ -104,12 +104,12 @@ void launch_persistent(const attention::PersistentKernel& kernel, int blocks, cu
 
 }  // namespace
 
-PagedAttention::PagedAttention(const AttentionConfig& config)
+PagedAttention::PagedAttention(const AttentionConfig& config, int lookahead)
     : config_(checked(config)),
       has_wgmma_prefill_(TRTSTACK_HOPPER_KERNELS && current_device_properties().sm == 90 &&
                          attention::sm90::has_head_size(config.head_size)),
       planner_(config_, resident_blocks(config_, decode_kernel(config_, Softmax::kPlain)),
-               resident_blocks(config_, prefill_kernel(config_, Softmax::kPlain))) {}
+               resident_blocks(config_, prefill_kernel(config_, Softmax::kPlain)), lookahead) {}
 
 std::size_t PagedAttention::block_bytes() const {
   const std::size_t element_bytes = config_.fp8_cache ? 1 : 2;
@@ -124,8 +124,9 @@ std::size_t PagedAttention::workspace_bytes() const {
 std::size_t PagedAttention::max_work_list_words() const { return planner_.max_words(); }
 
 AttentionStep PagedAttention::plan(std::span<const AttentionSlice> slices,
-                                   std::span<std::int32_t> work_list) {
-  return planner_.plan(slices, work_list);
+                                   std::span<std::int32_t> work_list,
+                                   std::span<const attention::RowRun> images) {
+  return planner_.plan(slices, work_list, images);
 }
 
 void PagedAttention::launch_prefill(const AttentionStep& step, Softmax softmax,

@@ -20,7 +20,8 @@ namespace trtstack::cuda {
 class PagedAttention {
  public:
   // For the current device. Throws std::invalid_argument for a shape that the kernels lack.
-  explicit PagedAttention(const AttentionConfig& config);
+  // With a `lookahead`, the tokens of an image, which has at most so many, see all of it.
+  explicit PagedAttention(const AttentionConfig& config, int lookahead = 0);
 
   // Of one block of one layer. A pool is [layers][blocks][block_bytes], with no initial value.
   std::size_t block_bytes() const;
@@ -28,7 +29,8 @@ class PagedAttention {
   std::size_t max_work_list_words() const;
 
   // Divides a step among thread blocks. `work_list` has room for max_work_list_words().
-  AttentionStep plan(std::span<const AttentionSlice> slices, std::span<std::int32_t> work_list);
+  AttentionStep plan(std::span<const AttentionSlice> slices, std::span<std::int32_t> work_list,
+                     std::span<const attention::RowRun> images = {});
 
   // Rotates Q and K, appends K and V to the cache, and attends.
   void launch(const AttentionStep& step, const AttentionArguments& arguments,

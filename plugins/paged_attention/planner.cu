@@ -22,6 +22,8 @@ bool is_short(const AttentionSlice& slice) {
   return slice.num_tokens > 1 && slice.num_tokens <= kMostTokens;
 }
 
+int end_of(const AttentionSlice& slice) { return slice.start_position + slice.num_tokens; }
+
 // Returns the word after the last.
 template <typename Item>
 std::int32_t* append(std::int32_t* words, std::span<const Item> items) {
@@ -31,10 +33,12 @@ std::int32_t* append(std::int32_t* words, std::span<const Item> items) {
 
 }  // namespace
 
-Planner::Planner(const AttentionConfig& config, int decode_blocks, int prefill_blocks)
+Planner::Planner(const AttentionConfig& config, int decode_blocks, int prefill_blocks,
+                 int lookahead)
     : config_(config),
       decode_blocks_(decode_blocks),
       prefill_blocks_(prefill_blocks),
+      lookahead_(lookahead),
       packs_per_group_(ceil_div(config.num_heads / config.num_kv_heads, kMaxPackHeads)),
       pack_heads_(ceil_div(config.num_heads / config.num_kv_heads, packs_per_group_)),
       prefill_item_tokens_(prefill_rows(config.head_size) / pack_heads_),
@@ -44,9 +48,10 @@ Planner::Planner(const AttentionConfig& config, int decode_blocks, int prefill_b
   if (config.split_short_slices) {
     max_decodes_ += std::min(config.max_tokens, prefill_blocks / num_packs());
   }
+  if (lookahead > 0) max_decodes_ += config.max_tokens;
   // No segment is shorter than the first, and a window may reach into one more.
   if (config.window > 0) {
-    max_parts_ = std::min(max_parts_, count_segments(0, config.window) + 1);
+    max_parts_ = std::min(max_parts_, count_segments(0, config.window + lookahead) + 1);
   }
   const auto affordable = static_cast<std::int64_t>(kSlotBudgetBytes / slot_bytes(config));
   max_slots_ = static_cast<int>(
@@ -58,6 +63,7 @@ Planner::Planner(const AttentionConfig& config, int decode_blocks, int prefill_b
 }
 
 int Planner::max_prefill_items() const {
+  if (lookahead_ > 0) return config_.max_tokens;
   const int cuts =
       config_.chunked ? config_.max_tokens / config_.window + config_.max_sequences : 0;
   return config_.max_tokens / prefill_item_tokens_ + config_.max_sequences + cuts;
@@ -146,10 +152,32 @@ void Planner::add_items(const AttentionSlice& slice, std::vector<PrefillItem>& i
   }
 }
 
+// The prefill kernel is causal, so an image's tokens are decoded, each against all of the image.
+// This takes the slice's `images`, which are the first.
+void Planner::divide_at_images(AttentionSlice slice, std::span<const RowRun>& images) {
+  const auto take = [&slice](int count) {
+    const AttentionSlice part{slice.first_token, count, slice.start_position, slice.first_block};
+    slice = {slice.first_token + count, slice.num_tokens - count, slice.start_position + count,
+             slice.first_block};
+    return part;
+  };
+  const int end = slice.first_token + slice.num_tokens;
+  for (; !images.empty() && images.front().first < end; images = images.subspan(1)) {
+    const auto [first, count] = images.front();
+    add_items(take(first - slice.first_token), prefill_items_);
+    const AttentionSlice image = take(count - 1);  // the last token sees nothing later
+    add_items(image, append_items_);
+    for (int i = 0; i < image.num_tokens; ++i) {
+      decodes_.push_back({first + i, count - i, image.start_position + i, image.first_block});
+    }
+  }
+  add_items(slice, prefill_items_);
+}
+
 // The prefill kernel reads a context once, but in a single block. The decode kernel reads it for
 // each token, on the whole card. So a short slice is decoded where its context has several
 // segments, and is more than one block's share of decoding all short slices.
-void Planner::divide(std::span<const AttentionSlice> slices) {
+void Planner::divide(std::span<const AttentionSlice> slices, std::span<const RowRun> images) {
   std::int64_t short_work = 0;
   for (const AttentionSlice& slice : slices) {
     if (is_short(slice)) short_work += std::int64_t{slice.num_tokens} * context_of(slice);
@@ -161,7 +189,10 @@ void Planner::divide(std::span<const AttentionSlice> slices) {
   prefill_items_.clear();
   append_items_.clear();
   for (const AttentionSlice& slice : slices) {
-    if (slice.num_tokens == 1) {
+    while (!images.empty() && images.front().count == 1) images = images.subspan(1);
+    if (!images.empty() && images.front().first < slice.first_token + slice.num_tokens) {
+      divide_at_images(slice, images);
+    } else if (slice.num_tokens == 1) {
       decodes_.push_back(within_chunk(slice));
     } else if (config_.split_short_slices && is_short(slice) &&
                context_of(slice) > longest_unsplit) {
@@ -199,19 +230,18 @@ void Planner::find_long_items(AttentionStep& step) const {
 }
 
 // The first part takes whole segments while it stays within `longest_item`, and at least one.
-int Planner::first_part_end(int position, std::int64_t longest_item) const {
-  const int begin = window_begin(position);
-  if (position + 1 - begin <= longest_item) return position + 1;
+int Planner::first_part_end(const AttentionSlice& decode, std::int64_t longest_item) const {
+  const int begin = window_begin(decode.start_position);
+  if (end_of(decode) - begin <= longest_item) return end_of(decode);
   int end = segment_end(begin);
   while (segment_end(end) - begin <= longest_item) end = segment_end(end);
-  return std::min(end, position + 1);
+  return std::min(end, end_of(decode));
 }
 
 int Planner::slots_needed(std::int64_t longest_item) const {
   int slots = 0;
   for (const AttentionSlice& slice : decodes_) {
-    const int position = slice.start_position;
-    const int later_parts = count_segments(first_part_end(position, longest_item), position + 1);
+    const int later_parts = count_segments(first_part_end(slice, longest_item), end_of(slice));
     if (later_parts > 0) slots += later_parts + 1;
   }
   return slots;
@@ -229,21 +259,21 @@ int Planner::plan_decodes() {
   int slots = 0;
   for (const AttentionSlice& slice : decodes_) {
     const int position = slice.start_position;
-    const int first_end = first_part_end(position, longest_item);
+    const int first_end = first_part_end(slice, longest_item);
     DecodeItem item{
         .row = slice.first_token,
-        .position = position,
+        .position = slice.num_tokens == 1 ? position : end_of(slice),  // where it writes nothing
         .first_block = slice.first_block,
         .begin = window_begin(position),
         .end = first_end,
         .part = 0,
-        .num_parts = 1 + count_segments(first_end, position + 1),
+        .num_parts = 1 + count_segments(first_end, end_of(slice)),
         .first_slot = slots,
     };
     for (; item.part < item.num_parts; ++item.part) {
       decode_items_.push_back(item);
       item.begin = item.end;
-      item.end = std::min(segment_end(item.begin), position + 1);
+      item.end = std::min(segment_end(item.begin), end_of(slice));
     }
     if (item.num_parts > 1) slots += item.num_parts;
   }
@@ -253,14 +283,14 @@ int Planner::plan_decodes() {
 }
 
 AttentionStep Planner::plan(std::span<const AttentionSlice> slices,
-                            std::span<std::int32_t> work_list) {
+                            std::span<std::int32_t> work_list, std::span<const RowRun> images) {
   check(slices);
   if (work_list.size() < max_words()) {
     throw std::invalid_argument("attention's work list needs room for " +
                                 std::to_string(max_words()) + " words, not " +
                                 std::to_string(work_list.size()));
   }
-  divide(slices);
+  divide(slices, lookahead_ > 0 ? images : std::span<const RowRun>());
   const int slots = plan_decodes();
 
   const int num_decodes = static_cast<int>(decodes_.size());

@@ -11,12 +11,19 @@
 
 namespace trtstack::cuda::attention {
 
+// Consecutive rows of one slice. A step's are in order, as its slices then are.
+struct RowRun {
+  std::int32_t first = 0;
+  std::int32_t count = 0;
+};
+
 class Planner {
  public:
   // The block counts are those that the card runs at once. `config` names its multiprocessors.
-  Planner(const AttentionConfig& config, int decode_blocks, int prefill_blocks);
+  Planner(const AttentionConfig& config, int decode_blocks, int prefill_blocks, int lookahead = 0);
 
-  AttentionStep plan(std::span<const AttentionSlice> slices, std::span<std::int32_t> work_list);
+  AttentionStep plan(std::span<const AttentionSlice> slices, std::span<std::int32_t> work_list,
+                     std::span<const RowRun> images = {});
 
   std::size_t max_words() const;
   std::size_t workspace_bytes() const;
@@ -34,23 +41,26 @@ class Planner {
   int max_prefill_items() const;
   void check(std::span<const AttentionSlice> slices) const;
   int context_of(const AttentionSlice& slice) const;
-  void divide(std::span<const AttentionSlice> slices);
+  void divide(std::span<const AttentionSlice> slices, std::span<const RowRun> images);
+  void divide_at_images(AttentionSlice slice, std::span<const RowRun>& images);
   void add_items(const AttentionSlice& slice, std::vector<PrefillItem>& items) const;
   void find_long_items(AttentionStep& step) const;
   int plan_decodes();
-  int first_part_end(int position, std::int64_t longest_item) const;
+  int first_part_end(const AttentionSlice& decode, std::int64_t longest_item) const;
   int slots_needed(std::int64_t longest_item) const;
 
   AttentionConfig config_;
   int decode_blocks_;
   int prefill_blocks_;
+  int lookahead_;
   int packs_per_group_;
   int pack_heads_;
   int prefill_item_tokens_;
   int max_parts_;  // of one context
   int max_decodes_;
   int max_slots_;
-  std::vector<AttentionSlice> decodes_;  // of one token each
+  // One token each. `num_tokens` counts it and the later ones that it sees.
+  std::vector<AttentionSlice> decodes_;
   std::vector<DecodeItem> decode_items_;
   std::vector<PrefillItem> prefill_items_;
   std::vector<PrefillItem> append_items_;

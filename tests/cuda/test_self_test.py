@@ -112,6 +112,19 @@ def test_no_sound_latent_or_hybrid_engine_is_refused(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["qwen3_vl", "gemma4", "gemma4_clipped"])
+def test_no_sound_vision_tower_is_refused(
+    name, new_machine, seeing_checkpoint, engine_for, checked_at_start
+):
+    seeing, blind = (
+        engine_for(seeing_checkpoint(name), **LIMITS, max_image_tokens=most) for most in (16, 0)
+    )
+    new_machine()
+    assert checked_at_start(blind) > 0
+    assert checked_at_start(seeing) > 0
+
+
+@pytest.mark.slow
 def test_a_real_models_shapes_are_not_refused(new_machine, engine_for, checked_at_start):
     new_machine()
     assert checked_at_start(engine_for(SMOLLM2, **LIMITS, qformat="fp8", dtype="float16")) > 0

@@ -17,7 +17,7 @@ from trtstack_builder.checkpoint.raw import RawTensor, raw_tensors
 from trtstack_builder.checkpoint.source import Source
 from trtstack_builder.checkpoint.stacked import Stacking, unstacked
 from trtstack_builder.errors import BuildError, listing
-from trtstack_builder.graph.parameter import Floats, Parameter
+from trtstack_builder.graph.parameter import Floats, Parameter, from_array
 
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _ID_TYPES = ("I64", "I32")
@@ -38,6 +38,9 @@ class Tensors(Protocol):
 
     def declare_ids(self, name: str, dims: Sequence[int], limit: int) -> Parameter:
         """Whole numbers from 0 to below `limit`, which are stored as integers."""
+
+    def declare_bounds(self, lowest: str, highest: str) -> Parameter:
+        """Two tensors of no dimensions, which may be infinite, as a finite vector."""
 
     def open(self) -> str:
         """Makes the declared parameters readable, and returns the checkpoint's dtype."""
@@ -113,6 +116,17 @@ class StoredTensors:
             return ids.astype(np.float32)
 
         return Parameter(name, dims, read_rows)
+
+    def declare_bounds(self, lowest: str, highest: str) -> Parameter:
+        self._shapes |= {lowest: [], highest: []}
+
+        def read_rows(start: int, stop: int) -> Floats:
+            bounds = np.stack([self._stored[n].read(dtype=np.float32) for n in (lowest, highest)])
+            if not bounds[0] <= bounds[1]:
+                raise BuildError(f"the checkpoint's {lowest} is not below its {highest}")
+            return np.nan_to_num(bounds[start:stop])
+
+        return Parameter(lowest, (2,), read_rows)
 
     def open(self) -> str:
         for path in self._source.weight_files():
@@ -216,6 +230,9 @@ class RandomTensors:
             return generator.integers(limit, size=(stop - start, *dims[1:])).astype(np.float32)
 
         return Parameter(name, dims, read_rows)
+
+    def declare_bounds(self, lowest: str, highest: str) -> Parameter:
+        return from_array(lowest, np.array([-4, 4], np.float32))
 
     def open(self) -> str:
         name = "dtype" if self._config.get("dtype") else "torch_dtype"

@@ -47,6 +47,7 @@ def describe_engine(prepared: PreparedBuild, files: Json, origin: Json) -> Json:
         "eos_token_ids": prepared.text.eos_token_ids,
         "sampling_defaults": prepared.text.sampling_defaults,
         **({"pooling": prepared.pooling.stored()} if prepared.pooling else {}),
+        **({"images": prepared.tower.settings} if prepared.tower else {}),
         "build_config": prepared.limits | {n: True for n in gathers if getattr(options, n)},
         "given_limits": {name: getattr(options, name) is not None for name in limits},
         "files": files,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -44,6 +45,10 @@ def write_rank_files(
             for plan, rank, file in zip(plans, ranks, files, strict=True):
                 if build.pooling is None:  # only requests that generate take adapters
                     plan["sources"] = record_sources(graph, rank, build.naming, file)
+        if tower := build.tower:
+            writer = replace(writer, progress=partial(progress, "Packing the vision tower"))
+            plans = [plan | {"image_width": tower.image_width} for plan in plans]
+            plans[0]["programs"] = {"vision": tower.write(writer, precision, files[0])}
         progress("Writing the engine", 0, 1)
         shared = {
             "inputs": [value.name for value in graph.inputs],

@@ -24,22 +24,22 @@ class Decoder:
     logit_scale: float | None = None
     logit_cap: float | None = None
     overflows_float16: bool = False
-    notice: str | None = None  # for whoever builds it
+    notice: str | None = None  # for whoever builds it with no vision tower
 
     def logits(self, net: Network) -> ir.Value:
-        if self.notice:
+        if self.notice and not net.dims.images:
             net.notify(self.notice)
         tied = self.config.flag("tie_word_embeddings", False)
         x = net.embed_tokens("model.embed_tokens", tied=tied)
         if self.embedding_scale is not None:
             x = net.scale(x, self.embedding_scale)
-        x = self.layers[-1].norm(net, "model.norm", self.through_layers(net, x))
+        x = self.layers[-1].norm(net, "model.norm", self.through_layers(net, net.take_images(x)))
         logits = net.logits(x if self.logit_scale is None else net.scale(x, self.logit_scale))
         return logits if self.logit_cap is None else net.soft_cap(logits, self.logit_cap)
 
     def through_layers(self, net: Network, x: ir.Value) -> ir.Value:
         for index, layer in enumerate(self.layers):
-            x = layer(net, f"model.layers.{index}", x)
+            x = net.take_images(layer(net, f"model.layers.{index}", x), after_layers=index + 1)
         return x
 
     def dimensions(self, max_seq_len: int | None) -> Dimensions:

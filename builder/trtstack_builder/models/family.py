@@ -9,6 +9,7 @@ from trtstack_builder.checkpoint.config import Config
 from trtstack_builder.checkpoint.tensors import Naming
 from trtstack_builder.errors import BuildError
 from trtstack_builder.models.network import Dimensions, Network
+from trtstack_builder.models.towers.vision import ReadVision
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Family:
     # The build's max_seq_len lowers `max_positions` where the arithmetic depends on it.
     read_dimensions: Callable[[Config, int | None], Dimensions]
     define: Callable[[Network, Config], ir.Value]  # emits the operations; returns the logits
+    vision: ReadVision | None = None
 
 
 def quotient(whole_name: str, whole: int, parts_name: str, parts: int) -> int:

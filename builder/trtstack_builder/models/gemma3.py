@@ -6,6 +6,7 @@ from trtstack_builder.models.blocks import RmsNorm
 from trtstack_builder.models.decoder import Decoder, decoder_family
 from trtstack_builder.models.rope import ropes_by_layer_type
 from trtstack_builder.models.text_part import text_part_family
+from trtstack_builder.models.towers.siglip import read_gemma3
 
 
 def describe(config: Config) -> Decoder:
@@ -31,5 +32,5 @@ def describe_text_part(config: Config) -> Decoder:
 
 FAMILY = decoder_family("Gemma3ForCausalLM", "gemma3_text", describe)
 FAMILY_WITH_VISION = text_part_family(
-    "Gemma3ForConditionalGeneration", "gemma3", describe_text_part
+    "Gemma3ForConditionalGeneration", "gemma3", describe_text_part, vision=read_gemma3
 )

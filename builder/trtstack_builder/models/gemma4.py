@@ -19,6 +19,8 @@ from trtstack_builder.models.gemma4_blocks import (
 from trtstack_builder.models.network import ACTIVATIONS, Dimensions, Network
 from trtstack_builder.models.rope import ropes_by_layer_type
 from trtstack_builder.models.text_part import beside_towers, text_part_family
+from trtstack_builder.models.towers.gemma4 import read_gemma4
+from trtstack_builder.models.towers.vision import ReadVision
 from trtstack_builder.models.windows import FULL, MAX_LAYERS, SLIDING, windows_by_layer
 
 _DEFAULTS = {
@@ -170,17 +172,22 @@ _NAMING = dataclasses.replace(
 )
 
 
-def _with_towers(architecture: str, model_type: str, text: Callable[[Config], Decoder]) -> Family:
+def _with_towers(
+    architecture: str,
+    model_type: str,
+    text: Callable[[Config], Decoder],
+    vision: ReadVision | None = None,
+) -> Family:
     def describe_text_part(config: Config) -> Decoder:
         tied = config.flag("tie_word_embeddings", True)
         return text(config.section("text_config").with_fields(tie_word_embeddings=tied))
 
     naming = beside_towers(_NAMING, _TOWERS)
-    return text_part_family(architecture, model_type, describe_text_part, naming)
+    return text_part_family(architecture, model_type, describe_text_part, naming, vision)
 
 
 FAMILY = decoder_family("Gemma4ForCausalLM", "gemma4_text", describe, _NAMING)
-WITH_TOWERS = _with_towers("Gemma4ForConditionalGeneration", "gemma4", describe)
+WITH_TOWERS = _with_towers("Gemma4ForConditionalGeneration", "gemma4", describe, read_gemma4)
 UNIFIED_TEXT = decoder_family(
     "Gemma4UnifiedForCausalLM", "gemma4_unified_text", describe_unified, _NAMING
 )

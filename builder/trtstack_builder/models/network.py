@@ -23,6 +23,7 @@ from trtstack_builder.graph.parameter import (
 from trtstack_builder.graph.splits import Dimension, Split, by_outputs, declare_split
 from trtstack_builder.models.rope import Rope
 from trtstack_builder.operations import Operation
+from trtstack_builder.operations.image_input import ImageInput
 
 # transformers' names, and the ONNX operation and attributes for each.
 ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
@@ -74,6 +75,20 @@ class RecurrentSizes:
 
 
 @dataclass(frozen=True)
+class ImageUse:
+    """What a decoder does with an image's features."""
+
+    deep_layers: int = 0  # the first ones, after each of which further features are added
+    lookahead: int = 0  # if an image's tokens see each other both ways: the most that it has
+    global_lookahead: int = 0  # the same, for the layers that have no window
+    rope_sections: tuple[int, ...] = ()  # how many frequencies turn by time, row and column
+
+    def rope_axes(self, pairs: int) -> list[int]:
+        """The three take turns, while row and column last."""
+        return [i % 3 if i // 3 < self.rope_sections[i % 3] else 0 for i in range(pairs)]
+
+
+@dataclass(frozen=True)
 class Dimensions:
     vocab_size: int
     hidden_size: int
@@ -99,6 +114,7 @@ class Dimensions:
     recurrent: RecurrentSizes | None = None
     expert_input_size: int = 0  # where it is not the hidden size
     is_encoder: bool = False  # whether it reads a whole text at once, and caches nothing
+    images: ImageUse | None = None  # with a vision tower
 
     def kv_shape(self, *, is_global: bool) -> tuple[int, int]:
         return (is_global and self.global_kv_shape) or (self.num_kv_heads, self.head_size)
@@ -274,6 +290,13 @@ class Network:
         self.append(operation(name, [result], x=x, **fields))
         return result
 
+    def take_images(self, x: ir.Value, after_layers: int = 0) -> ir.Value:
+        """An image's features replace its tokens' embeddings. Those for deeper layers are added."""
+        if self.dims.images is None or after_layers > self.dims.images.deep_layers:
+            return x
+        first, adds = after_layers * g.width_of(x), int(after_layers > 0)
+        return self.apply(ImageInput, f"images.{after_layers}", x, first=first, adds=adds)
+
     def append(self, operation: Operation) -> None:
         self._graph.append(operation)
 
@@ -374,6 +397,8 @@ class Network:
         optional: dict[str, Any] = {} if cap is None else {"soft_cap": cap}
         if window is not None and window < self.dims.max_positions:
             optional |= {"window": window, "chunked": int(is_chunked)}
+        if images := self.dims.images:
+            optional["lookahead"] = images.lookahead if window else images.global_lookahead
         if kv_of is None:
             k, v = kv
             layer = len(self._caches)
@@ -414,7 +439,9 @@ class Network:
         if found.notice:
             self.notify(found.notice)
         vectors = [from_array(f"{name}.inverse_frequencies", found.usual)]
-        attributes = {"head_size": head_size, "rope_magnitude": found.magnitude}
+        attributes: dict[str, Any] = {"head_size": head_size, "rope_magnitude": found.magnitude}
+        if self.dims.images and self.dims.images.rope_sections:
+            attributes["rope_axes"] = self.dims.images.rope_axes(len(found.usual))
         attributes["interleaved"] = int(rope.interleaved)
         if found.long is not None and self.dims.max_short_length:
             vectors.append(from_array(f"{name}.long_inverse_frequencies", found.long))

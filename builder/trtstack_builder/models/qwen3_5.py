@@ -13,6 +13,7 @@ from trtstack_builder.models.decoder import decoder_family
 from trtstack_builder.models.hybrid import HybridDecoder
 from trtstack_builder.models.network import Network
 from trtstack_builder.models.text_part import beside_towers, text_part_family
+from trtstack_builder.models.towers.qwen import read_qwen3_5
 
 _NAMING = beside_towers(qwen3_next.WITH_MTP, "visual")
 
@@ -57,8 +58,12 @@ def _of_text(describe_text: Callable[[Config], HybridDecoder]) -> Callable[[Conf
 FAMILY = decoder_family("Qwen3_5ForCausalLM", "qwen3_5_text", describe, _NAMING)
 MOE = decoder_family("Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", describe_moe, _NAMING)
 FAMILY_WITH_VISION = text_part_family(
-    "Qwen3_5ForConditionalGeneration", "qwen3_5", _of_text(describe), _NAMING
+    "Qwen3_5ForConditionalGeneration", "qwen3_5", _of_text(describe), _NAMING, read_qwen3_5
 )
 MOE_WITH_VISION = text_part_family(
-    "Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", _of_text(describe_moe), _NAMING
+    "Qwen3_5MoeForConditionalGeneration",
+    "qwen3_5_moe",
+    _of_text(describe_moe),
+    _NAMING,
+    read_qwen3_5,
 )

@@ -1,5 +1,6 @@
 """QK norm, RoPE, the write to the KV cache, and causal attention over that cache."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,7 +36,9 @@ class Attention(Operation):
     soft_cap = Setting[float | None]()
     window = Setting[int | None]()
     chunked = Setting[int | None]()  # whether the window starts at a multiple of its size
+    lookahead = Setting[int | None]()  # if an image's tokens see each other: the most that it has
     rope_magnitude = Setting[float]()  # with frequencies
+    rope_axes = Setting[Sequence[int] | None]()  # for each frequency: time, row or column
     max_short_length = Setting[int]()  # with long_frequencies
     position_beta = Setting[float | None]()  # Q times 1 + beta * ln(1 + position // period)
     position_period = Setting[int]()
@@ -144,6 +147,7 @@ def rope_fields(node: "Attention | Elementwise", plan: Plan) -> Fields | None:
         "inverse_frequencies": plan.constant(node.frequencies),
         "magnitude": node.rope_magnitude,
         "long_inverse_frequencies": plan.constant(node.long_frequencies),
+        "axes": node.rope_axes and list(node.rope_axes),
     }
 
 

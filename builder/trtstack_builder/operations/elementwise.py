@@ -1,5 +1,6 @@
 """What no fusion took in. It does one of the steps declared here; a plan may chain them."""
 
+from collections.abc import Sequence
 from operator import add, mul
 
 import numpy as np
@@ -29,9 +30,10 @@ class Elementwise(Operation):
     keeps_layout = True
     x = Input[ir.Value]()
     positions = Input[ir.Value | None]()
-    frequencies = Input[ir.Value | None]()  # these six rotate each head, as Attention does
+    frequencies = Input[ir.Value | None]()  # these seven rotate each head, as Attention does
     long_frequencies = Input[ir.Value | None]()
     rope_magnitude = Setting[float]()
+    rope_axes = Setting[Sequence[int] | None]()
     max_short_length = Setting[int]()
     head_size = Setting[int]()
     interleaved = Setting[int | None]()  # whether neighbours pair up, in place of the two halves

@@ -12,7 +12,7 @@ from trtstack_builder.operations import Attention, Columns, Elementwise, Linear,
 from trtstack_builder.operations.operation import Fields
 from trtstack_builder.passes.linear import merged_fields, plain_linear, sibling_name
 
-_ROTATION = ("frequencies", "long_frequencies", "rope_magnitude", "max_short_length")
+_ROTATION = ("frequencies", "long_frequencies", "rope_magnitude", "rope_axes", "max_short_length")
 _POSITION_SCALE = ("position_beta", "position_period", "position_offset")
 
 

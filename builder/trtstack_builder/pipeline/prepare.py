@@ -40,6 +40,7 @@ from trtstack_builder.pipeline.pooling import (
     round_attention,
     with_pooling_files,
 )
+from trtstack_builder.pipeline.tower import PreparedTower, prepare_tower
 from trtstack_builder.quantize.calibration import Calibration
 from trtstack_builder.quantize.formats import MatrixFormat, Role
 from trtstack_builder.targets.cpu.target import CpuTarget
@@ -84,6 +85,7 @@ class PreparedBuild:
     naming: Naming
     hollow: Hollow | None = None
     pooling: Pooling | None = None  # of an engine that embeds or scores
+    tower: PreparedTower | None = None
 
     @property
     def is_prequantized(self) -> bool:
@@ -91,7 +93,8 @@ class PreparedBuild:
 
     @property
     def stored_bytes(self) -> int:
-        return sum(matrix.stored_bytes for matrix in self.matrices)
+        tower = self.tower.stored_bytes if self.tower else 0
+        return sum(matrix.stored_bytes for matrix in self.matrices) + tower
 
     def fit_kv_cache(self, calibration: Calibration | None, notify: Notify) -> None:
         """Reads the attentions' weights, if the cache has 8 bits."""
@@ -145,6 +148,8 @@ def _prepare(
     if pooling:
         check_pooling_options(options, dims)
         family = replace(family, naming=without_head(family.naming, pooling))
+    tower = prepare_tower(source, family, dims, options, notify, opens=opens, pools=bool(pooling))
+    dims = replace(dims, images=tower.vision.use) if tower else dims
     is_overruled = options.random_weights and options.qformat != "full_prec"
     scheme = None if is_overruled and not (hollow and hollow.imported) else find_scheme(source)
     tensors = _tensors(source, family.naming, scheme, options, notify)
@@ -213,6 +218,8 @@ def _prepare(
         return chooser.choose_format(precision.dtype, role, columns)
 
     assign_formats(graph, choose_format, notify)
+    if tower:
+        tower.choose_formats(lambda own: _TARGETS[own.target](own, dims), options, precision.dtype)
     matrices = matrices_of(graph, scheme.element_of if scheme and imported else None)
     model = source, family.architecture, dims, graph, tensors, text
     return PreparedBuild(
@@ -226,6 +233,7 @@ def _prepare(
         scheme,
         family.naming,
         pooling=pooling,
+        tower=tower,
     )
 
 
@@ -285,9 +293,11 @@ def _limits(options: BuildOptions, target: Target, dims: Dimensions) -> Json:
             f"the model's attention_chunk_size is {dims.chunk_size}, but the {target.name} target "
             f"needs a multiple of --tokens-per-block, {tokens_per_block}"
         )
+    # A full batch, beside an image that cannot be cut.
+    least_tokens = max_batch_size + (dims.images.lookahead if dims.images else 0)
     return {
         "max_seq_len": max_seq_len,
         "max_batch_size": max_batch_size,
-        "max_num_tokens": options.max_num_tokens or max(target.max_num_tokens, max_batch_size),
+        "max_num_tokens": options.max_num_tokens or max(target.max_num_tokens, least_tokens),
         "tokens_per_block": tokens_per_block,
     }

@@ -26,5 +26,7 @@ def least_engine_bytes(previewed: PreparedBuild) -> int:
     writer = WeightWriter(build.target, precision.dtype, True, lambda *_: None, lambda _: None)
     parts = zip(ranks, writer.write(build.graph, ranks, files), files, strict=True)
     plans = [lower(rank.graph, rank.dims, precision, own, file) for rank, own, file in parts]
+    if build.tower:
+        plans.append(build.tower.write(writer, precision, files[0]))
     spelled = sum(len(json.dumps(plan, separators=(",", ":"))) for plan in plans)
     return text + spelled + sum(file.size for file in files)

@@ -50,6 +50,32 @@ def lower(
     }
 
 
+def lower_tower(
+    graph: ir.Graph, precision: Precision, weights: dict[str, Json], file: EngineFile, patches: int
+) -> Json:
+    """A vision tower's plan. It has an output row for so many `patches`, which share its room."""
+    nodes, plan = operations_in(graph), _Plan(file, {}, 0, weights)
+    step: dict[ir.Node, int] = {node: index for index, node in enumerate(nodes)}
+    values: dict[str, Json] = {}
+    lifetimes: dict[str, Lifetime] = {}
+    for first, node in enumerate(nodes):
+        for value in node.outputs:
+            name, rows, width = str(value.name), g.rows_of(value), g.width_of(value)
+            dtype = "float32" if value.is_graph_output() else precision.values
+            size = -(-width * NUMPY_TYPES[dtype].itemsize // (patches if rows == g.OUTPUTS else 1))
+            readers = (_last_step_of(reader, step) for reader in value.consumers())
+            lifetimes[name] = Lifetime(size, first, max(readers, default=len(nodes)))
+            values[name] = {"rows": rows, "dtype": dtype, "width": width}
+    offsets, size = plan_arena(lifetimes)
+    return {
+        "arena_bytes_per_row": size,
+        "outputs": {"features": [value.name for value in graph.outputs]},
+        "values": {name: value | {"offset": offsets[name]} for name, value in values.items()},
+        "weights": weights,
+        "operations": [plan.spell(node) for node in nodes],
+    }
+
+
 def logits_width_of(graph: ir.Graph, weights: dict[str, Json]) -> int:
     """The head may have been padded."""
     if isinstance(graph.outputs[0].producer(), Pool):
@@ -71,17 +97,19 @@ def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvS
     """Layers of one window, shape and type share a group. Full attention comes first."""
     if readers := [node for node in graph if isinstance(node, LatentReader)]:
         return _latent_groups(readers, precision)
-    members: dict[tuple[int, int, int, str, bool], list[ir.Node]] = {}
+    members: dict[tuple[int, int, int, str, bool, int], list[ir.Node]] = {}
     attentions = Attention.all_in(graph)
     for node in (each for each in attentions if not each.shares_kv):
         dtype = node.kv_dtype or precision.kv_cache
         if precision.prefers_int16_cache and node.head_size % 16 == 0 and node.soft_cap is None:
             dtype = "int16"
         kind = node.window or 0, node.num_kv_heads, node.head_size, dtype, bool(node.chunked)
-        members.setdefault(kind, []).append(node)
+        members.setdefault((*kind, node.lookahead or 0), []).append(node)
     groups: list[Json] = []
     slots: KvSlots = {}
-    for (window, num_kv_heads, head_size, dtype, is_chunked), nodes in sorted(members.items()):
+    for (window, num_kv_heads, head_size, dtype, is_chunked, ahead), nodes in sorted(
+        members.items()
+    ):
         slots |= {node: (len(groups), index) for index, node in enumerate(nodes)}
         layer = {"num_kv_heads": num_kv_heads, "head_size": head_size, "dtype": dtype}
         group = {
@@ -91,6 +119,7 @@ def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvS
             **layer,
             "window": window or None,
             "chunked": is_chunked or None,
+            "lookahead": ahead or None,
         }
         groups.append(without_none(group))
     return groups, slots | {node: slots[node.writer] for node in attentions if node.shares_kv}

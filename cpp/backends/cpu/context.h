@@ -29,6 +29,11 @@ struct HostStep {
   std::vector<std::int32_t> tokens;  // with the forwarded ones filled in
   std::vector<std::int32_t> positions;
   std::vector<const SequenceSlice*> slices;
+  std::vector<const ImageRun*> images;  // null for text
+
+  RopePosition rope_position(int token) const {
+    return batch->rope_position(token, positions[token]);
+  }
 
   std::span<const StateRun> runs_of(const SequenceSlice& slice) const {
     const auto from = [&](int token) {

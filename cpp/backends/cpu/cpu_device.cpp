@@ -165,6 +165,10 @@ class CpuDevice final : public Device {
         step.slices.push_back(&slice);
       }
     }
+    step.images.assign(batch.tokens.size(), nullptr);
+    for (const ImageRun& run : batch.image_runs) {
+      std::fill_n(step.images.begin() + run.first_token, run.num_tokens, &run);
+    }
   }
 
   void copy_blocks(std::span<const BlockCopy> copies) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "backends/cpu/host_memory.h"
 #include "runtime/ranks/device.h"
@@ -17,13 +18,15 @@ class RopeTable {
     std::span<const float> frequencies;
     std::span<const float> long_frequencies;  // the same, but for LongRoPE
     float magnitude = 1;
+    std::vector<std::int32_t> axes;
 
     static Rotation of(const Rope& rope, const MemoryMap& memory) {
       const auto floats = [&](const Constant& constant) {
         return std::span(memory.address<float>(constant), rope.num_pairs());
       };
       const Constant& usual = rope.inverse_frequencies;
-      return {floats(usual), floats(rope.long_inverse_frequencies.value_or(usual)), rope.magnitude};
+      return {floats(usual), floats(rope.long_inverse_frequencies.value_or(usual)), rope.magnitude,
+              rope.axes};
     }
   };
 
@@ -32,17 +35,18 @@ class RopeTable {
   }
 
   bool matches(const Rotation& other) const {
-    return other.magnitude == rotation_.magnitude &&
+    return other.magnitude == rotation_.magnitude && other.axes == rotation_.axes &&
            std::ranges::equal(other.frequencies, rotation_.frequencies) &&
            std::ranges::equal(other.long_frequencies, rotation_.long_frequencies);
   }
 
-  void set_position(int token, int position, bool is_long) {
+  void set_position(int token, const RopePosition& position, bool is_long) {
     const auto frequencies = is_long ? rotation_.long_frequencies : rotation_.frequencies;
     const std::size_t n = frequencies.size();
     float* row = table_.data() + 2 * n * token;
     for (std::size_t i = 0; i < n; ++i) {
-      const float angle = static_cast<float>(position) * frequencies[i];
+      const int axis = rotation_.axes.empty() ? 0 : rotation_.axes[i];
+      const float angle = static_cast<float>(position[axis]) * frequencies[i];
       row[i] = std::cos(angle) * rotation_.magnitude;
       row[n + i] = std::sin(angle) * rotation_.magnitude;
     }

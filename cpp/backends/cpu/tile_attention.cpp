@@ -25,7 +25,7 @@ TileAttention::TileAttention(const AttentionLayer& layer, Range tokens, int kv_h
       part_(sums_at(merged_.values + layer.sums_size())) {}
 
 Range TileAttention::spans() const {
-  return {window_start(0) / kSpan, ceil_div(first_position_ + num_tokens_, kSpan)};
+  return {window_start(0) / kSpan, ceil_div(seen_end(num_tokens_ - 1), kSpan)};
 }
 
 void TileAttention::run() {
@@ -64,10 +64,17 @@ int TileAttention::window_start(int token) const {
   return layer_.group.chunked ? position - position % *window : std::max(0, position + 1 - *window);
 }
 
+int TileAttention::seen_end(int token) const {
+  const ImageRun* run =
+      layer_.group.lookahead > 0 ? layer_.context.step.images[first_token_ + token] : nullptr;
+  return first_position_ +
+         (run != nullptr ? run->first_token + run->num_tokens - first_token_ : token + 1);
+}
+
 // The positions of the current span that a token sees. It may be empty, or even reversed.
 Range TileAttention::seen_by(int token) const {
   return {std::max(span_start_, window_start(token)),
-          std::min(span_start_ + kSpan, first_position_ + token + 1)};
+          std::min(span_start_ + kSpan, seen_end(token))};
 }
 
 const std::byte* TileAttention::keys_at(int position) const {

@@ -39,6 +39,7 @@ class TileAttention {
 
   SoftmaxSums sums_at(float* memory) const;
   int window_start(int token) const;
+  int seen_end(int token) const;
   Range seen_by(int token) const;
   int head_of(int query) const { return kv_head_ * group_size_ + query % group_size_; }
   WordPanel word_panel_at(int position) const;

@@ -94,7 +94,7 @@ void set_up_attention(Context& context, const StepLimits& limits) {
         attention_config(group, num_heads_of(context.plan, index), context.type, limits);
     config.has_sharing_layers = has_sharing_layers(context.plan, index);
     config.split_short_slices = true;
-    context.attention.emplace_back(config);
+    context.attention.emplace_back(config, std::min(group.lookahead, limits.max_tokens));
     workspace_bytes = std::max(workspace_bytes, context.attention.back().workspace_bytes());
   }
   context.attention_workspace = context.allocator.device(workspace_bytes, kWorkspace);

@@ -39,6 +39,9 @@ struct DeviceStep {
   const std::int32_t* positions = nullptr;
   // With LongRoPE: each token's row in the short table of all tokens followed by the long one.
   const std::int32_t* rope_rows = nullptr;
+  const std::int32_t* rope_positions = nullptr;  // [tokens, 3], for a RoPE with axes
+  const float* image_features = nullptr;
+  const std::int32_t* image_places = nullptr;  // where each token's lie in those, or -1 for text
   const std::int32_t* output_rows = nullptr;
   const std::int32_t* block_tables = nullptr;  // the work lists hold indices into it
   std::size_t block_table_words = 0;           // those indices are below this

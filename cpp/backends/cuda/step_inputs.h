@@ -31,8 +31,11 @@ class StepInputs {
         max_seq_len_(limits.max_seq_len),
         has_long_rope_(plan.max_short_length.has_value()),
         has_states_(plan.state_bytes > 0),
+        has_rope_axes_(has_rope_axes(plan)),
+        image_width_(plan.image_width),
         fixed_bytes_(most_fixed_bytes(limits)),
-        buffer_(allocator, limits.max_outputs * kBytesPerOutput, fixed_bytes_) {
+        buffer_(allocator, limits.max_outputs * kBytesPerOutput + usual_image_bytes(plan, limits),
+                fixed_bytes_) {
     slices_.reserve(limits.max_slices);
   }
 
@@ -61,6 +64,8 @@ class StepInputs {
     if (has_long_rope_) stage_rope_rows(batch, step);
     if (has_states_) stage_states(batch, step);
     if (num_groups_ == 0) stage_slices(batch, step);
+    if (has_rope_axes_) stage_rope_positions(batch, step);
+    if (image_width_ > 0) stage_images(batch, step);
     step.groups.resize(num_groups_);
     for (std::size_t group = 0; group < num_groups_; ++group) {
       stage_group(batch, group, step);
@@ -81,6 +86,20 @@ class StepInputs {
     return padded(values.size() * sizeof(T));
   }
 
+  // A tower's buffer never grows, since that would capture graphs of its kernels.
+  static std::size_t usual_image_bytes(const Plan& plan, const StepLimits& limits) {
+    constexpr std::int32_t kUsualRows = 2048;
+    const std::size_t rows =
+        plan.tower ? limits.max_tokens : std::min(limits.max_tokens, kUsualRows);
+    return padded(rows * plan.image_width * sizeof(float));
+  }
+
+  std::size_t image_floats_of(const Batch& batch) const {
+    std::size_t rows = 0;
+    for (const ImageRun& run : batch.image_runs) rows += run.num_tokens;
+    return rows * image_width_;
+  }
+
   std::size_t most_fixed_bytes(const StepLimits& limits) const {
     const std::size_t token_arrays = (has_long_rope_ ? 4 : 3) + num_groups_ - attention_.size();
     std::size_t bytes = token_arrays * padded(limits.max_tokens * kWord) +
@@ -88,6 +107,8 @@ class StepInputs {
     for (const PagedAttention& group : attention_)
       bytes += padded(group.max_work_list_words() * kWord);
     if (num_groups_ == 0) bytes += padded((limits.max_tokens + 1) * kWord);
+    if (has_rope_axes_) bytes += padded(limits.max_tokens * sizeof(RopePosition));
+    if (image_width_ > 0) bytes += padded(limits.max_tokens * kWord);
     if (has_states_) {
       bytes += 2 * padded((limits.max_tokens + 1) * kWord) +
                padded(limits.max_tokens * sizeof(StateRun));
@@ -95,10 +116,10 @@ class StepInputs {
     return bytes;
   }
 
-  static std::size_t floating_bytes_of(const Batch& batch) {
+  std::size_t floating_bytes_of(const Batch& batch) const {
     std::size_t bytes = padded(batch.forwarded_tokens) + padded(batch.samples) +
                         padded(batch.samples.size() * kWord) + padded(batch.adjustments) +
-                        padded(batch.masks);
+                        padded(batch.masks) + padded(image_floats_of(batch) * sizeof(float));
     for (const auto& table : batch.block_tables) {
       bytes += padded((table.size() + 1) * kWord) + padded(batch.block_copies);
     }
@@ -174,6 +195,34 @@ class StepInputs {
     step.slices = {static_cast<int>(count), starts.device};
   }
 
+  void stage_rope_positions(const Batch& batch, DeviceStep& step) {
+    const auto staged = buffer_.fixed<RopePosition>(step.num_tokens);
+    std::ranges::fill(staged.host, RopePosition{});
+    for (const SequenceSlice& slice : batch.slices) {
+      for (int i = 0; i < slice.num_tokens; ++i) {
+        const std::size_t token = slice.first_token + i;
+        staged.host[token] = batch.rope_position(token, slice.start_position + i);
+      }
+    }
+    step.rope_positions = reinterpret_cast<const std::int32_t*>(staged.device);
+  }
+
+  void stage_images(const Batch& batch, DeviceStep& step) {
+    const auto places = buffer_.fixed<std::int32_t>(step.num_tokens);
+    const auto features = buffer_.floating<float>(image_floats_of(batch));
+    step.image_features = reinterpret_cast<const float*>(buffer_.base());
+    step.image_places = places.device;
+    std::ranges::fill(places.host, -1);
+    std::ptrdiff_t done = 0;
+    for (const ImageRun& run : batch.image_runs) {
+      std::copy_n(run.rows.get(), run.num_tokens * image_width_, features.host.begin() + done);
+      for (std::int32_t& place : places.host.subspan(run.first_token, run.num_tokens)) {
+        place = static_cast<std::int32_t>(features.device - step.image_features + done);
+        done += image_width_;
+      }
+    }
+  }
+
   // A padding row is a slice of one run, which starts from zero and keeps nothing.
   void stage_states(const Batch& batch, DeviceStep& step) {
     const auto num_real = static_cast<std::int32_t>(batch.tokens.size());
@@ -225,7 +274,10 @@ class StepInputs {
     PagedAttention& attention = attention_[group];
     const auto work_list = buffer_.fixed<std::int32_t>(attention.max_work_list_words());
     GroupStep& planned = step.groups[group];
-    planned.attention = attention.plan(slices_, work_list.host);
+    std::vector<attention::RowRun> images;
+    for (const ImageRun& run : batch.image_runs)
+      images.push_back({run.first_token, run.num_tokens});
+    planned.attention = attention.plan(slices_, work_list.host, images);
     planned.work_list = work_list.device;
     buffer_.skip_last((work_list.host.size() - planned.attention.work_list_words) * kWord);
   }
@@ -262,6 +314,8 @@ class StepInputs {
   int max_seq_len_;
   bool has_long_rope_;
   bool has_states_;
+  bool has_rope_axes_;
+  std::ptrdiff_t image_width_;
   std::size_t fixed_bytes_;
   StagingBuffer buffer_;
   std::vector<AttentionSlice> slices_;  // kept for its capacity

@@ -110,6 +110,8 @@ std::vector<Case> tensorrt_cases(const Plan& plan) {
             : test.only<ElementwiseOp>() != nullptr || test.only<ColumnsOp>() != nullptr;
     const auto* experts = test.only<ExpertsOp>();
     const bool is_refused = test.has_adapters || (experts != nullptr && !experts->gated) ||
+                            (test.kv_group && test.kv_group->lookahead > 0) ||
+                            is_any_of<ImageInputOp, MergeRowsOp, ClipOp>(test) ||
                             is_any_of<GroupedLinearOp, LatentAttentionOp, IndexerOp, MergeStreamsOp,
                                       UpdateStreamsOp, PickExpertsOp, ClampedGateOp, ConvolutionOp,
                                       ScanOp, GateOp, EncoderAttentionOp, PoolOp>(test);
@@ -143,7 +145,9 @@ std::vector<Case> cases_of(std::span<const Plan> plans) {
   };
   const bool samples = !first.outputs.pooled;
   if (samples) add(sampler_case(type, first.vocab_size));  // first, since other cases sample too
-  for (const Plan& plan : plans) {
+  std::vector<Plan> programs(plans.begin(), plans.end());
+  if (first.vision != nullptr) programs.push_back(*first.vision);
+  for (const Plan& plan : programs) {
     const std::vector<Operation>& operations = plan.operations;
     for (std::size_t i = 0; i < operations.size(); ++i) {
       Case test = case_of(operations[i], plan, type);

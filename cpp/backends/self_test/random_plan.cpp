@@ -71,6 +71,11 @@ Constant Planner::floats(std::size_t count, float low, float high) {
   return store(bytes_in(random.uniform(count, low, high)));
 }
 
+void Planner::fill(Rope& rope) {
+  rope = {floats(rope.num_pairs(), 0, 1), 1.1F, std::nullopt, rope.axes};
+  for (std::int32_t& axis : rope.axes) axis = random.below(kRopeAxes);
+}
+
 Constant Planner::store(const Bytes& bytes) {
   Bytes& constants = result.constants;
   const std::size_t offset = round_up(constants.size(), kAlignment);

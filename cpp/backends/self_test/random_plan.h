@@ -13,6 +13,8 @@ enum class Side : std::uint8_t { kGpu, kCpu };
 inline constexpr std::int32_t kOutputPeriod = 592;
 // The most positions that an embedding has.
 inline constexpr std::int32_t kEmbeddedPositions = 64;
+// Of an image's rows, before those that the operation reads.
+inline constexpr std::int32_t kUnreadImageColumns = 8;
 
 struct RandomPlan {
   Plan plan;
@@ -36,6 +38,7 @@ struct Planner {
   // On the GPU its rows repeat after `distinct`, and on the CPU it has no more.
   void fill(Weight& weight, std::int32_t distinct);
   Constant floats(std::size_t count, float low, float high);
+  void fill(Rope& rope);
   Constant store(const Bytes& bytes);
 };
 

@@ -193,10 +193,42 @@ Steps sampler_steps(std::int32_t vocab_size, bool is_emulated) {
   return {{batch}};
 }
 
-}  // namespace
+Steps merging_steps(const MergeRowsOp& op) {
+  constexpr int kOutputs = 5;
+  Batch batch = plain_batch(kOutputs * op.count);
+  batch.output_rows.resize(kOutputs);
+  return {{batch}};
+}
 
-Steps steps_for(const Case& test, bool is_emulated) {
+// Each longer slice gets an image near its end, and every token a place of its own on each axis.
+void add_images(const Case& test, Batch& batch) {
+  constexpr int kMostTokens = 12;
+  const auto* reader = test.only<ImageInputOp>();
+  const std::size_t width = reader != nullptr ? kUnreadImageColumns + reader->output.width : 0;
+  Random random(4);
+  for (const SequenceSlice& slice : batch.slices) {
+    const int count = std::min(slice.num_tokens - 1, kMostTokens);
+    if (count == 0) continue;
+    const auto rows = std::make_shared<std::vector<float>>(random.uniform(count * width, -1, 1));
+    batch.image_runs.push_back(
+        {slice.first_token + slice.num_tokens - 1 - count, count, {rows, rows->data()}});
+  }
+  if (!has_rope_axes({.operations = test.operations})) return;
+  batch.rope_positions.resize(batch.tokens.size());
+  for (RopePosition& position : batch.rope_positions) {
+    for (std::int32_t& part : position) part = random.below(100);
+  }
+}
+
+bool is_of_images(const Case& test) {
+  return test.only<ImageInputOp>() != nullptr || has_rope_axes({.operations = test.operations}) ||
+         (test.kv_group && test.kv_group->lookahead > 0);
+}
+
+Steps steps_of_text(const Case& test, bool is_emulated) {
   if (test.has_adapters) return adapter_steps(test, is_emulated);
+  if (const auto* op = test.only<MergeRowsOp>()) return merging_steps(*op);
+  if (test.only<ImageInputOp>() != nullptr) return {{plain_batch(20)}};
   if (test.only<EmbeddingOp>() != nullptr) return embedding_steps(test);
   if (test.is_sampler) return sampler_steps(test.vocab_size, is_emulated);
   if (test.kv_group && std::holds_alternative<AttentionOp>(test.operations.front().op))
@@ -219,6 +251,15 @@ Steps steps_for(const Case& test, bool is_emulated) {
   // Its samples come from the ranks' gathered logits.
   if (test.ranks > 1) return {{sampled_batch(1), sampled_batch(is_emulated ? 20 : 300)}};
   return row_steps(test, is_emulated);
+}
+
+}  // namespace
+
+Steps steps_for(const Case& test, bool is_emulated) {
+  Steps steps = steps_of_text(test, is_emulated);
+  if (!is_of_images(test)) return steps;
+  for (Batch& batch : steps.batches) add_images(test, batch);
+  return steps;
 }
 
 Batch plain_batch(std::int32_t rows) { return {.tokens = Tokens(rows), .slices = {{0, rows}}}; }

@@ -24,9 +24,29 @@ std::int32_t Sequence::num_generated() const {
 
 bool Sequence::awaits_mask() const { return guide != nullptr && !guide->is_ready(); }
 
+const Tokens& Sequence::keys() {
+  if (request->images == nullptr || tokens.empty()) return tokens;
+  if (image_keys.empty()) image_keys = request->images->keys();
+  image_keys.resize(request->prompt_length());
+  image_keys.insert(image_keys.end(), tokens.begin() + request->prompt_length(), tokens.end());
+  return image_keys;
+}
+
+std::int32_t Sequence::computable(std::int32_t wanted) const {
+  if (request->images == nullptr) return wanted;
+  const PromptImages& images = *request->images;
+  const std::int32_t start = kv.length();
+  std::int32_t end = start + wanted;
+  for (const PromptImages::Place& place : images.between(start, end)) {
+    if (image_features[images.index_of(place)] == nullptr) end = std::min(end, place.first);
+  }
+  return std::max(0, images.last_cut(end) - start);
+}
+
 void Sequence::prepare() {
   if (!tokens.empty()) return;
   tokens = request->spec.input_token_ids;
+  image_features.resize(request->spec.images.size());
   max_length = length() + request->spec.max_tokens;
   sampling = SamplingState(request->spec, request->rules, index);
   if (request->grammar != nullptr) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "executor/clock.h"
+#include "executor/images/prompt_images.h"
 #include "executor/requests/outputs.h"
 #include "executor/requests/sampling_state.h"
 #include "kv_cache/kv_cache.h"
@@ -61,11 +62,18 @@ struct Sequence {
   std::shared_ptr<Guide> guide;  // shared with the worker that computes its next mask
   std::unique_ptr<Fetch> fetch;
   std::unique_ptr<DraftState> draft_state;
+  std::vector<ImageFeatures> image_features;  // for each image; null unless it is near
+  std::uint64_t image_ticket = 0;             // its place in the ImageEncoder's queue
+  Tokens image_keys;                          // for keys()
 
   bool holds_blocks() const { return phase == Phase::kContext || phase == Phase::kDecoding; }
   std::int32_t length() const { return static_cast<std::int32_t>(tokens.size()); }
   std::int32_t num_generated() const;
   bool awaits_mask() const;
+  // What the KV cache knows its tokens by. They differ where there are images.
+  const Tokens& keys();
+  // Of `wanted` more tokens of its context, how many a slice can have, as far as images go.
+  std::int32_t computable(std::int32_t wanted) const;
 
   // Sets up tokens, sampling and guide, once. Queued sequences do without, which keeps them small.
   void prepare();
@@ -98,6 +106,7 @@ struct RequestState {
   std::optional<Clock::time_point> deadline;
   std::shared_ptr<const Grammar> grammar;        // a guided request is queued only once it has this
   std::shared_ptr<const PlacedAdapter> adapter;  // likewise; its contents are then in the scope
+  std::unique_ptr<const PromptImages> images;    // null without any
 
   std::vector<Sequence> sequences;
   std::int32_t num_unfinished = 0;

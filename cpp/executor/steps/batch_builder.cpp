@@ -34,6 +34,16 @@ void add_tokens(const StepSlice& slice, TokenSpan drafts, Batch& batch) {
   }
 }
 
+// The batch keeps the features that it uses, so the sequence lets go of those that it has passed.
+void add_images(const StepSlice& slice, Batch& batch) {
+  Sequence& sequence = *slice.sequence;
+  const PromptImages& images = *sequence.request->images;
+  images.add_to_batch(sequence.image_features, batch);
+  for (const PromptImages::Place& place : images.between(slice.start, slice.end)) {
+    if (place.end <= slice.end) sequence.image_features[images.index_of(place)].reset();
+  }
+}
+
 // Asks for logits at a position of the latest slice. Returns its index into Batch::output_rows.
 std::int32_t output_at(std::int32_t position, Batch& batch) {
   const SequenceSlice& slice = batch.slices.back();
@@ -120,6 +130,7 @@ void build_batch(PlannedStep& step, const KvCache& cache, Batch& batch) {
     slice.draws = slice.end >= sequence.context_length;
 
     add_tokens(slice, step.drafts_of(slice), batch);
+    if (sequence.request->images != nullptr) add_images(slice, batch);
     cache.add_to_batch(sequence.kv, slice.start, step.id, batch);
     if (slice.start < sequence.context_length) add_prompt_rows(slice, batch);
     if (slice.draws && sequence.request->draws_on_host) {

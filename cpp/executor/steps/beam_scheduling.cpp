@@ -60,6 +60,7 @@ void Scheduler::branch(RequestState& request, std::span<const Branch> branches) 
 
 void Scheduler::fork(Sequence& parent, Sequence& child) {
   child.tokens = parent.tokens;
+  child.image_features.resize(parent.image_features.size());
   child.max_length = parent.max_length;
   child.context_length = parent.context_length;
   child.is_long = parent.is_long;

@@ -20,9 +20,9 @@ bool can_decode(const Sequence& sequence) {
 }
 
 // The last token is always computed, for its logits, and so is every prompt row still wanted.
-TokenSpan reusable_tokens(const Sequence& sequence) {
+TokenSpan reusable_tokens(Sequence& sequence) {
   const PromptOutput& prompt = sequence.request->prompt_output;
-  return TokenSpan(sequence.tokens)
+  return TokenSpan(sequence.keys())
       .first(prompt.is_complete() ? sequence.length() - 1 : prompt.rows_done);
 }
 
@@ -51,7 +51,7 @@ void Scheduler::remove(Sequence& sequence, KvFate fate) {
   if (sequence.phase == Phase::kQueued) {
     queue_.erase(&sequence);
   } else if (sequence.holds_blocks() && fate == KvFate::kKeep) {
-    cache_.close(sequence.kv, sequence.tokens);
+    cache_.close(sequence.kv, sequence.keys());
   } else if (sequence.holds_blocks()) {
     cache_.discard(sequence.kv);
   }
@@ -89,7 +89,7 @@ void Scheduler::plan(PlannedStep& step, bool step_in_flight) {
   });
   if (!must_drain_) {
     start_followers();
-    start_queued();
+    if (!image_lacks_room_ || step.slices.empty()) start_queued();
     if (!step_in_flight) unblock_beams(step);
   }
   plan_contexts(step);
@@ -144,25 +144,50 @@ bool Scheduler::make_room(Sequence& sequence, PlannedStep& step) {
 }
 
 void Scheduler::release(Sequence& sequence) {
-  cache_.close(sequence.kv, sequence.tokens);
+  cache_.close(sequence.kv, sequence.keys());
+  std::ranges::fill(sequence.image_features, nullptr);
   sequence.draft_state.reset();
 }
 
 void Scheduler::plan_contexts(PlannedStep& step) {
   const std::int32_t tokens = limits_.max_num_tokens - step.stats.num_gen_requests;
-  const std::int32_t outputs = max_outputs_ - step.stats.num_gen_requests;
-  const std::span<Sequence*> passing = order_contexts(tokens);
-  const std::int32_t taken = plan_chunks(passing, tokens / 2, outputs / 2, step);
+  std::int32_t outputs = max_outputs_ - step.stats.num_gen_requests;
+  const std::span<Sequence*> passing =
+      order_contexts(tokens, plan_whole_image(tokens, outputs, step));
+  const std::int32_t taken =
+      plan_chunks(passing, (tokens - step.stats.num_ctx_tokens) / 2, outputs / 2, step);
   plan_chunks(std::span(served_).subspan(passing.size()), tokens - step.stats.num_ctx_tokens,
               outputs - taken, step);
 }
 
+// An image that cannot be cut might never fit a share of a step, so the first one that is due goes
+// before the other contexts. Returns its sequence.
+Sequence* Scheduler::plan_whole_image(std::int32_t tokens, std::int32_t& outputs,
+                                      PlannedStep& step) {
+  image_lacks_room_ = false;
+  if (!chunked_context_) return nullptr;
+  for (Sequence* sequence : contexts_) {
+    const RequestState& request = *sequence->request;
+    if (request.images == nullptr || tokens_to_plan(sequence) == 0) continue;
+    const std::int32_t start = sequence->kv.length();
+    const std::int32_t size = request.images->first_cut(start) - start;
+    if (size == 1 || sequence->computable(size) < size) continue;
+    image_lacks_room_ = size > tokens || (!request.prompt_output.is_complete() && size > outputs);
+    if (image_lacks_room_) return nullptr;
+    const std::int32_t share = contexts_.size() == 1 ? tokens : std::max(size, tokens / 2);
+    outputs -= plan_chunks({&sequence, 1}, share, outputs, step);
+    return sequence;
+  }
+  return nullptr;
+}
+
 // Fills served_, and returns its first part: the short contexts that pass a long one, which would
 // otherwise hold them up until its end.
-std::span<Sequence*> Scheduler::order_contexts(std::int32_t budget) {
+std::span<Sequence*> Scheduler::order_contexts(std::int32_t budget, const Sequence* planned) {
   served_.clear();
-  std::ranges::copy_if(contexts_, std::back_inserter(served_),
-                       [](const Sequence* sequence) { return tokens_to_plan(sequence) > 0; });
+  std::ranges::copy_if(contexts_, std::back_inserter(served_), [planned](const Sequence* sequence) {
+    return sequence != planned && tokens_to_plan(sequence) > 0;
+  });
   if (served_.empty() || !chunked_context_ ||
       config_.context_chunking_policy != ContextChunkingPolicy::kFirstComeFirstServed) {
     return {};
@@ -192,7 +217,7 @@ std::int32_t Scheduler::plan_chunks(std::span<Sequence* const> contexts, std::in
                                     std::int32_t outputs, PlannedStep& step) {
   chunk_sizes_.clear();
   for (const Sequence* sequence : contexts) {
-    chunk_sizes_.push_back(chunk_limit(*sequence, tokens_to_plan(sequence)));
+    chunk_sizes_.push_back(sequence->computable(chunk_limit(*sequence, tokens_to_plan(sequence))));
   }
   if (chunked_context_) {
     cut_into_chunks(chunk_sizes_, budget, config_.context_chunking_policy);
@@ -206,8 +231,8 @@ std::int32_t Scheduler::plan_chunks(std::span<Sequence* const> contexts, std::in
     Sequence& sequence = *contexts[i];
     const bool wants_rows = !sequence.request->prompt_output.is_complete();
     const std::int32_t start = sequence.kv.length();
-    const std::int32_t size = cache_.append(
-        sequence.kv, wants_rows ? std::min(chunk_sizes_[i], outputs_left) : chunk_sizes_[i]);
+    const std::int32_t size = append_context(
+        sequence, wants_rows ? std::min(chunk_sizes_[i], outputs_left) : chunk_sizes_[i]);
     if (size == 0) continue;
     outputs_left -= wants_rows ? size : 1;
     if (start + size == sequence.context_length) sequence.phase = Phase::kDecoding;
@@ -216,6 +241,16 @@ std::int32_t Scheduler::plan_chunks(std::span<Sequence* const> contexts, std::in
     step.stats.num_ctx_tokens += size;
   }
   return outputs - outputs_left;
+}
+
+// Returns how many tokens have got slots. They never end inside an image that cannot be cut.
+std::int32_t Scheduler::append_context(Sequence& sequence, std::int32_t wanted) {
+  const std::int32_t start = sequence.kv.length();
+  const std::int32_t granted = cache_.append(sequence.kv, sequence.computable(wanted));
+  if (sequence.request->images == nullptr) return granted;
+  const std::int32_t end = std::max(start, sequence.request->images->last_cut(start + granted));
+  if (end < start + granted) cache_.roll_back(sequence.kv, end);
+  return end - start;
 }
 
 void Scheduler::start_followers() {
@@ -265,7 +300,7 @@ bool Scheduler::try_start(Sequence& sequence) {
     if (status != FetchStatus::kDone) return status == FetchStatus::kWaiting;
   }
   PrefixMatch match = sequence.request->metrics.first_token_time
-                          ? cache_.find_again(scope, sequence.tokens, sequence.request->id)
+                          ? cache_.find_again(scope, sequence.keys(), sequence.request->id)
                           : cache_.find(scope, reusable);
   if (const Follower follower = find_leader(sequence, reusable, match.num_tokens);
       follower.leader != nullptr) {
@@ -317,14 +352,14 @@ Scheduler::Follower Scheduler::find_leader(Sequence& sequence, TokenSpan reusabl
     }
     // The comparison of one token rules out nearly all others cheaply.
     if (needed > std::ssize(reusable) || needed > other->context_length ||
-        other->tokens[needed - 1] != reusable[needed - 1] ||
+        other->keys()[needed - 1] != reusable[needed - 1] ||
         (other->kv.committed() >= needed && !cache_.has_states()) ||
         other->request->spec.priority < request.spec.priority ||
         other->request->scope != request.scope) {
       continue;
     }
     const std::int32_t shared =
-        cache_.reusable_length(common_prefix_length(other->tokens, reusable));
+        cache_.reusable_length(common_prefix_length(other->keys(), reusable));
     if (shared >= needed && cache_.ask_to_share(other->kv, shared)) {
       return {&sequence, other, std::min(round_up(shared, block), other->context_length)};
     }

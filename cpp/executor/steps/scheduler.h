@@ -39,6 +39,9 @@ class Scheduler {
   // parent's blocks is queued.
   void branch(RequestState& request, std::span<const Branch> branches);
 
+  // The sequences whose context is under way, among some that have ended or lost their place.
+  std::span<Sequence* const> contexts() const { return contexts_; }
+
   // Requests that have had a sequence started, in all.
   const RequestCount& started() const { return started_; }
 
@@ -55,10 +58,12 @@ class Scheduler {
   bool make_room(Sequence& sequence, PlannedStep& step);
   void release(Sequence& sequence);
   void plan_contexts(PlannedStep& step);
-  std::span<Sequence*> order_contexts(std::int32_t budget);
+  Sequence* plan_whole_image(std::int32_t tokens, std::int32_t& outputs, PlannedStep& step);
+  std::span<Sequence*> order_contexts(std::int32_t budget, const Sequence* planned);
   std::int32_t chunk_limit(const Sequence& sequence, std::int32_t wanted) const;
   std::int32_t plan_chunks(std::span<Sequence* const> contexts, std::int32_t budget,
                            std::int32_t outputs, PlannedStep& step);
+  std::int32_t append_context(Sequence& sequence, std::int32_t wanted);
 
   void start_followers();
   void start_queued();
@@ -94,8 +99,9 @@ class Scheduler {
   std::vector<std::int32_t> chunk_sizes_;
 
   bool has_ended_sequences_ = false;
-  bool has_headroom_ = false;  // the cache's is of this plan
-  bool must_drain_ = false;    // blocks ran out, and nothing is preempted with a step in flight
+  bool has_headroom_ = false;      // the cache's is of this plan
+  bool must_drain_ = false;        // blocks ran out, and nothing is preempted with a step in flight
+  bool image_lacks_room_ = false;  // beside the decoding sequences, so no more may start
   // The head of the queue found no room; it is not looked up again until there may be some.
   const Sequence* blocked_ = nullptr;
   std::uint64_t blocked_at_version_ = 0;

@@ -47,14 +47,17 @@ StepLoop::StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner>
       host_draws_(config.logits_post_processor_config.processor_batched, limits_.vocab_size,
                   scheduler_, requests_),
       adapters_(config.peft_cache_config, runner_->adapter_access(), channels.inbox, requests_,
-                [this](RequestState& request) { queue_when_guided(request); }) {
+                [this](RequestState& request) { queue_when_guided(request); }),
+      images_(*runner_, limits_) {
   if (config.speculative_config) {
     speculator_ = std::make_unique<Speculator>(*config.speculative_config, std::move(draft_runner),
                                                cache_, limits_, runner_->info());
   }
   batch_.block_tables.resize(runner_->info().kv_pools.size());
   if (channels.kv_events.is_enabled()) {
-    cache_.set_recorder(&events_.emplace(runner_->info().kv_pools, limits_.max_seq_len, owner_of));
+    const auto token_of = [this](TokenId key) { return token_of_key(key, tower()); };
+    cache_.set_recorder(
+        &events_.emplace(runner_->info().kv_pools, limits_.max_seq_len, owner_of, token_of));
     channels.kv_events.add(events_->take());
   }
 }
@@ -148,7 +151,13 @@ bool StepLoop::iterate() {
     if (must_collect || !submit_step() || steps_in_flight() == max_steps_in_flight_) collect_step();
   }
   if (requests_.num_live() == 0) collect_step();
-  return submitted_ + collected_ != steps_before;
+  return encode_images() || submitted_ + collected_ != steps_before;
+}
+
+bool StepLoop::encode_images() {
+  if (!tower()) return false;
+  deliver();  // tokens do not wait for the turn
+  return images_.take_turn(scheduler_.contexts());
 }
 
 // Masks, drafts, beams and processors need a sequence's last token on the host. Such a sequence

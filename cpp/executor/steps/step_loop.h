@@ -11,6 +11,7 @@
 #include "executor/decoding/host_draws.h"
 #include "executor/guided/grammar_compiler.h"
 #include "executor/guided/mask_workers.h"
+#include "executor/images/image_encoder.h"
 #include "executor/requests/adapter_cache.h"
 #include "executor/requests/request_table.h"
 #include "executor/speculation/speculator.h"
@@ -29,6 +30,7 @@ class StepLoop {
 
   const ExecutorLimits& limits() const { return limits_; }
   IterationStats idle_stats() const;
+  const std::optional<TowerInfo>& tower() const { return runner_->info().tower; }
 
   // Returns once the inbox is closed and every request has ended.
   void run();
@@ -42,6 +44,7 @@ class StepLoop {
   bool needs_results_of(const PlannedStep& in_flight);
   bool submit_step();
   void collect_step();
+  bool encode_images();
   void abandon_steps(std::string cause);
   void record_stats(const PlannedStep& step);
   void deliver();
@@ -67,6 +70,7 @@ class StepLoop {
   MaskWorkers masks_;
   HostDraws host_draws_;
   AdapterCache adapters_;
+  ImageEncoder images_;
 
   Batch batch_;
   std::array<PlannedStep, kMaxStepsInFlight> steps_;

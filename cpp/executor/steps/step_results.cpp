@@ -125,10 +125,10 @@ void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::
       fail_request(request, status, length, requests);
       return;
     }
-    cache.commit(sequence.kv, TokenSpan(sequence.tokens).first(length));
+    cache.commit(sequence.kv, TokenSpan(sequence.keys()).first(length));
     if (length == sequence.context_length) {
       const bool has_siblings = request.sequences.size() > 1;
-      cache.publish_tail(sequence.kv, sequence.tokens,
+      cache.publish_tail(sequence.kv, sequence.keys(),
                          has_siblings ? std::optional(request.id) : std::nullopt);
     }
     if (!slice.draws) return;

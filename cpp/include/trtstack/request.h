@@ -81,6 +81,15 @@ enum class KvTransfer : std::uint8_t {
   kReceive,  // its prompt's KV is fetched even where computing it looks quicker
 };
 
+// An image, or one tile of it, at a size that the engine's vision tower takes. It stands for a
+// token of the prompt for each square of the tower's, in reading order.
+struct Image {
+  std::int32_t first_token = 0;  // index into Request::input_token_ids
+  std::int32_t width = 0;
+  std::int32_t height = 0;
+  std::vector<std::uint8_t> pixels;  // [height, width, red green blue]
+};
+
 struct Request {
   Tokens input_token_ids;
   std::int32_t max_tokens = 0;
@@ -102,6 +111,7 @@ struct Request {
   LogitsPostProcessor logits_post_processor;
   KvTransfer kv_transfer = KvTransfer::kLocal;
   std::optional<LoraConfig> lora_config;
+  std::vector<Image> images;  // in the prompt's order
 };
 
 }  // namespace trtstack

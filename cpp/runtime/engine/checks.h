@@ -23,6 +23,8 @@ struct PlanSizes {
   std::optional<std::int32_t> max_short_length;
   std::span<const KvGroup> kv_groups;
   std::size_t state_bytes = 0;
+  std::int32_t image_width = 0;
+  std::int32_t rows_per_output = 1;
 };
 
 template <class... Parts>

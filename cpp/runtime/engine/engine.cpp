@@ -165,9 +165,11 @@ void add_rank(Engine& engine, MappedFile file, const ListedFile& listed, std::in
   Plan plan =
       read_plan(section(bytes, "plan", header.plan_offset, header.plan_size), constants.size());
   check_position_tables(plan, engine.limits);
-  for_each_field<Weight>(plan.operations, [&](const Weight& weight, FieldUse /*use*/) {
+  const auto check_weight = [&](const Weight& weight, FieldUse /*use*/) {
     check_permutation(weight, constants);
-  });
+  };
+  for_each_field<Weight>(plan.operations, check_weight);
+  if (plan.vision != nullptr) for_each_field<Weight>(plan.vision->operations, check_weight);
   engine.plans.push_back(std::move(plan));
   check_next_rank(engine.plans, world_size);
   engine.files.push_back({std::move(file), constants, listed.sha256});

@@ -43,6 +43,8 @@ void KvGroup::check() const {
   check_range("head_size", head_size, kMaxLayersOrHeads);
   require(window != 0, "an attention window is empty");
   require(window || !chunked, "a 'chunked' KV group needs a 'window'");
+  require(lookahead == 0 || (lookahead <= kMaxWidth && kind == CacheKind::kPagedKv && !chunked),
+          "a KV group with a 'lookahead' is neither latent nor chunked");
   check_range("period", period, kind == CacheKind::kLatent && !window ? kMaxLayersOrHeads : 1);
   require(kind != CacheKind::kLatent || (num_kv_heads == 1 && !chunked && is_plain_float(dtype)),
           "a latent KV group has one head, no chunks, and floats of 16 or 32 bits");

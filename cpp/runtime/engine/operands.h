@@ -179,6 +179,8 @@ struct KvGroup {
   // A token then sees back only to the last multiple of `window`. Blocks are held as if it slid.
   bool chunked = false;
   std::int32_t period = 1;  // latent: only the last of so many tokens leaves a row
+  // If positive, an image's tokens also see its later ones, and an image has at most so many.
+  std::int32_t lookahead = 0;
 
   // Of one token's key, or value. In int8, each has a 16-bit scale of its own.
   std::size_t bytes_per_head() const;
@@ -195,6 +197,7 @@ struct KvGroup {
     field("chunked", group.chunked, kDefaulted);
     field("kind", group.kind, kDefaulted);
     field("period", group.period, kDefaulted);
+    field("lookahead", group.lookahead, kDefaulted);
     field("bytes_per_token", group.stored_bytes_per_token);
   }
   void check() const;

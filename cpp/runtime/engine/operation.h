@@ -8,6 +8,7 @@
 #include "runtime/engine/operations/all_reduce.h"
 #include "runtime/engine/operations/attention.h"
 #include "runtime/engine/operations/clamped_gate.h"
+#include "runtime/engine/operations/clip.h"
 #include "runtime/engine/operations/columns.h"
 #include "runtime/engine/operations/convolution.h"
 #include "runtime/engine/operations/elementwise.h"
@@ -16,9 +17,11 @@
 #include "runtime/engine/operations/experts.h"
 #include "runtime/engine/operations/gate.h"
 #include "runtime/engine/operations/grouped_linear.h"
+#include "runtime/engine/operations/image_input.h"
 #include "runtime/engine/operations/indexer.h"
 #include "runtime/engine/operations/latent_attention.h"
 #include "runtime/engine/operations/linear.h"
+#include "runtime/engine/operations/merge_rows.h"
 #include "runtime/engine/operations/norm.h"
 #include "runtime/engine/operations/pick_experts.h"
 #include "runtime/engine/operations/pool.h"
@@ -49,6 +52,9 @@ using AnyOp = std::variant<
     ConvolutionOp,
     ScanOp,
     GateOp,
+    ImageInputOp,
+    MergeRowsOp,
+    ClipOp,
     ElementwiseOp,
     ColumnsOp>;
 // clang-format on

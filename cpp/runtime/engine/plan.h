@@ -2,13 +2,16 @@
 // docs/internals/engine-format.md describes how it is stored.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/engine/operation.h"
+#include "runtime/engine/tower.h"
 
 namespace trtstack {
 
@@ -81,10 +84,28 @@ struct Plan {
   std::optional<TensorRtEngine> tensorrt;  // for that target, and no other
   std::vector<PlanInput> inputs;           // version 1 lists none
   PlanOutputs outputs;
-  std::size_t state_bytes = 0;  // of a slot of recurrent state, in which operations have parts
+  std::size_t state_bytes = 0;   // of a slot of recurrent state, in which operations have parts
+  std::int32_t image_width = 0;  // of a row of Batch::image_runs
+  std::shared_ptr<const Plan> vision;  // rank 0's second program, which makes those rows
+  // Of that program. Side by side, its float32 `features` are an image's rows.
+  std::optional<Tower> tower;
+  std::vector<Value> features;
 
   // Of a row of StepResult::logits.
   std::int32_t returned_width() const { return outputs.pooled ? logits_width : vocab_size; }
 };
+
+inline bool has_rope_axes(const Plan& plan) {
+  bool found = false;
+  for_each_field<Rope>(plan.operations,
+                       [&](const Rope& rope, FieldUse /*use*/) { found |= !rope.axes.empty(); });
+  return found;
+}
+
+inline std::int32_t lookahead_of(const Plan& plan) {
+  std::int32_t most = 0;
+  for (const KvGroup& group : plan.kv_groups) most = std::max(most, group.lookahead);
+  return most;
+}
 
 }  // namespace trtstack

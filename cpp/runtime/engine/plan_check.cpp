@@ -1,17 +1,25 @@
 #include "runtime/engine/plan_check.h"
 
+#include "support/arithmetic.h"
+
 namespace trtstack {
 namespace {
 
 constexpr std::size_t kMaxArenaBytesPerRow = std::size_t{1} << 28U;
 constexpr std::size_t kMaxStateBytes = std::size_t{1} << 32U;
 
-std::size_t end_of(const Value& value) {
-  return *value.offset + bytes_of(value.dtype, value.width);
+std::int32_t rows_per_output(const Plan& plan) {
+  return plan.tower ? plan.tower->patches_per_token() : 1;
 }
 
-bool overlap(const Value& a, const Value& b) {
-  return a.offset && b.offset && *a.offset < end_of(b) && *b.offset < end_of(a);
+// A tower's output row has the room of all the patches that make it.
+std::size_t end_of(const Plan& plan, const Value& value) {
+  const std::size_t sharers = value.rows == Rows::kOutputs ? rows_per_output(plan) : 1;
+  return *value.offset + ceil_div(bytes_of(value.dtype, value.width), sharers);
+}
+
+bool overlap(const Plan& plan, const Value& a, const Value& b) {
+  return a.offset && b.offset && *a.offset < end_of(plan, b) && *b.offset < end_of(plan, a);
 }
 
 void check_placement(const Plan& plan, const Operands& operands) {
@@ -24,11 +32,11 @@ void check_placement(const Plan& plan, const Operands& operands) {
     const Value& value = values[i];
     check_range("width", value.width, kMaxWidth);
     require(!value.offset || (*value.offset <= plan.arena_bytes_per_row &&
-                              end_of(value) <= plan.arena_bytes_per_row),
+                              end_of(plan, value) <= plan.arena_bytes_per_row),
             "a value lies outside the arena");
     if (i < operands.inputs.size()) continue;
     for (std::size_t earlier = 0; earlier < i; ++earlier) {
-      require(!overlap(value, values[earlier]), "an output overlaps another of its values");
+      require(!overlap(plan, value, values[earlier]), "an output overlaps another of its values");
     }
   }
 }
@@ -50,7 +58,8 @@ void check_plan_sizes(const Plan& plan) {
   require(!plan.outputs.pooled ||
               (plan.world_size == 1 && plan.state_bytes == 0 && plan.target != "tensorrt"),
           "a pooled output needs one rank of the cpu or cuda target, and no recurrent state");
-  require(plan.outputs.pooled || !plan.kv_groups.empty(), "the plan has no KV group");
+  require(plan.image_width <= kMaxWidth, "'image_width' is too large");
+  require(plan.outputs.pooled || plan.tower || !plan.kv_groups.empty(), "the plan has no KV group");
   if (plan.kv_groups.empty()) return;
   const CacheKind kind = plan.target == "tensorrt" ? CacheKind::kPagedKv : plan.kv_groups[0].kind;
   for (const KvGroup& group : plan.kv_groups) {
@@ -60,8 +69,8 @@ void check_plan_sizes(const Plan& plan) {
 
 void check_operation(const Plan& plan, const Operation& operation) {
   check_placement(plan, operands_of(operation));
-  const PlanSizes sizes{plan.vocab_size, plan.world_size, plan.max_short_length, plan.kv_groups,
-                        plan.state_bytes};
+  const PlanSizes sizes{plan.vocab_size,  plan.world_size,  plan.max_short_length, plan.kv_groups,
+                        plan.state_bytes, plan.image_width, rows_per_output(plan)};
   std::visit([&](const auto& op) { op.check(sizes); }, operation.op);
 }
 
@@ -70,6 +79,33 @@ void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine) {
   require(plan.logits_width >= plan.num_logits, "the logits are narrower than the vocabulary");
   check_range("num_heads", engine.num_heads, kMaxLayersOrHeads);
   require(engine.max_kv_blocks > 0, "'max_kv_blocks' must be at least 1");
+}
+
+void check_vision(const Plan& vision, const Plan& plan) {
+  const Tower& tower = vision.tower.value();
+  require(plan.rank == 0 && !vision.operations.empty(), "it must have operations, and be rank 0's");
+  require(tower.token < plan.vocab_size, "its 'token' is outside the vocabulary");
+  check_range("image_width", vision.image_width - tower.pixel_width, kMaxWidth);
+  check_array("table", tower.table, DataType::kFloat32,
+              tower.table_rows() * (vision.image_width - tower.pixel_width));
+  for (const KvGroup& group : plan.kv_groups) {
+    require(group.lookahead == 0 || group.lookahead >= tower.max_tokens,
+            "an image has more tokens than a KV group's 'lookahead'");
+  }
+  for (const Operation& operation : vision.operations) {
+    require(!std::holds_alternative<EmbeddingOp>(operation.op), "it has no tokens to embed");
+    for (const Value& output : operands_of(operation).outputs) {
+      require(output.offset.has_value(), "an output has no place in the arena");
+    }
+  }
+  check_placement(vision, {.inputs = vision.features});
+  std::int64_t width = 0;
+  for (const Value& value : vision.features) {
+    require(value.rows == Rows::kOutputs && value.dtype == DataType::kFloat32,
+            "its features must be float32 output rows");
+    width += value.width;
+  }
+  require(width > 0 && width == plan.image_width, "its features are not the 'image_width'");
 }
 
 void check_logits(const Plan& plan, const Value& logits) {

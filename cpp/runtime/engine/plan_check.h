@@ -18,6 +18,9 @@ void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine);
 // They are the last operation's output, and the only value outside the arena.
 void check_logits(const Plan& plan, const Value& logits);
 
+// `vision` is a tower's plan, whose operations have been checked, and `plan` the decoder's.
+void check_vision(const Plan& vision, const Plan& plan);
+
 // Checks the last of `plans` against those before it, since ranks that disagree about their
 // collectives would wait for each other for ever.
 void check_next_rank(std::span<const Plan> plans, std::int32_t world_size);

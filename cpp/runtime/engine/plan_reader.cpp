@@ -156,6 +156,35 @@ void read_operations(ObjectReader& stored, Referents& referents, Plan& plan) {
   }
 }
 
+// A further program is a plan of its own, in the same data section.
+Plan read_vision(const Json& json, const Plan& decoder, std::size_t data_size) {
+  constexpr auto kObject = Json::value_t::object;
+  Referents referents{data_size};
+  ObjectReader stored(json, "vision", referents);
+  Plan plan{.target = decoder.target, .vocab_size = 1, .num_logits = 1};
+  stored("tower", plan.tower.emplace());
+  stored("image_width", plan.image_width);
+  stored("arena_bytes_per_row", plan.arena_bytes_per_row);
+  check_plan_sizes(plan);
+  read_operations(stored, referents, plan);
+  ObjectReader outputs(stored.collection("outputs", kObject), "outputs", referents);
+  outputs("features", plan.features);
+  outputs.refuse_the_rest();
+  stored.refuse_the_rest();
+  check_vision(plan, decoder);
+  return plan;
+}
+
+void read_programs(ObjectReader& stored, const Referents& referents, Plan& plan) {
+  constexpr auto kObject = Json::value_t::object;
+  ObjectReader programs(stored.collection("programs", kObject), "programs", referents);
+  naming_faults("program", "vision", [&] {
+    plan.vision = std::make_shared<const Plan>(
+        read_vision(programs.collection("vision", kObject), plan, referents.data_size));
+  });
+  programs.refuse_the_rest();
+}
+
 }  // namespace
 
 Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
@@ -176,6 +205,7 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
   stored("outputs", plan.outputs, kDefaulted);
   stored("kv_groups", plan.kv_groups);
   stored("state_bytes", plan.state_bytes, kDefaulted);
+  stored("image_width", plan.image_width, kDefaulted);
   check_plan_sizes(plan);
   if (plan.target == "tensorrt") {
     TensorRtEngine& engine = plan.tensorrt.emplace();
@@ -189,6 +219,7 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
     const Value logits = named(referents.values, plan.outputs.pooled.value_or(plan.outputs.logits));
     check_logits(plan, logits);
     plan.logits_width = logits.width;
+    if (json.contains("programs")) read_programs(stored, referents, plan);
   }
   stored.refuse_the_rest();
   return plan;

@@ -48,6 +48,8 @@ void check_next_rank(std::span<const Plan> plans, std::int32_t world_size) {
   require_same("target", &Plan::target);
   require_same("vocabulary", &Plan::vocab_size);
   require_same("max_short_length", &Plan::max_short_length);
+  require_same("image_width", &Plan::image_width);
+  require_same("lookahead", lookahead_of);
   require_same("KV groups", groups_of);
   require_same("having a recurrent state", [](const Plan& of) { return of.state_bytes > 0; });
   require_same("all-reduces", sums_of);

@@ -18,7 +18,11 @@ Forecast forecast_sizes(const std::filesystem::path& directory, const ExecutorCo
   for (const Plan& plan : engine.plans) {
     const StepRoom& room = rooms[plan.rank];
     const std::size_t weights = engine.files[plan.rank].constants.size();
-    const std::size_t buffers = step_bytes(engine, plan.rank, room, forecast.limits);
+    std::size_t buffers = step_bytes(engine, plan.rank, room, forecast.limits);
+    if (plan.vision != nullptr) {
+      const StepLimits limits = tower_limits(plan.vision->tower.value(), forecast.limits);
+      buffers += arena_rows(limits) * plan.vision->arena_bytes_per_row;
+    }
     if (weights + buffers > room.free_bytes) {
       throw std::runtime_error(message(
           "the weights leave ", mebibytes(room.free_bytes - std::min(room.free_bytes, weights)),

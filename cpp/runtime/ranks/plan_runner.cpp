@@ -54,6 +54,10 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
   }
   limits_ = choose_step_limits(engine_, config, survey_ranks());
   threads_.run([this](int rank) { ranks_[rank]->load(engine_, group_); });
+  if (engine_.plans.front().vision != nullptr && devices.size() > ranks_.size()) {
+    tower_ = std::make_unique<TowerRunner>(engine_, limits_, ranks_.front()->constants(),
+                                           std::move(devices.back()));
+  }
   if (profiler_) begin_profiling();
   adapter_pools_.set_aside(config.peft_cache_config);
   const Plan& plan = engine_.plans.front();
@@ -71,10 +75,11 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
            .max_steps_in_flight = ranks_.front()->device().max_steps_in_flight(),
            .state_pool = states};
   if (plan.outputs.pooled) info_.pooling = pooling_of(plan);
+  if (tower_) info_.tower = tower_->info();
   if (plan.max_short_length) info_.max_short_length = *plan.max_short_length;
   for (std::size_t group = 0; group < kv.blocks.size(); ++group) {
-    info_.kv_pools.push_back(
-        {kv.blocks[group], plan.kv_groups[group].window, kv.kept_blocks[group]});
+    info_.kv_pools.push_back({kv.blocks[group], plan.kv_groups[group].window, kv.kept_blocks[group],
+                              std::min(plan.kv_groups[group].lookahead, limits_.max_tokens)});
   }
   threads_.run([&](int rank) { ranks_[rank]->place_pools(kv.blocks, states); });
   watch_->check_after_reading();
@@ -83,11 +88,12 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
 
 // NOLINTNEXTLINE(bugprone-exception-escape): run() passes on only what its job throws
 PlanRunner::~PlanRunner() {
+  tower_.reset();
   threads_.run([this](int rank) { ranks_[rank].reset(); });
 }
 
 MemoryUsage PlanRunner::memory_usage() const {
-  MemoryUsage total;
+  MemoryUsage total = tower_ ? tower_->memory_usage() : MemoryUsage();
   for (const auto& rank : ranks_) {
     const MemoryUsage usage = rank->device().memory_usage();
     total = {total.gpu + usage.gpu, total.cpu + usage.cpu, total.pinned + usage.pinned};
@@ -119,6 +125,13 @@ StepResult PlanRunner::collect() {
   }
   if (watch_) watch_->check_after_reading();
   return result;
+}
+
+std::optional<std::vector<float>> PlanRunner::encode_image(double& turn) {
+  if (watch_) watch_->check_before_reading();
+  std::optional<std::vector<float>> features = tower_->advance(turn);
+  if (watch_) watch_->check_after_reading();
+  return features;
 }
 
 void PlanRunner::begin_profiling() {

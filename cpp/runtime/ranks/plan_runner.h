@@ -14,6 +14,7 @@
 #include "runtime/ranks/pool_access.h"
 #include "runtime/ranks/rank.h"
 #include "runtime/ranks/rank_threads.h"
+#include "runtime/ranks/tower_runner.h"
 #include "runtime/runner.h"
 
 namespace trtstack {
@@ -22,7 +23,7 @@ namespace trtstack {
 // Every rank runs every step.
 class PlanRunner final : public Runner {
  public:
-  // `devices` has one for each of the engine's ranks.
+  // `devices` has one for each of the engine's ranks. One more is for its vision tower.
   PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devices,
              const ExecutorConfig& config);
   ~PlanRunner() override;
@@ -34,6 +35,8 @@ class PlanRunner final : public Runner {
   void give_back(std::int32_t group, BlockId block) override;
   void submit(const Batch& batch) override;
   StepResult collect() override;
+  void begin_image(const Image& image) override { tower_->begin(image); }
+  std::optional<std::vector<float>> encode_image(double& turn) override;
 
  private:
   PlanRunner(Engine engine, const ExecutorConfig& config);
@@ -50,6 +53,7 @@ class PlanRunner final : public Runner {
   RankGroup group_;
   RankThreads threads_;
   std::vector<std::unique_ptr<Rank>> ranks_;
+  std::unique_ptr<TowerRunner> tower_;
   RunnerInfo info_;
   PoolAccess block_access_;
   AdapterPools adapter_pools_;

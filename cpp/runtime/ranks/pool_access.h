@@ -29,7 +29,7 @@ class PoolAccess final : public BlockAccess {
       text += message("\nrank ", rank, ": ", engine_.files[rank].sha256, " on ",
                       ranks_[rank]->device().kv_identity());
     }
-    return text;
+    return info_.tower ? message(text, "\ntower on ", info_.tower->identity) : text;
   }
 
   std::int32_t num_ranks() const override { return static_cast<std::int32_t>(ranks_.size()); }

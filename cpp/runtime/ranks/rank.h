@@ -64,6 +64,7 @@ class Rank {
   void submit(const Batch& batch) { device_->submit(batch, kernels_); }
 
   Device& device() const { return *device_; }
+  const std::byte* constants() const { return memory_.constants; }
 
   std::size_t block_bytes(std::size_t group) const {
     if (group == plan_.kv_groups.size()) return plan_.state_bytes;

@@ -45,6 +45,15 @@ std::size_t arena_rows(const StepLimits& limits) {
   return round_up<std::size_t>(std::max(limits.max_tokens, limits.max_outputs), kAlignment);
 }
 
+StepLimits tower_limits(const Tower& tower, const StepLimits& decoder_limits) {
+  const std::int32_t patches = tower.max_tokens * tower.patches_per_token();
+  return {.max_slices = 1,
+          .max_tokens = patches,
+          .max_outputs = tower.max_tokens,
+          .max_seq_len = patches,
+          .tokens_per_block = decoder_limits.tokens_per_block};
+}
+
 std::size_t step_bytes(const Engine& engine, int rank, const StepRoom& room,
                        const StepLimits& limits) {
   return arena_rows(limits) * bytes_per_row(engine.plans[rank], room) +
@@ -61,6 +70,8 @@ StepLimits choose_step_limits(const Engine& engine, const ExecutorConfig& config
   const bool chooses_slices = !config.max_batch_size && !built.given.max_batch_size;
   const bool chooses_tokens = !config.max_num_tokens && !built.given.max_num_tokens;
 
+  // Tokens that must be in one step, each of which may want its logits.
+  const std::int32_t together = lookahead_of(engine.plans.front());
   for (std::size_t rank = 0; rank < rooms.size(); ++rank) {
     const StepRoom& room = rooms[rank];
     const std::size_t left =
@@ -71,8 +82,8 @@ StepLimits choose_step_limits(const Engine& engine, const ExecutorConfig& config
     }
     // Without chunking, fewer tokens would refuse prompts on one card that another takes.
     if (chooses_tokens && config.enable_chunked_context && !engine.plans[rank].kv_groups.empty()) {
-      tokens = halved_to_fit(tokens, kMinDefaultTokens, bytes_per_row(engine.plans[rank], room),
-                             left / kTokensPart);
+      tokens = halved_to_fit(tokens, std::max(kMinDefaultTokens, together),
+                             bytes_per_row(engine.plans[rank], room), left / kTokensPart);
     }
   }
   // Each sequence needs a token of the step.
@@ -83,7 +94,7 @@ StepLimits choose_step_limits(const Engine& engine, const ExecutorConfig& config
   }
   return {.max_slices = slices,
           .max_tokens = tokens,
-          .max_outputs = std::max(slices, kMinOutputs),
+          .max_outputs = std::max({slices, kMinOutputs, std::min(together, tokens)}),
           .max_seq_len = checked_limit(
               "max_seq_len", config.max_seq_len.value_or(built.max_seq_len), built.max_positions),
           .tokens_per_block = built.tokens_per_block};

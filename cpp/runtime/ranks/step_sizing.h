@@ -13,6 +13,9 @@ namespace trtstack {
 // The rows that the arena and the workspaces have.
 std::size_t arena_rows(const StepLimits& limits);
 
+// Those of a vision tower, for its largest image.
+StepLimits tower_limits(const Tower& tower, const StepLimits& decoder_limits);
+
 // What these limits cost a rank: its arena and logits, and its device's own buffers.
 std::size_t step_bytes(const Engine& engine, int rank, const StepRoom& room,
                        const StepLimits& limits);

@@ -61,6 +61,9 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @_limit("--awq-block-size", "Weights in an int4 or lut4 group: 32, 64 or 128.")
 @option("--fp8-expert-inputs", "Multiply FP8 experts in FP8 on Hopper.", is_flag=True)
 @option("--fp4-inputs", "Multiply nvfp4 or mxfp4 in FP4 on Blackwell (W4A4).", is_flag=True)
+@option(
+    "--max-image-tokens", "The most tokens of one image. 0 leaves the vision tower out.", type=int
+)
 @option("--fp8-head", "Store the LM head and the embedding in FP8.", is_flag=True)
 @option("--calibrate", "Calibrate the quantization on sample text (GPTQ).", is_flag=True)
 @option(

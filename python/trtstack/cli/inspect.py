@@ -150,6 +150,7 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
             ("Files", f"{_megabytes(sizes['engine_bytes'])}: {', '.join(report['files'])}"),
             ("KV cache", kv if kv_types else "none"),
             *([("Recurrent state", f"{state:,} bytes a sequence")] if state else []),
+            *_image_rows(plan),
             ("Arena", "TensorRT's own" if "tensorrt" in plan else arena),
             ("EOS ids", ", ".join(map(str, engine.eos_token_ids)) or "none"),
             *_quality_rows(report),
@@ -158,6 +159,13 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
     yield ""
     heading = ("Weights", "Group", "Activations", "Matrices", "Parameters", "Size", "Layout")
     yield from aligned([heading, *map(_format_row, report["formats"])])
+
+
+def _image_rows(plan: Json) -> Iterator[tuple[str, str]]:
+    if vision := plan.get("programs", {}).get("vision"):
+        tower = vision["tower"]
+        most, side = tower["max_tokens"], tower["patch_size"] * tower["merge_size"]
+        yield "Images", f"up to {most} tokens in an image or tile, each {side} pixels a side"
 
 
 def _quality_rows(report: Json) -> Iterator[tuple[str, str]]:

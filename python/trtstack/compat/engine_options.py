@@ -22,7 +22,7 @@ from trtstack.compat.rules import (
 BEAMS = "a search keeps the likeliest beams, and as many at every step"
 ADAPTERS = "the only adapters are LoRA's"
 DRAFTS = "speculate with n-grams or a draft engine"
-TEXT_ONLY = "only text decoders run here"
+OTHER_INPUTS = "a model takes only tokens and images here: see docs/models.md"
 RETENTION = "the least recently used blocks go first"
 TRANSFER = "prefill and decode workers share KV through a store: see docs/scaling.md"
 
@@ -322,7 +322,7 @@ _REFUSED: Table = {
     **refused(
         "max_prompt_embedding_table_size max_multimodal_len max_prompt_adapter_token modality "
         "is_enc_dec mm_embedding_offloading cross_kv_cache_fraction use_mrope media_io_kwargs",
-        TEXT_ONLY,
+        OTHER_INPUTS,
     ),
     **refused("streamingllm sink_token_length", "attention keeps the model's own windows"),
     **refused("gpu_weights_percent", "weights are never offloaded, so quantize them", 1),
@@ -360,7 +360,7 @@ _REFUSED: Table = {
     **refused("visualize_network debug_config", "`trtstack inspect` lists an engine's operations"),
     **refused("debug_mode", "`trtstack inspect` lists an engine's operations", is_switch=True),
     "device_ids": Rule(_devices),
-    **refused("task runner", TEXT_ONLY, "auto", "generate"),
+    **refused("task runner", "an engine does the --task that it was built for", "auto", "generate"),
     **refused("hf_token download_dir", "set HF_TOKEN or HF_HOME in the environment"),
     **refused(
         "custom_tokenizer custom_module_dirs vocab_file tokenizer_type",

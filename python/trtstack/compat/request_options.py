@@ -9,8 +9,8 @@ from trtstack.compat.engine_options import (
     BEAMS,
     DRAFTS,
     ENGINE_OPTIONS,
+    OTHER_INPUTS,
     RETENTION,
-    TEXT_ONLY,
     TRANSFER,
 )
 from trtstack.compat.rules import (
@@ -64,7 +64,7 @@ SAMPLING_OPTIONS: Table = {
         "prompt_tasks input_token_extra_ids language_adapter_uids prompt_table_path "
         "encoder_input_token_ids encoder_output_length cross_attention_mask mrope_config queries "
         "mm_processor_kwargs",
-        TEXT_ONLY,
+        OTHER_INPUTS,
     ),
     **refused("kv_cache_retention_config", RETENTION),
     **refused("disaggregated_params context_phase_params", TRANSFER),

@@ -14,6 +14,7 @@ from trtstack.conversation.conventions import (
     tags_in,
 )
 from trtstack.conversation.fitting import fit
+from trtstack.conversation.image_parts import mark_images, with_image_parts
 from trtstack.conversation.mask import Mask
 from trtstack.conversation.messages import Message, functions_called, json_object, plain_messages
 from trtstack.conversation.reasoning_tags import (
@@ -27,6 +28,7 @@ from trtstack.conversation.template import plain_data, render
 from trtstack.conversation.tools import Tool, ToolChoice, choose_tools, with_every_field
 from trtstack.conversation.traits import Traits
 from trtstack.conversation.turn import Turn
+from trtstack.images import NO_TOWER, ImageFormat, Picture
 from trtstack.text import Tokenizer
 from trtstack.text.control_tokens import ControlTokens
 
@@ -39,6 +41,7 @@ class ChatPrompt:
     text: str
     token_ids: list[int]
     turn: Turn | None  # None: the output is all answer
+    pictures: Sequence[Picture] = ()  # whose tokens it has
 
 
 class ChatFormat:
@@ -56,6 +59,7 @@ class ChatFormat:
         tool_call_parser: str = "auto",
         reasoning_parser: str = "auto",
         trust_special_tokens: bool = False,
+        images: ImageFormat | None = None,
     ) -> None:
         if tool_call_parser not in (parsers := ["auto", *CONVENTIONS]):
             raise ValueError(f"tool_call_parser is one of {parsers}, not {tool_call_parser!r}")
@@ -64,6 +68,7 @@ class ChatFormat:
         self._tokenizer = tokenizer
         self._chat_template = chat_template
         self._trusts = trust_special_tokens
+        self._images = images
         self._study = functools.lru_cache(8)(
             functools.partial(_Template, tokenizer, tool_call_parser, reasoning_parser)
         )
@@ -87,6 +92,9 @@ class ChatFormat:
         if isinstance(tools, str | Mapping) or not isinstance(chat_template_kwargs, Mapping | None):
             raise ValueError("tools must be a list, and chat_template_kwargs a dict")
         variables = template.effort_variables(reasoning_effort) | dict(chat_template_kwargs or {})
+        messages, pictures = mark_images(messages)
+        if pictures and self._images is None:
+            raise ValueError(NO_TOWER)
         plain = self._with_arguments(plain_messages(messages), max_tokens)
         data = plain_data([plain, tools, variables])
         use = choose_tools(
@@ -114,21 +122,26 @@ class ChatFormat:
         teaches = use is not None and not (
             template.traits.shows_tools and (template.is_understood or tool_choice is None)
         )
+        fitted = fit(
+            told,
+            template.traits,
+            template.convention,
+            described=(tools or ()) if teaches else (),
+            own_calls=template.traits.shows_calls and (not teaches or template.is_understood),
+        )
+        if pictures:
+            fitted, pictures = with_image_parts(fitted, pictures)
         context = {
             "tools": None if teaches else tools,
             "documents": None,
             **self._tokenizer.named_tokens,
             **variables,
             "add_generation_prompt": add_generation_prompt and not continue_final_message,
-            "messages": fit(
-                told,
-                template.traits,
-                template.convention,
-                described=(tools or ()) if teaches else (),
-                own_calls=template.traits.shows_calls and (not teaches or template.is_understood),
-            ),
+            "messages": fitted,
         }
         masked = mask.unescape(render(template.traits.source, context))
+        if pictures and self._images:
+            masked = self._images.expand(masked, pictures, self._tokenizer, max_tokens)
         begun = ""
         if continue_final_message:
             masked = _cut_at(masked, mask.end)
@@ -147,7 +160,7 @@ class ChatFormat:
             )
         else:
             token_ids = template.control_tokens.encode(text, masked, max_tokens)
-        return ChatPrompt(text, token_ids, turn if turn.markers else None)
+        return ChatPrompt(text, token_ids, turn if turn.markers else None, pictures)
 
     @property
     def default_template(self) -> str | None:

@@ -52,11 +52,11 @@ def _plain_message(index: int, given: Mapping[str, Any]) -> Message:
     elif role in ("system", "developer", "user", "tool") and "content" not in message:
         raise ValueError(f"a {role} message needs content")
     content = message.get("content", "")
-    if isinstance(content, list | tuple) and all(map(_is_text_part, content)):
+    if isinstance(content, list | tuple) and all(map(is_text_part, content)):
         message["content"] = "\n".join(part[part["type"]] for part in content)
     elif not isinstance(content, str) and role != "tool":  # a result may be data
         raise ValueError(
-            f"the content of message {index} must be text, or a list of text parts, "
+            f"the content of message {index} must be text, or a list of text and image parts, "
             f"not {reprlib.repr(content)}"
         )
     if "reasoning" in message:
@@ -68,7 +68,7 @@ def _plain_message(index: int, given: Mapping[str, Any]) -> Message:
     return message
 
 
-def _is_text_part(part: Any) -> bool:
+def is_text_part(part: Any) -> bool:
     kind = part.get("type") if isinstance(part, Mapping) else None
     return kind in ("text", "refusal") and isinstance(part.get(kind), str)
 

@@ -28,7 +28,7 @@ from trtstack.executor.config import (
 from trtstack.executor.executor import Executor
 from trtstack.executor.guided_decoding import GuidedDecodingConfig, GuidedDecodingParams
 from trtstack.executor.processors import LogitsPostProcessorConfig
-from trtstack.executor.request import OutputConfig, Request, SamplingConfig
+from trtstack.executor.request import Image, OutputConfig, Request, SamplingConfig
 from trtstack.executor.response import (
     KvCacheMetrics,
     RequestPerfMetrics,
@@ -61,6 +61,7 @@ __all__ = [
     "FinishReason",
     "GuidedDecodingConfig",
     "GuidedDecodingParams",
+    "Image",
     "InflightBatchingStats",
     "IterationStats",
     "KvCacheConfig",

@@ -69,6 +69,16 @@ class OutputConfig(Options):
     prompt_log_probs: int | None = None
 
 
+@dataclass
+class Image(Options):
+    """An image or a tile of one, at a size that the vision tower takes. `LLM` makes these."""
+
+    first_token: int  # of the prompt's tokens that it stands for
+    width: int
+    height: int
+    pixels: bytes = field(repr=False)  # [height, width, red green blue]
+
+
 @also_takes(SAMPLING_OPTIONS, "max_new_tokens")
 @dataclass
 class Request(Options):
@@ -112,9 +122,13 @@ class Request(Options):
     logit_bias: Mapping[int, float] | None = None  # a sparse embedding_bias; the two add up
     cache_salt: str | None = None  # requests share cached KV only when their salts are equal
     kv_transfer: KvTransfer = KvTransfer.LOCAL
+    images: Sequence[Image] = ()  # in the prompt's order
 
     def _to_native(self) -> dict[str, Any]:
         fields = super()._to_native()
+        if not all(isinstance(image, Image) for image in self.images):
+            raise ValueError("images must hold trtstack.executor.Image")
+        fields["images"] = [image._to_native() for image in self.images]
         if self.end_id is not None and self.end_id != _NO_END_ID:
             fields["end_ids"] = [self.end_id, *(() if self.end_ids is None else self.end_ids)]
         if self.embedding_bias is not None:

@@ -15,6 +15,12 @@ T = TypeVar("T")
 _LANES = {16 << 10: 2, 256 << 10: 2, 2 << 20: 1, math.inf: 1}
 
 _abandoned: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("abandoned")
+_largest: contextvars.ContextVar[float] = contextvars.ContextVar("largest")  # of the lane
+
+
+class _OutgrownError(Exception):
+    def __init__(self, size: int) -> None:
+        self.size = size
 
 
 class Workers:
@@ -25,17 +31,28 @@ class Workers:
 
     async def run(self, size: int, work: Callable[[], T]) -> T:
         """If this is cancelled, `work` never starts, or ends at its next `stop_if_abandoned`."""
-        lane = next(lane for largest, lane in self._lanes.items() if size <= largest)
+        largest = next(largest for largest in self._lanes if size <= largest)
         abandoned, context = threading.Event(), contextvars.Context()
         context.run(_abandoned.set, abandoned)
+        context.run(_largest.set, largest)
         try:
-            return await asyncio.get_running_loop().run_in_executor(lane, context.run, work)
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._lanes[largest], context.run, work)
+        except _OutgrownError as outgrown:
+            size = outgrown.size
         finally:
             abandoned.set()
+        return await self.run(size, work)
 
     def join(self) -> None:
         for lane in self._lanes.values():
             lane.shutdown()
+
+
+def admit_size(size: int) -> None:
+    """Work that turns out larger than its bytes, as an image does, starts again among its like."""
+    if size > _largest.get(math.inf):
+        raise _OutgrownError(size)
 
 
 def stop_if_abandoned() -> None:

@@ -24,6 +24,7 @@ from trtstack.executor import (
     Request,
 )
 from trtstack.executor.finalizers import finalize
+from trtstack.images import ImageFormat
 from trtstack.llm.batch import run_batch
 from trtstack.llm.cached_engines import hold
 from trtstack.llm.deltas import Deltas
@@ -89,9 +90,12 @@ class LLM:
             self._releases.append(hold(self, drafts.draft_engine))
         self._sampling = self.engine.sampling_defaults if generation_config == "auto" else {}
         self.tokenizer = None if skip_tokenizer_init else open_tokenizer(self.engine, tokenizer)
+        self.image_format = ImageFormat(self.engine) if "images" in self.engine.config else None
         self._chat_format = None
         if self.tokenizer is not None:
-            self._chat_format = ChatFormat(self.tokenizer, **self._options.chat)
+            self._chat_format = ChatFormat(
+                self.tokenizer, images=self.image_format, **self._options.chat
+            )
             if tokenizer is not None and config.guided_decoding_config is None:
                 definition = self.tokenizer.backend.to_str()
                 config.guided_decoding_config = GuidedDecodingConfig(tokenizer_str=definition)
@@ -108,7 +112,7 @@ class LLM:
         self.limits = executor.limits
         seeds = None if seed is None else random.Random(seed)
         self._factory = RequestFactory(
-            self.tokenizer, self.engine.eos_token_ids, self.limits, seeds
+            self.tokenizer, self.engine.eos_token_ids, self.limits, seeds, images=self.image_format
         )
         self._dispatcher = Dispatcher(executor, self.tokenizer)
         self._finalizer = finalize(self, self._dispatcher.close)
@@ -265,7 +269,9 @@ class LLM:
     def chat_prompt(self, messages: Sequence[Message], **options: Any) -> dict[str, Any]:
         """The prompt for any of the other methods. Keywords are those of `ChatFormat.prompt`."""
         prompt = self.chat_format.prompt(messages, max_tokens=self.limits.max_seq_len, **options)
-        fields = {"prompt": prompt.text, "prompt_token_ids": prompt.token_ids}
+        fields: dict[str, Any] = {"prompt": prompt.text, "prompt_token_ids": prompt.token_ids}
+        if prompt.pictures:
+            fields["multi_modal_data"] = {"image": prompt.pictures}
         return fields if prompt.turn is None else {**fields, "turn": prompt.turn}
 
     @property

@@ -20,7 +20,7 @@ _BUILD = (
     *("target", "qformat", "dtype", "kv_cache_dtype", "revision", "tp_size", "tokens_per_block"),
     *("awq_block_size", "random_weights", "ignore_model_code", "calibrate", "calib_text"),
     *("calib_size", "calib_max_seq_length", "calib_batch_size", "moe_tp_size", "moe_ep_size"),
-    *("max_size", "task"),
+    *("max_size", "task", "max_image_tokens"),
     *("fp8_expert_inputs", "fp4_inputs", "fp8_head"),
 )
 _EXECUTOR = [field.name for field in dataclasses.fields(ExecutorConfig)]

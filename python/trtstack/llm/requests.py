@@ -14,16 +14,18 @@ from typing import Any, TypeAlias
 from trtstack.conversation import TextOptions, Turn, bind
 from trtstack.executor import ExecutorLimits, KvTransfer, OutputConfig, Request
 from trtstack.executor.processors import Processor
+from trtstack.images import NO_TOWER, ImageFormat, Picture, open_pictures
 from trtstack.llm.generation import Update
 from trtstack.llm.sampling_params import SamplingParams
 from trtstack.support.progress import show_notice
 from trtstack.text import Tokenizer
 
 # Text, token ids, or a dict with "prompt" or "prompt_token_ids", and optionally "cache_salt".
-# `LLM.chat_prompt` may add "turn", which says how to read the output.
+# `LLM.chat_prompt` may add "turn", which says how to read the output. "multi_modal_data" is
+# {"image": one or a list}: text has a placeholder for each, and token ids have all of their tokens.
 Prompt: TypeAlias = str | Iterable[int] | Mapping[str, Any]
 
-_PROMPT_KEYS = {"prompt", "prompt_token_ids", "cache_salt", "turn"}
+_PROMPT_KEYS = {"prompt", "prompt_token_ids", "cache_salt", "turn", "multi_modal_data"}
 # Integers up to this size map to distinct float32 values in the executor's range of [0, 1].
 MAX_PRIORITY = 1 << 23
 
@@ -65,6 +67,7 @@ class RequestFactory:
     eos_token_ids: Sequence[int]
     limits: ExecutorLimits
     seeds: random.Random | None = None  # for requests that have no seed
+    images: ImageFormat | None = None
 
     def prepare(
         self,
@@ -84,7 +87,9 @@ class RequestFactory:
             self.require_tokenizer("stop strings")
         self._checked_ids("logit_bias", params.logit_bias or ())
         fields = _prompt_fields(prompt)
-        token_ids = self._token_ids(fields, params)[-(params.truncate_prompt_tokens or 0) :]
+        pictures = self._pictures(fields.get("multi_modal_data"))
+        token_ids = self._token_ids(fields, pictures, params)
+        token_ids = token_ids[-(params.truncate_prompt_tokens or 0) :]
         room = max(1, self.limits.max_seq_len - len(token_ids))
         stops = params.stop_token_ids
         stop_token_ids = [] if stops is None else self._checked_ids("stop_token_ids", stops)
@@ -120,6 +125,9 @@ class RequestFactory:
                 raise ValueError("a prompt's 'turn' must be the one that chat_prompt gave")
             turn, guide = bind(turn, guide, self.require_tokenizer("conversations"))
         request.guided_decoding_params = guide
+        fits = len(token_ids) < self.limits.max_seq_len  # or the executor refuses it
+        if pictures and self.images and fits:
+            request.images = self.images.place(token_ids, pictures)
         text = _text_options(params, turn) if params.detokenize and self.tokenizer else None
         return PreparedRequest(request, text, fields.get("prompt"), token_ids, params)
 
@@ -142,15 +150,30 @@ class RequestFactory:
         ]:
             _notice_once(f"accepted, with no effect on beam search: {', '.join(unused)}")
 
-    def _token_ids(self, fields: Mapping[str, Any], params: SamplingParams) -> list[int]:
+    def _pictures(self, data: object) -> list[Picture]:
+        if data is None:
+            return []
+        if not isinstance(data, Mapping) or data.keys() - {"image"}:
+            raise ValueError("multi_modal_data must be a dict that holds only 'image'")
+        given = data.get("image", ())
+        given = given if isinstance(given, list | tuple) else [given]
+        if given and self.images is None:
+            raise ValueError(NO_TOWER)
+        return open_pictures((each, False) for each in given)
+
+    def _token_ids(
+        self, fields: Mapping[str, Any], pictures: Sequence[Picture], params: SamplingParams
+    ) -> list[int]:
         if (given := fields.get("prompt_token_ids")) is not None:
             return self._checked_ids("the prompt", given)
         if not isinstance(fields.get("prompt"), str):
             raise ValueError("a prompt dict needs text in 'prompt', or 'prompt_token_ids'")
         tokenizer = self.require_tokenizer("text prompts")
         most = None if params.truncate_prompt_tokens else self.limits.max_seq_len
-        adds = params.add_special_tokens
-        return tokenizer.encode(fields["prompt"], add_special_tokens=adds, max_tokens=most)
+        text, adds = fields["prompt"], params.add_special_tokens
+        if pictures and self.images:
+            text = self.images.expand(text, pictures, tokenizer, self.limits.max_seq_len)
+        return tokenizer.encode(text, add_special_tokens=adds, max_tokens=most)
 
     def _eos_token_ids(self, params: SamplingParams) -> Sequence[int]:
         if params.ignore_eos or params.end_id == -1:

@@ -178,4 +178,5 @@ def _size(prompt: PreparedRequest) -> int:
     if params.prompt_logprobs is not None:
         ids += len(prompt.token_ids) * (1 + params.prompt_logprobs)
     guided = request.guided_decoding_params
-    return BYTES_PER_ID * ids + len(guided.guide or "" if guided else "")
+    pixels = sum(len(image.pixels) for image in request.images)
+    return BYTES_PER_ID * ids + pixels + len(guided.guide or "" if guided else "")

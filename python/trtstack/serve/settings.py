@@ -12,6 +12,7 @@ MAX_HEADER_BYTES = 16 * 1024  # the request line included
 MAX_HEADERS = 128
 MAX_BODY_SECONDS = 60  # for a body to arrive
 MAX_HELD_BYTES = 128 << 20  # of all bodies and prompts; more with a larger max_body_size
+MAX_HELD_BYTES_WITH_IMAGES = 1 << 30  # in its place, since their scaled pixels count too
 MAX_NESTING = 64  # levels of a JSON body
 MAX_VALUES = 1 << 20  # in a JSON body, beyond one context's token ids
 MAX_STRUCTURES = 1 << 17  # its strings, keys, arrays and objects

@@ -25,7 +25,9 @@ void write_cache(const AttentionLayer& layer) {
     float* key = layer.scratch(worker);
     for (int token = begin; token < end; ++token) {
       const int position = step.positions[token];
-      if (layer.fills_rope) layer.rope->set_position(token, position, step.slices[token]->is_long);
+      if (layer.fills_rope) {
+        layer.rope->set_position(token, step.rope_position(token), step.slices[token]->is_long);
+      }
       const BlockId block = layer.block_table(token)[position / block_size];
       for (int head = 0; head < num_kv_heads; ++head) {
         layer.copy_rotated(token, layer.op.num_heads + head, key);

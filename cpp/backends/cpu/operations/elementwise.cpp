@@ -24,7 +24,7 @@ void map_row(const ElementwiseOp& op, int row, RopeTable* rope, const Context& c
   float* y = context.row_of(op.output, row);
   std::copy_n(context.row_of(op.input, row), width, y);
   if (op.rotation) {
-    rope->set_position(row, context.step.positions[row], context.step.slices[row]->is_long);
+    rope->set_position(row, context.step.rope_position(row), context.step.slices[row]->is_long);
     const auto rotate = op.rotation->interleaved ? &RopeTable::rotate<true> : &RopeTable::rotate<>;
     for (int at = 0; at < width; at += op.rotation->head_size) (rope->*rotate)(row, y + at);
   }

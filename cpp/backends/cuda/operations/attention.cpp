@@ -4,12 +4,26 @@
 
 #include "batch_ops/batch_ops.h"
 #include "elementwise/elementwise.h"
+#include "images/images.h"
 #include "norm/qk_norm.h"
 
 namespace trtstack::cuda {
 namespace {
 
+void launch_axis_rope(const Rope& rope, float* table, const Context& context) {
+  static_assert(AxisRopeArguments::kMaxPairs == kMaxAxisPairs);
+  AxisRopeArguments arguments{context.step.num_tokens,
+                              rope.num_pairs(),
+                              rope.magnitude,
+                              context.step.rope_positions,
+                              context.memory.address<float>(rope.inverse_frequencies),
+                              table};
+  for (unsigned pair = 0; const std::int32_t axis : rope.axes) arguments.set_axis(pair++, axis);
+  launch_axis_rope_table(arguments, context.step.stream);
+}
+
 void launch_rope(const Rope& rope, float* table, const Context& context) {
+  if (!rope.axes.empty()) return launch_axis_rope(rope, table, context);
   const auto fill = [&](float* rows, const Constant& frequencies) {
     launch_rope_table(rows, context.step.positions, context.step.num_tokens,
                       context.memory.address<float>(frequencies), rope.num_pairs(), rope.magnitude,

@@ -55,6 +55,11 @@ void add_cases<AttentionOp>(Catalog& catalog) {
   add_attention(
       catalog, {.num_heads = 2, .rope = rope(32)},
       {.num_kv_heads = 1, .head_size = 64, .dtype = catalog.type, .window = 1, .chunked = true});
+  Rope with_axes = rope(32);
+  with_axes.axes.resize(with_axes.num_pairs());
+  add_attention(
+      catalog, {.num_heads = 2, .rope = with_axes},
+      {.num_kv_heads = 1, .head_size = 64, .dtype = catalog.type, .window = 1, .lookahead = 1});
   add_attention(catalog, {.num_heads = 2, .qk_norm = QkNorm{}, .rope = rope(32), .shares_kv = true},
                 {.num_kv_heads = 1, .head_size = 64, .dtype = catalog.type});
 }
@@ -62,15 +67,16 @@ void add_cases<AttentionOp>(Catalog& catalog) {
 template <>
 std::string describe(const AttentionOp& op, const Case& test) {
   const KvGroup& group = *test.kv_group;
-  return message("attention: ", op.num_heads, "/", group.num_kv_heads, " heads of ",
-                 group.head_size, ", ", name_of(group.dtype), " cache",
-                 op.rope ? message(", RoPE over ", 2 * op.rope->num_pairs()) : "",
-                 note(group.window.has_value(), group.chunked ? "chunks" : "window"),
-                 note(op.qk_norm.has_value(), "QK norm"),
-                 note(op.qk_norm && op.qk_norm->normalizes_v, "V norm"),
-                 note(op.sinks.has_value(), "sinks"), note(op.shares_kv, "shared KV"),
-                 note(op.position_scale.has_value(), "scaled queries"),
-                 note(op.soft_cap.has_value(), "soft cap"));
+  return message(
+      "attention: ", op.num_heads, "/", group.num_kv_heads, " heads of ", group.head_size, ", ",
+      name_of(group.dtype), " cache",
+      op.rope ? message(", RoPE over ", 2 * op.rope->num_pairs()) : "",
+      note(group.window.has_value(), group.chunked ? "chunks" : "window"),
+      note(op.rope && !op.rope->axes.empty(), "axes"), note(group.lookahead > 0, "two-way images"),
+      note(op.qk_norm.has_value(), "QK norm"),
+      note(op.qk_norm && op.qk_norm->normalizes_v, "V norm"), note(op.sinks.has_value(), "sinks"),
+      note(op.shares_kv, "shared KV"), note(op.position_scale.has_value(), "scaled queries"),
+      note(op.soft_cap.has_value(), "soft cap"));
 }
 
 template <>
@@ -78,6 +84,7 @@ void fill(AttentionOp& op, Planner& planner) {
   planner.result.plan.kv_groups = {*planner.test.kv_group};
   KvGroup& group = planner.result.plan.kv_groups.front();
   group.num_layers = 2;
+  if (group.lookahead > 0) group.lookahead = kMaxWidth;
   if (group.window) group.window = group.chunked ? kChunk : kWindow;
   op.kv_group = 0;
   op.kv_layer = 1;
@@ -92,7 +99,7 @@ void fill(AttentionOp& op, Planner& planner) {
   }
   if (op.sinks) op.sinks = planner.floats(op.num_heads, 1, 5);
   if (op.position_scale) op.position_scale = {0.1F, 30, 1};
-  if (op.rope) op.rope = {planner.floats(op.rope->num_pairs(), 0, 1), 1.1F};
+  if (op.rope) planner.fill(*op.rope);
 }
 
 }  // namespace trtstack::self_test

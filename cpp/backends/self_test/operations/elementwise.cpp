@@ -26,20 +26,20 @@ void add_cases<ElementwiseOp>(Catalog& catalog) {
 template <>
 std::string describe(const ElementwiseOp& op, const Case& /*test*/) {
   const Rotation rotation = op.rotation.value_or(Rotation{});
-  return message("elementwise: width ", op.input.width,
-                 note(op.input.dtype == DataType::kFloat32, "float32"),
-                 note(op.rotation.has_value(), "RoPE over ", 2 * rotation.rope.num_pairs(), " of ",
-                      rotation.head_size),
-                 note(rotation.interleaved, "interleaved"),
-                 note(op.position_scale.has_value(), "scale by position"),
-                 note(op.gains.has_value(), "gains"), note(op.factor.has_value(), "product"),
-                 note(op.addend.has_value(), "sum"), note(op.bias.has_value(), "bias"),
-                 note_of(op.activation), note(op.soft_cap.has_value(), "soft cap"));
+  return message(
+      "elementwise: width ", op.input.width, note(op.input.dtype == DataType::kFloat32, "float32"),
+      note(op.rotation.has_value(), "RoPE over ", 2 * rotation.rope.num_pairs(), " of ",
+           rotation.head_size),
+      note(!rotation.rope.axes.empty(), "axes"), note(rotation.interleaved, "interleaved"),
+      note(op.position_scale.has_value(), "scale by position"), note(op.gains.has_value(), "gains"),
+      note(op.factor.has_value(), "product"), note(op.addend.has_value(), "sum"),
+      note(op.bias.has_value(), "bias"), note_of(op.activation),
+      note(op.soft_cap.has_value(), "soft cap"));
 }
 
 template <>
 void fill(ElementwiseOp& op, Planner& planner) {
-  if (op.rotation) op.rotation->rope = {planner.floats(op.rotation->rope.num_pairs(), 0, 1), 1.1F};
+  if (op.rotation) planner.fill(op.rotation->rope);
   if (op.position_scale) op.position_scale = {0.3F, 20};
   op.scale = 1.25F;
   if (op.gains) op.gains = planner.floats(op.input.width, 0.5F, 1.5F);

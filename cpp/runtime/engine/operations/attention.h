@@ -1,10 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/engine/checks.h"
 
 namespace trtstack {
+
+inline constexpr std::int32_t kRopeAxes = 3;
+inline constexpr std::size_t kMaxAxisPairs = 256;
 
 // Dimension i of a head pairs with i + n, n being the number of frequencies. The angle is the
 // float32 product of position and frequency; cosine and sine are multiplied by `magnitude`.
@@ -12,6 +16,7 @@ struct Rope {
   Constant inverse_frequencies;  // float32 [n], 2n <= head size
   float magnitude = 1;
   std::optional<Constant> long_inverse_frequencies;  // in their place, for SequenceSlice::is_long
+  std::vector<std::int32_t> axes;  // [n], if any: which part of a RopePosition turns each pair
 
   std::int32_t num_pairs() const {
     return static_cast<std::int32_t>(inverse_frequencies.size / sizeof(float));
@@ -22,6 +27,7 @@ struct Rope {
     field("inverse_frequencies", rope.inverse_frequencies);
     field("magnitude", rope.magnitude);
     field("long_inverse_frequencies", rope.long_inverse_frequencies);
+    field("axes", rope.axes, kDefaulted);
   }
 
   void check(const PlanSizes& plan, std::int32_t head_size) const {
@@ -32,6 +38,11 @@ struct Rope {
             "'long_inverse_frequencies' needs the plan's 'max_short_length'");
     require(count > 0 && 2 * count <= static_cast<std::size_t>(head_size), count,
             " RoPE frequencies do not suit heads of ", head_size);
+    const auto is_axis = [](std::int32_t axis) { return axis < kRopeAxes; };
+    require(axes.empty() || (axes.size() == count && count <= kMaxAxisPairs &&
+                             std::ranges::all_of(axes, is_axis) && !long_inverse_frequencies),
+            "'axes' must give 0, 1 or 2 for each frequency, of at most ", kMaxAxisPairs,
+            " and with no long ones");
   }
 };
 

@@ -24,6 +24,16 @@ class RefusalPart(Model):
     refusal: str
 
 
+class ImageUrl(Model):
+    url: str
+    detail: str | None = None
+
+
+class ImagePart(Model):
+    type: Literal["image_url"]
+    image_url: ImageUrl | str
+
+
 class FunctionCall(Model):
     name: str
     arguments: str | JsonObject
@@ -37,7 +47,9 @@ class ToolCall(Model):
 
 class Message(Model):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[list[TextPart | RefusalPart], Field(fail_fast=True)] | str | None = None
+    content: (
+        Annotated[list[TextPart | ImagePart | RefusalPart], Field(fail_fast=True)] | str | None
+    ) = None
     refusal: str | None = None
     name: str | None = None
     tool_calls: Annotated[list[ToolCall], Field(fail_fast=True)] | None = None

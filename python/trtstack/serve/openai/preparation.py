@@ -6,7 +6,7 @@ from typing import Any
 
 from trtstack.conversation import schema_as_hint
 from trtstack.executor import KvTransfer
-from trtstack.frontend.workers import stop_if_abandoned
+from trtstack.frontend.workers import admit_size, stop_if_abandoned
 from trtstack.llm import LLM, LoRARequest, PreparedRequest, SamplingParams, StructuredOutputsParams
 from trtstack.serve import settings
 from trtstack.serve.errors import ApiError
@@ -14,6 +14,7 @@ from trtstack.serve.openai.protocol import GenerationRequest, KvTransferParams, 
 from trtstack.text import Tokenizer
 
 _LEAST_TOP_P = 1e-9  # the likeliest token alone has more, in any vocabulary
+_PIXELS_PER_BYTE = 32  # that are decoded or scaled in the time that a byte of text is tokenized
 _SAME_NAMES = (
     *("n", "min_tokens", "temperature", "top_k", "top_p", "min_p", "seed", "bad_words"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty", "no_repeat_ngram_size"),
@@ -87,6 +88,8 @@ def prepare(
     for prompt in prompts:
         length = len(prompt["prompt_token_ids"])
         _check_length(length, max_tokens or request.min_tokens or 1, llm.limits.max_seq_len)
+        if llm.image_format and (data := prompt.get("multi_modal_data")):
+            admit_size(llm.image_format.work_of(data["image"]) // _PIXELS_PER_BYTE)
     fields |= {name: value for name in _SAME_NAMES if (value := getattr(request, name)) is not None}
     if request.top_p is not None and request.top_p < _LEAST_TOP_P:
         fields |= {"top_p": 1.0, "top_k": 1}
