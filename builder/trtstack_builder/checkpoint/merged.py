@@ -59,6 +59,9 @@ class MergedTensors:
     def declare_ids(self, name: str, dims: Sequence[int], limit: int) -> Parameter:
         return self._base.declare_ids(name, dims, limit)
 
+    def declare_bounds(self, lowest: str, highest: str) -> Parameter:
+        return self._base.declare_bounds(lowest, highest)
+
     def check(self) -> None:
         """Once all is declared. It needs none of the base's weights."""
         naming = self._naming
@@ -109,4 +112,5 @@ class MergedTensors:
             stop = min(start + _CHUNK_ROWS, rows)
             merged = self._whole(name, start, stop) + change.b[start:stop] @ change.a
             squares += np.square(merged).sum(axis=0)
-        return peft.Change(change.a, change.b, gains=change.lengths / np.sqrt(squares))
+        gains = (change.lengths / np.sqrt(squares)).astype(np.float32)
+        return peft.Change(change.a, change.b, gains=gains)

@@ -124,7 +124,7 @@ class StoredTensors:
             bounds = np.stack([self._stored[n].read(dtype=np.float32) for n in (lowest, highest)])
             if not bounds[0] <= bounds[1]:
                 raise BuildError(f"the checkpoint's {lowest} is not below its {highest}")
-            return np.nan_to_num(bounds[start:stop])
+            return np.asarray(np.nan_to_num(bounds[start:stop]), np.float32)
 
         return Parameter(lowest, (2,), read_rows)
 

@@ -80,7 +80,7 @@ class _Recorder:
             columns = np.arange(cut.columns.start, cut.columns.stop)
             read = parameter.prequantized if cut.is_presorted else None
             if read is not None and (order := read().permutation) is not None:
-                columns = order[columns]
+                columns[:] = order[columns]
             entry["columns"] = self._indices(columns)
             column_factors = None if column_factors is None else column_factors[columns]
         for field, factors in (("row", origin.row_factors), ("column", column_factors)):

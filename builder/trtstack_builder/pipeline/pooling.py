@@ -47,10 +47,10 @@ def find_pooling(source: Source, options: BuildOptions) -> tuple[Pooling | None,
     text = read_text_assets(source, source.config.size("vocab_size"), lambda notice: None)
     definition = text.files.get("tokenizer.json")
     tokenizer = Tokenizer.from_buffer(definition) if definition else None
-    answers = tuple(tokenizer.token_to_id(word) if tokenizer else None for word in ("yes", "no"))
-    if None in answers:
+    yes, no = (tokenizer.token_to_id(word) if tokenizer else None for word in ("yes", "no"))
+    if yes is None or no is None:
         raise BuildError("--task score needs a tokenizer that has the tokens 'yes' and 'no'")
-    return replace(pooling, answers=answers, chat={}), _QWEN3_RERANKER
+    return replace(pooling, answers=(yes, no), chat={}), _QWEN3_RERANKER
 
 
 def with_pooling_files(text: TextAssets, pooling: Pooling, template: str | None) -> TextAssets:

@@ -132,4 +132,6 @@ def _gains(change: Change, places: list[Place]) -> Floats:
             else:
                 parts[start][rows] = np.einsum("rc,rc->r", held, held)
     lengths = np.sqrt(np.sum(list(parts.values()), axis=0))
-    return np.divide(change.lengths, lengths, out=np.zeros_like(change.lengths), where=lengths > 0)
+    gains = np.zeros_like(change.lengths)
+    np.divide(change.lengths, lengths, out=gains, where=lengths > 0)
+    return gains

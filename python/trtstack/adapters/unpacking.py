@@ -87,7 +87,9 @@ def _cpu_float_groups(panels: _Panels) -> NDArray[Any]:
     size = panels.weight["group_size"]
     groups = panels.array("data").reshape(panels.count, -1, _PANEL * (4 + size))
     scales = _rows_of(groups[..., : 4 * _PANEL].view(np.float32))
-    return _floats(_rows_of(groups[..., 4 * _PANEL :]).view(_E4M3)) * scales.repeat(size, axis=1)
+    values = _floats(_rows_of(groups[..., 4 * _PANEL :]).view(_E4M3))
+    values *= scales.repeat(size, axis=1)
+    return values
 
 
 def _cpu_integers(panels: _Panels) -> NDArray[Any]:

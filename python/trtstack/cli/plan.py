@@ -99,7 +99,7 @@ def _build_options(flags: dict[str, Any]) -> "BuildOptions":
                 f"{flag} mixes formats by running the model: plan each --qformat"
             )
     names = {field.name for field in dataclasses.fields(BuildOptions)} & flags.keys()
-    return BuildOptions(**{name: flags[name] for name in names} | {"target": "cuda"})
+    return BuildOptions(target="cuda", **{name: flags[name] for name in names - {"target"}})
 
 
 def _report(fit: "Fit") -> dict[str, Any]:

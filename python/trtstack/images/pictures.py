@@ -113,11 +113,11 @@ def _open(contents: bytes) -> Image.Image:
 
 @contextlib.contextmanager
 def _as_value_error() -> Iterator[None]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         yield
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(f"it is in none of the formats {', '.join(_FORMATS)}") from None
     except Image.DecompressionBombError:
         raise ValueError(f"it has more than the limit of {MAX_PIXELS} pixels") from None

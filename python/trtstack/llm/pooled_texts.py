@@ -79,7 +79,7 @@ class PlainTexts:
         """For one text and for two: the tokens around them, and how many have the first type."""
         frames = {}
         for count in (1, 2):
-            sample = self._tokenizer.backend.encode(*["a"] * count)
+            sample = self._tokenizer.backend.encode("a", "a" if count == 2 else None)
             frame: list[list[int]] = [[] for _ in range(count + 1)]
             place = 0
             for token, text in zip(sample.ids, sample.sequence_ids, strict=True):

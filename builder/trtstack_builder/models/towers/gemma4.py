@@ -65,8 +65,8 @@ class _Layer:
             scale = net.constant(
                 reordered(net.stored(f"{name}.{part}_norm.weight", (size,)), order)
             )
-            fields = {"scale": scale, "kind": "rms", "epsilon": epsilon, "head_size": size}
-            y = net.apply(Norm, f"{name}.{part}_norm", y, **fields)
+            norm = f"{name}.{part}_norm"
+            y = net.apply(Norm, norm, y, scale=scale, kind="rms", epsilon=epsilon, head_size=size)
             return net.turn_by_place(y, size, axial_theta(config, 100))
 
         q, k, v = turned("q"), turned("k"), self._project("self_attn.v", x, dims)
