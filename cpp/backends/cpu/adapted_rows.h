@@ -2,8 +2,10 @@
 // beside it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "backends/cpu/kernels/kernel_set.h"
@@ -27,7 +29,12 @@ class AdaptedRows {
     std::ptrdiff_t y_stride;
   };
 
+  using Addresses = std::array<std::uintptr_t, 1024>;
+
   AdaptedRows(const KernelSet& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
+
+  // Is told of the plan's linear operations, in their order.
+  void add_linear(std::size_t operation, int width) { linears_.push_back({operation, width}); }
 
   void start(const std::byte* adapters, std::size_t operation);
   // Returns whether the adapter changes that matrix of the operation.
@@ -40,6 +47,9 @@ class AdaptedRows {
   void look_up(const std::int32_t* tokens, int first_token, int width, float scale);
   // y = gains * (y + B t). Any threads may call it.
   void expand(const Piece& piece) const;
+  // Lists what expand(piece) reads, and the piece's share of the next linear operation's A, as
+  // IntegerProduct::upcoming. The product has `all_outputs`. Returns how many addresses.
+  int list_upcoming(const Piece& piece, int all_outputs, Addresses& addresses) const;
 
  private:
   // Consecutive rows with one patch.
@@ -48,7 +58,13 @@ class AdaptedRows {
     const PackedPatch* patch;
     int first_row;
     int num_rows;
-    std::size_t first_value;  // of its t [num_rows, patch->num_ranks]
+    std::size_t first_value = 0;  // of its t [num_rows, patch->num_ranks]
+    std::span<const std::byte> next_a{};
+  };
+
+  struct Linear {
+    std::size_t operation;
+    int width;
   };
 
   struct ShrinkItem {
@@ -57,15 +73,19 @@ class AdaptedRows {
   };
 
   void make_room();
-  void expand(const Run& run, const PackedPart& part, const Piece& piece,
-              std::ptrdiff_t prefetch_distance) const;
+  void find_next_factors();
+  std::span<const Run> runs_of(const Piece& piece) const;
+  void shrink(const ShrinkItem& item, const float* inputs, int width);
+  void expand(const Run& run, const Piece& piece, std::ptrdiff_t prefetch_distance) const;
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
   const std::byte* adapters_ = nullptr;
   std::size_t operation_ = 0;
+  std::vector<Linear> linears_;
   std::vector<Run> runs_;
   std::vector<ShrinkItem> items_;
+  std::vector<LoneProducts::Row> lone_rows_;
   std::vector<float> values_;
 };
 

@@ -196,7 +196,17 @@ void Projection::compute(const Patch& patch, const float* input, float* output) 
   if (!in_place) activate(patch, y, output);
 }
 
+AdaptedRows::Piece Projection::piece_of(const Patch& patch, Products y) {
+  return {patch.first_adapted_row.value_or(0), patch.num_rows, patch.first_panel * kPanelRows,
+          patch.num_panels * kPanelRows,       y.data,         y.stride};
+}
+
 void Projection::multiply_integers(const Patch& patch, Products y) const {
+  AdaptedRows::Addresses upcoming;
+  const int num_upcoming =
+      patch.first_adapted_row ? context_.adapted.list_upcoming(
+                                    piece_of(patch, y), matrix_.num_panels() * kPanelRows, upcoming)
+                              : 0;
   context_.kernels.multiply_integers({
       .element = matrix_.element,
       .panels = matrix_.panel(patch.first_panel),
@@ -207,6 +217,8 @@ void Projection::multiply_integers(const Patch& patch, Products y) const {
       .num_rows = patch.num_rows,
       .y = y.data,
       .y_stride = y.stride,
+      .upcoming = upcoming.data(),
+      .num_upcoming = num_upcoming,
   });
 }
 
@@ -300,10 +312,7 @@ void Projection::adjust(const Patch& patch, Products products) const {
     float* y = products.data + r * products.stride;
     for (int i = 0; i < count; ++i) y[i] *= matrix_.row_scales[first + i];
   }
-  if (patch.first_adapted_row) {
-    context_.adapted.expand({*patch.first_adapted_row, patch.num_rows, first,
-                             patch.num_panels * kPanelRows, products.data, products.stride});
-  }
+  if (patch.first_adapted_row) context_.adapted.expand(piece_of(patch, products));
   if (epilogue_.bias == nullptr && !epilogue_.soft_cap) return;
   for (int r = 0; r < patch.num_rows; ++r) {
     float* y = products.data + r * products.stride;

@@ -96,6 +96,7 @@ class Projection {
   void sum_groups(const ActivationBlock* blocks, int stride, float* sums) const;
 
   void compute(const Patch& patch, const float* input, float* output) const;
+  static AdaptedRows::Piece piece_of(const Patch& patch, Products y);
   void multiply_integers(const Patch& patch, Products y) const;
   void add_group_offsets(const Patch& patch, Products y) const;
   void multiply_floats(const Patch& patch, const float* x, Products y) const;

@@ -100,6 +100,32 @@ template <int Rows, int Vectors, class Weights>
   if constexpr (Rows > 1) add_tiles<(Rows > 4 ? 4 : 1), Vectors>(weights, x, num_rows, sums);
 }
 
+// Spreads the fetching of product.upcoming evenly over the product, whose arithmetic hides it.
+class UpcomingFetcher {
+ public:
+  // Each advance() stands for one block of that many vectors, from `panel` on.
+  UpcomingFetcher(const IntegerProduct& product, int panel, int vectors)
+      : piece_(product.upcoming + product.num_upcoming * panel / product.num_panels),
+        earned_(product.num_upcoming * vectors),
+        price_(product.num_panels * kPanelVectors * product.num_blocks) {}
+
+  [[gnu::always_inline]] void advance() {
+    for (credit_ += earned_; credit_ >= price_; credit_ -= price_, ++piece_) {
+#pragma GCC unroll 8
+      for (int offset = 0; offset < kUpcomingBytes; offset += kCacheLine) {
+        // To the second level only. NOLINTNEXTLINE(performance-no-int-to-ptr)
+        __builtin_prefetch(reinterpret_cast<const void*>(*piece_ + offset), 0, 2);
+      }
+    }
+  }
+
+ private:
+  const std::uintptr_t* piece_;
+  int earned_;
+  int price_;
+  int credit_ = 0;
+};
+
 // Multiplies runs of `run` panels, from `panel` on, and returns the first panel left. A run's
 // panels advance side by side. Kernel(view).add(x, num_rows, sums) adds the products of one block
 // to `sums`, which is [num_rows, Kernel::kVectors].
@@ -122,6 +148,7 @@ template <DataType Element, class Kernel>
   constexpr int kMostVectors = kVectors > 2 * kPanelVectors ? kVectors : 2 * kPanelVectors;
   static_assert(kStreamedPanels * kMaxStreamedRows <= 2 * kMaxProductRows);
   Floats sums[kMostVectors * kMaxProductRows];  // [group of vectors, row, vector]
+  UpcomingFetcher upcoming(product, panel, kVectors);
   for (; panel + run <= product.num_panels; panel += run) {
     const Block* block = static_cast<const Block*>(product.panels) + panel * num_blocks;
     const ActivationBlock* x = product.x;
@@ -144,6 +171,7 @@ template <DataType Element, class Kernel>
             static_cast<int>(kVectors < kPanelVectors ? v % kPanelVectors * kLanes : 0);
         Kernel weights({block + v / kPanelVectors * num_blocks, num_blocks, row, table});
         weights.add(x, num_rows, sums + v * num_rows);
+        upcoming.advance();
       }
     }
     const Floats* sum = sums;

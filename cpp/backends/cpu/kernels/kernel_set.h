@@ -91,6 +91,8 @@ struct Quantization {
   std::ptrdiff_t block_stride;
 };
 
+inline constexpr int kUpcomingBytes = 512;
+
 // y[r, 16p + i] = sum over the blocks b of x[b, r] . row i of panels[p, b]
 struct IntegerProduct {
   DataType element;
@@ -102,6 +104,9 @@ struct IntegerProduct {
   int num_rows;
   float* y;
   std::ptrdiff_t y_stride;
+  // A hint: pieces of kUpcomingBytes that the caller reads next, to be fetched along the way.
+  const std::uintptr_t* upcoming = nullptr;
+  int num_upcoming = 0;
 };
 
 // y[r, 16p + i] += x[r, c] * panels[p * panel_stride + c * column_stride + i], for c in order.
@@ -125,6 +130,24 @@ struct FloatProduct {
   bool is_scaled = false;
   // For bfloat16: a panel is [pair of columns][kPanelRows][2].
   bool is_paired = false;
+};
+
+inline constexpr int kMaxLoneRows = 4;
+
+// Rows that each meet a whole panel of their own. Alone, each would wait for its one chain of sums.
+// y = scale times what a FloatProduct gives, to the bit.
+struct LoneProducts {
+  struct Row {
+    const void* panel;
+    const float* x;
+    float* y;  // [16]
+    float scale;
+  };
+
+  DataType element;  // float32 or float16
+  const Row* rows;
+  int num_rows;  // kMaxLoneRows at most
+  int num_columns;
 };
 
 // Rows of `count` outputs each, as LinearOp describes. A row of y is readable up to a whole panel.
@@ -213,6 +236,7 @@ struct KernelSet {
   void (*quantize)(const Quantization& work);
   void (*multiply_integers)(const IntegerProduct& product);
   void (*multiply_floats)(const FloatProduct& product);
+  void (*multiply_lone_rows)(const LoneProducts& products);
   void (*activate)(const Activations& work);
   // output = norm(x) * scale. output may be x.
   void (*normalize)(NormKind kind, const float* x, int count, float epsilon, const float* scale,

@@ -105,6 +105,24 @@ void multiply_floats(const FloatProduct& product) {
   visit_float_type(product.element, multiply);
 }
 
+void multiply_lone_rows(const LoneProducts& products) {
+  for (int r = 0; r < products.num_rows; ++r) {
+    const LoneProducts::Row& row = products.rows[r];
+    multiply_floats({.element = products.element,
+                     .panels = row.panel,
+                     .panel_stride = 0,
+                     .column_stride = kPanelRows,
+                     .num_panels = 1,
+                     .num_columns = products.num_columns,
+                     .x = row.x,
+                     .x_stride = 0,
+                     .num_rows = 1,
+                     .y = row.y,
+                     .y_stride = 0});
+    for (int i = 0; i < kPanelRows; ++i) row.y[i] *= row.scale;
+  }
+}
+
 float apply(Activation activation, float x) {
   constexpr float kSqrtTwoOverPi = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
   switch (activation) {
@@ -210,6 +228,7 @@ const KernelSet kPortableKernels{
     .quantize = quantize,
     .multiply_integers = multiply_integers,
     .multiply_floats = multiply_floats,
+    .multiply_lone_rows = multiply_lone_rows,
     .activate = activate,
     .normalize = normalize,
     .soft_cap = soft_cap,

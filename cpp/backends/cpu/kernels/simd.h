@@ -77,6 +77,7 @@ RowTiles split_rows(int num_rows) {
 void quantize(const Quantization& work);
 void multiply_integers(const IntegerProduct& product);
 void multiply_floats(const FloatProduct& product);
+void multiply_lone_rows(const LoneProducts& products);
 void scan(const ScanTile& tile);
 
 }  // namespace trtstack::cpu::TRTSTACK_SIMD

@@ -224,6 +224,7 @@ constinit const KernelSet kKernels{
     .quantize = quantize,
     .multiply_integers = multiply_integers,
     .multiply_floats = multiply_floats,
+    .multiply_lone_rows = multiply_lone_rows,
     .activate = activate,
     .normalize = normalize,
     .soft_cap = soft_cap,

@@ -11,6 +11,7 @@ Kernel bind_operation(const LinearOp& op, Context& context) {
                           op.soft_cap};
   const Projection projection(op.weight, epilogue, context.memory->arena_rows, false, context);
   context.linear_weights.push_back(projection.weight_bytes());
+  context.adapted.add_linear(context.index, op.input.width);
   return [projection, next = context.linear_weights.size(), input = op.input, output = op.output,
           index = context.index, &context] {
     const int num_rows = context.step.num_rows(input);
