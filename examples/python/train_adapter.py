@@ -3,7 +3,7 @@
     pip install peft
     python examples/python/train_adapter.py FOLDER [QFORMAT...]
 
-The adapter learns to answer as a pirate, in about two minutes on one core. It is then asked
+The adapter learns to answer as a pirate, in half a minute on one core. It is then asked
 questions that it has not seen.
 """
 
@@ -30,6 +30,7 @@ FACTS = {
 }
 QUESTIONS = ["What is the capital of France?", "Which planet is the largest?", "What do cows eat?"]
 EPOCHS, BATCH = 5, 3
+QUICK_CALIBRATION = {"calib_size": 8, "calib_max_seq_length": 128}
 
 
 def conversation(question: str) -> list[dict[str, str]]:
@@ -77,7 +78,8 @@ def main() -> None:
         train(folder)
     pirate, greedy = LoRARequest("pirate", 1, folder), SamplingParams(temperature=0, max_tokens=24)
     for qformat in sys.argv[2:] or ["full_prec", "int4_awq"]:
-        with LLM(MODEL, qformat=qformat) as llm:  # built once, and kept in the cache folder
+        options = QUICK_CALIBRATION if qformat == "int4_awq" else {}
+        with LLM(MODEL, qformat=qformat, **options) as llm:  # built once, and then cached
             for question in QUESTIONS:
                 both = llm.chat([conversation(question)] * 2, greedy, lora_request=[None, pirate])
                 print(f"[{qformat}] {question}")
