@@ -183,10 +183,15 @@ class _Reader:
         is_table = "embedding_A" in factors
         kinds = ["embedding_A", "embedding_B"] if is_table else ["A", "B"]
         kinds += ["magnitude_vector"] if self._config.get("use_dora") else []
+        name = self._base.find(f"{module}.weight")
+        if name is None and sorted(factors) == ["A", "B"] and len(factors["B"].shape) > 2:
+            if factors["B"].read().any():
+                raise AdapterError(f"it changes {module}, and a convolution takes no adapter")
+            return  # training never reached it
         if sorted(factors) != kinds or any(len(factors[kind].shape) != 2 for kind in kinds[:2]):
             raise AdapterError(f"{module} must have the matrices lora_{' and lora_'.join(kinds)}")
         a, b, *lengths = (factors[kind] for kind in kinds)
-        if (name := self._base.find(f"{module}.weight")) is None:
+        if name is None:
             if not lengths and not is_table and self._add_experts(module, a, b):
                 return
             if not lengths and not is_table and not b.read().any():

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file, save_file
 import trtstack.executor as trtllm
 from adapters.running import PROMPT, distance_from_peft, logits_of, relative_error, run_together
 from api.executor_helpers import open_executor
-from support.adapters import ALL, STACKS, as_tensors, load_base, peft_logits
+from support.adapters import ALL, STACKS, as_tensors, load_base, peft_logits, save_adapter
 from support.checkpoints import TINY_CONFIGS, edit_json, edit_tensors
 from support.hybrid_configs import HYBRID_CONFIGS
 from support.latent_configs import LATENT_CONFIGS
@@ -175,3 +175,17 @@ def test_any_weight_format(qformat, tiny_checkpoint, engine_for, adapter_for):
     rounding = np.linalg.norm(logits_of(plain) - expected[0])
     assert np.linalg.norm(logits_of(adapted) - expected[1]) < 1.3 * rounding
     assert np.linalg.norm(logits_of(plain) - expected[1]) > 1.5 * rounding
+
+
+@SLOW
+@pytest.mark.parametrize("module", ["patch_embed.proj", "attn.qkv"])
+def test_a_trained_vision_tower_is_refused(module, tiny_checkpoint, engine_for, tmp_path):
+    checkpoint = tiny_checkpoint("qwen3_5_moe")
+    adapter = save_adapter(tmp_path / "adapter", checkpoint, target_modules=[module, "q_proj"])
+    file = adapter / "adapter_model.safetensors"
+    save_file({name: values + 0.1 for name, values in load_file(file).items()}, file)
+    with (
+        open_executor(engine_for(checkpoint, tp_size=2)) as executor,
+        pytest.raises(RuntimeError, match=f"it changes model.visual.*{module}"),
+    ):
+        run_together(executor, [adapter])
