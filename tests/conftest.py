@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from api import scripted_model
+from heads.checks import write_fixture
 from support import retrievers
 from support.checkpoints import save_tiny_checkpoint
 from trtstack.cli import main
@@ -128,3 +129,21 @@ def trtstack(capsys):
         return exit_info.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def head_folders(tmp_path_factory):
+    """head_folders(name in tests/heads/fixtures) -> the model, and options that add its head."""
+    root = tmp_path_factory.mktemp("heads")
+    return functools.cache(lambda name: write_fixture(name, root))
+
+
+@pytest.fixture(scope="session")
+def head_engine(head_folders, engine_for):
+    """head_engine(that name, with_head=True, **BuildOptions' fields) -> engine directory."""
+
+    def get(name, with_head=True, **options):
+        model, head = head_folders(name)
+        return engine_for(model, **options, **(head if with_head else {}))
+
+    return get

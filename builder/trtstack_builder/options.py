@@ -81,6 +81,8 @@ class BuildOptions:
     fp4_inputs: bool = False
     task: str = "auto"  # what the checkpoint's files say
     max_image_tokens: int | None = None  # of one image; 0 leaves the vision tower out
+    draft_head: str | None = None  # a folder or a hub name, of an EAGLE-3 or DFlash head
+    mtp: bool = False  # whether the checkpoint's own MTP layer drafts
 
     @property
     def stored_format(self) -> str:
@@ -95,12 +97,29 @@ class BuildOptions:
         fp4_inputs = self.fp4_inputs and qformat in FP4_QFORMATS
         return replace(self, qformat=qformat, awq_block_size=group_size, fp4_inputs=fp4_inputs)
 
+    def without_head(self) -> "BuildOptions":
+        return replace(self, draft_head=None, mtp=False)
+
+    def _check_head(self) -> None:
+        if isinstance(self.draft_head, os.PathLike):
+            path = Path(self.draft_head).expanduser().absolute()
+            object.__setattr__(self, "draft_head", str(path))
+        name = self.draft_head
+        if name is not None and not (name and isinstance(name, str)):
+            raise BuildError(f"--draft-head must be a folder or a hub name, not {name!r}")
+        if name and self.mtp:
+            raise BuildError("give --draft-head or --mtp, not both")
+        if (name or self.mtp) and self.target == "tensorrt":
+            flag = "--mtp" if self.mtp else "--draft-head"
+            raise BuildError(f"{flag} is not supported on the tensorrt target: use --target cuda")
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "qformat", _QFORMAT_ALIASES.get(self.qformat, self.qformat))
         if isinstance(self.tokenizer, os.PathLike):
             object.__setattr__(self, "tokenizer", str(Path(self.tokenizer).expanduser().absolute()))
         if self.tokenizer is not None and not (self.tokenizer and isinstance(self.tokenizer, str)):
             raise BuildError(f"--tokenizer must be a folder or a hub name, not {self.tokenizer!r}")
+        self._check_head()
         for name, choices in _CHOICES.items():
             _check_choice(name, getattr(self, name), choices)
         for name, most in _LARGEST.items():

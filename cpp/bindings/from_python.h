@@ -213,6 +213,7 @@ inline GuidedDecodingConfig to_guided_decoding_config(const py::dict& fields) {
 inline SpeculativeConfig to_speculative_config(const py::dict& fields) {
   SpeculativeConfig config;
   read(fields, "draft_engine", config.draft_engine);
+  read(fields, "use_draft_head", config.use_draft_head);
   read(fields, "max_draft_len", config.max_draft_len);
   read(fields, "adaptive", config.adaptive);
   return config;

@@ -24,6 +24,7 @@
 #include "bindings/python_store.h"
 #include "bindings/self_test.h"
 #include "bindings/to_python.h"
+#include "bindings/tracer.h"
 #include "bindings/trials.h"
 #include "runtime/engine/notices.h"
 #include "trtstack/executor.h"
@@ -208,6 +209,7 @@ void bind_module(py::module_& module) {
   bind_executor(module);
   bind_pooler(module);
   bind_self_test(module);
+  bind_tracer(module);
   bind_trials(module);
   bind_forecast(module);
   module.def(

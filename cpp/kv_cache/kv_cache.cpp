@@ -185,11 +185,23 @@ void KvCache::roll_back(SequenceKv& kv, std::int32_t length) {
   kv.slots_ = num_blocks * tokens_per_block_;
 }
 
+void KvCache::drop_drafts(SequenceKv& kv, std::int32_t first, std::int32_t end) {
+  if (states_) states_->drop_drafts(kv.state_, first, end, kv.last_step_);
+  roll_back(kv, kv.length_ - (end - first));
+}
+
+bool KvCache::make_room_ahead(SequenceKv& kv, std::int32_t count) {
+  const std::int32_t granted = add_slots(kv, count);
+  kv.length_ -= granted;
+  return granted == count;
+}
+
 // Blocks behind the slice's window are left out, so that commit() may release them at once.
-void KvCache::add_to_batch(SequenceKv& kv, std::int32_t start, StepId step, Batch& batch) const {
+void KvCache::add_to_batch(SequenceKv& kv, std::int32_t start, StepId step, Batch& batch,
+                           std::int32_t num_unjudged) const {
   for (std::size_t g = 0; g < kv.tables_.size(); ++g) {
     const Table& table = kv.tables_[g];
-    const std::int32_t first_visible = prefixes_.first_visible_block(g, start);
+    const std::int32_t first_visible = prefixes_.first_visible_block(g, start - num_unjudged);
     std::vector<BlockId>& out = batch.block_tables[g];
     out.insert(out.end(), first_visible, kReleasedBlock);
     out.insert(out.end(), table.blocks.begin() + first_visible, table.blocks.end());
@@ -200,6 +212,7 @@ void KvCache::add_to_batch(SequenceKv& kv, std::int32_t start, StepId step, Batc
   }
   if (states_) StateCache::add_to_batch(kv.state_, start, kv.length_, batch);
   kv.last_step_ = step;
+  kv.follows_drafts_ = num_unjudged > 0;
 }
 
 void KvCache::step_collected(StepId step) {
@@ -256,7 +269,8 @@ void KvCache::release_unneeded(SequenceKv& kv) {
     if (kv.copying_) prefixes_.pool(g).release(std::exchange(table.copy_source, kNoBlock));
     const std::int32_t first_visible = prefixes_.first_visible_block(g, kv.committed_);
     for (; table.first_held < first_visible; ++table.first_held) {
-      prefixes_.pool(g).release(std::exchange(table.blocks[table.first_held], kReleasedBlock));
+      const BlockId block = std::exchange(table.blocks[table.first_held], kReleasedBlock);
+      kv.follows_drafts_ ? release_after_steps(kv, g, block) : prefixes_.pool(g).release(block);
     }
     const std::int32_t old_charge = table.charge;
     update_charge(g, table);

@@ -68,12 +68,13 @@ class SequenceKv {
 
   std::int32_t length_ = 0;
   std::int32_t committed_ = 0;
-  std::int32_t slots_ = 0;      // tokens that the tables have room for
-  std::int32_t published_ = 0;  // tokens in the whole blocks from the root to tip_
-  bool copying_ = false;        // the last committed tokens are still in the copy sources
-  StepId last_step_ = 0;        // the latest that names its blocks
-  RadixNode* tip_ = nullptr;    // pinned; null without a scope
-  std::vector<Table> tables_;   // [KV group]; empty while closed
+  std::int32_t slots_ = 0;       // tokens that the tables have room for
+  std::int32_t published_ = 0;   // tokens in the whole blocks from the root to tip_
+  bool copying_ = false;         // the last committed tokens are still in the copy sources
+  bool follows_drafts_ = false;  // its latest slice does
+  StepId last_step_ = 0;         // the latest that names its blocks
+  RadixNode* tip_ = nullptr;     // pinned; null without a scope
+  std::vector<Table> tables_;    // [KV group]; empty while closed
   SequenceState state_;
   std::int32_t num_forks_ = 0;           // that it has set room aside for
   std::vector<std::int32_t> set_aside_;  // [KV group]
@@ -135,8 +136,15 @@ class KvCache {
   std::int32_t append_drafts(SequenceKv& kv, std::int32_t wanted);
   // Gives back the slots from `length` on, which is no less than kv.committed().
   void roll_back(SequenceKv& kv, std::int32_t length);
-  // Writes the tables, and any block copy, for a slice from `start` to kv.length().
-  void add_to_batch(SequenceKv& kv, std::int32_t start, StepId step, Batch& batch) const;
+  // Gives back the slots of the drafts from `first` to `end`. Any later tokens move up.
+  void drop_drafts(SequenceKv& kv, std::int32_t first, std::int32_t end);
+  // Lengthens the tables, until the next roll_back(), to hold so many tokens more. Returns whether
+  // there was room.
+  bool make_room_ahead(SequenceKv& kv, std::int32_t count);
+  // Writes the tables, and any block copy, for a slice from `start` to kv.length(). It may turn out
+  // to start sooner, by as many as the `num_unjudged` drafts before it.
+  void add_to_batch(SequenceKv& kv, std::int32_t start, StepId step, Batch& batch,
+                    std::int32_t num_unjudged = 0) const;
 
   // Frees what was waiting for this step or an earlier one.
   void step_collected(StepId step);

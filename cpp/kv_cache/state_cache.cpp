@@ -98,7 +98,9 @@ void StateCache::save(SequenceState& state, std::int32_t length) {
 }
 
 void StateCache::append(SequenceState& state, std::int32_t start, std::int32_t end, bool shares) {
-  state.settled_ = end;
+  // After drafts, it may not be known yet where the token lies. So it may end a block.
+  const bool follows_drafts = start > std::exchange(state.settled_, end);
+  if (shares && follows_drafts) return save(state, end);
   const std::set<std::int32_t>& marks = state.marks_;
   for (auto mark = marks.upper_bound(start); mark != marks.end() && *mark <= end; ++mark) {
     save(state, *mark);
@@ -121,6 +123,16 @@ void StateCache::roll_back(SequenceState& state, std::int32_t length, StepId las
       release(state.saved_.back().slot);
     }
   }
+}
+
+void StateCache::drop_drafts(SequenceState& state, std::int32_t first, std::int32_t end,
+                             StepId last_step) {
+  const auto from = std::ranges::upper_bound(state.saved_, end, {}, &SequenceState::Saved::length);
+  const std::vector later(from, state.saved_.end());
+  state.saved_.erase(from, state.saved_.end());
+  roll_back(state, first, last_step);
+  for (const auto& [length, slot] : later) state.saved_.push_back({length - (end - first), slot});
+  if (state.settled_ > end) state.settled_ -= end - first;
 }
 
 void StateCache::add_to_batch(const SequenceState& state, std::int32_t start, std::int32_t end,

@@ -62,6 +62,7 @@ class StateCache {
   void append_drafts(SequenceState& state, std::int32_t start, std::int32_t end);
   // `last_step` is the latest that names the sequence's slots.
   void roll_back(SequenceState& state, std::int32_t length, StepId last_step);
+  void drop_drafts(SequenceState& state, std::int32_t first, std::int32_t end, StepId last_step);
   static void add_to_batch(const SequenceState& state, std::int32_t start, std::int32_t end,
                            Batch& batch);
 

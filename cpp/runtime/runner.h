@@ -54,6 +54,13 @@ struct TowerInfo {
   std::string identity;         // of the processor: see BlockAccess
 };
 
+// A guesser needs KV slots past its slice's end: a block's, or else one fewer than its guesses.
+struct DraftHeadInfo {
+  std::int32_t max_guessers = 0;
+  std::int32_t max_depth = 0;
+  std::int32_t block_size = 0;  // 0 where each guess takes a pass of its own
+};
+
 struct RunnerInfo {
   std::int32_t vocab_size = 0;
   std::int32_t tokens_per_block = 0;
@@ -70,6 +77,9 @@ struct RunnerInfo {
   // too, so it can use no KV of a short one.
   std::int32_t max_short_length = std::numeric_limits<std::int32_t>::max();
   StatePoolInfo state_pool;  // empty unless the model has recurrent layers
+  // The most tokens of a step with a SliceLink::previous, which must hold no prompt.
+  std::int32_t max_rows_ahead = 0;
+  std::optional<DraftHeadInfo> draft_head;
   std::optional<PoolingInfo> pooling;
   std::optional<TowerInfo> tower;
 };

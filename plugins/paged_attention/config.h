@@ -51,6 +51,19 @@ struct AttentionStep {
   int most_segments = 0;
 };
 
+// Rows for plan_rows(). Pointers are to device memory, and earlier kernels may have written them.
+struct DeviceRows {
+  int count = 0;
+  // With a block size, each so many of the real rows are consecutive tokens that all see each
+  // other.
+  int num_real = 0;
+  int block_size = 0;
+  std::int64_t most_positions = 0;  // about the sum of their contexts, by which work is divided
+  const std::int32_t* positions = nullptr;
+  const std::int32_t* tables = nullptr;  // where each one's starts in the block tables
+  std::int32_t* work_list = nullptr;     // with room for step_of_rows(count).work_list_words
+};
+
 // Pointers are to device memory, aligned to 16 bytes unless they hold int32.
 struct AttentionArguments {
   const void* qkv = nullptr;    // [tokens, (heads + 2 * KV heads) * head size]: Q, then K, then V

@@ -32,6 +32,13 @@ class PagedAttention {
   AttentionStep plan(std::span<const AttentionSlice> slices, std::span<std::int32_t> work_list,
                      std::span<const attention::RowRun> images = {});
 
+  // In place of plan() and the upload. The step follows from the number of rows alone, so a graph
+  // serves any slices that have as many.
+  AttentionStep step_of_rows(int count) const { return planner_.step_of_rows(count); }
+  void plan_rows(const DeviceRows& rows, cudaStream_t stream) const {
+    planner_.plan_rows(rows, stream);
+  }
+
   // Rotates Q and K, appends K and V to the cache, and attends.
   void launch(const AttentionStep& step, const AttentionArguments& arguments,
               cudaStream_t stream) const;

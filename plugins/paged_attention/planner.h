@@ -24,6 +24,9 @@ class Planner {
 
   AttentionStep plan(std::span<const AttentionSlice> slices, std::span<std::int32_t> work_list,
                      std::span<const RowRun> images = {});
+  // These two are in row_planner.cu.
+  AttentionStep step_of_rows(int count) const;
+  void plan_rows(const DeviceRows& rows, cudaStream_t stream) const;
 
   std::size_t max_words() const;
   std::size_t workspace_bytes() const;

@@ -111,7 +111,8 @@ __global__ void __launch_bounds__(kThreads) convolve(const ConvolutionArguments 
 
 void launch_convolution(const ConvolutionArguments& arguments, cudaStream_t stream) {
   const StateStep& step = arguments.step;
-  const bool has_later_tokens = step.num_tokens >= step.num_slices + kHistory;
+  const bool has_later_tokens =
+      step.may_have_empty_slices || step.num_tokens >= step.num_slices + kHistory;
   const dim3 grid(step.num_slices + (has_later_tokens ? step.num_tokens : 0),
                   ceil_div(arguments.width, kThreads * kVectorSize));
   dispatch(arguments.type,

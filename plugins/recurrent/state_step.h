@@ -13,8 +13,9 @@ struct StateStep {
   int num_tokens = 0;
   int num_slices = 0;
   const std::int32_t* first_runs = nullptr;  // [num_slices + 1]
-  const StateRun* runs = nullptr;
+  StateRun* runs = nullptr;
   const std::int32_t* slice_offsets = nullptr;  // [num_tokens]: each one's place in its slice
+  bool may_have_empty_slices = false;           // whose first run is one of no tokens
 };
 
 // One operation's part of every slot.

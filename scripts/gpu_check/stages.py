@@ -98,6 +98,9 @@ def all_stages(machine: dict[str, Any], report_folder: Path) -> list[Stage]:
         Stage("benchmarks", benchmarks),
         Stage("tune", lambda: _whole_model("--qformats fp8 --workloads 128/128 --tune 1 2048")),
         Stage("model", _whole_model),
+        Stage(
+            "draft-head", lambda: {"8b": [sys.executable, ROOT / "benchmarks/cuda/draft_step.py"]}
+        ),
         Stage("tuned-model", lambda: _whole_model("--tune")),
         Stage("racecheck", lambda: sanitized("racecheck"), at_once=workers),
     ]

@@ -61,7 +61,7 @@ def test_it_touches_at_most_eight_files():
 
 REFUSED_BY_TENSORRT = {
     *("clamped_gate", "grouped_linear", "indexer", "latent_attention", "pick_experts", "streams"),
-    *("convolution", "gate", "scan", "encoder_attention", "pool"),
+    *("convolution", "gate", "scan", "encoder_attention", "pool", "spread_logits"),
     *("clip", "image_input", "merge_rows"),
 }
 

@@ -14,9 +14,12 @@ from trtstack.cli.foreign_flags import table_for
 COMMANDS = {name: cli.get_command(None, name) for name in cli.list_commands(None)}
 FLAGS_OF_OTHER_PROGRAMS = {
     "--batch-inputs",
+    "--count",
+    "--depths",
     "--exit-timeout-secs",
     "--migration-limit",
     "--model-control-mode",
+    "--questions",
 }
 FILES_THAT_THE_READER_WRITES = {"seed_oss", "apertus", "xielu"}
 

@@ -111,7 +111,7 @@ def test_logits_are_transformers(model):
         (lambda _: SamplingParams(logits_processors=[print]), "logits_processors"),
         (lambda _: GuidedDecodingParams(structural_tag="{}"), "structural_tag"),
         (lambda _: llmapi.LoRARequest("name", 1, "folder", "nemo"), "lora_ckpt_source"),
-        (lambda _: llmapi.EagleDecodingConfig(max_draft_len=3), "EagleDecodingConfig"),
+        (lambda _: llmapi.MedusaDecodingConfig(max_draft_len=3), "MedusaDecodingConfig"),
         (lambda _: LLM("absent", enable_prompt_adapter=True), "enable_prompt_adapter"),
         (lambda _: LLM("absent", pipeline_parallel_size=2), "pipeline_parallel_size"),
     ],

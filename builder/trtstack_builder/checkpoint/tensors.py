@@ -57,6 +57,7 @@ class Naming:
     unused_layers: Callable[[Config], range] = lambda config: range(0)  # stored, but never run
     unused_tensors: Callable[[Config], list[str]] = lambda config: []  # patterns, likewise
     stacking: Stacking = field(default_factory=Stacking)  # of experts that share a tensor
+    wanted: str = "$^"  # matches tensors that are read whatever the above say
 
     def renamed(self, name: str) -> str:
         return _substituted(name, self.renames)
@@ -145,7 +146,9 @@ class StoredTensors:
         patterns = [self._naming.buffers, *(rf"\blayers\.{layer}\." for layer in unused)]
         patterns += self._naming.unused_tensors(self._source.config)
         for stored_name, stored in file.items():
-            if re.search("|".join(patterns), stored_name):
+            if re.search("|".join(patterns), stored_name) and not re.search(
+                self._naming.wanted, stored_name
+            ):
                 continue
             parts = unstacked(self._naming.renamed(stored_name), stored, self._naming.stacking)
             for bare, part in parts.items():

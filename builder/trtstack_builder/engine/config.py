@@ -17,7 +17,7 @@ def write_config(folder: Path, config: Json) -> None:
 
 def describe_engine(prepared: PreparedBuild, files: Json, origin: Json) -> Json:
     """`origin` has further entries for `source`."""
-    options, dims = prepared.options, prepared.dims
+    options, dims, head = prepared.options, prepared.dims, prepared.head
     gathers = ("gather_context_logits", "gather_generation_logits")
     limits = ("max_seq_len", "max_batch_size", "max_num_tokens")
     return {
@@ -44,6 +44,7 @@ def describe_engine(prepared: PreparedBuild, files: Json, origin: Json) -> Json:
             "mapping": _describe_mapping(prepared),
             "quantization": _describe_quantization(prepared.scheme, options),
         },
+        **({"draft_head": {"kind": head.kind, "source": head.name}} if head else {}),
         "eos_token_ids": prepared.text.eos_token_ids,
         "sampling_defaults": prepared.text.sampling_defaults,
         **({"pooling": prepared.pooling.stored()} if prepared.pooling else {}),

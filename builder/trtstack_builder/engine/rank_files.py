@@ -43,8 +43,11 @@ def write_rank_files(
             parts = zip(ranks, writer.write(graph, ranks, files), files, strict=True)
             plans = [lower(rank.graph, rank.dims, precision, own, f) for rank, own, f in parts]
             for plan, rank, file in zip(plans, ranks, files, strict=True):
+                if build.head is not None:
+                    plan["draft_head"] = build.head.plan_fields(rank.graph)
                 if build.pooling is None:  # only requests that generate take adapters
-                    plan["sources"] = record_sources(graph, rank, build.naming, file)
+                    start = plan.get("draft_head", {}).get("first_operation")
+                    plan["sources"] = record_sources(graph, rank, build.naming, file, start)
         if tower := build.tower:
             writer = replace(writer, progress=partial(progress, "Packing the vision tower"))
             plans = [plan | {"image_width": tower.image_width} for plan in plans]

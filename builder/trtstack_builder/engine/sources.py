@@ -21,12 +21,15 @@ from trtstack_builder.passes.shard_cuts import ColumnCut, RowCut
 _HEAD = "lm_head.weight"
 
 
-def record_sources(whole: ir.Graph, rank: Rank, naming: Naming, file: EngineFile) -> Json:
-    """Adds the record to the file, and returns it as a constant."""
+def record_sources(
+    whole: ir.Graph, rank: Rank, naming: Naming, file: EngineFile, head_start: int | None
+) -> Json:
+    """Adds the record to the file, and returns it as a constant. A draft head takes no adapter."""
+    operations = list(operations_in(rank.graph))[:head_start]
     recorder = _Recorder(whole, rank, file)
     matrices = [
         {"operation": operation, "matrix": index, **entry}
-        for operation, node in enumerate(operations_in(rank.graph))
+        for operation, node in enumerate(operations)
         for index, matrix in enumerate(_adaptable_matrices(node))
         if (entry := recorder.describe(node, str(matrix.name)))
     ]
@@ -37,7 +40,7 @@ def record_sources(whole: ir.Graph, rank: Rank, naming: Naming, file: EngineFile
         "transposed": naming.stacking.transposed,
         "shapes": recorder.shapes,
         "matrices": matrices,
-        "unadaptable": _unadaptable(rank.graph),
+        "unadaptable": _unadaptable(operations),
     }
     return file.add(np.frombuffer(json.dumps(record, separators=(",", ":")).encode(), np.uint8))
 
@@ -50,11 +53,11 @@ def _adaptable_matrices(node: Operation) -> Sequence[ir.Value]:
     return [node.table] if isinstance(node, Embedding) else []
 
 
-def _unadaptable(graph: ir.Graph) -> list[str]:
+def _unadaptable(operations: Sequence[Operation]) -> list[str]:
     return sorted(
         {
             name
-            for node in operations_in(graph)
+            for node in operations
             for value in {*node.inputs} - {*_adaptable_matrices(node)}
             if g.is_matrix(value)
             for name in g.parameter_of(value).sources

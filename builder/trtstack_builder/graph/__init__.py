@@ -109,7 +109,7 @@ def replace(at: ir.Node, results: Sequence[ir.Value], node: ir.Node) -> None:
 def bypass(old: ir.Value, new: ir.Value) -> None:
     """The readers of `old` read `new` instead. Removes what that leaves unused."""
     assert old.graph is not None
-    old.replace_all_uses_with(new)
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
     _remove_if_unused(old.graph, old)
 
 

@@ -42,6 +42,7 @@ class SelfAttention:
     whole_norm: RmsNorm | None = None  # of all of Q, and of all of K
     is_chunked: bool = False  # whether the window starts at a multiple of its size
     has_sinks: bool = False
+    cache: int | None = None  # see Network.attention
 
     def __call__(self, net: Network, name: str, x: ir.Value) -> ir.Value:
         q, k, v = self.project(net, name, x)
@@ -63,6 +64,7 @@ class SelfAttention:
             cap=self.cap,
             sinks=sinks,
             is_chunked=self.is_chunked,
+            cache=self.cache,
         )
         width = net.dims.hidden_size
         return net.linear(f"{name}.o_proj", y, width, by_inputs("heads"), bias=self.output_bias)

@@ -33,12 +33,15 @@ class Decoder:
         x = net.embed_tokens("model.embed_tokens", tied=tied)
         if self.embedding_scale is not None:
             x = net.scale(x, self.embedding_scale)
-        x = self.layers[-1].norm(net, "model.norm", self.through_layers(net, net.take_images(x)))
+        x, parts = self.through_layers(net, net.take_images(x)), net.parts_for_heads
+        parts.layer_inputs.append(x)
+        x = parts.final_state = self.layers[-1].norm(net, "model.norm", x)
         logits = net.logits(x if self.logit_scale is None else net.scale(x, self.logit_scale))
         return logits if self.logit_cap is None else net.soft_cap(logits, self.logit_cap)
 
     def through_layers(self, net: Network, x: ir.Value) -> ir.Value:
         for index, layer in enumerate(self.layers):
+            net.parts_for_heads.layer_inputs.append(x)
             x = net.take_images(layer(net, f"model.layers.{index}", x), after_layers=index + 1)
         return x
 
@@ -90,4 +93,5 @@ def decoder_family(
         naming,
         lambda config, max_seq_len: describe(config).dimensions(max_seq_len),
         lambda net, config: describe(config).logits(net),
+        describe=describe,
     )

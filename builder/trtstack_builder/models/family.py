@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -10,6 +11,9 @@ from trtstack_builder.checkpoint.tensors import Naming
 from trtstack_builder.errors import BuildError
 from trtstack_builder.models.network import Dimensions, Network
 from trtstack_builder.models.towers.vision import ReadVision
+
+if TYPE_CHECKING:
+    from trtstack_builder.models.decoder import Decoder
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Family:
     # The build's max_seq_len lowers `max_positions` where the arithmetic depends on it.
     read_dimensions: Callable[[Config, int | None], Dimensions]
     define: Callable[[Network, Config], ir.Value]  # emits the operations; returns the logits
+    describe: "Callable[[Config], Decoder] | None" = None  # its layers, where it has such
     vision: ReadVision | None = None
 
 

@@ -49,6 +49,7 @@ class _Decoder(Decoder):
         if self.config.get("hidden_size_per_layer_input"):
             own = per_layer_embeddings(net, self.config, x)
         for index, layer in enumerate(self.layers):
+            net.parts_for_heads.layer_inputs.append(x)
             x = layer(net, f"model.layers.{index}", x, own[index])
         return x
 

@@ -29,6 +29,7 @@ class HybridDecoder(Decoder):
 
     def through_layers(self, net: Network, x: ir.Value) -> ir.Value:
         for index, block in enumerate(self.blocks):
+            net.parts_for_heads.layer_inputs.append(x)
             x = block(net, f"model.layers.{index}", x)
         return x
 

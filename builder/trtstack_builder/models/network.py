@@ -1,7 +1,8 @@
 """The plain operations from which a family assembles its graph. Fusing is left to the passes."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from trtstack_builder.graph.parameter import (
     reshaped,
     shifted,
 )
-from trtstack_builder.graph.splits import Dimension, Split, by_outputs, declare_split
+from trtstack_builder.graph.splits import WHOLE, Dimension, Split, by_outputs, declare_split
 from trtstack_builder.models.rope import Rope
 from trtstack_builder.operations import Operation
 from trtstack_builder.operations.image_input import ImageInput
@@ -139,6 +140,16 @@ class Dimensions:
         return sorted({self.hidden_size, self.layer_embedding_size, *heads, *mlps} - {0})
 
 
+@dataclass
+class PartsForHeads:
+    """What a draft head may read of a model, or share with it."""
+
+    embedding: ir.Value | None = None
+    lm_head: ir.Value | None = None
+    layer_inputs: list[ir.Value] = field(default_factory=list)  # and then the last one's output
+    final_state: ir.Value | None = None  # that, normed
+
+
 class Network:
     """Appends operations to a graph. A layer's `name` is its name in the checkpoint."""
 
@@ -155,8 +166,10 @@ class Network:
         self._tensors = tensors
         self._unties_head = unties_head  # whose `tensors` then make one of the table
         self._tied_table: ir.Value | None = None
+        self.parts_for_heads = PartsForHeads()
+        self._unsplit: set[Dimension] = set()
         self._caches: list[ir.Value] = []
-        self._rotations: dict[Rope, tuple[list[ir.Value], dict[str, Any]]] = {}
+        self._rotations: dict[tuple[Rope, bool], tuple[list[ir.Value], dict[str, Any]]] = {}
         self.input_ids = ir.val(g.INPUT_IDS, ir.DataType.INT32, [g.TOKENS])
         self.positions = ir.val(g.POSITIONS, ir.DataType.INT32, [g.TOKENS])
         self._output_rows = ir.val(g.OUTPUT_ROWS, ir.DataType.INT32, [g.OUTPUTS])
@@ -168,18 +181,44 @@ class Network:
         self._graph.outputs.append(logits)
         return self._graph
 
+    def for_head(
+        self, dims: Dimensions, tensors: Tensors | None = None, unsplit: Sequence[Dimension] = ()
+    ) -> "Network":
+        """Appends to the same graph, by other sizes and tensors. No rank splits `unsplit`.
+
+        A head knows of images only through the model's states, so its RoPE has one axis.
+        """
+        net = copy.copy(self)
+        net.dims = replace(dims, images=None)
+        net._tensors, net._unsplit = tensors or self._tensors, set(unsplit)
+        return net
+
+    def splittable(self, split: Split) -> Split:
+        return WHOLE if self._unsplit.intersection(split.inputs + split.outputs) else split
+
+    def add_outputs(self, *values: ir.Value) -> None:
+        self._graph.outputs.extend(values)
+
+    @property
+    def num_caches(self) -> int:
+        return len(self._caches)
+
     def embed_tokens(self, name: str, *, tied: bool) -> ir.Value:
         shape = (self.dims.vocab_size, self.dims.hidden_size)
         table = self._declare(f"{name}.weight", shape, twin=HEAD if tied else None)
         declare_split(table, by_outputs("vocabulary"))
         self._tied_table = table if tied and not self._unties_head else None
-        return self._emit("Gather", name, [table, self.input_ids], g.TOKENS, shape[1])
+        self.parts_for_heads.embedding = table
+        return self.embed_with(name, table)
+
+    def embed_with(self, name: str, table: ir.Value) -> ir.Value:
+        return self._emit("Gather", name, [table, self.input_ids], g.TOKENS, g.width_of(table))
 
     def look_up(self, name: str, width: int) -> ir.Value:
         """Each token's row of a further table."""
         table = self._declare(f"{name}.weight", (self.dims.vocab_size, width))
         declare_split(table, by_outputs("vocabulary"))
-        return self._emit("Gather", name, [table, self.input_ids], g.TOKENS, width)
+        return self.embed_with(name, table)
 
     def embed_positions(self, name: str) -> ir.Value:
         shape = (self.dims.max_positions, self.dims.hidden_size)
@@ -198,7 +237,7 @@ class Network:
         stored_as: str | None = None,
     ) -> ir.Value:
         """`stored_as` names another layer, whose tensors it uses too."""
-        stored = stored_as or name
+        stored, split = stored_as or name, self.splittable(split)
         weight = self._declare(f"{stored}.weight", (width, g.width_of(x)), transposed=transposed)
         declare_split(weight, split)
         y = self._emit("Gemm", name, [x, weight], g.rows_of(x), width, transB=1)
@@ -231,7 +270,11 @@ class Network:
     def product(self, tensor: str, x: ir.Value, width: int) -> ir.Value:
         """With a matrix that is no layer's `weight`. Every rank holds all of it."""
         weight = self._declare(tensor, (width, g.width_of(x)))
-        return self._emit("Gemm", f"{tensor}.product", [x, weight], g.rows_of(x), width, transB=1)
+        return self.product_with(f"{tensor}.product", x, weight)
+
+    def product_with(self, name: str, x: ir.Value, weight: ir.Value) -> ir.Value:
+        width = g.parameter_of(weight).rows
+        return self._emit("Gemm", name, [x, weight], g.rows_of(x), width, transB=1)
 
     def stored(self, name: str, dims: Sequence[int]) -> Parameter:
         """A tensor of the checkpoint, from which to derive a `constant`."""
@@ -270,11 +313,17 @@ class Network:
         return self._map("RMSNormalization", x, scale, name=name, epsilon=epsilon)
 
     def head_norm(
-        self, name: str, x: ir.Value, epsilon: float, offset: float | None = 0, size: int = 0
+        self,
+        name: str,
+        x: ir.Value,
+        epsilon: float,
+        offset: float | None = 0,
+        size: int = 0,
+        stored_as: str | None = None,
     ) -> ir.Value:
         """An RMS norm of each head, or of each run of `size` columns. All share its scale."""
         size = size or self.dims.head_size
-        scale = self._norm_scale(name, size, offset)
+        scale = self._norm_scale(stored_as or name, size, offset)
         return self._map("trtstack.HeadNorm", x, scale, name=name, epsilon=epsilon, head_size=size)
 
     def layer_norm(self, name: str, x: ir.Value, epsilon: float, *, bias: bool = True) -> ir.Value:
@@ -371,10 +420,11 @@ class Network:
 
     def rotate(self, x: ir.Value, rope: Rope, head_size: int = 0) -> ir.Value:
         """Only the first two dimensions for each frequency turn; the rest of a head passes."""
-        if rope not in self._rotations:
+        key = rope, bool(self.dims.images and self.dims.images.rope_sections)
+        if key not in self._rotations:
             name = f"rope_{len(self._rotations)}"
-            self._rotations[rope] = self._rotation(name, rope, head_size or self.dims.head_size)
-        frequencies, attributes = self._rotations[rope]
+            self._rotations[key] = self._rotation(name, rope, head_size or self.dims.head_size)
+        frequencies, attributes = self._rotations[key]
         return self._map("trtstack.Rotary", x, self.positions, *frequencies, **attributes)
 
     def attention(
@@ -389,19 +439,23 @@ class Network:
         is_chunked: bool = False,
         is_global: bool = False,
         kv_of: int | None = None,
+        cache: int | None = None,
     ) -> ir.Value:
         """`scale` and then `cap` apply to the scores. A window that no sequence fills is none.
 
         It takes K and V, or reads those of an earlier attention: `kv_of` counts them from 0.
+        With `cache`, it writes its own among those of that earlier one.
         """
         optional: dict[str, Any] = {} if cap is None else {"soft_cap": cap}
         if window is not None and window < self.dims.max_positions:
             optional |= {"window": window, "chunked": int(is_chunked)}
         if images := self.dims.images:
             optional["lookahead"] = images.lookahead if window else images.global_lookahead
+        if "heads" in self._unsplit:
+            optional["is_whole"] = 1
         if kv_of is None:
             k, v = kv
-            layer = len(self._caches)
+            layer = len(self._caches) if cache is None else cache
             self._caches.append(self._map("trtstack.CacheWrite", k, v, self.positions, layer=layer))
         kv_heads, head_size = self.dims.kv_shape(is_global=is_global)
         return self._map(
@@ -420,17 +474,15 @@ class Network:
             **optional,
         )
 
-    def wanted(self, x: ir.Value) -> ir.Value:
+    def wanted(self, x: ir.Value, name: str = "wanted") -> ir.Value:
         """The rows of those tokens that want logits."""
-        return self._emit("Gather", "wanted", [x, self._output_rows], g.OUTPUTS, g.width_of(x))
+        return self._emit("Gather", name, [x, self._output_rows], g.OUTPUTS, g.width_of(x))
 
     def logits(self, x: ir.Value) -> ir.Value:
         """The head, for only those tokens that want it."""
-        vocab_size, width = self.dims.vocab_size, g.width_of(x)
-        wanted = self.wanted(x)
-        weight = self._tied_table or self._declare(HEAD, (vocab_size, width))
-        declare_split(weight, by_outputs("vocabulary"))
-        return self._emit("Gemm", "lm_head", [wanted, weight], g.OUTPUTS, vocab_size, transB=1)
+        weight = self._tied_table or self._declare(HEAD, (self.dims.vocab_size, g.width_of(x)))
+        self.parts_for_heads.lm_head = declare_split(weight, by_outputs("vocabulary"))
+        return self.product_with("lm_head", self.wanted(x), weight)
 
     def _rotation(
         self, name: str, rope: Rope, head_size: int
@@ -456,7 +508,7 @@ class Network:
     def _norm_scale(self, name: str, width: int, offset: float | None) -> ir.Value:
         if offset is None:
             return self.filled(f"{name}.ones", width, 1)
-        return self._add(shifted(self._tensors.declare(f"{name}.weight", (width,)), offset))
+        return self.constant(shifted(self._tensors.declare(f"{name}.weight", (width,)), offset))
 
     def _declare(self, name: str, dims: Sequence[int], **storage: Any) -> ir.Value:
         declared = self._graph.initializers.get(name)

@@ -32,6 +32,7 @@ class Attention(Operation):
     num_kv_heads = Setting[int]()
     head_size = Setting[int]()
     is_global = Setting[int | None]()  # whether its heads are of the model's second shape
+    is_whole = Setting[int | None]()  # whether every rank has all of them
     scale = Setting[float]()
     soft_cap = Setting[float | None]()
     window = Setting[int | None]()
@@ -71,10 +72,12 @@ class Attention(Operation):
         }
 
     def flow(self) -> Flow:
-        qkv = qkv_layout(is_global=bool(self.is_global))
+        qkv = () if self.is_whole else qkv_layout(is_global=bool(self.is_global))
         return Flow(reads=None if self.shares_kv else qkv, writes=qkv[:1])
 
     def on_rank(self, share: Share) -> Fields:
+        if self.is_whole:
+            return {}
         return {
             "num_heads": len(share.heads),
             "num_kv_heads": len(share.global_kv_heads if self.is_global else share.kv_heads),

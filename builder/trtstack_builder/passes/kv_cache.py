@@ -1,5 +1,6 @@
 """Fits an 8-bit KV cache to each Attention: its FP8 scales, or 16 bits where 8 would be wrong."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -32,7 +33,11 @@ def fit_kv_cache(
     if precision.kv_cache not in NARROW_KV_CACHES.values():
         return
     attentions, widened, rescaled = Attention.all_in(graph), [], []
+    writers = Counter(node.layer for node in attentions if not node.shares_kv)
     for node in attentions:
+        if writers[node.layer] > 1:  # DFlash's, whose keys and values come from two kinds of input
+            node.kv_dtype = "bfloat16" if precision.values == "float32" else precision.values
+            continue
         if node.shares_kv:
             for setting in ("kv_dtype", "k_scale", "v_scale"):
                 if (value := getattr(node.writer, setting)) is not None:

@@ -7,9 +7,11 @@ from trtstack_builder.operations import Operation, SelectRows
 
 
 def hoist_row_selection(graph: ir.Graph) -> None:
-    if not (gathers := SelectRows.all_in(graph)):  # a mean or a maximum takes every row
-        return
-    [gather] = gathers
+    for gather in SelectRows.all_in(graph):  # the model's, unless it pools, and a draft head's
+        _hoist(graph, gather)
+
+
+def _hoist(graph: ir.Graph, gather: SelectRows) -> None:
     tail = _row_wise_tail(graph, gather)
     selected: dict[ir.Value, ir.Value] = {}
     for node in tail:

@@ -154,7 +154,7 @@ class _RankBuilder:
                 self._emit_norm_of_all_ranks(node)
             else:
                 self._emit(node)
-        self._graph.outputs.append(self._copies[self._whole.outputs[0]])
+        self._graph.outputs.extend(self._copies[x] for x in self._whole.outputs)
         share = self._share
         dims = dataclasses.replace(
             self._dims, num_heads=len(share.heads), num_kv_heads=len(share.kv_heads)

@@ -101,6 +101,7 @@ def _write(
     folders = source.folder, source.tokenizer_files.path
     sources = [*folders, source.config_path, *text.sources, *weights, *tuning.texts]
     sources += prepared.tower.sources if prepared.tower else []
+    sources += prepared.head.files if prepared.head else ()
     origin: Json = {"readable_by": audience_of(sources)}
     versions = _versions_of(weights)
     if weights and source.commit is None:

@@ -65,6 +65,8 @@ def check_pooling_options(options: BuildOptions, dims: Dimensions) -> None:
         "recurrent layers": dims.recurrent is not None,
         "--tp-size": options.tp_size > 1,
         "--fp8-head": options.fp8_head,
+        "--draft-head": options.draft_head is not None,
+        "--mtp": options.mtp,
         f"--qformat {options.qformat}": options.needs_calibration,
         "--kv-cache-dtype": dims.is_encoder and options.kv_cache_dtype != "auto",
     }

@@ -21,6 +21,9 @@ from trtstack_builder.checkpoint.tokenizer import TextAssets, read_text_assets
 from trtstack_builder.engine.engine_file import Json
 from trtstack_builder.errors import BuildError, Notify
 from trtstack_builder.graph.splits import Share, split_of
+from trtstack_builder.heads.head import Head
+from trtstack_builder.heads.mtp import Mtp
+from trtstack_builder.heads.trained import TrainedHead
 from trtstack_builder.importers import find_scheme
 from trtstack_builder.importers.fused import check_scheme, decode_misfits, said_to_be_quantized
 from trtstack_builder.importers.scheme import Scheme
@@ -86,6 +89,7 @@ class PreparedBuild:
     hollow: Hollow | None = None
     pooling: Pooling | None = None  # of an engine that embeds or scores
     tower: PreparedTower | None = None
+    head: Head | None = None  # that drafts; its operations end the graph
 
     @property
     def is_prequantized(self) -> bool:
@@ -152,7 +156,10 @@ def _prepare(
     dims = replace(dims, images=tower.vision.use) if tower else dims
     is_overruled = options.random_weights and options.qformat != "full_prec"
     scheme = None if is_overruled and not (hollow and hollow.imported) else find_scheme(source)
-    tensors = _tensors(source, family.naming, scheme, options, notify)
+    mtp = Mtp.of(family, source.config) if options.mtp else None
+    tensors = _tensors(
+        source, mtp.naming(family.naming) if mtp else family.naming, scheme, options, notify
+    )
     merged = tensors if isinstance(tensors, MergedTensors) else None
     network = (
         PoolingNetwork(dims, tensors, notify, pooling)
@@ -162,6 +169,7 @@ def _prepare(
     graph = network.finish(family.define(network, source.config))
     if merged:
         merged.check()
+    head = mtp.append_to(network) if mtp else None
     source.note_adapter(notify)
     text = (
         TextAssets({}, [], {}, []) if hollow else read_text_assets(source, dims.vocab_size, notify)
@@ -194,7 +202,15 @@ def _prepare(
     dealt = dims if has_mlp else replace(dims, intermediate_size=0)
     shares = deal_shares(dealt, granularity, options, has_act_order)
 
+    trained = None
+    if options.draft_head is not None:
+        is_random = options.random_weights
+        trained = TrainedHead(options.draft_head, family.architecture, dims, is_random=is_random)
+        _check_head_sizes(options, trained.dims)
+
     precision = target.precision(tensors.open() if opens else "float16")
+    if trained is not None:  # only now can it see whether it may share the model's matrices
+        head = trained.append_to(network, opens=opens, has_mlp=has_mlp)
     passes.fuse(graph)
     round_attention(graph, precision)
     if isinstance(target, TensorRtTarget):
@@ -234,6 +250,7 @@ def _prepare(
         family.naming,
         pooling=pooling,
         tower=tower,
+        head=head,
     )
 
 
@@ -278,6 +295,14 @@ def _check_group_size(options: BuildOptions, dims: Dimensions) -> None:
             f"groups of {size} do not divide the model's matrices of {' and '.join(misfits)} "
             f"columns: use {remedy}"
         )
+
+
+def _check_head_sizes(options: BuildOptions, dims: Dimensions) -> None:
+    try:
+        _TARGETS[options.target](options, dims)
+        _check_group_size(options, dims)
+    except BuildError as error:
+        raise BuildError(str(error).replace("the model's", "the draft head's")) from None
 
 
 def _limits(options: BuildOptions, target: Target, dims: Dimensions) -> Json:

@@ -34,11 +34,8 @@ def lower(
     plan = _Plan(file, kv_slots, logits_width, weights)
     operations = [plan.spell(node) for node in operations_in(graph)]
     values, arena_bytes_per_row = _place_values(graph, precision.values, weights)
-    values[str(graph.outputs[0].name)] = {
-        "rows": g.OUTPUTS,
-        "dtype": "float32",
-        "width": logits_width,
-    }
+    for logits in filter(_is_logits, graph.outputs):
+        values[str(logits.name)] = {"rows": g.OUTPUTS, "dtype": "float32", "width": logits_width}
     return {
         "vocab_size": dims.vocab_size,
         "arena_bytes_per_row": arena_bytes_per_row,
@@ -76,11 +73,18 @@ def lower_tower(
     }
 
 
+def _is_logits(value: ir.Value) -> bool:
+    """Or what stands for them. A draft head has its own, and its states are outputs too."""
+    if value.graph is None or not value.is_graph_output():
+        return False
+    return value is value.graph.outputs[0] or layout_of(value) == VOCABULARY
+
+
 def logits_width_of(graph: ir.Graph, weights: dict[str, Json]) -> int:
     """The head may have been padded."""
     if isinstance(graph.outputs[0].producer(), Pool):
         return g.width_of(graph.outputs[0])
-    [head] = (node for node in Linear.all_in(graph) if node.is_head)
+    head = next(node for node in Linear.all_in(graph) if node.is_head)
     return int(weights[str(head.weight.name)]["rows"])
 
 
@@ -97,17 +101,18 @@ def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvS
     """Layers of one window, shape and type share a group. Full attention comes first."""
     if readers := [node for node in graph if isinstance(node, LatentReader)]:
         return _latent_groups(readers, precision)
-    members: dict[tuple[int, int, int, str, bool, int], list[ir.Node]] = {}
+    members: dict[tuple[int, int, int, str, bool, int, int], list[ir.Node]] = {}
     attentions = Attention.all_in(graph)
-    for node in (each for each in attentions if not each.shares_kv):
+    first_writers = {node.layer: node for node in reversed(attentions)}
+    for node in (each for each in attentions if first_writers[each.layer] is each):
         dtype = node.kv_dtype or precision.kv_cache
         if precision.prefers_int16_cache and node.head_size % 16 == 0 and node.soft_cap is None:
             dtype = "int16"
         kind = node.window or 0, node.num_kv_heads, node.head_size, dtype, bool(node.chunked)
-        members.setdefault((*kind, node.lookahead or 0), []).append(node)
+        members.setdefault((*kind, node.lookahead or 0, node.num_heads), []).append(node)
     groups: list[Json] = []
     slots: KvSlots = {}
-    for (window, num_kv_heads, head_size, dtype, is_chunked, ahead), nodes in sorted(
+    for (window, num_kv_heads, head_size, dtype, is_chunked, ahead, _), nodes in sorted(
         members.items()
     ):
         slots |= {node: (len(groups), index) for index, node in enumerate(nodes)}
@@ -122,7 +127,7 @@ def kv_groups_of(graph: ir.Graph, precision: Precision) -> tuple[list[Json], KvS
             "lookahead": ahead or None,
         }
         groups.append(without_none(group))
-    return groups, slots | {node: slots[node.writer] for node in attentions if node.shares_kv}
+    return groups, {node: slots[first_writers[node.layer]] for node in attentions}
 
 
 def _latent_groups(readers: list[LatentReader], precision: Precision) -> tuple[list[Json], KvSlots]:
@@ -156,14 +161,15 @@ def _place_values(
     lifetimes: dict[str, Lifetime] = {}
     for first, node in enumerate(operations_in(graph)):
         for index, value in enumerate(node.outputs):
-            if not value.is_graph_output():
+            if not _is_logits(value):
                 name, width = str(value.name), g.width_of(value)
                 dtype = node.output_types.get(index, usual_dtype)
                 if isinstance(node, Linear) and node.is_router:  # whose matrix may have been padded
                     width, dtype = weights[str(node.weight.name)]["rows"], "float32"
                 elif layout_of(value) == VOCABULARY:
                     width, dtype = logits_width_of(graph, weights), "float32"
-                last = max(_last_step_of(reader, step) for reader in value.consumers())
+                last = max((_last_step_of(each, step) for each in value.consumers()), default=first)
+                last = len(step) if value.is_graph_output() else last
                 lifetimes[name] = Lifetime(width * NUMPY_TYPES[dtype].itemsize, first, last)
                 values[name] = {"rows": g.rows_of(value), "dtype": dtype, "width": width}
     offsets, size = plan_arena(lifetimes)

@@ -22,6 +22,7 @@ struct AttentionLayer {
   Context& context;
   RopeTable* rope = nullptr;
   bool fills_rope = false;  // it is the table's first user in the plan
+  DraftAttention in_head = draft_attention_of(*context.plan, context.index);
   std::vector<float> ones = std::vector<float>(group.head_size, 1);
 
   int group_size() const { return op.num_heads / group.num_kv_heads; }

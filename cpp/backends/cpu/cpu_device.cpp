@@ -8,6 +8,7 @@
 
 #include "backends/cpu/context.h"
 #include "backends/cpu/core_turn.h"
+#include "backends/cpu/head_passes.h"
 #include "backends/cpu/shared_memory_collective.h"
 #include "backends/cpu/step_sampler.h"
 #include "support/host_clock.h"
@@ -65,6 +66,13 @@ class CpuDevice final : public Device {
     block_bytes_.push_back(plan.state_bytes);
     const float* logits = collective_ ? collective_->whole_logits() : memory.logits;
     sampler_ = std::make_unique<StepSampler>(plan, logits, membership_, context_);
+    if (plan.draft_head) {
+      head_.emplace(logits, context_, [this](const Batch& pass, std::span<const Kernel> kernels) {
+        begin_step(pass);
+        for (const Kernel& kernel : kernels) kernel();
+        if (!pass.output_rows.empty()) gather_logits();
+      });
+    }
     std::vector<Kernel> kernels;
     kernels.reserve(plan.operations.size());
     for (const Operation& operation : plan.operations) {
@@ -90,7 +98,9 @@ class CpuDevice final : public Device {
     give_back_pages({address_of(group, block), block_bytes_[group]});
   }
 
-  void submit(const Batch& batch, std::span<const Kernel> kernels) override {
+  void submit(const Batch& given, std::span<const Kernel> kernels) override {
+    if (given.resumes()) links_.resume(resumed_ = given);
+    const Batch& batch = given.resumes() ? resumed_ : given;
     std::optional<CoreTurn> turn;  // the first rank takes it for all
     if (!membership_ || membership_->rank == 0) turn.emplace(context_.pool.size());
     if (membership_) membership_->group.meet(membership_->rank);
@@ -98,22 +108,26 @@ class CpuDevice final : public Device {
     mark_time();
     begin_step(batch);
     copy_blocks(batch.block_copies);
-    for (const Kernel& kernel : kernels) {
+    for (const Kernel& kernel : model_part_of(*context_.plan, kernels)) {
       mark_time();
       kernel();
     }
     mark_time();
-    if (collective_) {
-      const auto rows = static_cast<int>(batch.output_rows.size());
-      collective_->gather_logits(context_.memory->logits, rows, nullptr);
-    }
+    gather_logits();
     mark_time();
     sampler_->sample();
     mark_time();
+    speculate(batch, kernels);
+    if (head_) mark_time();
     if (CoreTurn::is_awaited()) context_.pool.rest();
   }
 
-  StepResult collect() override { return sampler_->results(); }
+  StepResult collect() override {
+    StepResult result = sampler_->results();
+    result.guesses = links_.guesses();
+    result.guess_seconds = guess_seconds_;
+    return result;
+  }
 
   std::string kv_identity() const override {
     // The C library supplies sines and exponentials, and the kernels the rest.
@@ -139,6 +153,21 @@ class CpuDevice final : public Device {
  private:
   void mark_time() {
     if (is_profiling_) times_.push_back(steady_nanoseconds());
+  }
+
+  void gather_logits() const {
+    if (!collective_) return;
+    const auto rows = static_cast<int>(context_.step.batch->output_rows.size());
+    collective_->gather_logits(context_.memory->logits, rows, nullptr);
+  }
+
+  void speculate(const Batch& batch, std::span<const Kernel> kernels) {
+    if (membership_ && !batch.links.empty()) membership_->group.meet(membership_->rank);
+    links_.judge(batch, context_.step.tokens, sampler_->results().samples);
+    const std::int64_t start = steady_nanoseconds();
+    if (head_ && !batch.links.empty()) head_->run(sampler_->results().samples, kernels, links_);
+    const auto nanoseconds = static_cast<float>(steady_nanoseconds() - start);
+    guess_seconds_ = batch.guess_samples.empty() ? 0 : nanoseconds / 1e9F;
   }
 
   std::byte* address_of(std::int32_t group, BlockId block) const {
@@ -188,6 +217,10 @@ class CpuDevice final : public Device {
   std::optional<Membership> membership_;
   std::unique_ptr<SharedMemoryCollective> collective_;
   std::unique_ptr<StepSampler> sampler_;
+  LinkFollower links_;
+  Batch resumed_;
+  std::optional<HeadPasses> head_;
+  float guess_seconds_ = 0;
   bool is_profiling_ = false;
   StepTimes times_;
 };

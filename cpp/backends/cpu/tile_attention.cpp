@@ -65,6 +65,10 @@ int TileAttention::window_start(int token) const {
 }
 
 int TileAttention::seen_end(int token) const {
+  if (layer_.in_head == DraftAttention::kWithinBlock) {
+    const SequenceSlice& slice = *layer_.context.step.slices[first_token_];
+    return slice.start_position + slice.num_tokens;
+  }
   const ImageRun* run =
       layer_.group.lookahead > 0 ? layer_.context.step.images[first_token_ + token] : nullptr;
   return first_position_ +

@@ -15,7 +15,8 @@ if(TRTSTACK_CUDA_ENABLED)
 endif()
 
 # What the tensorrt back end uses too.
-trtstack_add_cuda_library(trtstack_gpu_device SOURCES card.cpp gpu_device.cpp memory.cpp)
+trtstack_add_cuda_library(trtstack_gpu_device SOURCES card.cpp gpu_device.cpp memory.cpp
+  speculation.cpp)
 
 if(TARGET trtstack_cutlass)
   get_target_property(cutlass trtstack_cutlass INTERFACE_INCLUDE_DIRECTORIES)
@@ -32,7 +33,8 @@ foreach(flavour IN ITEMS "" _emulated)
     target_link_libraries(trtstack_gpu_device${flavour}
       PUBLIC trtstack_collective${flavour} trtstack_communicator${flavour}
              trtstack_kernel_loading${flavour}
-      PRIVATE trtstack_batch_ops${flavour} trtstack_gpu_code_hash trtstack_sampling${flavour})
+      PRIVATE trtstack_batch_ops${flavour} trtstack_gpu_code_hash trtstack_sampling${flavour}
+              trtstack_paged_attention${flavour} trtstack_speculation${flavour})
   endif()
 endforeach()
 

@@ -35,6 +35,7 @@ class CudaDevice final : public GpuDevice {
                            const MemoryMap& memory) override {
     binder_.emplace(plan, limits, memory, step(), allocator());
     set_up_steps(plan, limits, memory, binder_->attention());
+    set_up_speculation(limits, binder_->attention());
     return binder_->bind_all();
   }
 

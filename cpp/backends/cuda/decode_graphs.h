@@ -1,4 +1,5 @@
-// CUDA graphs of the plan's kernels, for steps in which every sequence has one token.
+// CUDA graphs of the plan's kernels, for steps in which every sequence has one token, or whose
+// attention is planned by rows.
 #pragma once
 
 #include <algorithm>
@@ -35,9 +36,13 @@ class DecodeGraphs {
 
   // Unset if no graph serves this batch.
   std::optional<int> bucket_for(const Batch& batch) const {
-    const auto graph = graphs_.lower_bound(static_cast<int>(batch.tokens.size()));
-    if (batch.tokens.size() != batch.slices.size() || graph == graphs_.end()) return std::nullopt;
-    return graph->first;
+    if (batch.tokens.size() != batch.slices.size()) return std::nullopt;
+    return bucket_for(static_cast<int>(batch.tokens.size()));
+  }
+
+  std::optional<int> bucket_for(int rows) const {
+    const auto graph = graphs_.lower_bound(rows);
+    return graph == graphs_.end() ? std::nullopt : std::optional(graph->first);
   }
 
   // A step with adapters has more kernels. A bucket's graph for those is made when it is first

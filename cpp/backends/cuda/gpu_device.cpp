@@ -28,7 +28,10 @@ int card_for(std::string_view target, const ExecutorConfig& config) {
 }  // namespace
 
 GpuDevice::GpuDevice(std::string_view target, const ExecutorConfig& config, Capture capture)
-    : card_(card_for(target, config)), capture_(capture), stream_(make_stream()) {
+    : card_(card_for(target, config)),
+      capture_(capture),
+      stream_(make_stream()),
+      expects_drafts_(config.speculative_config.has_value()) {
   step_.stream = stream_.get();
 }
 
@@ -70,22 +73,38 @@ void GpuDevice::set_up_steps(const Plan& plan, const StepLimits& limits, const M
   block_copier_.emplace(card_, plan, limits.tokens_per_block, memory, allocator_);
 }
 
+void GpuDevice::set_up_speculation(const StepLimits& limits, std::span<PagedAttention> attention) {
+  expects_drafts_ |= plan_->draft_head.has_value();
+  speculation_.emplace(*plan_, limits, *memory_, attention, allocator_, step_, *outputs_,
+                       [this](std::span<const Kernel> kernels) {
+                         const ActingRank acting(collective_.get());
+                         for (const Kernel& kernel : kernels) kernel();
+                         if (step_.num_outputs > 0) gather_logits();
+                       });
+}
+
 std::string GpuDevice::kv_identity() const {
   return message(kind_of_card(card_), ", CUDA ", CUDART_VERSION, ", code ", gpu_code_hash());
 }
 
 void GpuDevice::run(std::span<const Kernel> kernels) {
   const ActingRank acting(collective_.get());
-  for (const Kernel& kernel : kernels) {
+  for (const Kernel& kernel : model_part_of(*plan_, kernels)) {
     mark_time();
     kernel();
   }
   mark_time();
+  gather_logits();
+}
+
+void GpuDevice::gather_logits() {
   if (collective_) collective_->gather_logits(memory_->logits, step_.num_outputs, step_.stream);
 }
 
 void GpuDevice::time_steps() {
   graphs_ = {};
+  row_graphs_ = {};
+  if (speculation_) speculation_->drop_graphs();
   timer_.emplace(step_.stream);
 }
 
@@ -138,6 +157,36 @@ void GpuDevice::capture_graphs(std::span<const Kernel> kernels, const Batch* onl
     check(cudaStreamSynchronize(step_.stream), "rehearsing a step");
   };
   graphs_.capture(max_decode_rows_, step_.stream, prepare, [&] { run(kernels); }, only_for);
+
+  if (!speculation_ || !expects_drafts_) return;
+  row_graphs_ = {};
+  speculation_->drop_graphs();
+  if (only_for != nullptr) return;
+  const auto prepare_rows = [&](int rows) {
+    inputs_->stage(empty, rows, next_slot(), step_, /*by_rows=*/true);
+    speculation_->attend_by_rows();
+  };
+  row_graphs_.capture(speculation_->max_rows(), step_.stream, prepare_rows, [&] { run(kernels); });
+  speculation_->capture_head(kernels);
+}
+
+bool GpuDevice::plans_by_rows(const Batch& batch) const {
+  return speculation_ && speculation_->plans_by_rows(batch);
+}
+
+DecodeGraphs& GpuDevice::graphs_for(const Batch& batch) {
+  return plans_by_rows(batch) ? row_graphs_ : graphs_;
+}
+
+std::optional<int> GpuDevice::bucket_for(const Batch& batch) const {
+  return plans_by_rows(batch) ? row_graphs_.bucket_for(static_cast<int>(batch.tokens.size()))
+                              : graphs_.bucket_for(batch);
+}
+
+void GpuDevice::stage(const Batch& batch, std::optional<int> bucket) {
+  const bool by_rows = plans_by_rows(batch);
+  inputs_->stage(batch, bucket, next_slot(), step_, by_rows);
+  if (by_rows) speculation_->attend_by_rows();
 }
 
 void GpuDevice::make_room(const Batch& batch, std::span<const Kernel> kernels) {
@@ -148,11 +197,11 @@ void GpuDevice::make_room(const Batch& batch, std::span<const Kernel> kernels) {
   } else if (has_moved) {
     warm_up(kernels);
   }
-  const std::optional<int> bucket = graphs_.bucket_for(batch);
-  if (bucket && batch.has_adapters() && !graphs_.has_adapted(*bucket)) {
+  const std::optional<int> bucket = bucket_for(batch);
+  if (bucket && batch.has_adapters() && !graphs_for(batch).has_adapted(*bucket)) {
     check(cudaStreamSynchronize(step_.stream), "finishing a step");  // and its collectives
-    inputs_->stage(batch, bucket, next_slot(), step_);
-    graphs_.capture_adapted(*bucket, step_.stream, [&] { run(kernels); });
+    stage(batch, bucket);
+    graphs_for(batch).capture_adapted(*bucket, step_.stream, [&] { run(kernels); });
   }
   meet_ranks();
 }
@@ -181,21 +230,26 @@ void GpuDevice::submit(const Batch& batch, std::span<const Kernel> kernels) {
     check(cudaSetDevice(card_), "choosing the device");
     check_ranks();
     make_room(batch, kernels);
-    const std::optional<int> bucket = graphs_.bucket_for(batch);
-    inputs_->stage(batch, bucket, next_slot(), step_);
+    const std::optional<int> bucket = bucket_for(batch);
+    stage(batch, bucket);
     if (timer_) timer_->begin_step(next_slot());
     mark_time();
     inputs_->upload(step_.stream);
     copy_blocks();
     forward_tokens(batch);
+    if (speculation_) speculation_->resume(batch);
+    if (plans_by_rows(batch)) speculation_->plan_rows(positions_seen(batch));
     if (bucket) {
-      graphs_.launch(*bucket, step_.has_adapters(), step_.stream);
+      graphs_for(batch).launch(*bucket, step_.has_adapters(), step_.stream);
     } else {
       run(kernels);
     }
     mark_time();
     outputs_->enqueue(batch, step_, next_slot());
     mark_time();
+    if (speculation_) speculation_->finish(batch, kernels, next_slot());
+    if (plan_->draft_head) mark_time();
+    outputs_->mark_end(step_, next_slot());
   });
   ++submitted_;
 }
@@ -207,6 +261,7 @@ StepResult GpuDevice::collect() {
     wait_among_ranks(slot_of(collected_));
     result = outputs_->wait(slot_of(collected_));
     check_ranks();  // an aborted collective lets the step run on with garbage
+    if (speculation_) speculation_->add_guesses(slot_of(collected_), result);
     if (timer_) times_ = timer_->read(slot_of(collected_));
   });
   ++collected_;

@@ -9,6 +9,7 @@
 #include "backends/cuda/decode_graphs.h"
 #include "backends/cuda/gpu_collective.h"
 #include "backends/cuda/selected_candidates.h"
+#include "backends/cuda/speculation.h"
 #include "backends/cuda/step_inputs.h"
 #include "backends/cuda/step_outputs.h"
 #include "backends/cuda/step_timer.h"
@@ -20,6 +21,7 @@ namespace trtstack::cuda {
 class GpuDevice : public Device {
  public:
   std::int32_t max_steps_in_flight() const final { return kStepsInFlight; }
+  std::int32_t max_rows_ahead() const final { return speculation_ ? speculation_->max_rows() : 0; }
   MemoryUsage memory_usage() const final { return allocator_.usage(); }
   std::size_t free_memory() const final { return allocator_.free_bytes(); }
   std::size_t default_kv_bytes() const final { return allocator_.default_kv_bytes(); }
@@ -55,6 +57,8 @@ class GpuDevice : public Device {
   // bind() calls this. `attention` has one for each paged_kv group; all but `limits` outlive this.
   void set_up_steps(const Plan& plan, const StepLimits& limits, const MemoryMap& memory,
                     std::span<PagedAttention> attention);
+  // After that, if the kernels take work lists and positions that are made on the device.
+  void set_up_speculation(const StepLimits& limits, std::span<PagedAttention> attention);
   // Waits for the steps in flight. A destructor calls it before what they use is freed.
   void drain();
   // Later steps are timed, and use no graphs: events lie between their kernels.
@@ -70,7 +74,12 @@ class GpuDevice : public Device {
   int next_slot() const { return slot_of(submitted_); }
   void capture_graphs(std::span<const Kernel> kernels, const Batch* only_for);
   void make_room(const Batch& batch, std::span<const Kernel> kernels);
+  bool plans_by_rows(const Batch& batch) const;
+  DecodeGraphs& graphs_for(const Batch& batch);
+  std::optional<int> bucket_for(const Batch& batch) const;
+  void stage(const Batch& batch, std::optional<int> bucket);
   void run(std::span<const Kernel> kernels);
+  void gather_logits();
   void mark_time();
   void meet_ranks() const;
   void check_ranks() const;
@@ -98,6 +107,9 @@ class GpuDevice : public Device {
   std::optional<StepOutputs> outputs_;
   std::optional<BlockCopier> block_copier_;
   DecodeGraphs graphs_;
+  std::optional<Speculation> speculation_;
+  bool expects_drafts_;
+  DecodeGraphs row_graphs_;  // of steps that are planned by rows
   std::optional<StepTimer> timer_;
   StepTimes times_;
   int max_decode_rows_ = 0;

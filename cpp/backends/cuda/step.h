@@ -19,8 +19,10 @@ struct Peers;
 struct GroupStep {
   AttentionStep attention;
   std::int32_t* work_list = nullptr;
-  // In their place, for a latent group: where each token's table starts in the block tables.
+  // Where each token's table starts in the block tables, and padding's. A latent group has these in
+  // place of the above, and a step with links beside them.
   const std::int32_t* token_tables = nullptr;
+  std::int32_t null_table = 0;
   const std::int32_t* block_copies = nullptr;  // [num_block_copies, 2]
   int num_block_copies = 0;
 };
@@ -36,10 +38,10 @@ struct DeviceStep {
   int longest_context = 0;                    // above every position
   const std::int32_t* real_counts = nullptr;  // [2]: the tokens and the outputs, without padding
   std::int32_t* tokens = nullptr;
-  const std::int32_t* positions = nullptr;
+  std::int32_t* positions = nullptr;
   // With LongRoPE: each token's row in the short table of all tokens followed by the long one.
   const std::int32_t* rope_rows = nullptr;
-  const std::int32_t* rope_positions = nullptr;  // [tokens, 3], for a RoPE with axes
+  std::int32_t* rope_positions = nullptr;  // [tokens, 3], for a RoPE with axes
   const float* image_features = nullptr;
   const std::int32_t* image_places = nullptr;  // where each token's lie in those, or -1 for text
   const std::int32_t* output_rows = nullptr;
@@ -54,7 +56,9 @@ struct DeviceStep {
 
   // What is read before and after them.
   const ForwardedToken* forwarded_tokens = nullptr;
-  const SampleSpec* samples = nullptr;
+  const SliceLink* links = nullptr;
+  SampleSpec* samples = nullptr;
+  const SampleSpec* guess_samples = nullptr;
   const std::int32_t* first_alternatives = nullptr;  // [samples]
   int num_alternatives = 0;
   const TokenAdjustment* adjustments = nullptr;

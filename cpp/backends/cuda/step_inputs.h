@@ -51,7 +51,10 @@ class StepInputs {
 
   // Fills the host copy `slot` and points `step` at its place on the device. With `padded_rows`,
   // single-token slices in the null block bring the tokens and the outputs up to that number.
-  void stage(const Batch& batch, std::optional<int> padded_rows, int slot, DeviceStep& step) {
+  // With `by_rows`, attention is left to be planned on the device.
+  void stage(const Batch& batch, std::optional<int> padded_rows, int slot, DeviceStep& step,
+             bool by_rows = false) {
+    by_rows_ = by_rows;
     buffer_.begin(slot);
     step.padded = padded_rows.has_value();
     step.num_tokens = padded_rows.value_or(batch.tokens.size());
@@ -59,6 +62,7 @@ class StepInputs {
     step.block_tables = reinterpret_cast<const std::int32_t*>(buffer_.base());
     step.block_table_words = buffer_.floating_bytes() / kWord;
     step.forwarded_tokens = copy_in(batch.forwarded_tokens);
+    step.links = copy_in(batch.links);
     stage_rows(batch, step);
     stage_adapters(batch, step);
     if (has_long_rope_) stage_rope_rows(batch, step);
@@ -78,6 +82,7 @@ class StepInputs {
 
  private:
   static constexpr std::size_t kWord = sizeof(std::int32_t);
+  static constexpr std::size_t kMostPadding = 64;  // rows, up to a graph's bucket
 
   static std::size_t padded(std::size_t bytes) { return round_up(bytes, kAlignment); }
 
@@ -111,7 +116,7 @@ class StepInputs {
     if (image_width_ > 0) bytes += padded(limits.max_tokens * kWord);
     if (has_states_) {
       bytes += 2 * padded((limits.max_tokens + 1) * kWord) +
-               padded(limits.max_tokens * sizeof(StateRun));
+               padded((limits.max_tokens + 1) * sizeof(StateRun));
     }
     return bytes;
   }
@@ -120,14 +125,16 @@ class StepInputs {
     std::size_t bytes = padded(batch.forwarded_tokens) + padded(batch.samples) +
                         padded(batch.samples.size() * kWord) + padded(batch.adjustments) +
                         padded(batch.masks) + padded(image_floats_of(batch) * sizeof(float));
+    bytes += padded(batch.links) + padded(batch.guess_samples);
     for (const auto& table : batch.block_tables) {
+      if (!batch.links.empty()) bytes += padded((batch.tokens.size() + kMostPadding) * kWord);
       bytes += padded((table.size() + 1) * kWord) + padded(batch.block_copies);
     }
     return bytes;
   }
 
   template <class T>
-  const T* copy_in(const std::vector<T>& values) {
+  T* copy_in(const std::vector<T>& values) {
     const Staged<T> staged = buffer_.floating<T>(values.size());
     std::ranges::copy(values, staged.host.begin());
     return staged.device;
@@ -204,7 +211,7 @@ class StepInputs {
         staged.host[token] = batch.rope_position(token, slice.start_position + i);
       }
     }
-    step.rope_positions = reinterpret_cast<const std::int32_t*>(staged.device);
+    step.rope_positions = reinterpret_cast<std::int32_t*>(staged.device);
   }
 
   void stage_images(const Batch& batch, DeviceStep& step) {
@@ -223,27 +230,32 @@ class StepInputs {
     }
   }
 
-  // A padding row is a slice of one run, which starts from zero and keeps nothing.
+  // A padding row is a slice of one run, which starts from zero and keeps nothing. A padded step
+  // has a slice for each row, so drafts leave the last ones empty.
   void stage_states(const Batch& batch, DeviceStep& step) {
     const auto num_real = static_cast<std::int32_t>(batch.tokens.size());
     const std::size_t padding = step.num_tokens - num_real;
-    const auto runs = buffer_.fixed<StateRun>(batch.state_runs.size() + padding);
-    const auto firsts = buffer_.fixed<std::int32_t>(batch.slices.size() + padding + 1);
+    const auto runs = buffer_.fixed<StateRun>(batch.state_runs.size() + padding + 1);
+    const auto firsts =
+        buffer_.fixed<std::int32_t>((step.padded ? step.num_tokens : batch.slices.size()) + 1);
     const auto offsets = buffer_.fixed<std::int32_t>(step.num_tokens);
     auto next_run = std::ranges::copy(batch.state_runs, runs.host.begin()).out;
     for (auto row = num_real; row < step.num_tokens; ++row) *next_run++ = {row, 1};
+    *next_run = {};
+    const auto num_runs = static_cast<std::int32_t>(runs.host.size()) - 1;
     std::ranges::fill(offsets.host.subspan(num_real), 0);
     for (const SequenceSlice& slice : batch.slices) {
       const auto own = offsets.host.subspan(slice.first_token, slice.num_tokens);
       std::iota(own.begin(), own.end(), 0);
     }
     auto first = firsts.host.begin();
-    for (std::int32_t run = 0; run < std::ssize(runs.host); ++run) {
+    for (std::int32_t run = 0; run < num_runs; ++run) {
       if (offsets.host[runs.host[run].first_token] == 0) *first++ = run;
     }
-    *first = static_cast<std::int32_t>(runs.host.size());
-    step.states = {step.num_tokens, static_cast<int>(first - firsts.host.begin()), firsts.device,
-                   runs.device, offsets.device};
+    std::fill(first, firsts.host.end(), num_runs);
+    step.states = {step.num_tokens, static_cast<int>(firsts.host.size()) - 1,
+                   firsts.device,   runs.device,
+                   offsets.device,  by_rows_};
   }
 
   void stage_group(const Batch& batch, std::size_t group, DeviceStep& step) {
@@ -263,14 +275,16 @@ class StepInputs {
       slices_.push_back({row, 1, 0, null_entry});
     }
 
-    if (attention_.empty()) {
-      const auto starts = buffer_.fixed<std::int32_t>(step.num_tokens);
+    if (attention_.empty() || !batch.links.empty()) {
+      const auto starts = attention_.empty() ? buffer_.fixed<std::int32_t>(step.num_tokens)
+                                             : buffer_.floating<std::int32_t>(step.num_tokens);
       for (const auto& [first_token, num_tokens, position, start] : slices_) {
         std::ranges::fill(starts.host.subspan(first_token, num_tokens), start);
       }
       step.groups[group].token_tables = starts.device;
-      return;
+      step.groups[group].null_table = null_entry;
     }
+    if (attention_.empty() || by_rows_) return;
     PagedAttention& attention = attention_[group];
     const auto work_list = buffer_.fixed<std::int32_t>(attention.max_work_list_words());
     GroupStep& planned = step.groups[group];
@@ -296,6 +310,7 @@ class StepInputs {
 
   void stage_sampling(const Batch& batch, DeviceStep& step) {
     step.samples = copy_in(batch.samples);
+    step.guess_samples = copy_in(batch.guess_samples);
     step.adjustments = copy_in(batch.adjustments);
     step.masks = copy_in(batch.masks);
     const auto firsts = buffer_.floating<std::int32_t>(batch.samples.size());
@@ -318,6 +333,7 @@ class StepInputs {
   std::ptrdiff_t image_width_;
   std::size_t fixed_bytes_;
   StagingBuffer buffer_;
+  bool by_rows_ = false;                // of the step being staged
   std::vector<AttentionSlice> slices_;  // kept for its capacity
 };
 

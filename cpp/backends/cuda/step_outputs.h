@@ -53,7 +53,16 @@ class StepOutputs {
     slot.views = {};
     if (!batch.samples.empty()) return_samples(batch, step, slot);
     if (returns_logits_ && !batch.returned_logits.empty()) return_logits(batch, step.stream, slot);
-    check(cudaEventRecord(slot.done.get(), step.stream), "marking a step's end");
+  }
+
+  // Samples the logits as they are now, for specs that want no alternatives.
+  void draw(const SampleSpec* specs, int count, SampledToken* results,
+            const DeviceStep& step) const {
+    sample(arguments_for(specs, count, results, step), step.stream);
+  }
+
+  void mark_end(const DeviceStep& step, int slot) {
+    check(cudaEventRecord(slots_[slot].done.get(), step.stream), "marking a step's end");
   }
 
   bool is_done(int slot) const {
@@ -86,24 +95,31 @@ class StepOutputs {
     StepResult views;
   };
 
-  void return_samples(const Batch& batch, const DeviceStep& step, Slot& slot) {
-    const std::size_t num_samples = batch.samples.size();
-    const std::size_t num_alternatives = step.num_alternatives;
-    const std::size_t sample_bytes = num_samples * sizeof(SampledToken);
-    sample({.logits = logits_,
+  SamplingArguments arguments_for(const SampleSpec* specs, int count, SampledToken* results,
+                                  const DeviceStep& step) const {
+    return {.logits = logits_,
             .row_stride = logits_width_,
             .vocab_size = vocab_size_,
-            .specs = step.samples,
-            .num_samples = static_cast<int>(num_samples),
+            .specs = specs,
+            .num_samples = count,
             .adjustments = step.adjustments,
             .masks = step.masks,
             .tokens = step.tokens,
             .output_rows = step.output_rows,
-            .first_alternatives = step.first_alternatives,
-            .results = reinterpret_cast<SampledToken*>(results_.get()),
-            .alternatives = reinterpret_cast<Alternative*>(results_.get() + sample_bytes),
-            .workspace = workspace_.get()},
-           step.stream);
+            .results = results,
+            .workspace = workspace_.get()};
+  }
+
+  void return_samples(const Batch& batch, const DeviceStep& step, Slot& slot) {
+    const std::size_t num_samples = batch.samples.size();
+    const std::size_t num_alternatives = step.num_alternatives;
+    const std::size_t sample_bytes = num_samples * sizeof(SampledToken);
+    SamplingArguments arguments =
+        arguments_for(step.samples, static_cast<int>(num_samples),
+                      reinterpret_cast<SampledToken*>(results_.get()), step);
+    arguments.first_alternatives = step.first_alternatives;
+    arguments.alternatives = reinterpret_cast<Alternative*>(results_.get() + sample_bytes);
+    sample(arguments, step.stream);
     check(cudaMemcpyAsync(slot.results.get(), results_.get(),
                           sample_bytes + num_alternatives * sizeof(Alternative),
                           cudaMemcpyDeviceToHost, step.stream),

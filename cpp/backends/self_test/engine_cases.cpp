@@ -111,7 +111,7 @@ std::vector<Case> tensorrt_cases(const Plan& plan) {
     const auto* experts = test.only<ExpertsOp>();
     const bool is_refused = test.has_adapters || (experts != nullptr && !experts->gated) ||
                             (test.kv_group && test.kv_group->lookahead > 0) ||
-                            is_any_of<ImageInputOp, MergeRowsOp, ClipOp>(test) ||
+                            is_any_of<ImageInputOp, MergeRowsOp, ClipOp, SpreadLogitsOp>(test) ||
                             is_any_of<GroupedLinearOp, LatentAttentionOp, IndexerOp, MergeStreamsOp,
                                       UpdateStreamsOp, PickExpertsOp, ClampedGateOp, ConvolutionOp,
                                       ScanOp, GateOp, EncoderAttentionOp, PoolOp>(test);

@@ -38,12 +38,38 @@ Steps row_steps(const Case& test, bool is_emulated) {
   return steps;
 }
 
+// Two more steps of the last one's sequences, with drafts. The second is placed by the device,
+// since the first slice's second draft is rejected and so is the third slice's only one.
+void add_drafting_steps(Steps& steps, std::array<int, 3> done, int sequence_blocks) {
+  constexpr std::array kDrafts{2, 0, 1};
+  const Batch last = steps.batches.back();
+  for (const bool follows : {false, true}) {
+    Batch& batch = steps.batches.emplace_back();
+    std::vector<BlockId>& table = batch.block_tables.emplace_back();
+    for (int sequence = 0; sequence < 3; ++sequence) {
+      const auto first = static_cast<int>(batch.tokens.size());
+      const int drafts = kDrafts[follows ? 2 - sequence : sequence];
+      batch.slices.push_back({first, drafts + 1, done[sequence], static_cast<int>(table.size())});
+      batch.links.push_back({first, drafts + 1, drafts, first, 0,
+                             follows && kDrafts[sequence] > 0 ? sequence : kNone});
+      done[sequence] += drafts + 1;
+      table.push_back(last.block_tables.front()[last.slices[sequence].first_block]);
+      for (int block = 1; block < sequence_blocks; ++block) table.push_back(3 * block + sequence);
+      for (int row = first; row <= first + drafts; ++row) {
+        batch.tokens.push_back(0);
+        batch.output_rows.push_back(row);
+        batch.samples.push_back({.output = row, .given_token = row == 0 ? 0 : 1});
+      }
+    }
+  }
+}
+
 // Three sequences, whose blocks are interleaved. They go through prefill, a second chunk, a short
 // slice and decode; the longest has a context of several segments.
-Steps attention_steps(int longest, std::size_t num_groups = 1) {
+Steps attention_steps(int longest, std::size_t num_groups = 1, bool has_drafts = false) {
   const std::array<std::array<int, 3>, 4> lengths{
       {{longest - 40, 35, 1}, {40, 1, 2}, {5, 3, 1}, {1, 1, 1}}};
-  const int sequence_blocks = ceil_div(longest + 6, kBlockTokens);
+  const int sequence_blocks = ceil_div(longest + 11, kBlockTokens);
   Steps steps{.num_blocks = 3 * sequence_blocks + 1};
   const BlockId spare = steps.num_blocks - 1;
   std::array<int, 3> done{};
@@ -67,6 +93,7 @@ Steps attention_steps(int longest, std::size_t num_groups = 1) {
     last.block_copies.push_back({static_cast<std::int32_t>(group), copied, spare});
   }
   copied = spare;
+  if (has_drafts) add_drafting_steps(steps, done, sequence_blocks);
   for (Batch& batch : steps.batches) {
     batch.block_tables.assign(num_groups, std::vector(batch.block_tables.front()));
   }
@@ -232,7 +259,7 @@ Steps steps_of_text(const Case& test, bool is_emulated) {
   if (test.only<EmbeddingOp>() != nullptr) return embedding_steps(test);
   if (test.is_sampler) return sampler_steps(test.vocab_size, is_emulated);
   if (test.kv_group && std::holds_alternative<AttentionOp>(test.operations.front().op))
-    return attention_steps(is_emulated ? 257 : 1100);
+    return attention_steps(is_emulated ? 257 : 1100, 1, /*has_drafts=*/true);
   std::size_t latent_layers = 0;  // each gets a group of its own
   for_each_field<LatentLayer>(test.operations,
                               [&](const LatentLayer&, FieldUse) { ++latent_layers; });

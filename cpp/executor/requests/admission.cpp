@@ -209,7 +209,7 @@ void validate_config(const ExecutorConfig& config) {
   check_float("peft_cache_config.device_cache_percent",
               config.peft_cache_config.device_cache_percent, kPart);
   if (config.speculative_config) {
-    check_between("speculative_config.max_draft_len", config.speculative_config->max_draft_len, 1,
+    check_between("speculative_config.max_draft_len", config.speculative_config->max_draft_len, 0,
                   kMaxDraftLength);
   }
 }

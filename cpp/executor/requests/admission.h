@@ -10,7 +10,6 @@
 namespace trtstack {
 
 inline constexpr std::int32_t kMaxReturnSequences = 1024;
-inline constexpr std::int32_t kMaxDraftLength = 32;
 
 void validate_config(const ExecutorConfig& config);
 

@@ -49,6 +49,12 @@ class SamplingState {
   // Whether a draw must wait until the token before it has reached the host.
   bool needs_previous_token() const { return needs_previous_token_; }
 
+  // Whether draws past this length are set up alike, whichever tokens come and however many.
+  bool ignores_tokens_after(std::int32_t length) const {
+    return !needs_previous_token_ && !has_penalties_ && length >= first_end_position_;
+  }
+  bool is_greedy() const { return spec_.temperature == 0; }
+
   void add_draw(const DrawContext& context, std::int32_t output, Batch& batch) const {
     SampleSpec& spec = batch.samples.emplace_back(spec_);
     spec.output = output;

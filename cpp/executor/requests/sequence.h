@@ -55,6 +55,8 @@ struct Sequence {
   bool is_long = false;             // whether that exceeds RunnerInfo::max_short_length
   std::int32_t draws_in_flight = 0;
   std::int32_t latest_sample = 0;  // of its latest draw, in that step's Batch::samples
+  std::int32_t latest_slice = 0;   // likewise, in its Batch::slices
+  std::int32_t drafts_in_flight = 0;
 
   SequenceKv kv;
   SamplingState sampling;

@@ -93,8 +93,8 @@ class EngineDrafter final : public Drafter {
     return costs_.estimate(chunk) * behind / chunk;
   }
 
-  Seconds time_per_token(std::int32_t num_sequences) const override {
-    return costs_.estimate(num_sequences);
+  Seconds time_to_draft(std::int32_t num_sequences, std::int32_t depth) const override {
+    return depth * costs_.estimate(num_sequences);
   }
 
   // The requests do not need the draft model, so its failure is not theirs.

@@ -14,6 +14,8 @@ constexpr std::int32_t kShortestMatch = 2;
 constexpr std::int32_t kLongestMatch = 16;  // longer ones count as this
 constexpr std::int32_t kMaxCandidates = 16;
 constexpr float kMemory = 128;
+// Drafting ahead saves the host's part of a step, and a miss costs the next step's drafts.
+constexpr float kLeastChanceAhead = 0.9F;
 
 // A sequence's positions, chained by the two tokens before them, and its best match so far.
 class ContextIndex final : public DraftState {
@@ -27,6 +29,9 @@ class ContextIndex final : public DraftState {
   // The last `matched` tokens also come just before position `source`. 0: there is no match.
   std::int32_t matched() const { return matched_; }
   std::int32_t source() const { return source_; }
+
+  // How far back the match lay from which its latest drafts came.
+  std::int32_t drafted_distance = 0;
 
   // Takes in one more of `tokens`.
   void extend(TokenSpan tokens) {
@@ -88,24 +93,49 @@ class LookupDrafter final : public Drafter {
 
     float so_far = 1;
     std::int32_t matched = index.matched();
-    for (float& chance : chances) {
-      const auto length = static_cast<float>(matched);
-      chance = so_far *= rates_[matched].estimate(length / (length + 3));
-      matched = std::min(matched + 1, kLongestMatch);
+    for (float& chance : chances) chance = so_far *= next_chance(matched);
+  }
+
+  // Where the match is all but sure to foretell every token in flight.
+  bool can_draft_ahead(const Sequence& sequence) const override {
+    const auto* index = static_cast<const ContextIndex*>(sequence.draft_state.get());
+    if (index == nullptr || index->matched() == 0 || index->length() < sequence.length() ||
+        (sequence.drafts_in_flight > 0 &&
+         index->drafted_distance != index->length() - index->source())) {
+      return false;
     }
+    float chance = 1;
+    std::int32_t matched = index->matched();
+    for (std::int32_t i = 0; i < num_in_flight(sequence); ++i) chance *= next_chance(matched);
+    return chance >= kLeastChanceAhead;
   }
 
   // A match that runs into the end of the sequence goes on into its own draft.
   void draft(std::span<Draft> drafts) override {
-    for (auto& [sequence, wanted, tokens] : drafts) {
-      const std::int32_t source = static_cast<ContextIndex&>(*sequence->draft_state).source();
-      for (std::int32_t i = 0; i < wanted; ++i) {
-        tokens.push_back(sequence->tokens[source + i % (sequence->length() - source)]);
+    for (Draft& one : drafts) {
+      const Sequence& sequence = *one.sequence;
+      auto& index = static_cast<ContextIndex&>(*sequence.draft_state);
+      index.drafted_distance = sequence.length() - index.source();
+      for (std::int32_t i = 0; i < one.wanted; ++i) {
+        const std::int32_t offset = (num_in_flight(sequence) + i) % index.drafted_distance;
+        one.tokens.push_back(sequence.tokens[index.source() + offset]);
       }
     }
   }
 
  private:
+  static std::int32_t num_in_flight(const Sequence& sequence) {
+    return sequence.draws_in_flight + sequence.drafts_in_flight;
+  }
+
+  // That a match of this length goes on by one token, which it is then taken to do.
+  float next_chance(std::int32_t& matched) const {
+    const auto length = static_cast<float>(matched);
+    const float chance = rates_[matched].estimate(length / (length + 3));
+    matched = std::min(matched + 1, kLongestMatch);
+    return chance;
+  }
+
   std::array<HitRate, kLongestMatch + 1> rates_;  // [length of the match]
 };
 

@@ -25,13 +25,15 @@ void add_tokens(const StepSlice& slice, TokenSpan drafts, Batch& batch) {
                           .is_long = sequence.is_long});
   if (const auto& adapter = sequence.request->adapter) batch.slices.back().adapter = adapter->place;
   if (sequence.draws_in_flight > 0) {
-    batch.forwarded_tokens.push_back({size_of(batch.tokens), sequence.latest_sample});
+    if (!slice.follows_drafts) {
+      batch.forwarded_tokens.push_back({size_of(batch.tokens), sequence.latest_sample});
+    }
     batch.tokens.push_back(0);
   } else {
     batch.tokens.insert(batch.tokens.end(), sequence.tokens.begin() + slice.start,
                         sequence.tokens.begin() + (slice.end - slice.num_drafts));
-    batch.tokens.insert(batch.tokens.end(), drafts.begin(), drafts.end());
   }
+  batch.tokens.insert(batch.tokens.end(), drafts.begin(), drafts.end());
 }
 
 // The batch keeps the features that it uses, so the sequence lets go of those that it has passed.
@@ -90,8 +92,33 @@ void add_draws(const StepSlice& slice, TokenSpan drafts, Batch& batch) {
          .forwarded = sequence.draws_in_flight > 0,
          .mask = sequence.guide != nullptr ? &sequence.guide->mask(i) : nullptr},
         output, batch);
+    batch.samples.back().position += sequence.drafts_in_flight;
   }
   ++sequence.draws_in_flight;
+  sequence.drafts_in_flight += slice.num_drafts;
+}
+
+// For the latest slice, which has its draws. A guess is drawn as the first of those is, but for its
+// mask, and is scored so that its chances can be told.
+void add_link(const StepSlice& slice, Batch& batch) {
+  Sequence& sequence = *slice.sequence;
+  const std::int32_t index = size_of(batch.links);
+  const SliceLink& link = batch.links.emplace_back(
+      SliceLink{.first_token = batch.slices.back().first_token,
+                .num_tokens = batch.slices.back().num_tokens,
+                .num_drafts = slice.num_drafts,
+                .first_sample = slice.draws ? size_of(batch.samples) - 1 - slice.num_drafts : kNone,
+                .next_token = slice.draws ? 0 : sequence.tokens[slice.end],
+                .previous = slice.follows_drafts ? sequence.latest_slice : kNone,
+                .previous_guesser = slice.previous_guesser,
+                .guesser = slice.guesser});
+  sequence.latest_slice = index;
+  if (slice.guesser == kNone) return;
+  SampleSpec& spec = batch.guess_samples[slice.guesser] = batch.samples[link.first_sample];
+  spec.count_input_token = false;
+  spec.first_mask_word = kNone;
+  spec.want_log_prob = true;
+  spec.num_alternatives = 0;
 }
 
 // The runner only scores its likeliest token, from which the host can score any other.
@@ -119,6 +146,9 @@ HostDraw add_host_draw(const StepSlice& slice, Batch& batch) {
 
 void build_batch(PlannedStep& step, const KvCache& cache, Batch& batch) {
   batch.clear();
+  batch.guess_samples.resize(step.num_guessers);
+  batch.guess_depth = step.guess_depth;
+  batch.least_guess_chance = step.least_guess_chance;
   std::int32_t num_alternatives = 0;
   for (std::span rest = step.slices; !rest.empty(); rest = rest.subspan(1)) {
     warm_cache_ahead(rest);
@@ -128,10 +158,11 @@ void build_batch(PlannedStep& step, const KvCache& cache, Batch& batch) {
     slice.first_alternative = num_alternatives;
     slice.first_logits_row = size_of(batch.returned_logits);
     slice.draws = slice.end >= sequence.context_length;
+    slice.follows_drafts = sequence.drafts_in_flight > 0;
 
     add_tokens(slice, step.drafts_of(slice), batch);
     if (sequence.request->images != nullptr) add_images(slice, batch);
-    cache.add_to_batch(sequence.kv, slice.start, step.id, batch);
+    cache.add_to_batch(sequence.kv, slice.start, step.id, batch, sequence.drafts_in_flight);
     if (slice.start < sequence.context_length) add_prompt_rows(slice, batch);
     if (slice.draws && sequence.request->draws_on_host) {
       step.host_draws.push_back(add_host_draw(slice, batch));
@@ -139,6 +170,7 @@ void build_batch(PlannedStep& step, const KvCache& cache, Batch& batch) {
       add_draws(slice, step.drafts_of(slice), batch);
     }
     if (slice.draws && sequence.guide != nullptr) ++step.num_guided_draws;
+    if (step.has_links) add_link(slice, batch);
 
     for (auto i = slice.first_sample; i < size_of(batch.samples); ++i) {
       num_alternatives += batch.samples[i].num_alternatives;

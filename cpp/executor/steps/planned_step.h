@@ -20,11 +20,14 @@ struct StepSlice {
   // Set by the speculator: the last positions hold these of PlannedStep::drafts.
   std::int32_t first_draft = 0;
   std::int32_t num_drafts = 0;
+  std::int32_t previous_guesser = kNone;  // these two as in SliceLink
+  std::int32_t guesser = kNone;
 
   // Set by build_batch. Results come in this order: the prompt's rows, then the draws.
   std::int32_t first_prompt_row = 0;
   std::int32_t end_prompt_row = 0;
   bool draws = false;
+  bool follows_drafts = false;  // that were in flight, so that `start` and `end` may be too high
   std::int32_t first_sample = 0;
   std::int32_t first_alternative = 0;
   std::int32_t first_logits_row = 0;
@@ -45,6 +48,10 @@ struct PlannedStep {
   std::vector<StepSlice> slices;
   std::vector<HostDraw> host_draws;
   Tokens drafts;
+  std::int32_t num_guessers = 0;
+  std::int32_t guess_depth = 0;  // these two as in Batch
+  float least_guess_chance = 0;
+  bool has_links = false;
   std::int32_t num_guided_draws = 0;
   std::int32_t num_accepted = 0;  // of the drafts
   InflightBatchingStats stats;
@@ -61,6 +68,8 @@ struct PlannedStep {
     host_draws.clear();
     drafts.clear();
     num_guided_draws = num_accepted = 0;
+    num_guessers = guess_depth = 0;
+    least_guess_chance = 0;
     stats = {};
   }
 };

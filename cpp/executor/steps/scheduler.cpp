@@ -15,8 +15,8 @@ constexpr std::int32_t kLongContextSteps = 4;
 
 bool can_decode(const Sequence& sequence) {
   if (sequence.draws_in_flight == 0) return !sequence.awaits_mask() && !sequence.is_waiting;
-  return sequence.length() + 1 < sequence.max_length && !sequence.sampling.needs_previous_token() &&
-         !sequence.request->draws_on_host;
+  return sequence.length() + 1 + sequence.drafts_in_flight < sequence.max_length &&
+         !sequence.sampling.needs_previous_token() && !sequence.request->draws_on_host;
 }
 
 // The last token is always computed, for its logits, and so is every prompt row still wanted.
@@ -95,6 +95,16 @@ void Scheduler::plan(PlannedStep& step, bool step_in_flight) {
   plan_contexts(step);
 
   step.stats.num_scheduled_requests = static_cast<std::int32_t>(step.slices.size());
+}
+
+std::optional<std::int32_t> Scheduler::most_decodes() const {
+  const auto may_compute_prompt = [this](const Sequence* sequence) {
+    return sequence->phase == Phase::kContext || outgrows_short(*sequence);
+  };
+  if (!queue_.empty() || !followers_.empty() || std::ranges::any_of(running_, may_compute_prompt)) {
+    return std::nullopt;
+  }
+  return static_cast<std::int32_t>(running_.size());
 }
 
 // Whether its next token would make it long, which voids its KV.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <span>
 #include <vector>
@@ -34,6 +35,8 @@ class Scheduler {
   // until the step in flight has been collected or a mask or a fetch is ready, or there is nothing
   // to run.
   void plan(PlannedStep& step, bool step_in_flight);
+  // The most slices that the next plan may have. Unset if any of them may be a prompt's.
+  std::optional<std::int32_t> most_decodes() const;
 
   // Gives a search, all of whose beams are waiting, its next beams. One that cannot share its
   // parent's blocks is queued.

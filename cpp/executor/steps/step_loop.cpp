@@ -49,10 +49,8 @@ StepLoop::StepLoop(std::unique_ptr<Runner> draft_runner, std::unique_ptr<Runner>
       adapters_(config.peft_cache_config, runner_->adapter_access(), channels.inbox, requests_,
                 [this](RequestState& request) { queue_when_guided(request); }),
       images_(*runner_, limits_) {
-  if (config.speculative_config) {
-    speculator_ = std::make_unique<Speculator>(*config.speculative_config, std::move(draft_runner),
-                                               cache_, limits_, runner_->info());
-  }
+  speculator_ = make_speculator(config.speculative_config, std::move(draft_runner), cache_, limits_,
+                                runner_->info());
   batch_.block_tables.resize(runner_->info().kv_pools.size());
   if (channels.kv_events.is_enabled()) {
     const auto token_of = [this](TokenId key) { return token_of_key(key, tower()); };
@@ -165,7 +163,8 @@ bool StepLoop::encode_images() {
 bool StepLoop::needs_results_of(const PlannedStep& in_flight) {
   return (in_flight.num_guided_draws + std::ssize(in_flight.host_draws)) * 8 >=
              std::ssize(in_flight.slices) ||
-         (speculator_ != nullptr && speculator_->needs_results_of(in_flight));
+         (speculator_ != nullptr &&
+          speculator_->needs_results_of(in_flight, scheduler_.most_decodes()));
 }
 
 bool StepLoop::submit_step() {
@@ -174,7 +173,9 @@ bool StepLoop::submit_step() {
   if (step.slices.empty()) return false;
   channels_.inbox.set_num_dequeued(requests_.num_dequeued_sequences());
   step.started = Clock::now();
-  if (speculator_ != nullptr && steps_in_flight() == 0) speculator_->add_drafts(step);
+  if (speculator_ != nullptr) speculator_->add_drafts(step, steps_in_flight() > 0);
+  step.has_links =
+      runner_->info().draft_head || (speculator_ != nullptr && runner_->info().max_rows_ahead > 0);
   step.id = ++submitted_;
   build_batch(step, cache_, batch_);
   steps_in_runner_ = 0;
@@ -193,6 +194,7 @@ void StepLoop::collect_step() {
   collected_at_ = Clock::now();
   step.duration = collected_at_ - began;
   channels_.failure.set({});
+  if (speculator_ != nullptr) speculator_->settle(step);
 
   result = host_draws_.process(step, result);
   apply_results(step, result, limits_.vocab_size, cache_, requests_);

@@ -113,6 +113,7 @@ void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::
   RequestState& request = *sequence.request;
   SampleStatus status = read_prompt_rows(slice, reader);
   if (slice.draws) --sequence.draws_in_flight;
+  sequence.drafts_in_flight -= slice.num_drafts;
   request.metrics.total_draft_tokens += slice.num_drafts;
 
   for (std::int32_t length = slice.end - slice.num_drafts;; ++length, ++slice.num_accepted) {
@@ -140,7 +141,7 @@ void apply_slice(StepSlice& slice, TokenSpan drafts, SliceReader reader, Clock::
     requests.report(sequence, accept_token(sequence, draw, reader, logits_row));
     if (length == slice.end || sequence.phase == Phase::kEnded) return;
     if (draw.drawn.token != drafts[slice.num_accepted]) {
-      cache.roll_back(sequence.kv, length);
+      cache.drop_drafts(sequence.kv, length, slice.end);
       return;
     }
     ++request.metrics.total_accepted_draft_tokens;

@@ -57,12 +57,15 @@ struct GuidedDecodingConfig {
   Tokens stop_token_ids;                 // the model's EOS ids, for a request with no end_ids
 };
 
-// Speculation changes how soon tokens come, never which.
+// Speculation changes how soon tokens come, never which. An engine with a draft head speculates by
+// these defaults when it is given no such config.
 struct SpeculativeConfig {
-  // A smaller engine with the same vocabulary. Unset: drafts are looked up in the context.
+  // A smaller engine with the same vocabulary. Unset: the engine's own head drafts, or else drafts
+  // are looked up in the context.
   std::optional<std::filesystem::path> draft_engine;
-  std::int32_t max_draft_len = 8;
+  std::int32_t max_draft_len = 8;  // 0 turns speculation off
   bool adaptive = true;  // false: draft max_draft_len tokens wherever possible, even at a loss
+  std::optional<bool> use_draft_head;  // unset: if there is one, and no draft_engine
 };
 
 // Unset limits are the engine's, or follow the card where it has none; set ones may be any size.

@@ -17,7 +17,8 @@ struct Ceilings {
 };
 
 // Nanoseconds on the steady clock: when a step began, when each of the plan's operations did, when
-// gathering the logits did, when sampling did, and when the step ended.
+// gathering the logits did, when sampling did, and when the step ended. A draft head counts as
+// one part, after sampling.
 using StepTimes = std::vector<std::int64_t>;
 
 struct StepProfile {

@@ -27,6 +27,7 @@
 #include "runtime/engine/operations/pool.h"
 #include "runtime/engine/operations/scan.h"
 #include "runtime/engine/operations/select_rows.h"
+#include "runtime/engine/operations/spread_logits.h"
 #include "runtime/engine/operations/streams.h"
 
 namespace trtstack {
@@ -55,6 +56,7 @@ using AnyOp = std::variant<
     ImageInputOp,
     MergeRowsOp,
     ClipOp,
+    SpreadLogitsOp,
     ElementwiseOp,
     ColumnsOp>;
 // clang-format on

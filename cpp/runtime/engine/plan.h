@@ -7,9 +7,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "runtime/engine/draft_head.h"
 #include "runtime/engine/operation.h"
 #include "runtime/engine/tower.h"
 
@@ -84,6 +86,7 @@ struct Plan {
   std::optional<TensorRtEngine> tensorrt;  // for that target, and no other
   std::vector<PlanInput> inputs;           // version 1 lists none
   PlanOutputs outputs;
+  std::optional<DraftHead> draft_head;
   std::size_t state_bytes = 0;   // of a slot of recurrent state, in which operations have parts
   std::int32_t image_width = 0;  // of a row of Batch::image_runs
   std::shared_ptr<const Plan> vision;  // rank 0's second program, which makes those rows
@@ -106,6 +109,50 @@ inline std::int32_t lookahead_of(const Plan& plan) {
   std::int32_t most = 0;
   for (const KvGroup& group : plan.kv_groups) most = std::max(most, group.lookahead);
   return most;
+}
+
+// Of a list with an entry for each of the plan's operations, those of the model itself.
+template <class T>
+std::span<const T> model_part_of(const Plan& plan, std::span<const T> all) {
+  return plan.draft_head ? all.first(plan.draft_head->first_operation) : all;
+}
+
+// Likewise, those of its draft head's first pass.
+template <class T>
+std::span<const T> first_pass_of(const Plan& plan, std::span<const T> all) {
+  const DraftHead& head = *plan.draft_head;
+  return (head.block ? all.first(head.block->first_operation) : all).subspan(head.first_operation);
+}
+
+// What an attention of a draft head has to do beside writing to the cache.
+enum class DraftAttention : std::uint8_t {
+  kNotOfHead,
+  kCausal,
+  kCausalForOutputs,  // the last: in a pass with no outputs, nothing reads its result
+  kOnlyWrites,
+  kWithinBlock,  // each token sees to its slice's end
+};
+
+inline DraftAttention draft_attention_of(const Plan& plan, std::size_t operation) {
+  const auto index = static_cast<std::int32_t>(operation);
+  if (!plan.draft_head || index < plan.draft_head->first_operation)
+    return DraftAttention::kNotOfHead;
+  if (const auto& block = plan.draft_head->block) {
+    return index < block->first_operation ? DraftAttention::kOnlyWrites
+                                          : DraftAttention::kWithinBlock;
+  }
+  for (const Operation& later : std::span(plan.operations).subspan(operation + 1)) {
+    if (std::holds_alternative<AttentionOp>(later.op) ||
+        std::holds_alternative<LatentAttentionOp>(later.op)) {
+      return DraftAttention::kCausal;
+    }
+  }
+  return DraftAttention::kCausalForOutputs;
+}
+
+inline bool only_writes(DraftAttention kind, std::size_t num_outputs) {
+  return kind == DraftAttention::kOnlyWrites ||
+         (kind == DraftAttention::kCausalForOutputs && num_outputs == 0);
 }
 
 }  // namespace trtstack

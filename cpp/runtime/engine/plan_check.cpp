@@ -1,5 +1,7 @@
 #include "runtime/engine/plan_check.h"
 
+#include <algorithm>
+
 #include "support/arithmetic.h"
 
 namespace trtstack {
@@ -39,6 +41,51 @@ void check_placement(const Plan& plan, const Operands& operands) {
       require(!overlap(plan, value, values[earlier]), "an output overlaps another of its values");
     }
   }
+}
+
+void check_head_operation(const Plan& plan, const Operation& operation) {
+  require(!std::holds_alternative<ConvolutionOp>(operation.op) &&
+              !std::holds_alternative<ScanOp>(operation.op),
+          "a draft head cannot have a recurrent state");
+  for_each_field<Rope>(operation, [](const Rope& rope, FieldUse /*use*/) {
+    require(!rope.long_inverse_frequencies && rope.axes.empty(),
+            "a draft head cannot have LongRoPE, or a RoPE with axes");
+  });
+  require(!std::holds_alternative<ImageInputOp>(operation.op), "a draft head takes no images");
+  if (!plan.draft_head->block) return;
+  const auto* attention = std::get_if<AttentionOp>(&operation.op);
+  require(plan.kv_groups.front().kind == CacheKind::kPagedKv &&
+              (attention == nullptr || !plan.kv_groups[attention->kv_group].window),
+          "a draft head that guesses blocks needs full attention");
+}
+
+void check_draft_head(const Plan& plan, const Value& logits) {
+  const auto& [first, own_logits, chain, block] = *plan.draft_head;
+  const std::span<const Operation> operations = plan.operations;
+  require(!plan.outputs.pooled && !plan.kv_groups.empty(), "only a decoder can have a draft head");
+  require(
+      first > 0 && first < std::ssize(operations) && !chain != !block && own_logits == logits,
+      "a draft head needs operations, either a 'chain' or a 'block', and logits like the model's");
+  const auto writes_logits = [&](const Operation& operation) {
+    return operands_of(operation).outputs.front() == logits;
+  };
+  require(std::ranges::any_of(operations.first(first), writes_logits),
+          "the model's logits must come before its draft head");
+  for (const Operation& operation : operations.subspan(first))
+    check_head_operation(plan, operation);
+  if (block) {
+    require(block->first_operation > first && block->first_operation < std::ssize(operations) &&
+                block->size > 1 && block->size <= kMaxLayersOrHeads &&
+                block->mask_token < plan.vocab_size,
+            "a draft head's 'block' has no operations, or a wrong size or mask token");
+    return;
+  }
+  const auto& [state, next_state] = *chain;
+  check_placement(plan, {{next_state}, {state}});
+  require(state.offset && state.rows == Rows::kTokens && next_state.rows == Rows::kOutputs &&
+              state.dtype == next_state.dtype && state.width == next_state.width &&
+              state.dtype == operands_of(operations.front()).outputs.front().dtype,
+          "a draft head's 'next_state' must have the form of its 'state'");
 }
 
 }  // namespace
@@ -109,11 +156,13 @@ void check_vision(const Plan& vision, const Plan& plan) {
 }
 
 void check_logits(const Plan& plan, const Value& logits) {
+  if (plan.draft_head) check_draft_head(plan, logits);
   int outside_arena = 0;
   for_each_field<Value>(plan.operations, [&](const Value& value, FieldUse /*use*/) {
     outside_arena += value.offset ? 0 : 1;
   });
-  require(outside_arena == 1 && !logits.offset &&
+  // The model may go on past its logits, to make the state of its draft head.
+  require(outside_arena == (plan.draft_head ? 2 : 1) && !logits.offset &&
               operands_of(plan.operations.back()).outputs.front() == logits,
           "the plan must end in its logits, and only they may be outside the arena");
   require(logits.rows == Rows::kOutputs && logits.dtype == DataType::kFloat32 &&

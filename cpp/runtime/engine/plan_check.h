@@ -15,7 +15,8 @@ void check_operation(const Plan& plan, const Operation& operation);
 
 void check_tensorrt_plan(const Plan& plan, const TensorRtEngine& engine);
 
-// They are the last operation's output, and the only value outside the arena.
+// They are the last operation's output, and the only value outside the arena. A draft head's are
+// then the last, and are checked along with the rest of it.
 void check_logits(const Plan& plan, const Value& logits);
 
 // `vision` is a tower's plan, whose operations have been checked, and `plan` the decoder's.

@@ -216,6 +216,7 @@ Plan read_plan(std::span<const std::byte> text, std::size_t data_size) {
   } else {
     read_operations(stored, referents, plan);
     stored("sources", kDescriptive);
+    stored("draft_head", plan.draft_head);
     const Value logits = named(referents.values, plan.outputs.pooled.value_or(plan.outputs.logits));
     check_logits(plan, logits);
     plan.logits_width = logits.width;

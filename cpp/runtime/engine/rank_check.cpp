@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <functional>
 #include <tuple>
 #include <vector>
@@ -29,6 +30,20 @@ auto groups_of(const Plan& plan) {
   return groups;
 }
 
+// Its passes decide how often the ranks meet.
+auto head_of(const Plan& plan) {
+  const std::optional<DraftHead>& head = plan.draft_head;
+  const std::optional<GuessBlock> block = head ? head->block : std::nullopt;
+  const auto sums_before = [&](std::int32_t end) {
+    return std::ranges::count_if(std::span(plan.operations).first(end), [](const Operation& each) {
+      return std::holds_alternative<AllReduceOp>(each.op);
+    });
+  };
+  return std::tuple(head.has_value(), block ? block->size : 0,
+                    sums_before(head ? head->first_operation : 0),
+                    sums_before(block ? block->first_operation : 0));
+}
+
 // A TensorRT engine's collectives cannot be seen, but one command builds the same on every rank.
 std::string build_of(const Plan& plan) {
   return plan.tensorrt ? plan.tensorrt->rebuild_command : "";
@@ -53,6 +68,7 @@ void check_next_rank(std::span<const Plan> plans, std::int32_t world_size) {
   require_same("KV groups", groups_of);
   require_same("having a recurrent state", [](const Plan& of) { return of.state_bytes > 0; });
   require_same("all-reduces", sums_of);
+  require_same("draft head", head_of);
   require_same("build options", build_of);
 
   const auto end_of = [](const Plan& of) { return of.first_logit + of.num_logits; };

@@ -103,6 +103,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual std::int32_t max_steps_in_flight() const = 0;
+  // See RunnerInfo. It is asked once the kernels are bound.
+  virtual std::int32_t max_rows_ahead() const { return 0; }
   virtual MemoryUsage memory_usage() const = 0;
 
   // `plans` are every rank's. Unset where the default limits cost too little to be worth lowering.

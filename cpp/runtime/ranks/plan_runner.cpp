@@ -16,6 +16,14 @@ void tell_of_shorter_context(const ExecutorConfig& config, std::int32_t from, st
             << " tokens, so max_seq_len is lowered from " << from << " to that\n";
 }
 
+std::optional<DraftHeadInfo> draft_head_of(const Plan& plan, const StepLimits& limits) {
+  if (!plan.draft_head) return std::nullopt;
+  const std::optional<GuessBlock>& block = plan.draft_head->block;
+  const std::int32_t rows = std::min(limits.max_tokens, limits.max_outputs);
+  if (!block) return DraftHeadInfo{rows, kMaxDraftLength};
+  return DraftHeadInfo{rows / block->size, std::min(block->size - 1, kMaxDraftLength), block->size};
+}
+
 StepProfile shape_of(const Batch& batch) {
   StepProfile step{.num_outputs = static_cast<std::int32_t>(batch.output_rows.size()),
                    .num_samples = static_cast<std::int32_t>(batch.samples.size())};
@@ -73,7 +81,9 @@ PlanRunner::PlanRunner(Engine engine, std::vector<std::unique_ptr<Device>> devic
            .max_outputs = limits_.max_outputs,
            .max_block_copies = limits_.max_slices * static_cast<std::int32_t>(kv.blocks.size()),
            .max_steps_in_flight = ranks_.front()->device().max_steps_in_flight(),
-           .state_pool = states};
+           .state_pool = states,
+           .max_rows_ahead = ranks_.front()->device().max_rows_ahead(),
+           .draft_head = draft_head_of(plan, limits_)};
   if (plan.outputs.pooled) info_.pooling = pooling_of(plan);
   if (tower_) info_.tower = tower_->info();
   if (plan.max_short_length) info_.max_short_length = *plan.max_short_length;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -37,6 +38,11 @@ class PlanRunner final : public Runner {
   StepResult collect() override;
   void begin_image(const Image& image) override { tower_->begin(image); }
   std::optional<std::vector<float>> encode_image(double& turn) override;
+
+  // For tracing, between steps. Each call is on the rank's own thread.
+  void for_each_rank(const std::function<void(Rank&)>& visit) {
+    threads_.run([&](int rank) { visit(*ranks_[rank]); });
+  }
 
  private:
   PlanRunner(Engine engine, const ExecutorConfig& config);

@@ -65,6 +65,16 @@ class Rank {
 
   Device& device() const { return *device_; }
   const std::byte* constants() const { return memory_.constants; }
+  const Plan& plan() const { return plan_; }
+  const MemoryMap& memory() const { return memory_; }
+
+  // From now on, `watcher` is called after each call of the operation's kernel.
+  void run_after(std::size_t operation, const Kernel& watcher) {
+    kernels_[operation] = [kernel = std::move(kernels_[operation]), watcher] {
+      kernel();
+      watcher();
+    };
+  }
 
   std::size_t block_bytes(std::size_t group) const {
     if (group == plan_.kv_groups.size()) return plan_.state_bytes;

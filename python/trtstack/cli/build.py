@@ -29,6 +29,8 @@ def _limit(flag: str, help_text: str) -> Callable[[Any], Any]:
 @option("--model-dir", "Another way to give MODEL.", "--checkpoint_dir", metavar="DIR")
 @option("--revision", "A hub model's branch, tag or commit.", metavar="NAME")
 @option("--tokenizer", "Take the tokenizer and chat templates from here.", metavar="MODEL")
+@option("--draft-head", "Speculate with this EAGLE-3 or DFlash head.", metavar="DIR")
+@option("--mtp", "Speculate with the checkpoint's own MTP layer.", is_flag=True)
 @option(
     "--ignore-model-code",
     "Build the standard architecture even if the config names custom code (auto_map).",

@@ -151,6 +151,7 @@ def _summary(engine: Engine, report: Json, plan: Json) -> Iterator[str]:
             ("KV cache", kv if kv_types else "none"),
             *([("Recurrent state", f"{state:,} bytes a sequence")] if state else []),
             *_image_rows(plan),
+            *_draft_head_rows(engine),
             ("Arena", "TensorRT's own" if "tensorrt" in plan else arena),
             ("EOS ids", ", ".join(map(str, engine.eos_token_ids)) or "none"),
             *_quality_rows(report),
@@ -166,6 +167,11 @@ def _image_rows(plan: Json) -> Iterator[tuple[str, str]]:
         tower = vision["tower"]
         most, side = tower["max_tokens"], tower["patch_size"] * tower["merge_size"]
         yield "Images", f"up to {most} tokens in an image or tile, each {side} pixels a side"
+
+
+def _draft_head_rows(engine: Engine) -> Iterator[tuple[str, str]]:
+    if head := engine.config.get("draft_head"):
+        yield "Draft head", f"{head.get('kind')}, from {head.get('source') or 'the checkpoint'}"
 
 
 def _quality_rows(report: Json) -> Iterator[tuple[str, str]]:

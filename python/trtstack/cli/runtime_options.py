@@ -75,7 +75,9 @@ _RUNTIME_OPTIONS = [
     count("--kv-store-ttl", "Seconds that the store keeps a block.  [default: 3600]"),
     option("--speculate-ngram", "Speculative decoding by prompt lookup.", is_flag=True),
     _folder("--draft-engine", "Speculative decoding with this smaller engine."),
-    count("--max-draft-len", "The most tokens drafted in a step.  [default: 8]"),
+    count(
+        "--max-draft-len", "The most tokens drafted in a step; 0 is none.  [default: 8]", least=0
+    ),
     option(
         "--lora-host-cache-size", "Host memory for LoRA adapters.  [default: 1GiB]", type=Size()
     ),

@@ -21,7 +21,7 @@ from trtstack.compat.rules import (
 
 BEAMS = "a search keeps the likeliest beams, and as many at every step"
 ADAPTERS = "the only adapters are LoRA's"
-DRAFTS = "speculate with n-grams or a draft engine"
+DRAFTS = "speculate with n-grams, a draft engine, --draft-head or --mtp"
 OTHER_INPUTS = "a model takes only tokens and images here: see docs/models.md"
 RETENTION = "the least recently used blocks go first"
 TRANSFER = "prefill and decode workers share KV through a store: see docs/scaling.md"
@@ -102,7 +102,7 @@ def _load_format(value: object) -> Settings:
 
 def _speculation_mode(value: object) -> None:
     if _word(value) not in ("none", "1", "draft_tokens_external", "lookahead_decoding"):
-        raise ValueError(f"{DRAFTS}, which need no build flag")
+        raise ValueError(DRAFTS)
 
 
 def _speculation(value: object) -> Settings | None:
@@ -121,6 +121,10 @@ def _speculation(value: object) -> Settings | None:
         return settings | {"speculate_ngram": True}
     if kind in ("drafttarget", "draft_model") and draft:
         return settings | {"draft_engine": os.fspath(draft)}
+    if kind in ("eagle", "eagle3", "dflash") and draft:
+        return settings | {"draft_head": os.fspath(draft)}
+    if kind.endswith("mtp"):
+        return settings | {"mtp": True}
     raise ValueError(DRAFTS)
 
 

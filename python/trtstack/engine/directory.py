@@ -82,6 +82,7 @@ class Engine:
         engine._check_format()
         engine._check_shape(config, _CONFIG_SHAPE, "")
         engine._check_shape(config.get("edited", []), [str], "edited")
+        engine._check_shape(config.get("draft_head", {}), dict, "draft_head")
         engine._check_sampling_defaults()
         engine._check_files()
         return engine, ["config.json"] if config_was_changed(content) else []
@@ -141,7 +142,7 @@ class Engine:
 
     def check_built_with(self, options: dict[str, Any]) -> None:
         """An engine takes no build option, but for those that it was built with."""
-        model = self.config["pretrained_config"]
+        model, head = self.config["pretrained_config"], self.config.get("draft_head", {})
         own = {
             "target": ("auto", self.target),
             "dtype": ("auto", model.get("dtype")),
@@ -149,6 +150,8 @@ class Engine:
             "qformat": (self.qformat,),
             "kv_cache_dtype": ("auto", model["quantization"].get("kv_cache_quant_algo")),
             "tp_size": (self.world_size,),
+            "mtp": (head.get("kind") == "mtp",),
+            "draft_head": (head.get("source"),),
             **{
                 name: (model.get("mapping", {}).get(name),)
                 for name in ("moe_tp_size", "moe_ep_size")

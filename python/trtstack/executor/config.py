@@ -70,10 +70,12 @@ class KvCacheConfig(Options):
 class SpeculativeConfig(Options):
     """Speculation changes how soon tokens come, never which."""
 
-    # A smaller engine with the same vocabulary. None: drafts are looked up in the context.
+    # A smaller engine with the same vocabulary. None: the engine's own head drafts, or else
+    # drafts are looked up in the context.
     draft_engine: str | os.PathLike[str] | None = None
-    max_draft_len: int = 8
+    max_draft_len: int = 8  # 0 turns speculation off
     adaptive: bool = True  # False: draft max_draft_len tokens wherever possible, even at a loss
+    use_draft_head: bool | None = None  # None: if there is one, and no draft_engine
 
 
 @dataclass

@@ -44,8 +44,6 @@ class RuntimeOptions:
             raise ValueError("--kv-store-ttl needs --kv-store")
         if self.speculate_ngram and self.draft_engine is not None:
             raise ValueError("give --speculate-ngram or --draft-engine, not both")
-        if self.max_draft_len is not None and not self._speculates:
-            raise ValueError("--max-draft-len needs --speculate-ngram or --draft-engine")
 
     def llm_keywords(self) -> dict[str, Any]:
         """For `LLM`, or for `ExecutorConfig`."""
@@ -79,13 +77,15 @@ class RuntimeOptions:
         if self.scheduler_policy is not None:
             policy = executor.CapacitySchedulerPolicy[self.scheduler_policy.upper()]
             keywords["scheduler_config"] = executor.SchedulerConfig(policy)
-        if self._speculates:
-            config = executor.SpeculativeConfig(draft_engine=self.draft_engine)
+        if self._names_drafter or self.max_draft_len is not None:
+            config = executor.SpeculativeConfig(
+                draft_engine=self.draft_engine, use_draft_head=not self._names_drafter
+            )
             if self.max_draft_len is not None:
                 config.max_draft_len = self.max_draft_len
             keywords["speculative_config"] = config
         return keywords
 
     @property
-    def _speculates(self) -> bool:
+    def _names_drafter(self) -> bool:
         return self.speculate_ngram or self.draft_engine is not None

@@ -70,9 +70,9 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
     if "calib_text" in options:
         options["calib_text"] = str(_place_of(options["calib_text"]))
     places = {"source": (source, options.get("revision"))}
-    if "tokenizer" in options:
-        places["tokenizer"] = _place_of(options["tokenizer"]), None
-        options["tokenizer"] = str(places["tokenizer"][0])
+    for role in {"tokenizer", "draft_head"} & options.keys():
+        places[role] = _place_of(options[role]), None
+        options[role] = str(places[role][0])
     key = json.dumps([str(source), __version__, options, _card_for(target)], sort_keys=True)
     name = f"{Path(source).name[:64]}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     engine, bound = cache_folder() / name, cache_bound()
@@ -84,6 +84,9 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
         if (text := options.get("calib_text")) is not None:
             files = filter(Path.is_file, [Path(text), *Path(text).rglob("*")])
             found["calib_text"] = {str(file): sha256_of(file) for file in files}
+        if "draft_head" in options:  # the engine has no hashes of its weights
+            weights = Path(options["draft_head"]).glob("*.safetensors")
+            found["draft_weights"] = {file.name: sha256_of(file) for file in weights}
         for role, (place, revision) in places.items():
             if isinstance(place, Path):
                 found[role] = _small_files_of(place)

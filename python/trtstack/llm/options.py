@@ -18,6 +18,7 @@ _LOGITS = ("gather_context_logits", "gather_generation_logits")
 _CHAT = ("chat_template", "tool_call_parser", "reasoning_parser", "trust_special_tokens")
 _BUILD = (
     *("target", "qformat", "dtype", "kv_cache_dtype", "revision", "tp_size", "tokens_per_block"),
+    *("draft_head", "mtp"),
     *("awq_block_size", "random_weights", "ignore_model_code", "calibrate", "calib_text"),
     *("calib_size", "calib_max_seq_length", "calib_batch_size", "moe_tp_size", "moe_ep_size"),
     *("max_size", "task", "max_image_tokens"),

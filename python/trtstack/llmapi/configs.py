@@ -99,9 +99,9 @@ _CLASSES = [
     *map(_config, ["AttentionDpConfig", "LoraConfig"]),
     *(
         _config(f"{kind}DecodingConfig", decoding_type=kind)
-        for kind in ("NGram", "DraftTarget", "Lookahead", "Auto")
+        for kind in ("NGram", "DraftTarget", "Lookahead", "Auto", "Eagle", "Eagle3", "MTP")
     ),
-    *(_refused(f"{kind}DecodingConfig", DRAFTS) for kind in ("Medusa", "Eagle", "Eagle3", "MTP")),
+    _refused("MedusaDecodingConfig", DRAFTS),
     type("LoraManager", (), {"LORA_MODULE_IDS": {name: i for i, name in enumerate(LORA_MODULES)}}),
     _refused("KvCacheRetentionConfig", RETENTION),
     _refused("DisaggregatedParams", TRANSFER),

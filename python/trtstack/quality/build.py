@@ -201,7 +201,9 @@ class _Build:
         folder = self.folder / ("for-any-mix" if raised is None else "for-one-mix")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        prepared = prepare(self.preview.source, self.options, raised or {}, lambda notice: None)
+        prepared = prepare(
+            self.preview.source, self.options.without_head(), raised or {}, lambda notice: None
+        )
         text = self.calibration_text, self.quality.calib_batch_size or _CALIB_BATCH_SIZE
         found = calibrate(
             prepared, *text, choose_processor(), folder, self.progress, for_any_mix=raised is None

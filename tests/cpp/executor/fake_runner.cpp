@@ -34,10 +34,19 @@ bool is_index(std::int32_t index, const Values& values) {
 
 std::int32_t end_of(const SequenceSlice& slice) { return slice.start_position + slice.num_tokens; }
 
-std::span<const BlockId> table_of(const Batch& batch, const SequenceSlice& slice, std::size_t group,
-                                  std::int32_t block_size) {
-  return std::span(batch.block_tables[group])
-      .subspan(slice.first_block, ceil_div(end_of(slice), block_size));
+// With links, it may reach past the slice's end.
+std::span<const BlockId> table_of(const Batch& batch, const SequenceSlice& slice,
+                                  std::size_t group) {
+  const std::span<const BlockId> all = batch.block_tables[group];
+  const std::size_t end = &slice == &batch.slices.back() ? all.size() : (&slice + 1)->first_block;
+  return all.first(end).subspan(slice.first_block);
+}
+
+// Whether its sequence has a slice in the step before, which may have had slots to spare.
+bool may_follow_spare_slots(const Batch& batch, const SequenceSlice& slice) {
+  return !batch.links.empty() && (batch.links[&slice - batch.slices.data()].previous != kNone ||
+                                  std::ranges::count(batch.forwarded_tokens, slice.first_token,
+                                                     &ForwardedToken::token) > 0);
 }
 
 std::vector<TokenAdjustment> adjustments_of(const Batch& batch, const SampleSpec& spec) {
@@ -107,11 +116,14 @@ StepResult FakeRunner::collect() try {
     enforce(is_index(token, batch.tokens) && is_index(sample, previous_samples_), "forwarding");
     batch.tokens[token] = previous_samples_[sample].token;
   }
+  links_.resume(batch);
   draw(batch, forward(batch));
+  links_.judge(batch, batch.tokens, output_.samples);
+  guess(batch);
   previous_samples_ = output_.samples;
   const std::lock_guard lock(mutex_);
   in_flight_.pop_front();
-  return {output_.samples, output_.alternatives, output_.logits};
+  return {output_.samples, output_.alternatives, output_.logits, links_.guesses()};
 } catch (...) {
   drop_steps();
   throw;
@@ -169,7 +181,7 @@ bool FakeRunner::is_written_in_flight(std::size_t group, BlockId id) const {
       continue;
     }
     for (const SequenceSlice& slice : batch.slices) {
-      const auto table = table_of(batch, slice, group, block_size);
+      const auto table = table_of(batch, slice, group);
       if (std::ranges::count(table.subspan(slice.start_position / block_size), id) > 0) return true;
     }
   }
@@ -188,7 +200,18 @@ void FakeRunner::check_slices(const Batch& batch) const {
     enforce(slice.first_block == num_blocks, "tables lie end to end");
     enforce(slice.start_position >= 0 && end_of(slice) <= info_.max_seq_len, "max_seq_len");
     num_tokens += slice.num_tokens;
-    num_blocks += ceil_div(end_of(slice), info_.tokens_per_block);
+    const std::int32_t needed = ceil_div(end_of(slice), info_.tokens_per_block);
+    const auto given = static_cast<std::int32_t>(table_of(batch, slice, 0).size());
+    enforce(info_.draft_head ? given >= needed : given == needed, "a table's length");
+    num_blocks += given;
+  }
+  enforce(batch.links.size() == batch.slices.size() || (batch.links.empty() && !info_.draft_head),
+          "links");
+  if (std::ranges::any_of(batch.links, [](const auto& link) { return link.previous != kNone; })) {
+    enforce(num_tokens <= info_.max_rows_ahead, "max_rows_ahead");
+    for (const SliceLink& link : batch.links) {
+      enforce(link.num_tokens == link.num_drafts + 1, "no prompt follows unjudged drafts");
+    }
   }
   enforce(num_tokens == std::ssize(batch.tokens), "slices cover the tokens");
   for (const auto& table : batch.block_tables) enforce(std::ssize(table) == num_blocks, "tables");
@@ -205,11 +228,12 @@ void FakeRunner::check_block_owners(const Batch& batch, std::size_t group) const
     enforce(is_block(id) || (id == kReleasedBlock && info_.kv_pools[group].window), "block ids");
   }
   for (const SequenceSlice& slice : batch.slices) {
-    const auto table = table_of(batch, slice, group, block_size);
+    const auto table = table_of(batch, slice, group);
     for (auto i = slice.start_position / block_size; i < std::ssize(table); ++i) {
       enforce(std::ranges::count(batch.block_tables[group], table[i]) == 1 && is_block(table[i]),
               "a block that is written has one owner");
-      const bool is_new = i * block_size >= slice.start_position;
+      const bool is_new =
+          i * block_size >= slice.start_position && !may_follow_spare_slots(batch, slice);
       enforce(!is_new || !is_named_in_flight(group, table[i]),
               "no block in flight changes its owner");
     }
@@ -305,6 +329,43 @@ std::vector<std::uint64_t> FakeRunner::forward(const Batch& batch) {
     }
   }
   return states;
+}
+
+// The head is the model itself, but wrong at every fifth position. It writes where a real one does.
+void FakeRunner::guess(const Batch& batch) {
+  if (batch.guess_samples.empty()) return;
+  const DraftHeadInfo& head = info_.draft_head.value();
+  const std::size_t count = batch.guess_samples.size();
+  enforce(std::cmp_less_equal(count, head.max_guessers) && batch.guess_depth > 0 &&
+              batch.guess_depth <= head.max_depth,
+          "the head's limits");
+  std::vector<SampledToken> guesses(count * batch.guess_depth);
+  for (std::size_t i = 0; i < batch.links.size(); ++i) {
+    if (batch.links[i].guesser == kNone) continue;
+    const SequenceSlice& slice = batch.slices[i];
+    const auto slot = [&](std::size_t group, std::int32_t position) -> std::uint64_t& {
+      const auto table = table_of(batch, slice, group);
+      enforce(position < info_.max_seq_len && is_index(position / info_.tokens_per_block, table),
+              "a guesser has room");
+      const BlockId id = table[position / info_.tokens_per_block];
+      return slots_[group].at(id * info_.tokens_per_block + position % info_.tokens_per_block);
+    };
+    const std::int32_t first = end_of(slice) - links_.verdicts()[i].num_rejected;
+    SampleSpec spec = batch.guess_samples[batch.links[i].guesser];
+    TokenId token = links_.verdicts()[i].token;
+    for (std::int32_t j = 0; j < std::max(batch.guess_depth, head.block_size); ++j) {
+      const std::uint64_t state = next_state(token, first + j, info_.kv_pools, slot, slice.is_long);
+      for (std::size_t g = 0; g < slots_.size(); ++g) {
+        if (head.block_size > 0 || j + 1 < batch.guess_depth)
+          slot(g, first + j) = slot_value(state, g);
+      }
+      spec.position = first + j + 1;
+      SampledToken drawn = sample(logits_of(state), spec, adjustments_of(batch, spec));
+      token = drawn.token = spec.position % 5 == 0 ? (drawn.token + 1) % kPoisonToken : drawn.token;
+      if (j < batch.guess_depth) guesses[j * count + batch.links[i].guesser] = drawn;
+    }
+  }
+  links_.add_guesses(guesses);
 }
 
 void FakeRunner::draw(const Batch& batch, const std::vector<std::uint64_t>& states) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/runner.h"
+#include "runtime/slice_links.h"
 
 namespace trtstack::testing {
 
@@ -58,6 +59,7 @@ class FakeRunner final : public Runner, private BlockAccess {
   void check_sampling(const Batch& batch) const;
   std::vector<std::uint64_t> forward(const Batch& batch);
   void draw(const Batch& batch, const std::vector<std::uint64_t>& states);
+  void guess(const Batch& batch);
 
   RunnerInfo info_;
   RunnerHooks hooks_;
@@ -68,6 +70,7 @@ class FakeRunner final : public Runner, private BlockAccess {
   std::mutex mutex_;  // for the tiers' threads, which read in_flight_
   std::deque<Batch> in_flight_;
   std::vector<SampledToken> previous_samples_;
+  LinkFollower links_;
   Output output_;
 };
 

@@ -205,7 +205,9 @@ Harness::Harness(const Setup& setup) : setup_(setup) {
       .max_block_copies = setup.max_slices * static_cast<std::int32_t>(setup.pools.size()),
       .max_steps_in_flight = setup.steps_in_flight,
       .max_short_length = setup.max_short_length,
-      .state_pool = setup.state_pool};
+      .state_pool = setup.state_pool,
+      .max_rows_ahead = setup.max_rows_ahead,
+      .draft_head = setup.draft_head};
   RunnerHooks hooks;
   hooks.on_submit = [this](const Batch& batch) {
     batches_.push_back(batch);

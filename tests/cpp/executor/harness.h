@@ -45,6 +45,8 @@ struct Setup {
   std::optional<DraftSetup> draft;
   std::int32_t max_short_length = RunnerInfo().max_short_length;  // the draft model's too
   StatePoolInfo state_pool;
+  std::int32_t max_rows_ahead = 0;
+  std::optional<DraftHeadInfo> draft_head;
 };
 
 // Makes the enclosing test case run twice: with one step in flight, and with two.

@@ -28,6 +28,12 @@ void add_random_speculation(Dice& dice, Setup& setup) {
   setup.config.speculative_config = {.max_draft_len = dice.between(1, 6),
                                      .adaptive = dice.one_in(5)};
   setup.max_outputs += dice.between(0, 12);
+  if (setup.steps_in_flight > 1 && !dice.one_in(5)) setup.max_rows_ahead = dice.between(4, 40);
+  if (dice.one_in(2)) {
+    const std::int32_t block = dice.one_in(3) ? dice.between(2, 6) : 0;
+    setup.draft_head = {dice.between(1, 8), block > 0 ? block - 1 : kMaxDraftLength, block};
+    return;
+  }
   if (dice.one_in(3)) return;
   setup.draft = {.tokens_per_block = 1 << dice.between(0, 3),
                  .num_blocks = dice.between(6, 100),
@@ -210,7 +216,7 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds, bool 
   std::int64_t reused_blocks = 0;
   std::int64_t fetched_blocks = 0;
   std::int64_t damaged_blocks = 0;
-  std::array<SpecDecodingStats, 2> drafts;  // looked up, and from a model
+  std::array<SpecDecodingStats, 3> drafts;  // looked up, from a model, and from a head
   for (std::uint64_t seed = first_seed; seed < first_seed + num_seeds; ++seed) {
     CAPTURE(seed);
     Dice dice(seed);
@@ -235,8 +241,9 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds, bool 
       damaged_blocks += tier.damaged_blocks;
     }
     const SpecDecodingStats& drafted = harness.stats().back().spec_decoding_stats;
-    drafts[setup.draft ? 1 : 0].num_draft_tokens += drafted.num_draft_tokens;
-    drafts[setup.draft ? 1 : 0].num_accepted_tokens += drafted.num_accepted_tokens;
+    SpecDecodingStats& sum = drafts[(setup.draft ? 1 : 0) + (setup.draft_head ? 2 : 0)];
+    sum.num_draft_tokens += drafted.num_draft_tokens;
+    sum.num_accepted_tokens += drafted.num_accepted_tokens;
 
     // No reservation has leaked if the longest sequence still runs.
     harness.run(request_for({0}, setup.max_seq_len));

@@ -15,6 +15,12 @@ Setup with_draft_model(std::int32_t wrong_every) {
   return setup;
 }
 
+// The steps that were submitted before the host knew how many of the last one's drafts stayed.
+std::ptrdiff_t steps_ahead(const Harness& harness) {
+  return std::ranges::count_if(
+      harness.batches(), [](const Batch& batch) { return batch.links.front().previous != kNone; });
+}
+
 // Decodes `text` from its 100th token on, where a step of n tokens takes cost(n) seconds. Returns
 // how many times sooner it ends than with one token a step.
 double speedup_by_lookup(const Tokens& text, const std::function<double(std::int32_t)>& cost) {
@@ -89,6 +95,41 @@ TEST_CASE("a draft model that fails costs no request") {
   CHECK_FALSE(harness.executor().failure());
 }
 
+TEST_CASE("the host stays a step ahead of a draft head, unless its draws depend on their past") {
+  Setup setup{.steps_in_flight = 2, .max_rows_ahead = 8, .draft_head = DraftHeadInfo{8, 8}};
+  setup.config.speculative_config = {.max_draft_len = 3, .adaptive = false};
+  setup.pools.push_back({.num_blocks = 16, .window = 6});
+  SUBCASE("with recurrent state") { setup.state_pool = {2, 16}; }
+  SUBCASE("without") {}
+  Request request = request_for(prompt_of(8), 100);
+  Harness ahead(setup);
+  ahead.run(request);
+  CHECK(ahead.batches().size() < 46);
+  CHECK(steps_ahead(ahead) > 35);
+
+  request.sampling_config.presence_penalty = 0.1F;
+  Harness waiting(setup);
+  waiting.run(request);
+  CHECK(waiting.batches().size() < 60);
+  CHECK(steps_ahead(waiting) == 0);
+}
+
+TEST_CASE("lookup drafts ahead only where it has long been right") {
+  Setup setup{.steps_in_flight = 2, .max_rows_ahead = 8};
+  setup.config.speculative_config = {.max_draft_len = 2, .adaptive = false};
+  Request request = request_for(prompt_of(8), 100);
+  Harness varied(setup);
+  varied.run(request);
+  CHECK(steps_ahead(varied) == 0);
+
+  request.logit_bias = {{3, 100.0F}};
+  Harness repeated(setup);
+  repeated.run(request);
+  CHECK(steps_ahead(repeated) > 10);
+  const SpecDecodingStats& drafts = repeated.stats().back().spec_decoding_stats;
+  CHECK(drafts.num_accepted_tokens == drafts.num_draft_tokens);
+}
+
 TEST_CASE("the length of drafts follows what they gain and what they cost") {
   const auto nearly_free = [](std::int32_t tokens) { return 1 + 0.02 * tokens; };
   const auto proportional = [](std::int32_t tokens) { return 1.0 * tokens; };
@@ -107,7 +148,7 @@ TEST_CASE("the length of drafts follows what they gain and what they cost") {
 TEST_CASE("a speculative config that cannot be honoured is refused") {
   Setup setup;
   setup.config.speculative_config = {.max_draft_len = 33};
-  CHECK_THROWS_WITH(Harness{setup}, doctest::Contains("max_draft_len must be between 1 and 32"));
+  CHECK_THROWS_WITH(Harness{setup}, doctest::Contains("max_draft_len must be between 0 and 32"));
   setup.config.speculative_config = {.draft_engine = "draft"};
   CHECK_THROWS_WITH(Harness{setup}, doctest::Contains("pass a draft runner"));
 }

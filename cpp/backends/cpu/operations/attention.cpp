@@ -59,6 +59,7 @@ class Attention {
 
   void operator()() {
     if (!layer_.op.shares_kv || layer_.fills_rope) write_cache(layer_);
+    if (only_writes(layer_.in_head, layer_.context.step.batch->output_rows.size())) return;
     list_tasks();
     const auto num_tasks = static_cast<int>(tasks_.size());
     if (num_tasks < kAmpleTasksPerThread * pool_.size() && list_parts()) return run_in_parts();
@@ -137,6 +138,7 @@ void share_rope_table(const Rope& rope, AttentionLayer& layer) {
   for (const auto& table : context.rope_tables) {
     if (table->matches(rotation)) layer.rope = table.get();
   }
+  layer.fills_rope = layer.in_head != DraftAttention::kNotOfHead;  // its passes have other rows
   if (layer.rope != nullptr) return;
   context.rope_tables.push_back(
       std::make_unique<RopeTable>(rotation, context.limits.max_tokens, context.host_memory));

@@ -31,6 +31,7 @@ class LatentAttention {
   void operator()() const {
     rows_.write_step();
     if (compressed_) compressed_->write_step();
+    if (only_writes(in_head_, context_.step.batch->output_rows.size())) return;
     const int num_tasks = context_.step.num_rows(op_.queries) * packs_;
     const bool shares_parts = num_tasks < ample_tasks_;
     const auto part_at = [&](int task, int part) {
@@ -229,6 +230,7 @@ class LatentAttention {
   std::size_t sums_size_;
   std::size_t scratch_per_worker_;
   int ample_tasks_;  // with fewer, threads share each task's parts
+  DraftAttention in_head_ = draft_attention_of(*context_.plan, context_.index);
 };
 
 }  // namespace

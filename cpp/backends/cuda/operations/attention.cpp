@@ -76,12 +76,24 @@ Kernel bind_query_scale(const AttentionOp& op, const Context& context) {
   };
 }
 
+// Single tokens that have no append item of their own are written by the decode kernel.
+AttentionStep only_writing(const AttentionStep& step) {
+  return {.work_list_words = step.work_list_words,
+          .num_decodes = step.num_decodes == step.num_append_items ? 0 : step.num_decodes,
+          .num_append_items = step.num_append_items + step.num_prefill_items};
+}
+
 }  // namespace
 
 std::pair<const float*, Kernel> bind_rope(const Rope& rope, Context& context) {
   DeviceBuffer& buffer = context.rope_tables[rope];
-  if (buffer) return {reinterpret_cast<const float*>(buffer.get()), nullptr};
-  buffer = context.allocator.device(context.memory.arena_rows * rope_table_bytes(rope), kWorkspace);
+  // A draft head's passes have rows of their own.
+  const bool is_filled =
+      buffer && draft_attention_of(context.plan, context.index) == DraftAttention::kNotOfHead;
+  if (is_filled) return {reinterpret_cast<const float*>(buffer.get()), nullptr};
+  if (!buffer)
+    buffer =
+        context.allocator.device(context.memory.arena_rows * rope_table_bytes(rope), kWorkspace);
   auto* table = reinterpret_cast<float*>(buffer.get());
   return {table, [&context, &rope, table] { launch_rope(rope, table, context); }};
 }
@@ -105,7 +117,8 @@ Kernel bind_operation(const AttentionOp& op, Context& context) {
     arguments.rope_pairs = op.rope->num_pairs();
   }
   return [&context, &op, arguments, fill_rope_table, normalize_qk = bind_qk_norm(op, context),
-          scale_queries = bind_query_scale(op, context)]() mutable {
+          scale_queries = bind_query_scale(op, context),
+          in_head = draft_attention_of(context.plan, context.index)]() mutable {
     const PagedAttention& attention = context.attention[op.kv_group];
     const KvPool& pool = context.memory.kv_pools[op.kv_group];
     const GroupStep& group = context.step.groups[op.kv_group];
@@ -115,7 +128,9 @@ Kernel bind_operation(const AttentionOp& op, Context& context) {
     if (fill_rope_table) fill_rope_table();
     if (normalize_qk) normalize_qk();
     if (scale_queries) scale_queries();
-    attention.launch(group.attention, arguments, context.step.stream);
+    const bool writes_alone = only_writes(in_head, context.step.num_outputs);
+    attention.launch(writes_alone ? only_writing(group.attention) : group.attention, arguments,
+                     context.step.stream);
   };
 }
 

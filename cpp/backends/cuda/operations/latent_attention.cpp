@@ -27,13 +27,15 @@ Kernel bind_operation(const LatentAttentionOp& op, Context& context) {
   const Kernel write = bind_latent_write(op.rows, op.rope, context);
   const Kernel compress =
       op.compressed ? bind_latent_write(*op.compressed, op.rope, context) : nullptr;
-  return [arguments, write, compress, &op, &context]() mutable {
+  return [arguments, write, compress, &op, &context,
+          in_head = draft_attention_of(context.plan, context.index)]() mutable {
     write();
     arguments.rows = cache_of(op.rows.cache, context);
     if (op.compressed) {
       compress();
       arguments.compressed = cache_of(op.compressed->cache, context);
     }
+    if (only_writes(in_head, context.step.num_outputs)) return;
     launch_latent_attention(latent_step(context), arguments, context.step.stream);
   };
 }

@@ -63,6 +63,11 @@ bool hands_over_fp8(std::size_t index, const Context& context) {
       transforms_input(*reader) || reader->input != value) {
     return false;
   }
+  const std::optional<DraftHead>& head = context.plan.draft_head;
+  if (head && head->chain && std::cmp_greater_equal(index, head->first_operation) &&
+      value == head->chain->next_state) {
+    return false;
+  }
   for (std::size_t later = index + 2; later < operations.size(); ++later) {
     const Operands operands = operands_of(operations[later]);
     if (contains(operands.inputs, value)) return false;

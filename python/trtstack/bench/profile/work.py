@@ -37,6 +37,9 @@ class Work:
 
 def work_of(plan: Json, steps: Steps) -> list[Work]:
     """One for each part of a step, in the order of `Steps.times`."""
+    head = plan.get("draft_head")
+    if head is not None:  # its passes are timed as one part
+        plan = plan | {"operations": plan["operations"][: head["first_operation"]]}
     counter, nothing = _Counter(plan, steps), np.zeros(len(steps))
     ranks, row_bytes = plan.get("world_size", 1), 4 * plan["vocab_size"]
     # CPU ranks share the rows to sample and one copy of the logits. Each GPU has its own.
@@ -47,6 +50,7 @@ def work_of(plan: Json, steps: Steps) -> list[Work]:
         *map(counter.work_of, plan["operations"]),
         Work("gather logits", "gather logits" if ranks > 1 else "sampling", gathered, nothing),
         Work("sampling", "sampling", steps.samples * row_bytes * share, nothing),
+        *([Work("draft head", "draft head", nothing, nothing)] if head else []),
     ]
 
 
@@ -125,7 +129,7 @@ class _Counter:
 
     def _kind_of_linear(self, op: Json) -> str:
         """By its place in the graph, since each family has its own names."""
-        if op is self._plan["operations"][-1]:
+        if "offset" not in self._plan["values"][op["output"]]:
             return "head"
         if op["output"] in self._qkv:
             return "qkv"

@@ -1,0 +1,1 @@
+trtstack_add_plugin(speculation SOURCES speculation.cu)
