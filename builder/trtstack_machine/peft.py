@@ -148,10 +148,13 @@ def list_tensors(folder: Path) -> dict[str, Stored]:
     return tensors
 
 
-def read_adapter(folder: Path, base: Base) -> Adapter:
+def read_adapter(folder: Path, base: Base, unused: str | None = None) -> Adapter:
+    """`unused` matches the tensors to pass over."""
     reader = _Reader(read_config(folder), base)
     modules: dict[str, dict[str, Stored]] = {}
     for name, stored in list_tensors(folder).items():
+        if unused and re.search(unused, name):
+            continue
         if factor := _FACTOR.fullmatch(name):
             modules.setdefault(factor[1], {})[factor[2]] = stored
         else:

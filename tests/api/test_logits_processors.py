@@ -67,7 +67,7 @@ def test_the_executors_forms(random_engine):
 )
 def test_a_processor_that_changes_nothing_changes_no_bit(random_llm, fields):
     plain = SamplingParams(max_tokens=40, seed=3, logprobs=2, prompt_logprobs=1, **fields)
-    idle = dataclasses.replace(plain, logits_processor=lambda *_: None)
+    idle = dataclasses.replace(plain, logits_processor=lambda _id, logits, *_: logits[:])
     without, processed = random_llm.generate([IDS] * 2, [plain, idle])
     assert processed.outputs == without.outputs
 
@@ -103,7 +103,12 @@ def test_one_that_fails_takes_only_its_own_request(random_llm):
     def interrupt(*_):
         raise KeyboardInterrupt("\udcff")
 
+    async def too_late(*_):
+        pass
+
     failures = {
+        "cannot be async": too_late,
+        "returned new logits": lambda _id, logits, *_: logits / 2,
         "ZeroDivisionError: division by zero": lambda *_: 1 / 0,
         "KeyboardInterrupt": interrupt,
         "takes 1 positional argument": lambda _: None,
@@ -118,6 +123,12 @@ def test_one_that_fails_takes_only_its_own_request(random_llm):
         with pytest.raises(RequestError, match=cause):
             random_llm.generate(IDS, SamplingParams(logits_processor=processor))
     assert neighbour.result().outputs == expected
+
+
+def test_nor_may_a_batched_one_return_new_logits(random_engine):
+    options = {"batched_logits_processor": lambda _ids, rows, *_: [row / 2 for row in rows]}
+    with LLM(random_engine, **options) as llm, pytest.raises(RequestError, match="in place"):
+        llm.generate(IDS, SamplingParams(apply_batched_logits_processor=True))
 
 
 def test_what_is_no_processor_is_refused(random_engine, random_llm):

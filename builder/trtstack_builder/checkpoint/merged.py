@@ -62,8 +62,11 @@ class MergedTensors:
     def declare_bounds(self, lowest: str, highest: str) -> Parameter:
         return self._base.declare_bounds(lowest, highest)
 
-    def check(self) -> None:
-        """Once all is declared. It needs none of the base's weights."""
+    def check(self, *, pools: bool) -> None:
+        """Once all is declared. It needs none of the base's weights.
+
+        What a model that `pools` leaves out, such as BERT's pooler, plays no part in its answers.
+        """
         naming = self._naming
         base = peft.Base(
             self._shapes,
@@ -73,7 +76,7 @@ class MergedTensors:
             naming.stacking.transposed,
         )
         with _as_build_errors(self._folder):
-            self._adapter = peft.read_adapter(self._folder, base)
+            self._adapter = peft.read_adapter(self._folder, base, naming.buffers if pools else None)
             for name, stored in (self._adapter.copied | self._adapter.trained).items():
                 shape = list(stored.shape[::-1] if name in self._transposed else stored.shape)
                 if name not in self._shapes or shape != list(self._shapes[name]):

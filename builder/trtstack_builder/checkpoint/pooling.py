@@ -64,13 +64,13 @@ def architecture_of(config: Config) -> str:
 
 def read_pooling(source: Source, task: str) -> Pooling | None:
     """None for a model that generates. `task` is the user's choice, or "auto"."""
-    config, files = source.config, SmallFiles(source.files)
+    config, files = source.config, SmallFiles(source.folder_with(_MODULES))
     is_encoder = config.get("model_type") in ENCODER_TYPES
     is_classifier = architecture_of(config).endswith(CLASSIFIER)
     if task == "generate" and not (is_encoder or is_classifier):
         return None
     if is_encoder:  # or an offline build would guess at what the hub's cache merely lacks
-        source.files.insist_on(_MODULES)
+        files.folder.insist_on(_MODULES)
     modules = _read_modules(files)
     own = "score" if is_classifier else "embed" if is_encoder else None
     if modules:

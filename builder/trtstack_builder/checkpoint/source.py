@@ -36,6 +36,10 @@ class Source:
     def folder(self) -> Path:
         return (self.adapter or self.files).path
 
+    def folder_with(self, *names: str) -> Folder:
+        """Settings that were saved with an adapter are those that it was trained with."""
+        return self.adapter if self.adapter and any(map(self.adapter.has, names)) else self.files
+
     def all_weight_files(self) -> list[Path]:
         return self.weight_files() + (self.adapter.fetch([peft.WEIGHTS]) if self.adapter else [])
 

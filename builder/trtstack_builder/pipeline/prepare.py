@@ -161,14 +161,15 @@ def _prepare(
         source, mtp.naming(family.naming) if mtp else family.naming, scheme, options, notify
     )
     merged = tensors if isinstance(tensors, MergedTensors) else None
+    unties_head = bool(merged and merged.unties_head)
     network = (
-        PoolingNetwork(dims, tensors, notify, pooling)
+        PoolingNetwork(dims, tensors, notify, pooling, unties_head=unties_head)
         if pooling
-        else Network(dims, tensors, notify, unties_head=bool(merged and merged.unties_head))
+        else Network(dims, tensors, notify, unties_head=unties_head)
     )
     graph = network.finish(family.define(network, source.config))
     if merged:
-        merged.check()
+        merged.check(pools=bool(pooling))
     head = mtp.append_to(network) if mtp else None
     source.note_adapter(notify)
     text = (

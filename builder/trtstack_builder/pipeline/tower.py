@@ -35,6 +35,7 @@ from trtstack_builder.targets.plan import lower_tower
 from trtstack_builder.targets.target import Precision, Target
 from trtstack_builder.targets.weights import WeightWriter
 
+_ALL_PROCESSORS = "processor_config.json"
 _PROCESSOR = "preprocessor_config.json"
 _MOST_PATCHES, _LARGEST_PATCH, _LARGEST_MERGE = 1 << 18, 64, 16  # that the executor takes
 
@@ -133,8 +134,8 @@ def _prepare(
         raise BuildError("the tensorrt target takes no images, but --target cuda does")
     if dims.hidden_size % WIDTH_MULTIPLE:
         raise BuildError(f"images need a hidden size that is a multiple of {WIDTH_MULTIPLE}")
-    files = SmallFiles(source.files)
-    processor = files.json("processor_config.json").section("image_processor")
+    files = SmallFiles(source.folder_with(_ALL_PROCESSORS, _PROCESSOR))
+    processor = files.json(_ALL_PROCESSORS).section("image_processor")
     if not (processor := processor if processor.fields else files.json(_PROCESSOR)).fields:
         raise BuildError(f"the checkpoint has no {_PROCESSOR}")
     vision = read(source.config, processor, options.max_image_tokens)

@@ -3,6 +3,7 @@
 import abc
 import importlib
 import importlib.util
+import inspect
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -53,6 +54,19 @@ class LogitsPostProcessorConfig(Options):
     replicate: bool = python_only(True)  # under either value, one call serves every rank
 
 
+def run_processor(processor: Processor, ids: Any, logits: Any, *others: Any) -> None:
+    """Raises for one whose work would be lost, as that of one in transformers' style would."""
+    returned: Any = processor(ids, logits, *others)
+    if inspect.iscoroutine(returned):
+        returned.close()
+        raise TypeError("it cannot be async")
+    are_batches = isinstance(returned, list | tuple) and isinstance(logits, list)
+    for new, given in zip(returned, logits, strict=False) if are_batches else [(returned, logits)]:
+        is_alike = hasattr(new, "shape") and new.shape == getattr(given, "shape", None)
+        if is_alike and new is not given and new.tolist() != given.tolist():
+            raise TypeError("it returned new logits, but must edit the given ones in place")
+
+
 class ProcessorCalls:
     """Wraps one executor's processors for the C++ module, which calls them on its own thread."""
 
@@ -88,9 +102,9 @@ class ProcessorCalls:
                 ids, tokens, clients = ([entry[i] for entry in batch] for i in (0, 2, 3))
                 logits = [as_tensor(flat.reshape(1, len(beams), -1)) for _, flat, beams, _ in batch]
                 if is_batched:
-                    processor(ids, logits, tokens, stream, clients)
+                    run_processor(processor, ids, logits, tokens, stream, clients)
                 else:
-                    processor(ids[0], logits[0], tokens[0], stream, clients[0])
+                    run_processor(processor, ids[0], logits[0], tokens[0], stream, clients[0])
             except BaseException as error:
                 return f"{type(error).__name__}: {error}".encode(errors="replace")
             finally:

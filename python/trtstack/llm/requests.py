@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from trtstack.conversation import TextOptions, Turn, bind
 from trtstack.executor import ExecutorLimits, KvTransfer, OutputConfig, Request
-from trtstack.executor.processors import Processor
+from trtstack.executor.processors import Processor, run_processor
 from trtstack.images import NO_TOWER, ImageFormat, Picture, open_pictures
 from trtstack.llm.generation import Update
 from trtstack.llm.sampling_params import SamplingParams
@@ -217,7 +217,7 @@ def _add_processors(request: Request, params: SamplingParams) -> None:
 
 def _run_in_order(processors: list[Processor], *arguments: object) -> None:
     for processor in processors:
-        processor(*arguments)
+        run_processor(processor, *arguments)
 
 
 def _text_options(params: SamplingParams, turn: Turn | None) -> TextOptions:
