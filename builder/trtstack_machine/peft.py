@@ -22,6 +22,7 @@ _TYPES: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtype
 _FACTOR = re.compile(
     r"(.*)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(?:\.default)?(?:\.weight)?"
 )
+_OF_A_TOWER = re.compile(r"vision|visual|connector|projector")
 # These are read here, or say only where the tensors are or how they were trained. Any other setting
 # must be off.
 _SETTINGS = """
@@ -199,6 +200,8 @@ class _Reader:
                 return
             if not lengths and not is_table and not b.read().any():
                 return  # training never reached it, as in a vision tower
+            if _OF_A_TOWER.search(module):
+                raise AdapterError(f"it changes {module}, of a vision tower: merge it with PEFT")
             raise AdapterError(f"it changes {module}, and the model has no such matrix")
         shape = tuple(self._base.shapes[name])
         found = (a.shape[1], b.shape[0]) if is_table else (b.shape[0], a.shape[1])

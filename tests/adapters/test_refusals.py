@@ -68,6 +68,9 @@ FAULTS = {
     "changes model.layers.5": tensors(
         lambda all: {name.replace(".1.", ".5."): array for name, array in all.items()}
     ),
+    "vision tower: merge it with PEFT": tensors(
+        lambda all: {name.replace(".layers.1.", ".visual."): array for name, array in all.items()}
+    ),
     "score.weight": with_tensor("base_model.model.score.weight", np.ones((2, 256))),
     "lm_head.weight is not the model's": with_tensor(
         "base_model.model.lm_head.weight", np.ones((300, 256))
