@@ -13,7 +13,8 @@ BUILD = LIMITS | {"dtype": "float16", "max_num_tokens": 128, "max_seq_len": 512}
 def test_logits(name, card, seeing_checkpoint, engine_for):
     checkpoint = seeing_checkpoint(name)
     engine = engine_for(checkpoint, **BUILD)
-    check_against_transformers(checkpoint, name, engine, 1e-2, ties=2 * (name == "gemma4"))
+    ties = 2 * (name in ("gemma4", "qwen3_5_moe"))
+    check_against_transformers(checkpoint, name, engine, 1e-2, ties=ties)
 
 
 @pytest.mark.slow

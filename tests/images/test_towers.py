@@ -36,6 +36,18 @@ def test_logits(name, seeing_checkpoint, engine_for):
     check_against_transformers(checkpoint, name, engine_for(checkpoint), 1e-4, num_threads=1)
 
 
+def test_experts_as_qwen_publishes_them(seeing_checkpoint, engine_for, tmp_path):
+    """Inputs first, where transformers saves the outputs first."""
+
+    def transpose(tensors):
+        for name in [name for name in tensors if ".experts." in name]:
+            tensors[name] = np.ascontiguousarray(tensors[name].transpose(0, 2, 1))
+
+    checkpoint = seeing_checkpoint("qwen3_vl_moe")
+    edit_tensors(folder := shutil.copytree(checkpoint, tmp_path / "model"), transpose)
+    check_against_transformers(checkpoint, "qwen3_vl_moe", engine_for(folder), 1e-4, num_threads=1)
+
+
 @pytest.mark.parametrize("name", slow_but(["qwen3_vl", "gemma3", "gemma4_clipped"], "qwen3_vl"))
 def test_two_ranks(name, seeing_checkpoint, engine_for):
     checkpoint = seeing_checkpoint(name)

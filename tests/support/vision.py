@@ -61,6 +61,29 @@ MODELS = {
         "Qwen3VL",
         _AREA,
     ),
+    "qwen3_vl_moe": (
+        "qwen3_vl_moe",
+        {
+            "text_config": TINY_CONFIGS["qwen3"]
+            | {"num_hidden_layers": 3, "rope_parameters": _ROPE | {"mrope_section": [14, 10, 8]}}
+            | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 96},
+            "vision_config": _QWEN | {"deepstack_visual_indexes": [0, 1]},
+            "image_token_id": IMAGE,
+        },
+        "Qwen3VL",
+        _AREA,
+    ),
+    "qwen3_5_moe": (
+        "qwen3_5_moe",
+        {
+            "text_config": HYBRID_CONFIGS["qwen3_5_moe"]["text_config"]
+            | {"rope_parameters": _HYBRID["rope_parameters"]},
+            "vision_config": _QWEN | {"out_hidden_size": _HYBRID["hidden_size"]},
+            "image_token_id": IMAGE,
+        },
+        "Qwen3VL",
+        _AREA,
+    ),
     "gemma3": (
         "gemma3",
         {"vision_config": _SIGLIP | {"image_size": 56}, "mm_tokens_per_image": 49}

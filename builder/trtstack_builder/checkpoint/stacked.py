@@ -12,6 +12,7 @@ STACKS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
 class Stacking:
     transposed: bool = False  # [experts, inputs, outputs]
     interleaved: bool = False  # whether gate and up alternate, or each has half of the outputs
+    may_be_transposed: bool = False  # files differ, and a stack's shape tells
 
     def rows_of(self, stack: str, part: str, rows: int) -> slice:
         """Which of an expert's `rows` outputs in the stack are the part's."""

@@ -150,7 +150,11 @@ class StoredTensors:
                 self._naming.wanted, stored_name
             ):
                 continue
-            parts = unstacked(self._naming.renamed(stored_name), stored, self._naming.stacking)
+            renamed, stacking = self._naming.renamed(stored_name), self._naming.stacking
+            parts = unstacked(renamed, stored, stacking)
+            misfits = (self._shapes.get(name) != [*part.shape] for name, part in parts.items())
+            if stacking.may_be_transposed and any(misfits):
+                parts = unstacked(renamed, stored, Stacking(transposed=True))
             for bare, part in parts.items():
                 prefixed = self._naming.optional_prefix + bare
                 name = prefixed if prefixed in self._shapes else bare
