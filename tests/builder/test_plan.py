@@ -50,6 +50,7 @@ def test_formats(qformat, tiny_checkpoint, check_against_build):
     ("family", "settings", "options"),
     [
         ("mixtral", WIDE, {"qformat": "int4", "tp_size": 2}),
+        ("mixtral", WIDE, {"qformat": "int8", "tp_size": 2, "moe_ep_size": 2}),
         ("deepseek_v3", {}, {"qformat": "fp8"}),
         ("qwen3_next", {}, {"qformat": "int8", "tp_size": 2}),
         pytest.param("llama", WIDE, {"qformat": "int4", "tp_size": 3}, marks=SLOW),
@@ -83,6 +84,13 @@ def test_a_real_model_against_arithmetic_by_hand(plan):
     assert found["ceiling_tokens_per_second"]["one_stream"] == pytest.approx(
         3350e9 / read, rel=0.01
     )
+
+
+@SLOW
+def test_every_expert_counts_though_one_is_laid_out(plan):
+    """DeepSeek V3 has 671 billion parameters, nearly all in experts. 128 bytes share a scale."""
+    found = plan(PUBLISHED / "latent" / "DeepSeek-V3.json", "--tp-size", 8, gpu="h200")
+    assert found["fits"] and found["weight_bytes"] == pytest.approx(671e9 * 132 / 128, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from trtstack_builder.targets.arena import align
 FORMAT_VERSION = 2
 _HEADER = struct.Struct("<8sIIQQQQ")
 _DATA_OFFSET = 4096
+_RECORDS_OF_A_MATRIX = 512  # bytes, roughly, in the plan and among its sources
 _TYPE_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
 
 Json = dict[str, Any]
@@ -99,6 +100,11 @@ class HollowFile(EngineFile):
         return constant
 
     def finish(self, plan: Json) -> str:
+        """Also makes room for the experts that the first of their layer stands for."""
+        for experts in (op["experts"] for op in plan["operations"] if op["op"] == "experts"):
+            for weight in (plan["weights"][name] for name in experts[0].values()):
+                arrays = (align(each["size"]) for each in weight.values() if isinstance(each, dict))
+                self._data_size += (len(experts) - 1) * align(sum(arrays) + _RECORDS_OF_A_MATRIX)
         self._file.seek(self.size)
         self._write_header(self._file.write(json.dumps(plan, separators=(",", ":")).encode()))
         return ""

@@ -160,11 +160,13 @@ class Network:
         notify: Notify = lambda notice: None,
         *,
         unties_head: bool = False,
+        is_hollow: bool = False,
     ) -> None:
         self.dims = dims
         self.notify = notify
         self._tensors = tensors
         self._unties_head = unties_head  # whose `tensors` then make one of the table
+        self._is_hollow = is_hollow  # only for sizes, so a layer's first expert stands for all
         self._tied_table: ir.Value | None = None
         self.parts_for_heads = PartsForHeads()
         self._unsplit: set[Dimension] = set()
@@ -399,7 +401,7 @@ class Network:
         count, wide = self.dims.num_experts, (self.dims.expert_size, g.width_of(x))
         weights = [
             self._declare(f"{name}.experts.{expert}.{part}_proj.weight", shape)
-            for expert in range(count)
+            for expert in range(1 if self._is_hollow else count)
             for part, shape in (("gate", wide), ("up", wide), ("down", wide[::-1]))
             if part != "gate" or not settings.get("is_ungated")
         ]
@@ -412,6 +414,8 @@ class Network:
                 vectors["selection_bias"] = bias
             rule["num_groups"], rule["top_groups"] = groups
         rule |= {"num_experts": count, "activation": op, **attributes, **settings}
+        if self._is_hollow:
+            rule["copies"] = count
         rule["vectors"] = " ".join(vectors)
         weights += vectors.values()
         return self._map("trtstack.Mixture", x, scores, *weights, name=f"{name}.experts", **rule)

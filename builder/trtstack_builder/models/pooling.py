@@ -45,9 +45,9 @@ def pool(net: Network, x: ir.Value, rule: str | None = None) -> ir.Value:
 
 class PoolingNetwork(Network):
     def __init__(
-        self, dims: Dimensions, tensors: Tensors, notify: Notify, how: Pooling, *, unties_head: bool
+        self, dims: Dimensions, tensors: Tensors, notify: Notify, how: Pooling, **options: bool
     ) -> None:
-        super().__init__(dims, tensors, notify, unties_head=unties_head)
+        super().__init__(dims, tensors, notify, **options)
         self._pooling = how
 
     def logits(self, x: ir.Value) -> ir.Value:

@@ -28,6 +28,7 @@ class Experts(Operation):
     matrices = Input[tuple[ir.Value, ...]](repeats=True)  # gate_up, down, gate_up, down, ...
     num_experts = Setting[int]()  # on all ranks
     first_expert = Setting[int | None]()  # of those that a rank holds
+    copies = Setting[int | None]()  # in a hollow build, how many experts its only one stands for
     top_k = Setting[int]()
     normalize = Setting[int]()  # whether the chosen experts' weights are rescaled to sum to 1
     num_groups = Setting[int]()  # these two go with a selection bias
@@ -49,9 +50,10 @@ class Experts(Operation):
             "num_groups": self.num_groups,
             "top_groups": self.top_groups,
         }
+        experts = [{"gate_up": gate_up, "down": down} for gate_up, down in self.held]
         return {
             "op": "experts",
-            "experts": [{"gate_up": gate_up, "down": down} for gate_up, down in self.held],
+            "experts": experts * (self.copies or 1),
             "first_expert": self.first_expert,
             "num_experts": self.num_experts,
             "top_k": self.top_k,
@@ -73,9 +75,11 @@ class Experts(Operation):
 
     def on_rank(self, share: Share) -> Fields:
         own, width, count = share.experts, share.expert_mlp, self.num_experts
+        held = range(1) if self.copies else own
         gate_and_up = slice(2 * width.start, 2 * width.stop)
         return {
-            "matrices": self.matrices[2 * own.start : 2 * own.stop],
+            "matrices": self.matrices[2 * held.start : 2 * held.stop],
+            "copies": self.copies and len(own),
             "first_expert": own.start,
             "gate_up_bias": g.part_of_vector(self.gate_up_bias, own, count, gate_and_up),
             # The sum over ranks must count it once.

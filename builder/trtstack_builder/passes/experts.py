@@ -28,7 +28,7 @@ def lower_mixture(graph: ir.Graph, node: ir.Node) -> None:
     """Each expert's gate and up become one matrix, as in a gated Linear."""
     fields, matrices = g.attributes_of(node), []
     each = 2 if fields.get("is_ungated") else 3
-    for expert in range(count := fields["num_experts"]):
+    for expert in range(count := 1 if "copies" in fields else fields["num_experts"]):
         *firsts, down = (g.operand(node, 2 + each * expert + index) for index in range(each))
         if len(firsts) == 1:
             matrices.append(declare_split(firsts[0], by_outputs("expert_mlp")))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtstack_builder import graph as g
-from trtstack_builder.operations import role_of
+from trtstack_builder.operations import Experts, role_of
 from trtstack_builder.passes.formats import format_of
 from trtstack_builder.quantize.formats import MatrixFormat, Role
 from trtstack_builder.quantize.weight import ElementType
@@ -43,8 +43,9 @@ def matrices_of(
             return MatrixFormat(imported(role_of(matrix)))
         return format_of(matrix)
 
+    copies = {m: node.copies for node in Experts.all_in(graph) for m in node.matrices}
     return tuple(
-        Matrix(name, role_of(v), p.rows, p.columns, stored_as(v))
+        Matrix(name, role_of(v), p.rows * (copies.get(v) or 1), p.columns, stored_as(v))
         for name, v in graph.initializers.items()
         if len((p := g.parameter_of(v)).dims) == 2
     )

@@ -161,11 +161,11 @@ def _prepare(
         source, mtp.naming(family.naming) if mtp else family.naming, scheme, options, notify
     )
     merged = tensors if isinstance(tensors, MergedTensors) else None
-    unties_head = bool(merged and merged.unties_head)
+    how = {"unties_head": bool(merged and merged.unties_head), "is_hollow": bool(hollow)}
     network = (
-        PoolingNetwork(dims, tensors, notify, pooling, unties_head=unties_head)
+        PoolingNetwork(dims, tensors, notify, pooling, **how)
         if pooling
-        else Network(dims, tensors, notify, unties_head=unties_head)
+        else Network(dims, tensors, notify, **how)
     )
     graph = network.finish(family.define(network, source.config))
     if merged:
