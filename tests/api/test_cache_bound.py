@@ -7,6 +7,8 @@ import shutil
 import pytest
 
 from trtstack import LLM
+from trtstack.executor.runtime_options import RuntimeOptions
+from trtstack.frontend.engines import open_engines
 from trtstack.llm.cached_engines import stamp_of
 from trtstack.llm.engine_cache import find_or_build_engine
 
@@ -47,6 +49,22 @@ def test_a_running_engine_and_the_newest_outlast_any_bound(
         assert [engine["name"] for engine in listed()] == [llm.engine.path.name]
     trtstack("cache", "prune")
     assert listed() == []
+
+
+def test_using_an_engine_by_its_path_counts(cached, listed):
+    first, _ = cached(1), cached(2)
+    LLM(first, num_threads=1).shutdown()
+    assert listed()[0]["name"] == first.name
+
+
+def test_the_models_of_one_server_do_not_prune_each_other(
+    tiny_llama, tiny_gpt2, monkeypatch, capsys
+):
+    monkeypatch.setenv("TRTSTACK_CACHE_SIZE", "0")
+    models, runtime = [str(tiny_llama), str(tiny_gpt2)], RuntimeOptions(threads=1)
+    with open_engines(models, {"target": "cpu"}, runtime) as llms:
+        assert [llm.engine.path.exists() for llm in llms] == [True, True]
+    assert "removed" not in capsys.readouterr().err
 
 
 def test_list_and_prune(cached, listed, trtstack, tiny_llama, engine_cache):

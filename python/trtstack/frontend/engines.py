@@ -14,6 +14,7 @@ from trtstack import _executor
 from trtstack.engine import Engine, is_engine
 from trtstack.executor.runtime_options import RuntimeOptions
 from trtstack.llm import LLM
+from trtstack.llm.cached_engines import hold
 from trtstack.llm.engine_cache import find_or_build_engine
 from trtstack.llm.options import sort_options
 from trtstack_machine.plan_sizes import kv_bytes_per_token
@@ -42,7 +43,9 @@ class _Member:
         build = sort_options(options).build
         if not is_engine(Path(self.model).expanduser()):
             build["tokenizer"] = tokenizer
-        return Engine.open(find_or_build_engine(self.model, **build))
+        path = find_or_build_engine(self.model, **build)
+        hold(self, path)  # or building the next one could prune it
+        return Engine.open(path)
 
     @property
     def weight_bytes(self) -> int:

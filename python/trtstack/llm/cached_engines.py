@@ -56,7 +56,8 @@ def cached_engines() -> list[CachedEngine]:
 def hold(owner: object, path: Path) -> Callable[[], object]:
     """No process prunes this engine until the result is called, or `owner` is garbage."""
     stack = contextlib.ExitStack()
-    if path.resolve().parent == cache_folder().resolve():
+    if (path := path.resolve()).parent == cache_folder().resolve():
+        note_use(path)  # it may have been given by its path
         with contextlib.suppress(OSError):  # such as a file system with no locks
             stack.enter_context(_locked(path, fcntl.LOCK_SH))
     return weakref.finalize(owner, stack.close)
