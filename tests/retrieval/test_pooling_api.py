@@ -48,6 +48,13 @@ def test_every_set_of_kernels_agrees(kernels, bert, embedder, engine_for, monkey
         assert cosines(embeddings(rounded, TEXTS), expected).min() > 0.999
 
 
+def test_a_prompt_that_cannot_apply_is_refused(embedder):
+    with pytest.raises(RequestError, match="not with token ids"):
+        embedder.embed([[5, 6]], prompt="query: ")
+    with pytest.raises(RequestError, match="in its instruction alone"):
+        embedder.embed("a", prompt=TOO_LONG, truncate_prompt_tokens=-1)
+
+
 def test_a_long_text_is_refused_unless_it_may_be_cut(embedder, bert, engine_for):
     with pytest.raises(RequestError, match=f"input 1: .* {MAX_LENGTH} tokens.* has 182.* truncate"):
         embedder.embed(["a", TOO_LONG[:-4] + "row"])

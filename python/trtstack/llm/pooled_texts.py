@@ -35,7 +35,8 @@ class PlainTexts:
     ) -> Iterator[Encoded]:
         """An input is one text, or a query and a document."""
         for start in range(0, len(inputs), _TEXTS_AT_ONCE):
-            chunk = [(prompt + a, *rest) for a, *rest in inputs[start : start + _TEXTS_AT_ONCE]]
+            prompted = functools.cache(prompt.__add__)  # one copy of a query, which may be huge
+            chunk = [(prompted(a), *rest) for a, *rest in inputs[start : start + _TEXTS_AT_ONCE]]
             ids, faults = self._ids_of({text for parts in chunk for text in parts}, limit)
             for parts in chunk:
                 if fault := next((faults[text] for text in parts if text in faults), None):

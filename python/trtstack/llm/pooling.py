@@ -87,6 +87,7 @@ class PoolingModel:
             for activation in ("identity", "sigmoid")
         }:
             raise engine.damaged("pooling in config.json has an unknown mode or activation")
+        self._tokenizer = tokenizer
         self._texts: PlainTexts | TemplatedTexts | None = None
         if tokenizer is not None and settings.chat is not None:
             self._texts = TemplatedTexts(tokenizer, settings.lower_case, settings.chat)
@@ -104,6 +105,8 @@ class PoolingModel:
         texts = [(each,) if isinstance(each, str) else each for each in inputs if _is_text(each)]
         if texts and self._texts is None:
             raise ValueError("texts need a tokenizer, and this engine takes token ids only")
+        if len(texts) < len(inputs) and (options.prompt or options.prompt_name):
+            raise ValueError("a prompt or an instruction goes with texts, not with token ids")
         encoded = self._texts.encode(texts, prompt, limit) if self._texts else iter(())
         skips_prompt = prompt and not self._settings.include_prompt
         skipped = self._texts.prompt_length(prompt) if self._texts and skips_prompt else 0
@@ -169,6 +172,12 @@ class PoolingModel:
         if options.prompt is not None:
             if name is not None or not isinstance(options.prompt, str):
                 raise ValueError("give a prompt's text or its prompt_name, not both")
+            most = self.pooler.limits.max_seq_len  # it is tokenized with each input, and never cut
+            if (
+                self._tokenizer
+                and len(self._tokenizer.encode(options.prompt, max_tokens=most)) > most
+            ):
+                raise TooManyTokens("more in its instruction alone", most)
             return options.prompt
         if name is not None and name not in list(prompts):
             raise ValueError(f"prompt_name is {reprlib.repr(name)}, but the model has {[*prompts]}")
