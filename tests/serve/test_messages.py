@@ -51,6 +51,14 @@ def test_a_tool_loop_with_thinking(messages):
     assert 0 < usage.cache_read_input_tokens == counted - usage.input_tokens
 
 
+def test_a_budget_is_taken_only_where_max_tokens_keeps_it(messages):
+    assert messages.create(**ASK | {"max_tokens": 1025}, thinking=THINKING).content[0].thinking
+    with pytest.raises(anthropic.BadRequestError, match="budget_tokens below max_tokens"):
+        messages.create(**ASK | {"max_tokens": 1026}, thinking=THINKING)
+    beyond_the_context = THINKING | {"budget_tokens": 4000}
+    assert messages.create(**ASK | {"max_tokens": 8000}, thinking=beyond_the_context).content
+
+
 def test_thinking_is_off_unless_it_is_asked_for(messages):
     message = messages.create(**ASK)
     assert [block.type for block in message.content] == ["text", "tool_use"]

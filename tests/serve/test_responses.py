@@ -232,7 +232,7 @@ def test_items_become_chat_messages():
         {"type": "function_call_output", "call_id": "1", "output": [image]},
     ]
     request = ResponsesRequest.model_validate({"instructions": "a", "input": items})
-    picture = {"type": "image_url", "image_url": {"url": image["image_url"]}}
+    picture = {"type": "image_url", "image_url": {"url": image["image_url"], "detail": "auto"}}
     calls = [
         {"id": "1", "function": {"name": "n__f", "arguments": "{}"}},
         {"id": "2", "function": {"name": "g", "arguments": {"input": "d"}}},

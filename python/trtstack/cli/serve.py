@@ -55,7 +55,11 @@ _LLM_OPTIONS = ("tool_call_parser", "reasoning_parser", "trust_special_tokens", 
     type=INPUT_FILE,
     multiple=True,
 )
-@option("--max-body-size", "Larger requests get 413.  [default: 8MiB]", type=Size())
+@option(
+    "--max-body-size",
+    "Larger requests get 413.  [default: 8MiB, or 32MiB with a vision tower]",
+    type=Size(),
+)
 @count(
     "--max-queue-size",
     "Sequences accepted beyond a full batch; more get 429.  [default: 1024]",

@@ -113,7 +113,7 @@ class Exchange(Response, Generic[R]):
         hold = functools.partial(state.admission.hold, ticket)
         body = await read_body(
             self._request,
-            state.settings.max_body_size,
+            state.max_body_size,
             lambda size: hold(sequences=1, size=size, arriving=True),
         )
         hold(sequences=1, size=(size := len(body)))

@@ -11,6 +11,8 @@ MAX_HEADER_SECONDS = 10
 MAX_HEADER_BYTES = 16 * 1024  # the request line included
 MAX_HEADERS = 128
 MAX_BODY_SECONDS = 60  # for a body to arrive
+DEFAULT_BODY_BYTES = 8 << 20
+DEFAULT_BODY_BYTES_WITH_IMAGES = 32 << 20  # a phone's photograph is 7 to 14 MB in base64
 MAX_HELD_BYTES = 128 << 20  # of all bodies and prompts; more with a larger max_body_size
 MAX_HELD_BYTES_WITH_IMAGES = 1 << 30  # in its place, since their scaled pixels count too
 MAX_NESTING = 64  # levels of a JSON body
@@ -27,7 +29,7 @@ MAX_LOGPROBS = 4_000_000  # in one reply, alternatives included
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     api_keys: tuple[str, ...] = field(default=(), repr=False)
-    max_body_size: int = 8 << 20
+    max_body_size: int | None = None  # None: by whether an engine takes images
     max_queue_size: int = DEFAULT_QUEUE_SIZE
     response_store_size: int = 128 << 20
     drain_timeout: int = 30  # seconds

@@ -13,7 +13,13 @@ from trtstack.serve import credentials
 from trtstack.serve.adapters import add_adapters
 from trtstack.serve.errors import ANTHROPIC_PATH, ApiError
 from trtstack.serve.models import Models
-from trtstack.serve.settings import MAX_HELD_BYTES, MAX_HELD_BYTES_WITH_IMAGES, Settings
+from trtstack.serve.settings import (
+    DEFAULT_BODY_BYTES,
+    DEFAULT_BODY_BYTES_WITH_IMAGES,
+    MAX_HELD_BYTES,
+    MAX_HELD_BYTES_WITH_IMAGES,
+    Settings,
+)
 from trtstack.serve.transport.connections import connection_limit
 from trtstack.serve.transport.overload_log import OverloadLog
 from trtstack.serve.transport.writer import json_response
@@ -33,10 +39,12 @@ class ServerState:
         self.max_connections = connection_limit(capacity)
         sees = any(llm.image_format for llm in self.models.engines)
         held = MAX_HELD_BYTES_WITH_IMAGES if sees else MAX_HELD_BYTES
+        usual = DEFAULT_BODY_BYTES_WITH_IMAGES if sees else DEFAULT_BODY_BYTES
+        self.max_body_size = usual if settings.max_body_size is None else settings.max_body_size
         self.admission = Admission(
             max_requests=self.max_connections * 7 // 8,  # the others can ask for /health
             max_sequences=capacity,
-            max_size=max(held, 2 * BYTES_PER_ID * settings.max_body_size),
+            max_size=max(held, 2 * BYTES_PER_ID * self.max_body_size),
         )
         self.metrics = ServerMetrics(list(self.models.engines.values()), self.admission)
         self.overload_log = OverloadLog()

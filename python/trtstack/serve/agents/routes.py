@@ -46,7 +46,7 @@ def _add_messages(app: FastAPI, state: ServerState) -> None:
 
 
 def _add_responses(app: FastAPI, state: ServerState) -> None:
-    store, limit = ResponseStore(state.settings.response_store_size), state.settings.max_body_size
+    store, limit = ResponseStore(state.settings.response_store_size), state.max_body_size
 
     def history_size(credential: bytes | None, parsed: ResponsesRequest) -> int:
         if parsed.previous_response_id is None:

@@ -9,8 +9,8 @@ def text_part(text: str) -> JsonObject:
     return {"type": "text", "text": text}
 
 
-def image_part(url: str) -> JsonObject:
-    return {"type": "image_url", "image_url": {"url": url}}
+def image_part(url: str, detail: str | None = None) -> JsonObject:
+    return {"type": "image_url", "image_url": {"url": url} | ({"detail": detail} if detail else {})}
 
 
 def function_tool(

@@ -139,6 +139,7 @@ class BlockToolChoice(Model):
 
 class Thinking(Model):
     type: Literal["enabled", "adaptive", "disabled"]
+    budget_tokens: int | None = Field(default=None, ge=0, le=INT32_MAX)
     display: str | None = None
 
 

@@ -23,6 +23,8 @@ class MessagesReply(BlockReply):
         # Clients that ask for no thinking take the first block for the answer.
         hidden = None if request.thinks else Kind.REASONING
         super().__init__(credential, model, chat, request.max_tokens, hidden)
+        if request.thinks and request.thinking and request.thinking.budget_tokens is not None:
+            self._check_budget(request.thinking.budget_tokens)
         self._omits_thinking = bool(request.thinking and request.thinking.display == "omitted")
         self._content: list[JsonObject] = []
         self._head: JsonObject = {
@@ -31,6 +33,19 @@ class MessagesReply(BlockReply):
             "role": "assistant",
             "model": model.name,
         }
+
+    def _check_budget(self, budget: int) -> None:
+        """Nothing ends reasoning early. Claude Code's budget, max_tokens - 1, does not need it."""
+        [prompt] = self.prompts
+        turn = prompt.text.turn if prompt.text else None
+        may_reason = turn is not None and turn.reasoning in ("not begun", "open")
+        if may_reason and budget < prompt.request.max_tokens - 1:
+            raise ApiError(
+                "a thinking.budget_tokens below max_tokens - 1 is not supported, since only "
+                'max_tokens ends reasoning: raise it, or give thinking {"type": "adaptive"}',
+                param="thinking.budget_tokens",
+                code="unsupported_parameter",
+            )
 
     def _opening(self, usage: Usage) -> Events:
         unknown: JsonObject = {"content": [], "stop_reason": None, "stop_sequence": None}

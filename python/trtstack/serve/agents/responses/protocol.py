@@ -31,6 +31,7 @@ class ImageContent(Typed):
     type: Literal["input_image"]
     file_id: None = not_supported()
     image_url: str
+    detail: Word | None = None
 
 
 Part: TypeAlias = Annotated[TextContent | RefusalContent | ImageContent, BY_TYPE]

@@ -110,7 +110,7 @@ def _parts(content: p.Content) -> list[JsonObject]:
 
 def _part(part: p.Part) -> JsonObject:
     if isinstance(part, p.ImageContent):
-        return image_part(part.image_url)
+        return image_part(part.image_url, part.detail)
     return text_part(part.text if isinstance(part, p.TextContent) else part.refusal)
 
 
