@@ -247,8 +247,8 @@ def test_a_body_that_is_no_request(server, body):
 def test_wrong_addresses_get_openais_errors(server, client):
     with pytest.raises(openai.NotFoundError, match="this server has 'model'"):
         client.completions.create(model="other", prompt=PROMPT)
-    with pytest.raises(openai.NotFoundError, match="POST /v1/embeddings"):
-        client.embeddings.create(model=MODEL, input=PROMPT)
+    with pytest.raises(openai.NotFoundError, match="POST /v1/moderations"):
+        client.moderations.create(model=MODEL, input=PROMPT)
     response = server.http.get(COMPLETIONS)
     assert (response.status_code, response.headers["allow"]) == (405, "POST")
 
