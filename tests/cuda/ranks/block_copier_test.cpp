@@ -39,7 +39,7 @@ void check_block_copies(std::initializer_list<int> sizes) {
                                 reinterpret_cast<const std::int32_t*>(one_to_four.get()), 1,
                                 player.stream());
           });
-      graphs.launch(1, player.stream());
+      graphs.launch(1, false, player.stream());
       check(cudaStreamSynchronize(player.stream()), "copying");
       for (BlockId block = 0; block < kBlocks; ++block) {
         std::vector<std::byte> read(bytes);

@@ -68,7 +68,7 @@ void check_all_reduces(std::initializer_list<int> team_sizes) {
         graphs.capture(1, player.stream(), [](int) {}, [&] { sum_into(replayed); });
         player.meet();
         sum_into(direct);
-        graphs.launch(1, player.stream());
+        graphs.launch(1, false, player.stream());
         CHECK(player.download<std::uint16_t>(direct.get(), kCount) == expected);
         CHECK(player.download<std::uint16_t>(replayed.get(), kCount) == expected);
       });

@@ -84,9 +84,9 @@ TEST_CASE_TEMPLATE("peer memory gives the bits of NCCL's sum and of the norm", T
                 through_peers(0, false);
               }));
         CHECK(expected == results_of([&] {
-                graphs.launch(1, player.stream());
+                graphs.launch(1, false, player.stream());
                 through_peers(1, false);
-                graphs.launch(1, player.stream());
+                graphs.launch(1, false, player.stream());
               }));
         player.meet();
       }
