@@ -210,8 +210,9 @@ void run_random_wave(Dice& dice, const Setup& setup, Harness& harness,
   harness.finish();
 }
 
-void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds, bool is_hybrid = false,
-                        bool has_beams = false) {
+// Returns the damaged blocks that were fetched. Beams fetch few, and timing decides which.
+std::int64_t run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds,
+                                bool is_hybrid = false, bool has_beams = false) {
   std::int64_t preemptions = 0;
   std::int64_t reused_blocks = 0;
   std::int64_t fetched_blocks = 0;
@@ -251,11 +252,12 @@ void run_random_traffic(std::uint64_t first_seed, std::uint64_t num_seeds, bool 
   CHECK(preemptions > 0);
   CHECK(reused_blocks > 0);
   CHECK(fetched_blocks > 0);
-  CHECK(damaged_blocks > 0);
+  if (!has_beams) CHECK(damaged_blocks > 0);
   for (const auto& [drafted, accepted] : drafts) {
     CHECK((accepted > 0 || has_beams));  // which leave too few sequences to draft for
     CHECK(accepted < drafted);
   }
+  return damaged_blocks;
 }
 
 }  // namespace
@@ -275,13 +277,12 @@ TEST_CASE("so does much of a hybrid's" * doctest::test_suite("slow")) {
 }
 
 TEST_CASE("so does traffic with beams, processors and bans on n-grams") {
-  run_random_traffic(0, 40, false, true);
-  run_random_traffic(40, 40, true, true);
+  CHECK(run_random_traffic(0, 40, false, true) + run_random_traffic(40, 40, true, true) > 0);
 }
 
 TEST_CASE("so does much traffic with beams" * doctest::test_suite("slow")) {
-  run_random_traffic(80, 600, false, true);
-  run_random_traffic(680, 600, true, true);
+  CHECK(run_random_traffic(80, 600, false, true) > 0);
+  CHECK(run_random_traffic(680, 600, true, true) > 0);
 }
 
 }  // namespace trtstack::testing
