@@ -3,7 +3,8 @@
     python benchmarks/draft_head.py ENGINE ENGINE_WITH_HEAD [--temperature T] [--repeats N]
 
 The engines take turns at each question, and the quickest run of each counts. Answers must be the
-same. For a head that is never accepted, build both with --random-weights.
+same. For a head that is never accepted, reverse the rows of its lm_head.weight, and give
+--ban-trigrams, which leaves prompt lookup nothing to find.
 """
 
 import argparse
@@ -47,8 +48,10 @@ def main() -> None:
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--ban-trigrams", action="store_true", help="that would come twice")
     args = parser.parse_args()
     params = SamplingParams(temperature=args.temperature, seed=0, max_tokens=args.max_tokens)
+    params.no_repeat_ngram_size = 3 if args.ban_trigrams else None
 
     with LLM(args.engines[0]) as llm:
         prompts = [llm.chat_prompt([{"role": "user", "content": each}]) for each in QUESTIONS]

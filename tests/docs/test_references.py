@@ -13,6 +13,7 @@ from trtstack.cli.foreign_flags import table_for
 
 COMMANDS = {name: cli.get_command(None, name) for name in cli.list_commands(None)}
 FLAGS_OF_OTHER_PROGRAMS = {
+    "--ban-trigrams",
     "--batch-inputs",
     "--count",
     "--depths",

@@ -80,15 +80,15 @@ def test_cached_blocks_serve_the_head_too(head_engine):
     assert drafts[0] == drafts[1] and drafts[0].total_accepted_draft_tokens > 0
 
 
-def test_it_speculates_unless_told_not_to_and_gives_up_on_a_useless_head(head_engine):
+def test_it_speculates_unless_told_not_to_and_looks_up_what_the_head_cannot_guess(head_engine):
     engine = head_engine(KINDS[0])
     forced = checks.request_for([1, 2], 200)
     forced.logit_bias = {30: 50}
     assert checks.run_all(engine, [forced], None)[1][:, 1].sum() > 0
     assert not checks.run_all(engine, [forced], checks.NEVER)[1].any()
     forced.logit_bias = {1: 50}  # which the head's vocabulary lacks
-    drafted, accepted = checks.run_all(engine, [forced], None)[1].sum(axis=0)
-    assert accepted == 0 and drafted < 40
+    assert checks.run_all(engine, [forced], None)[1][:, 1].sum() > 0
+    assert checks.run_all(engine, [forced], checks.ALWAYS)[1][:, 1].sum() == 0  # the head alone
 
 
 def test_a_sequence_reaches_max_seq_len(head_engine):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <optional>
 #include <vector>
 
 namespace trtstack {
@@ -23,6 +24,9 @@ struct Guesses final : DraftState {
   std::int32_t guesser = kNone;
   std::int32_t num_ordered = 0;
   HitRate acceptance;
+
+  std::optional<ContextIndex> index;
+  Tokens offer;  // of its latest forecast, if that had no token in flight
 };
 
 Guesses& guesses_of(const Sequence& sequence) {
@@ -59,11 +63,46 @@ void HeadDrafter::forecast(Sequence& sequence, std::span<float> chances) {
     const auto count = std::min<std::size_t>(chances.size(), guesses.num_ordered);
     return prospects_.forecast(sequence, chances.first(count));
   }
-  if (guesses.length != sequence.length()) return;
+  make_offer(sequence, chances);
+}
+
+// The guesses and the match are followed together while they agree, and then the likelier goes on.
+void HeadDrafter::make_offer(const Sequence& sequence, std::span<float> chances) {
+  Guesses& guesses = guesses_of(sequence);
+  if (looks_up_ && !guesses.index) guesses.index.emplace(sequence.tokens);
+  if (guesses.index) matches_.catch_up(*guesses.index, sequence.tokens);
+  bool follows_match = guesses.index && guesses.index->matched() > 0;
+  auto num_guesses = guesses.length == sequence.length() ? std::ssize(guesses.tokens) : 0;
+
+  guesses.offer.clear();
   float so_far = 1;
-  for (std::size_t i = 0; i < std::min(chances.size(), guesses.tokens.size()); ++i) {
-    const float confidence = guesses.confidences[i];
-    chances[i] = so_far *= rate_of(sequence, confidence).estimate(std::max(confidence, 0.01F));
+  for (std::int32_t i = 0; i < std::ssize(chances) && (follows_match || i < num_guesses); ++i) {
+    const bool has_guess = i < num_guesses;
+    TokenId token = 0;
+    float chance = 0;
+    if (has_guess) {
+      const float confidence = guesses.confidences[i];
+      token = guesses.tokens[i];
+      chance = rate_of(sequence, confidence).estimate(std::max(confidence, 0.01F));
+    }
+    if (follows_match) {
+      const TokenId found = guesses.index->foretold(sequence.tokens, i);
+      const std::int32_t matched = guesses.index->matched() + i;
+      const float alone = matches_.estimate(matched);
+      if (has_guess && found == token) {
+        chance = std::max(chance, agreed_.estimate(matched, alone));
+      } else if (const float own =
+                     has_guess ? disputed_.estimate(matched, alone * (1 - chance)) : alone;
+                 own > chance) {
+        token = found;
+        chance = own;
+        num_guesses = 0;
+      } else {
+        follows_match = false;
+      }
+    }
+    guesses.offer.push_back(token);
+    chances[i] = so_far *= chance;
   }
 }
 
@@ -74,7 +113,7 @@ void HeadDrafter::draft(std::span<Draft> drafts) {
       one.guesser = guesses.guesser;
       one.tokens.resize(one.wanted);
     } else {
-      one.tokens.assign(guesses.tokens.begin(), guesses.tokens.begin() + one.wanted);
+      one.tokens.assign(guesses.offer.begin(), guesses.offer.begin() + one.wanted);
     }
   }
 }
@@ -100,11 +139,20 @@ void HeadDrafter::note_orders(const PlannedStep& step) {
 void HeadDrafter::judge(const Sequence& sequence) {
   Guesses& guesses = guesses_of(sequence);
   const TokenSpan came = TokenSpan(sequence.tokens).subspan(guesses.length);
+  const std::optional<ContextIndex>& index = guesses.index;
+  bool match_holds = index && index->length() == guesses.length && index->matched() > 0;
   for (std::size_t i = 0; i < std::min(came.size(), guesses.tokens.size()); ++i) {
     const bool hit = guesses.tokens[i] == came[i];
     guesses.acceptance.record(hit, kGuessesOfSequence);
     acceptance_.record(hit, kGuessesOfAll);
     rate_of(sequence, guesses.confidences[i]).record(hit, kGuessesOfAll);
+    if (match_holds) {
+      const auto offset = static_cast<std::int32_t>(i);
+      const TokenId found = index->foretold(sequence.tokens, offset);
+      match_holds = found == came[i];
+      (found == guesses.tokens[i] ? agreed_ : disputed_)
+          .record(index->matched() + offset, match_holds);
+    }
     if (!hit) break;
   }
   guesses.tokens.clear();

@@ -4,16 +4,18 @@
 #include <array>
 #include <cstdint>
 
+#include "executor/speculation/context_index.h"
 #include "executor/speculation/drafter.h"
 #include "executor/speculation/hit_rate.h"
 #include "executor/speculation/step_costs.h"
 
 namespace trtstack {
 
-// As a Drafter it offers the guesses that it has, or has ordered, which cost nothing more.
+// As a Drafter it offers the guesses that it has, or has ordered, which cost nothing more. With
+// `looks_up`, guesses that have reached the host give way to a likelier match in the context.
 class HeadDrafter final : public Drafter {
  public:
-  explicit HeadDrafter(const DraftHeadInfo& head) : head_(head) {}
+  HeadDrafter(const DraftHeadInfo& head, bool looks_up) : head_(head), looks_up_(looks_up) {}
 
   void forecast(Sequence& sequence, std::span<float> chances) override;
   bool can_draft_ahead(const Sequence& /*sequence*/) const override { return true; }
@@ -42,15 +44,20 @@ class HeadDrafter final : public Drafter {
   };
 
   HitRate& rate_of(const Sequence& sequence, float confidence);
+  void make_offer(const Sequence& sequence, std::span<float> chances);
   void judge(const Sequence& sequence);
 
   DraftHeadInfo head_;
+  bool looks_up_;
   Prospects prospects_{*this};
   HitRate acceptance_;
   // For sampled and for greedy sequences, by the probability that the head gave its guess.
   std::array<std::array<HitRate, kConfidenceLevels>, 2> by_confidence_;
-  StepCosts costs_;   // of a pass, by the number of guessers
-  Seconds rested_{};  // the model's time since the last guess
+  MatchRates matches_;
+  MatchRates agreed_;    // of those with which the head's guess agreed
+  MatchRates disputed_;  // and of the others, where it had one
+  StepCosts costs_;      // of a pass, by the number of guessers
+  Seconds rested_{};     // the model's time since the last guess
 };
 
 }  // namespace trtstack

@@ -11,6 +11,8 @@ namespace trtstack {
 namespace {
 
 constexpr float kLeastWorth = 0.1F;
+// A head's guesses are paid for by the time they are verified, and then cost only their rows.
+constexpr float kLeastWorthOfGuess = 0.04F;
 // Drafts must promise this much more than a plain step, since measurements are noisy.
 constexpr double kLeastGain = 1.03;
 // A drafter's catching up must pay within this many steps.
@@ -49,7 +51,7 @@ Speculator::Speculator(const SpeculativeConfig& config, std::unique_ptr<Runner> 
   if (draft_runner != nullptr) {
     drafter_ = make_engine_drafter(std::move(draft_runner), limits);
   } else if (runner.draft_head && config.use_draft_head.value_or(true)) {
-    auto head = std::make_unique<HeadDrafter>(*runner.draft_head);
+    auto head = std::make_unique<HeadDrafter>(*runner.draft_head, /*looks_up=*/adaptive_);
     head_ = head.get();
     drafter_ = std::move(head);
   } else {
@@ -188,9 +190,10 @@ void Speculator::add_candidates(const PlannedStep& step, std::int32_t slice,
     share_left -=
         static_cast<float>(occasion.forecaster.time_to_catch_up(sequence) / time_per_token / steps);
   }
+  const float least_worth = head_ != nullptr ? kLeastWorthOfGuess : kLeastWorth;
   std::int32_t depth = 0;
   for (const float chance : chances) {
-    if (chance * share_left <= (adaptive_ ? kLeastWorth : 0)) break;
+    if (chance * share_left <= (adaptive_ ? least_worth : 0)) break;
     candidates_.push_back({chance * share_left, slice, ++depth});
   }
 }
@@ -271,12 +274,12 @@ void Speculator::choose_guess_depth(PlannedStep& step) const {
   if (!adaptive_ || runner_.max_steps_in_flight > 1) return;
   if (head.block_size == 0 && !std::ranges::all_of(candidates_, is_greedy)) return;
   step.guess_depth = std::min(static_cast<std::int32_t>(chances_.size()), head.max_depth);
-  // A further pass and its rows must gain their share of a step's tokens, at even odds.
+  // A further pass and its rows must gain their share of a step's tokens.
   const std::int32_t count = step.stats.num_gen_requests;
   const Seconds plain = costs_.estimate(count);
   const Seconds rows = std::max(costs_.estimate(3 * count) - plain, Seconds{}) / 2;
   step.least_guess_chance =
-      static_cast<float>(2 * (head_->prospects().time_to_draft(count, 1) + rows) / plain);
+      static_cast<float>((head_->prospects().time_to_draft(count, 1) + rows) / plain);
 }
 
 }  // namespace trtstack

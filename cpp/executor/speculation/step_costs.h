@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <iterator>
+#include <utility>
 #include <vector>
 
 #include "executor/clock.h"
@@ -21,12 +22,16 @@ class StepCosts {
     const std::int32_t bucket = bucket_of(num_tokens);
     auto point = std::ranges::lower_bound(points_, bucket, {}, &Point::bucket);
     if (point == points_.end() || point->bucket != bucket) {
-      point = points_.insert(point, {bucket, static_cast<double>(num_tokens), time});
+      const Seconds hoped = points_.empty() ? time : std::min(time, estimate(num_tokens));
+      point = points_.insert(point, {bucket, static_cast<double>(num_tokens), hoped, time});
+    } else {
+      // Noise only ever slows a step, so a slow one counts only if the one before was slow too.
+      const Seconds sure = std::min(time, std::exchange(point->latest, time));
+      if (!std::exchange(point->is_confirmed, true)) point->time = sure;
+      const double weight = sure < point->time ? 0.5 : 0.2;
+      point->num_tokens += weight * (num_tokens - point->num_tokens);
+      point->time += weight * (std::min(sure, 1.5 * point->time) - point->time);
     }
-    // Noise only ever slows a step, so a quick one is believed sooner.
-    const double weight = time < point->time ? 0.5 : 0.2;
-    point->num_tokens += weight * (num_tokens - point->num_tokens);
-    point->time += weight * (std::min(time, 1.5 * point->time) - point->time);
     point->expiry = total_ + kLifetime * point->time;
   }
 
@@ -62,7 +67,9 @@ class StepCosts {
     std::int32_t bucket = 0;
     double num_tokens = 0;
     Seconds time{};
-    Seconds expiry{};  // in terms of total_
+    Seconds latest{};
+    Seconds expiry{};           // in terms of total_
+    bool is_confirmed = false;  // by a second measurement
   };
 
   std::vector<Point> points_;  // ascending

@@ -22,12 +22,18 @@ std::ptrdiff_t steps_ahead(const Harness& harness) {
 }
 
 // Decodes `text` from its 100th token on, where a step of n tokens takes cost(n) seconds. Returns
-// how many times sooner it ends than with one token a step.
-double speedup_by_lookup(const Tokens& text, const std::function<double(std::int32_t)>& cost) {
+// how many times sooner it ends than with one token a step. With `wrong_every`, there is a head
+// too, which errs at one in so many positions, and whose pass takes 0.03 s.
+double speedup_by_lookup(const Tokens& text, const std::function<double(std::int32_t)>& cost,
+                         std::int32_t wrong_every = 0) {
   constexpr std::int32_t kPrompt = 100;
   const auto length = static_cast<std::int32_t>(text.size());
   KvCache cache({{.num_blocks = length}}, 4, true);
-  Speculator speculator({}, nullptr, cache, {.max_num_tokens = 64}, {.max_outputs = 64});
+  RunnerInfo runner{.max_outputs = 64};
+  if (wrong_every > 0) runner.draft_head = DraftHeadInfo{1, 4};
+  ExecutorLimits limits{.max_num_tokens = 64};
+  limits.max_seq_len = length;
+  Speculator speculator({}, nullptr, cache, limits, runner);
   RequestState request(1, request_for({text.begin(), text.begin() + kPrompt}, length - kPrompt),
                        false);
   Sequence& sequence = request.sequences.front();
@@ -44,10 +50,17 @@ double speedup_by_lookup(const Tokens& text, const std::function<double(std::int
     step.num_accepted = common_prefix_length(step.drafts, TokenSpan(text).subspan(known));
     cache.roll_back(sequence.kv, known + step.num_accepted);
     sequence.tokens.assign(text.begin(), text.begin() + known + step.num_accepted + 1);
-    const Seconds time(cost(1 + step.slices.front().num_drafts));
+    std::vector<SampledToken> guesses(step.num_guessers > 0 ? step.guess_depth : 0);
+    for (std::int32_t position = sequence.length(); SampledToken& guess : guesses) {
+      guess.token = text[position % length] + (position % wrong_every == 0 ? 1 : 0);
+      guess.log_prob = -0.5F;
+      ++position;
+    }
+    const float guess_seconds = 0.03F * static_cast<float>(guesses.size());
+    const Seconds time(cost(1 + step.slices.front().num_drafts) + guess_seconds);
     step.duration = std::chrono::duration_cast<Clock::duration>(time);
     seconds += time.count();
-    speculator.observe(step, {});
+    speculator.observe(step, {.guesses = guesses, .guess_seconds = guess_seconds});
   }
   return (length - kPrompt) * cost(1) / seconds;
 }
@@ -143,6 +156,33 @@ TEST_CASE("the length of drafts follows what they gain and what they cost") {
   CHECK(speedup_by_lookup(copies, free_up_to_4) > 3.6);
   CHECK(speedup_by_lookup(copies, proportional) > 0.99);
   CHECK(speedup_by_lookup(noise, costly) > 0.97);
+}
+
+TEST_CASE("a draft head and lookup each draft where the other would be wrong") {
+  const auto nearly_free = [](std::int32_t tokens) { return 1 + 0.02 * tokens; };
+  const Tokens noise = prompt_of(1000);
+  Tokens copies = noise;
+  for (std::size_t i = 90; i < copies.size(); ++i) copies[i] = copies[i - 90];
+  Tokens false_matches = noise;
+  for (TokenId& token : false_matches) token %= 5;
+
+  CHECK(speedup_by_lookup(copies, nearly_free, 1) > 6.5);
+  CHECK(speedup_by_lookup(copies, nearly_free, 3) > 6.5);
+  CHECK(speedup_by_lookup(noise, nearly_free, 3) > 2.4);
+  CHECK(speedup_by_lookup(false_matches, nearly_free, 3) > 2.4);
+  CHECK(speedup_by_lookup(noise, nearly_free, 1) > 0.97);
+}
+
+TEST_CASE("one slow step rules out no size, and two in a row are believed") {
+  StepCosts costs;
+  costs.record(1, Seconds(1));
+  for (const double seconds : {50.0, 1.1, 1.1, 50.0, 1.1}) {
+    costs.record(2, Seconds(seconds));
+    CHECK(costs.estimate(2) < Seconds(1.2));
+  }
+  costs.record(4, Seconds(4));
+  costs.record(4, Seconds(4));
+  CHECK(costs.estimate(4) == Seconds(4));
 }
 
 TEST_CASE("a speculative config that cannot be honoured is refused") {
