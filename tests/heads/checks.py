@@ -26,13 +26,18 @@ def write_fixture(name, root):
     return model, {"draft_head": str(write_checkpoint(folder / "head", fixture["head"]))}
 
 
-def check_logits(name, engine, tolerance, depths=(1, 2, 3)):
-    fixture = read_fixture(name)
+def guess(name, engine, depth):
+    """The tokens that follow the fixture's prompt, and the logits of the head's last guess."""
     tracer = _executor.Tracer(
         os.fsencode(engine), {"kv_cache_config": {"max_tokens": 512}, "max_seq_len": 64}, []
     )
+    return tracer.guess(read_fixture(name)["prompt"], depth)
+
+
+def check_logits(name, engine, tolerance, depths=(1, 2, 3)):
+    fixture = read_fixture(name)
     for depth in depths:
-        tokens, logits = tracer.guess(fixture["prompt"], depth)
+        tokens, logits = guess(name, engine, depth)
         np.testing.assert_allclose(logits, fixture["logits"][depth - 1], atol=tolerance)
         assert tokens == fixture["tokens"][: depth + 1]
 
