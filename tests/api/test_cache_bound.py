@@ -38,6 +38,15 @@ def test_a_build_removes_the_least_recently_used(cached, monkeypatch, capsys):
     assert cached(2).exists() and not first.exists()
 
 
+def test_pruning_keeps_what_a_user_wrote(cached, engine_cache, trtstack):
+    edited, plain = cached(1), cached(2)
+    (edited / "chat_template.jinja").write_text("mine")
+    assert trtstack("cache", "prune", "--all")[0] == 0
+    assert not edited.exists() and not plain.exists()
+    assert [path.read_text() for path in engine_cache.glob("*/*.jinja")] == ["mine"]
+    assert not list(engine_cache.glob("*/*.engine"))
+
+
 def test_a_running_engine_and_the_newest_outlast_any_bound(
     cached, tiny_llama, listed, trtstack, monkeypatch
 ):

@@ -1,8 +1,11 @@
 """Vision towers on the cuda target."""
 
+import json
+
 import pytest
 
 from accuracy.cuda_reference import LIMITS
+from support.checkpoints import edit_json
 from support.marks import slow_but
 from support.vision import MODELS, check_against_transformers, check_same_bits
 
@@ -10,11 +13,14 @@ BUILD = LIMITS | {"dtype": "float16", "max_num_tokens": 128, "max_seq_len": 512}
 
 
 @pytest.mark.parametrize("name", slow_but(MODELS, "qwen3_vl", "gemma3"))
-def test_logits(name, card, seeing_checkpoint, engine_for):
-    checkpoint = seeing_checkpoint(name)
-    engine = engine_for(checkpoint, **BUILD)
-    ties = 2 * (name in ("gemma4", "qwen3_5_moe"))
-    check_against_transformers(checkpoint, name, engine, 1e-2, ties=ties)
+def test_logits(name, card, seeing_checkpoint, copy_of, engine_for):
+    checkpoint = copy_of(seeing_checkpoint(name))
+    text = json.loads((checkpoint / "config.json").read_text())["text_config"]
+    for field in ("num_experts_per_tok", "top_k_experts"):
+        if text.get(field):  # all of them, or rounding would decide a close call
+            text[field] = text.get("num_experts") or text["num_local_experts"]
+    edit_json(checkpoint / "config.json", text_config=text)
+    check_against_transformers(checkpoint, name, engine_for(checkpoint, **BUILD), 1e-2)
 
 
 @pytest.mark.slow

@@ -240,11 +240,8 @@ def answer(llm, messages, max_tokens=4, **options):
     return list(result.prompt_token_ids), list(output.token_ids), logits
 
 
-def check_against_transformers(checkpoint, name, engine, bound, ties=0, **options):
-    """`bound` is of the logits' root mean square error, over their deviation.
-
-    `ties` tokens are left out, at which rounding may have chosen another expert.
-    """
+def check_against_transformers(checkpoint, name, engine, bound, **options):
+    """`bound` is of the logits' root mean square error, over their deviation."""
     from trtstack import LLM
 
     with LLM(engine, **options) as llm:
@@ -252,8 +249,7 @@ def check_against_transformers(checkpoint, name, engine, bound, ties=0, **option
     processor = processor_of(name)
     expected_ids, expected = reference_logits(checkpoint, processor, conversation(), generated[:-1])
     assert ids == expected_ids
-    errors = np.sort(np.mean((logits - expected) ** 2, axis=1))[: len(logits) - ties]
-    assert np.sqrt(errors.mean()) / expected.std() < bound
+    assert np.sqrt(np.mean((logits - expected) ** 2)) / expected.std() < bound
 
 
 def check_same_bits(engine, **options):

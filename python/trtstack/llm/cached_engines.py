@@ -10,13 +10,15 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtstack.engine import Engine
+from trtstack.engine import TEXT_FILES, Engine
+from trtstack.support.progress import show_notice
 from trtstack.support.sizes import parse_size
 from trtstack_machine.cache import cache_folder
 
@@ -100,6 +102,21 @@ def lock_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.lock")
 
 
+def set_aside_if_changed(engine: Path) -> None:
+    """Keeps a user's edits from a rebuild or a pruning. Damage to text looks like an edit too."""
+    from trtstack_builder import BuildError
+    from trtstack_builder.engine import directory
+
+    try:
+        directory.check_destination(engine, TEXT_FILES)
+        directory.check_edits(engine, lambda _: None)
+    except BuildError:
+        kept = engine.replace(tempfile.mkdtemp(prefix=f"{engine.name}.changed-", dir=engine.parent))
+        for weights in kept.glob("rank*.engine"):
+            weights.unlink()
+        show_notice(f"the cached engine was damaged or edited: its text files are kept in {kept}")
+
+
 def _describe(path: Path) -> CachedEngine:
     size = sum(file.lstat().st_size for file in path.iterdir())
     try:
@@ -119,7 +136,9 @@ def _remove(path: Path, dry_run: bool) -> bool:
         ):
             if not dry_run:
                 stamp_of(path).unlink(missing_ok=True)  # first, so that no half of it is a hit
-                shutil.rmtree(path)
+                set_aside_if_changed(path)
+                if path.exists():
+                    shutil.rmtree(path)
     except (BlockingIOError, FileNotFoundError):
         return False
     return True

@@ -8,14 +8,20 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from trtstack import __version__
 from trtstack.engine import TEXT_FILES, Engine, is_engine
 from trtstack.engine.hashes import verify_hashes
-from trtstack.llm.cached_engines import cache_bound, lock_of, note_use, prune, stamp_of
+from trtstack.llm.cached_engines import (
+    cache_bound,
+    lock_of,
+    note_use,
+    prune,
+    set_aside_if_changed,
+    stamp_of,
+)
 from trtstack.support.progress import show_notice
 from trtstack.support.sizes import format_size, parse_size
 from trtstack_machine.cache import cache_folder, check_trusted, open_cache_folder
@@ -107,7 +113,7 @@ def _cached_engine(source: Path | str, options: dict[str, Any]) -> Path:
             from trtstack.quality.build_progress import build_with_progress
 
             stamp.unlink(missing_ok=True)
-            _set_aside_if_changed(engine)
+            set_aside_if_changed(engine)
             build_with_progress(source, engine, options)
             for path in (engine, *engine.iterdir()):  # whatever the umask is
                 if (mode := path.stat().st_mode) & 0o022:
@@ -203,18 +209,3 @@ def _downloaded(model: str, revision: str | None) -> Path | None:
 
     config = try_to_load_from_cache(model, "config.json", revision=revision)
     return Path(config).parent if isinstance(config, str) else None
-
-
-def _set_aside_if_changed(engine: Path) -> None:
-    """A build refuses to write over changed text, since damage there looks like an edit."""
-    from trtstack_builder import BuildError
-    from trtstack_builder.engine import directory
-
-    try:
-        directory.check_destination(engine, TEXT_FILES)
-        directory.check_edits(engine, lambda _: None)
-    except BuildError:
-        kept = engine.replace(tempfile.mkdtemp(prefix=f"{engine.name}.changed-", dir=engine.parent))
-        for weights in kept.glob("rank*.engine"):
-            weights.unlink()
-        show_notice(f"the cached engine was damaged or edited: its text files are kept in {kept}")
