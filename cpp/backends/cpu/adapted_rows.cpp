@@ -24,6 +24,11 @@ const T* array_of(const std::byte* adapter, std::int64_t offset) {
   return reinterpret_cast<const T*>(adapter + offset);
 }
 
+template <class Integer>
+Integer halved_if(bool halves, Integer count) {
+  return halves ? count / 2 : count;
+}
+
 DataType element_of(const PackedPatch& patch) {
   return patch.is_float32 != 0 ? DataType::kFloat32 : DataType::kFloat16;
 }
@@ -119,7 +124,7 @@ int AdaptedRows::list_upcoming(const Piece& piece, int all_outputs, Addresses& a
     for (const PackedPart& part :
          std::span(array_of<PackedPart>(run.adapter, run.patch->parts), run.patch->num_parts)) {
       const auto offset_of = [&](int output) {
-        return (element_bytes(*run.patch) * part.num_ranks >> (part.step - 1)) *
+        return halved_if(part.step != 1, element_bytes(*run.patch) * part.num_ranks) *
                (std::clamp(output, part.first_output, part.end_output) - part.first_output);
       };
       list(run.adapter + part.b, offset_of(piece.first_output), offset_of(end_output));
@@ -242,14 +247,14 @@ void AdaptedRows::expand(const Run& run, const Piece& piece,
     if (!in_place && !std::exchange(alternates, true)) {
       std::fill_n(alternate.data(), piece.num_rows * 2 * kMostPairs, 0.0F);
     }
-    const int halving = in_place ? 0 : 1;
     kernels_.multiply_floats(
         {.element = element_of(patch),
          .panels = run.adapter + part.b +
-                   element_bytes(patch) * ((first - part.first_output) >> halving) * part.num_ranks,
+                   element_bytes(patch) * halved_if(!in_place, first - part.first_output) *
+                       part.num_ranks,
          .panel_stride = std::ptrdiff_t{kPanelRows} * part.num_ranks,
          .column_stride = kPanelRows,
-         .num_panels = ceil_div((end - first) >> halving, kPanelRows),
+         .num_panels = ceil_div(halved_if(!in_place, end - first), kPanelRows),
          .num_columns = part.num_ranks,
          .x = values_.data() + run.first_value + part.first_rank +
               std::ptrdiff_t{piece.first_row - run.first_row} * patch.num_ranks,

@@ -289,8 +289,10 @@ class StepInputs {
     const auto work_list = buffer_.fixed<std::int32_t>(attention.max_work_list_words());
     GroupStep& planned = step.groups[group];
     std::vector<attention::RowRun> images;
-    for (const ImageRun& run : batch.image_runs)
+    images.reserve(batch.image_runs.size());
+    for (const ImageRun& run : batch.image_runs) {
       images.push_back({run.first_token, run.num_tokens});
+    }
     planned.attention = attention.plan(slices_, work_list.host, images);
     planned.work_list = work_list.device;
     buffer_.skip_last((work_list.host.size() - planned.attention.work_list_words) * kWord);

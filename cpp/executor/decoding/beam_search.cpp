@@ -122,7 +122,7 @@ std::vector<Branch> BeamSearch::advance(std::span<const float> edited) {
     ++place;
     if (std::ssize(next) == width_) break;
   }
-  std::ranges::stable_sort(ended_, std::greater{}, &Beam::score);
+  sort_by_score(ended_);
   if (std::ssize(ended_) > width_) ended_.resize(width_);
   running_ = std::move(next);
   num_drawn_ = 0;
@@ -219,10 +219,19 @@ std::vector<Branch> BeamSearch::assign_sequences() {
   return branches;
 }
 
+// Ties keep their order. The beams are few, and nearly sorted.
+void BeamSearch::sort_by_score(std::vector<Beam>& beams) {
+  for (auto next = beams.begin(); next != beams.end(); ++next) {
+    const auto place =
+        std::ranges::upper_bound(beams.begin(), next, next->score, std::greater{}, &Beam::score);
+    std::rotate(place, next, next + 1);
+  }
+}
+
 std::vector<Result> BeamSearch::results(FinishReason reason) const {
   std::vector<Beam> beams = ended_;
   beams.insert(beams.end(), running_.begin(), running_.end());
-  std::ranges::stable_sort(beams, std::greater{}, &Beam::score);
+  sort_by_score(beams);
   beams.resize(request_.spec.sampling_config.num_return_sequences.value_or(width_),
                {.score = kNoChance});
   std::vector<Result> results;

@@ -75,6 +75,7 @@ class BeamSearch {
 
   class Shortlist;
 
+  static void sort_by_score(std::vector<Beam>& beams);
   void offer_tokens(std::int32_t rank, std::span<const float> edited, Shortlist& shortlist);
   FinishReason reason_to_stop(Sequence& beam, TokenId token) const;
   Beam extend(const Beam& parent, TokenId token, float sum);

@@ -67,7 +67,7 @@ TEST_CASE("a damaged plan is refused with the cause") {
       {"/operations", Json::array(), "must end in its logits"},
       {"/outputs/logits", "normed", "must end in its logits"},
       {"/outputs/logits", "scores", "'scores' is missing"},
-      {"/outputs/pooled", "normed", "'pooled' is not a field"},
+      {"/outputs/hidden", "normed", "'hidden' is not a field"},
       {"/inputs/1", "pixels", "'inputs' has the unknown value 'pixels'"},
       {"/kv_groups/0/kind", "recurrent", "'kind' has the unknown value 'recurrent'"},
       {"/kv_groups/0/bytes_per_token", 32, "'bytes_per_token' is not the 16"},

@@ -139,9 +139,11 @@ struct Steps {
   // The batch size, and the tokens of a step.
   std::pair<int, int> choose(const ExecutorConfig& config = {}) const {
     Engine engine{.limits = {4096, 4096, 2048, 8192, 32, given}};
+    Plan plan{.logits_width = 128, .arena_bytes_per_row = 512};
+    plan.kv_groups.emplace_back();
+    engine.plans.assign(std::max<std::size_t>(free_kib.size(), 1), plan);
     std::vector<StepRoom> rooms;
     for (const std::size_t free : free_kib) {
-      engine.plans.push_back({.logits_width = 128, .arena_bytes_per_row = 512});
       engine.files.push_back({MappedFile("/proc/self/exe"), {}, "", ""});
       rooms.push_back({.free_bytes = free * kKiB, .bytes_per_row = 512, .bytes_per_output = 512});
     }

@@ -16,7 +16,8 @@ constexpr float kLog2E = 1.44269504F;
 
 int least(int a, int b) { return a < b ? a : b; }
 int padded(int num_keys) {
-  return (num_keys + HeadAttention::kKeyMultiple - 1) & -HeadAttention::kKeyMultiple;
+  return (num_keys + HeadAttention::kKeyMultiple - 1) / HeadAttention::kKeyMultiple *
+         HeadAttention::kKeyMultiple;
 }
 
 // Zeros follow the first `count`.
@@ -242,7 +243,7 @@ class QueryTile {
   }
 
  private:
-  using Sums = typename Arithmetic::Sums;
+  using Sums = Arithmetic::Sums;
   static constexpr int kTerms = Arithmetic::kTerms;
   static constexpr int kRows = kRegisters / 4 * sizeof(Floats) / sizeof(Sums);
   static_assert(HeadAttention::kKeyMultiple % kRows == 0 &&

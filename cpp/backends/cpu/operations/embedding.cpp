@@ -37,7 +37,8 @@ Kernel bind_operation(const EmbeddingOp& op, Context& context) {
     context.for_rows(step.num_rows(output), output.width, [&](int row) {
       float* embedding = context.row_of(output, row);
       std::fill_n(embedding, output.width, 0.0F);
-      const int mark = second_bias != nullptr ? step.tokens[row] & EmbeddingOp::kSecondText : 0;
+      const bool is_second = second_bias != nullptr && step.tokens[row] >= EmbeddingOp::kSecondText;
+      const int mark = is_second ? EmbeddingOp::kSecondText : 0;
       const int index = step.tokens[row] - mark - first_token;
       if (index >= 0 && index < table.rows) table.add_row(index, embedding);
       for (int i = 0; i < output.width; ++i) embedding[i] *= scale;
