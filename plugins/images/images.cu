@@ -75,17 +75,13 @@ __global__ void clip(const ClipArguments args) {
 }
 
 // Thread i of block r takes pair i of row r.
-__global__ void axis_rope_table(const AxisRopeArguments args) {
+__global__ void axis_rope_table(const __grid_constant__ AxisRopeArguments args) {
   constexpr double kTurn = 6.283185307179586;
   allow_next_kernel();
   wait_for_previous_kernel();
   const unsigned pair = threadIdx.x;
   if (static_cast<int>(pair) >= args.pairs) return;
-  std::uint32_t word = 0;
-#pragma unroll
-  for (unsigned i = 0; i < AxisRopeArguments::kMaxPairs / 16; ++i) {  // indexing would spill them
-    if (i == pair / 16) word = args.axes[i];
-  }
+  const std::uint32_t word = args.axes[pair / 16];
   const int position = args.positions[3 * blockIdx.x + (word >> (pair % 16 * 2) & 3U)];
   const double turns =
       __fmul_rn(static_cast<float>(position), args.inverse_frequencies[pair]) * (1 / kTurn);

@@ -122,7 +122,11 @@ def test_gemma4_as_its_publisher_spells_it(tiny_checkpoint, copy_of, engine_for)
             tensors[f"model.{tower}.weight"] = np.ones(2, np.float32)
 
     edit_tensors(folder, publish)
-    assert rank_file(engine_for(folder)) == rank_file(engine_for(saved))
+    engines = engine_for(folder), engine_for(saved)
+    plans = [read_plan(engine) for engine in engines]
+    end = min(plan.pop("sources")["offset"] for plan in plans)  # which has the tensors' names
+    assert plans[0] == plans[1]
+    assert rank_file(engines[0])[:end] == rank_file(engines[1])[:end]
 
 
 def test_llama4_as_it_was_first_published(tiny_checkpoint, copy_of, engine_for):

@@ -13,7 +13,7 @@ UP = "model.layers.1.mlp.up_proj.weight"
     [
         ("llama", {"model_type": "mamba"}, "mamba is not supported"),
         ("llama", {"model_type": None}, "names no model"),
-        ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
+        ("llama", {"architectures": ["LlamaForTokenClassification"]}, "TokenClassification"),
         ("llama", {"model_type": "own", "auto_map": {"AutoModel": "a.B"}}, "auto_map is never run"),
         ("llama", {"quantization_config": {"quant_method": "hqq"}}, "quantization_config"),
         ("llama", {"sliding_window": 128}, "sliding_window = 128"),

@@ -102,7 +102,11 @@ def test_a_template_can_read_the_clock(tmp_path):
         ([], None, "one or more messages"),
         (["hello"], None, "message 0 must be a dict"),
         ([{"role": "user", "content": "", "a": object()}], None, "plain JSON data"),
-        ([{"role": "user", "content": [{"type": "image"}]}], None, "text, or a list of text parts"),
+        (
+            [{"role": "user", "content": [{"type": "audio"}]}],
+            None,
+            "a list of text and image parts",
+        ),
         ([{"role": "user"}], None, "needs content"),
     ],
 )

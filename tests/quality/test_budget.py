@@ -90,7 +90,7 @@ def test_a_budget_below_int8_keeps_some_matrices_unquantized(model, engine_for, 
 
 def test_bytes_are_spent_on_the_sensitive_layer(lopsided, engine_for, trtstack, tmp_path):
     plain, engine = engine_for(lopsided, qformat="int4"), tmp_path / "engine"
-    budget = (size_of(plain) + 85_000) // 1000  # a layer takes 61 kB more in int8
+    budget = (size_of(plain) + 75_000) // 1000  # a layer takes 61 kB more in int8
     flags = f"--target cpu --qformat int4 --max-size {budget}kB".split()
     status, _, err = trtstack("build", lopsided, "-o", engine, *flags)
     assert status == 0 and "--max-size keeps 4 matrices in int8" in err

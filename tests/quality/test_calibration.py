@@ -126,7 +126,8 @@ def test_calibration_brings_an_engine_closer(qformat, plain, share, model, engin
     engine, uncalibrated = Engine.open(built.path), engine_for(model, qformat=plain)
     assert engine.config["evaluation"]["mean_kl"] < share * evaluate(uncalibrated).mean_kl
     assert engine.qformat == qformat
-    assert engine.read_plan() == Engine.open(uncalibrated).read_plan()  # so it runs as fast
+    plans = [each.read_plan() | {"sources": None} for each in (engine, Engine.open(uncalibrated))]
+    assert plans[0] == plans[1]  # so it runs as fast; only adapters read the folded scales
 
 
 def test_making_up_for_earlier_matrices_brings_an_engine_closer(model, engine_for, tmp_path):

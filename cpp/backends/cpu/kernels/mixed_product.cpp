@@ -23,7 +23,7 @@ RoundedRow round_mixed(const float* x, int count, float* scratch, std::int8_t* v
     for (int distance = 1; distance < kMixedTerms; distance *= 2) {
 #pragma GCC unroll 8
       for (int v = 0; v < kMixedTerms; ++v) {
-        if (v / distance % 2 != 0) continue;
+        if ((static_cast<unsigned>(v) & static_cast<unsigned>(distance)) != 0) continue;
         const Floats difference = run[v] - run[v + distance];
         run[v] += run[v + distance];
         run[v + distance] = difference;
