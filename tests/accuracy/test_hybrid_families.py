@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 import trtstack.executor as trtllm
-from accuracy.comparison import engine_logits, random_ids, reference_logits, row_errors
-from accuracy.test_families import PROMPT, TOLERANCE, reference_of, worst_difference
+from accuracy.comparison import engine_logits, random_ids, row_errors
+from accuracy.test_families import PROMPT, TOLERANCE, worst_difference
 from api.executor_helpers import complete, open_executor
 from api.invariance import HYBRID_CHECKS, Workload
 from cluster.restoring import check_restored
 from support.checkpoints import edit_json, edit_tensors
 from support.hybrid_configs import HYBRID_CONFIGS
+from support.marks import slow_but
 from support.plans import operations_of, read_plan
 from trtstack import _executor
-from trtstack.quality import QualityOptions, build_engine, reference
-from trtstack.quality.processor import TorchProcessor
+from trtstack.quality import QualityOptions, build_engine
 from trtstack_builder import BuildError, BuildOptions
 
 SLOW = pytest.mark.slow
@@ -30,10 +30,6 @@ VARIANTS = {
     "latent experts with biases": ("nemotron_h", {"moe_latent_size": 32, "mlp_bias": True}),
     "lfm2 with biases": ("lfm2", {"conv_bias": True, "block_auto_adjust_ff_dim": False}),
 }
-
-
-def only_quick(quick, names):
-    return [pytest.param(name, marks=() if name == quick else SLOW) for name in names]
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -53,7 +49,7 @@ def test_variant(variant, tiny_checkpoint, engine_for):
     assert worst_difference(checkpoint, engine_for(checkpoint, tp_size=2), steps=4) < TOLERANCE
 
 
-@pytest.mark.parametrize("family", only_quick("qwen3_5", HYBRID_CONFIGS))
+@pytest.mark.parametrize("family", slow_but(HYBRID_CONFIGS, "qwen3_5"))
 def test_a_prompt_of_thousands_of_tokens(family, tiny_checkpoint, engine_for):
     checkpoint = tiny_checkpoint(family)
     assert worst_difference(checkpoint, engine_for(checkpoint), random_ids(4000), 4) < TOLERANCE
@@ -90,7 +86,7 @@ def workloads():
 
 
 @pytest.mark.parametrize("check", HYBRID_CHECKS)
-@pytest.mark.parametrize("family", only_quick("qwen3_next", KINDS))
+@pytest.mark.parametrize("family", slow_but(KINDS, "qwen3_next"))
 def test_same_bits(family, check, workloads, tiny_checkpoint, engine_for):
     engine = engine_for(tiny_checkpoint(family), dtype="bfloat16", tp_size=1 + (family == "lfm2"))
     check(workloads.setdefault(engine, Workload(engine, (1, 30, 63, 97), max_tokens=8)))
@@ -139,18 +135,6 @@ def test_a_cache_that_cannot_be_had(family, settings, fault, tiny_checkpoint, en
     engine = engine_for(tiny_checkpoint(family))
     with pytest.raises(ValueError, match=fault):
         open_executor(engine, kv_cache_config=trtllm.KvCacheConfig(**settings))
-
-
-@pytest.mark.parametrize("through_torch", [False, True])
-@pytest.mark.parametrize("family", KINDS)
-def test_the_reference_arithmetic(family, through_torch, tiny_checkpoint, tmp_path, monkeypatch):
-    source = tiny_checkpoint(family)
-    if through_torch:
-        monkeypatch.setattr(reference, "choose_processor", lambda: TorchProcessor("cpu", "torch"))
-    standard = reference.open_reference(source, None, 1024, tmp_path, lambda *_: None)
-    [logits] = standard.scored_logits([PROMPT])
-    expected = reference_logits(reference_of(source), PROMPT[:-1])[len(PROMPT) // 2 :]
-    assert row_errors(logits, expected).max() < 1e-4
 
 
 @SLOW

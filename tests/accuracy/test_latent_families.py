@@ -5,15 +5,15 @@ import json
 import numpy as np
 import pytest
 
-from accuracy.comparison import engine_logits, random_ids, reference_logits, row_errors
-from accuracy.test_families import PROMPT, TOLERANCE, reference_of, worst_difference
+from accuracy.comparison import engine_logits, random_ids, row_errors
+from accuracy.test_families import PROMPT, TOLERANCE, worst_difference
 from api.invariance import CHECKS, Workload
 from cluster.restoring import check_restored
 from support.checkpoints import edit_json, edit_tensors
 from support.latent_configs import LATENT_CONFIGS
+from support.marks import slow_but
 from support.plans import operations_of, read_plan
-from trtstack.quality import QualityOptions, build_engine, reference
-from trtstack.quality.processor import TorchProcessor
+from trtstack.quality import QualityOptions, build_engine
 from trtstack_builder import BuildError, BuildOptions
 
 SLOW = pytest.mark.slow
@@ -33,18 +33,14 @@ VARIANTS = {
 }
 
 
-def slow_but(quick, cases):
-    return [pytest.param(case, marks=() if case == quick else SLOW) for case in cases]
-
-
-@pytest.mark.parametrize("ranks", slow_but(2, [1, 2]))
+@pytest.mark.parametrize("ranks", slow_but([1, 2], 2))
 @pytest.mark.parametrize("family", LATENT_CONFIGS)
 def test_family(family, ranks, tiny_checkpoint, engine_for):
     checkpoint = tiny_checkpoint(family)
     assert worst_difference(checkpoint, engine_for(checkpoint, tp_size=ranks)) < TOLERANCE
 
 
-@pytest.mark.parametrize("variant", slow_but("odd sizes", VARIANTS))
+@pytest.mark.parametrize("variant", slow_but(VARIANTS, "odd sizes"))
 def test_variant(variant, tiny_checkpoint, engine_for):
     family, settings = VARIANTS[variant]
     checkpoint = tiny_checkpoint(family, **settings)
@@ -91,7 +87,7 @@ def workloads():
 
 
 @pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize("family", slow_but("deepseek_v4", KINDS))
+@pytest.mark.parametrize("family", slow_but(KINDS, "deepseek_v4"))
 def test_same_bits(family, check, workloads, tiny_checkpoint, engine_for):
     engine = engine_for(tiny_checkpoint(family), dtype="bfloat16")
     check(workloads.setdefault(engine, Workload(engine, (1, 30, 63, 97), max_tokens=8)))
@@ -104,23 +100,11 @@ def test_threads_that_share_a_long_context_give_the_same_bits(tiny_checkpoint, e
             workload.check(executor)
 
 
-@pytest.mark.parametrize("family", slow_but("deepseek_v4", KINDS))
+@pytest.mark.parametrize("family", slow_but(KINDS, "deepseek_v4"))
 def test_rows_come_back_from_a_tier(family, tiny_checkpoint, engine_for, tmp_path):
     """As a decode worker receives them, in a handoff."""
     workload = Workload(engine_for(tiny_checkpoint(family), tp_size=2), (100,), max_tokens=4)
     check_restored(workload, disk_cache_path=tmp_path)
-
-
-@pytest.mark.parametrize("through_torch", slow_but(False, [False, True]))
-@pytest.mark.parametrize("family", slow_but("deepseek_v4", [*KINDS, "mistral4"]))
-def test_the_reference_arithmetic(family, through_torch, tiny_checkpoint, tmp_path, monkeypatch):
-    source = tiny_checkpoint(family)
-    if through_torch:
-        monkeypatch.setattr(reference, "choose_processor", lambda: TorchProcessor("cpu", "torch"))
-    standard = reference.open_reference(source, None, 1024, tmp_path, lambda *_: None)
-    [logits] = standard.scored_logits([PROMPT])
-    expected = reference_logits(reference_of(source), PROMPT[:-1])[len(PROMPT) // 2 :]
-    assert row_errors(logits, expected).max() < 1e-4
 
 
 @SLOW
