@@ -109,6 +109,14 @@ def test_a_strict_call_follows_reasoning_or_ends_it(allows, choice):
     assert not allows("<think>Hm</think>" + CALL.replace("1", '"x"').replace("_", "|_", 1), turn)
 
 
+def test_reasoning_may_speak_of_a_marker_that_is_a_token(allows, request):
+    turn = turn_of(reasoning="not begun", strict=True)
+    thought = "<think>It goes in <tool_call> tags, or <tool_call> ones.</think>\n\n"
+    assert allows(thought + CALL, turn) == ("as tokens" in request.node.name)
+    assert not allows(thought, turn)
+    assert not allows("<think>Hm" + CALL.replace("\n", " ", 1).replace("1", '"x"') + thought, turn)
+
+
 class Cat(pydantic.BaseModel):
     kind: Literal["cat"]
 

@@ -80,8 +80,9 @@ def chat(client, messages, **options):
     assert (joined.message.content or "") == (whole.message.content or "")
     assert (reasoning_of(joined), calls_of(joined)) == (reasoning_of(whole), calls_of(whole))
     assert joined.finish_reason == whole.finish_reason
-    text = reasoning_of(whole) + (whole.message.content or "")
-    assert "think>" not in text and "tool_call" not in text
+    text = whole.message.content or ""
+    assert "think>" not in reasoning_of(whole) + text
+    assert "tool_call" not in text  # which the reasoning may speak of
     return whole
 
 

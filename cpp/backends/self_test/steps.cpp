@@ -235,7 +235,7 @@ void add_images(const Case& test, Batch& batch) {
   Random random(4);
   for (const SequenceSlice& slice : batch.slices) {
     const int count = std::min(slice.num_tokens - 1, kMostTokens);
-    if (count == 0) continue;
+    if (count == 0 || !batch.links.empty()) continue;  // a draft is never part of an image
     const auto rows = std::make_shared<std::vector<float>>(random.uniform(count * width, -1, 1));
     batch.image_runs.push_back(
         {slice.first_token + slice.num_tokens - 1 - count, count, {rows, rows->data()}});

@@ -43,6 +43,12 @@ class Convention:
     def is_json_object(self) -> bool:
         return self.head.startswith("{")
 
+    @property
+    def opens_with_a_bracket(self) -> bool:
+        """Then a marker that a word follows starts no call."""
+        starts = ((each.before + each.head).lstrip() for each in (self, *self.also))
+        return all(start.startswith(("{", "[", "<")) for start in starts)
+
     @cached_property
     def markers(self) -> list[str]:
         own = (self.marker, self.alias, self.head, self.tail, self.closing)

@@ -73,6 +73,9 @@ class _TurnGrammar:
             f"{lark.up_to(thought, tags.closing)} /\\n\\n?/? {body}",
             *(f"{lark.up_to(thought, marker)} {self._calls}" for marker in markers),
         )
+        if tools and lark.is_token(markers[0]) and tools.convention.opens_with_a_bracket:
+            # A thought may speak of the marker. To force a call there would make one too many.
+            reasoning = lark.rule(f"({lark.up_to(thought, markers[0])} / [a-z]/)* {reasoning}")
         if not is_open:
             opening = lark.up_to(r"/\s+/?" if is_free else "", tags.opening)
             return f"{opening} {reasoning} | {body}"

@@ -64,6 +64,9 @@ class Lark:
         lead = self.rule(joined, prefix="TEXT") if first and text else joined
         return self.rule(f"{lead} {self._pieces(['', *rest])}")
 
+    def is_token(self, text: str) -> bool:
+        return text in self._ids
+
     def has_token(self, text: str) -> bool:
         return self._token.search(text) is not None
 
